@@ -1,0 +1,148 @@
+"""Kernels: Python functions that write a loop nest, specialised on demand.
+
+Positional arguments are given at run time, so new sizes need no new machine code. A buffer arrives
+as a `Pointer`, an int as an int64 `Value` and a float as a float64 one; tuples and named tuples keep
+their structure, and None stays None. Keyword arguments are fixed in the code, and must be hashable.
+"""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from evenflame._codegen import emitter
+from evenflame._codegen.buffers import Buffer, Number, Region
+from evenflame._codegen.control import leave, loop
+from evenflame._codegen.pointers import Pointer
+from evenflame._codegen.scalars import F64, I64, Scalar
+from evenflame._codegen.targets import Target
+from evenflame._codegen.values import Value, as_value
+
+ENTRY = "kernel"
+
+Word = tuple[Region | None, int]
+"""A 64-bit argument: a constant, plus the address or value of a region."""
+
+
+@dataclass(frozen=True)
+class Specialization:
+    """All that shapes a kernel's code, but for the target."""
+
+    body: Callable[..., None]
+    signature: tuple[Any, ...]
+    options: tuple[tuple[str, Hashable], ...]
+
+    @property
+    def name(self) -> str:
+        return self.body.__name__
+
+    def source(self, target: Target) -> str:
+        """The LLVM IR of `i64 kernel(words, first_task, last_task, scratch)`, which returns 1 on failure."""
+        with emitter.new_module(target) as module:
+            with emitter.new_function(ENTRY, ["ptr", "i64", "i64", "ptr"], exported=True) as parameters:
+                words = Pointer(I64, parameters[0])
+                loaded = (words[position] for position in range(1, 1 << 30))
+                self.body(*_rebuild(self.signature, loaded), **dict(self.options))
+            return module.text()
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    code: Specialization
+    words: tuple[Word, ...]
+
+
+def kernel(body: Callable[..., None]) -> Callable[..., KernelCall]:
+    """Make calls to `body` describe a launch, for `Plan.launch`."""
+
+    @functools.wraps(body)
+    def describe(*arguments: Any, **options: Hashable) -> KernelCall:
+        words: list[Word] = []
+        signature = _flatten(arguments, words)
+        return KernelCall(Specialization(body, signature, tuple(options.items())), tuple(words))
+
+    return describe
+
+
+def _flatten(argument: Any, words: list[Word]) -> Any:
+    if argument is None:
+        return None
+    if isinstance(argument, Buffer):
+        words.append((argument.region, argument.offset))
+        return Pointer, argument.element
+    if isinstance(argument, Number):
+        words.append((argument.region, 0))
+        return Value, argument.element
+    if isinstance(argument, (tuple, list)):
+        kind = tuple if isinstance(argument, list) else type(argument)
+        return kind, tuple(_flatten(item, words) for item in argument)
+    if isinstance(argument, float):
+        words.append((None, struct.unpack("<q", struct.pack("<d", argument))[0]))
+        return Value, F64
+    words.append((None, argument.__index__()))
+    return Value, I64
+
+
+def _rebuild(signature: Any, words: Iterator[Value]) -> Any:
+    if signature is None:
+        return None
+    kind, detail = signature
+    if kind is Pointer:
+        return Pointer.at(next(words), detail)
+    if kind is Value:
+        return next(words).bits_as(F64) if detail is F64 else next(words).to(detail)
+    items = [_rebuild(item, words) for item in detail]
+    return kind._make(items) if hasattr(kind, "_make") else tuple(items)
+
+
+def task_range() -> tuple[Value, Value]:
+    """The run of tasks that this call must do. How tasks are grouped into runs varies: rely on none of it."""
+    return Value(I64, 1, "%p1"), Value(I64, 1, "%p2")
+
+
+def tasks() -> Iterator[Value]:
+    return loop(*task_range())
+
+
+def scratch(element: Scalar) -> Pointer:
+    """This thread's own memory, of the size that the launch asked for: 64-byte aligned and uninitialised."""
+    return Pointer(element, "%p3")
+
+
+def fail(detail: Value | int = 0) -> None:
+    """Stop the plan. The launch's `error` turns `detail` into an exception."""
+    Pointer(I64, "%p0")[0] = as_value(detail).to(I64)
+    leave(1)
+
+
+def subroutine(body: Callable[..., None]) -> Callable[..., None]:
+    """Emit `body` once for each set of argument types and keyword options, and call it.
+
+    It gets registers of its own and keeps the code small. It takes pointers, values, ints and None,
+    and can use neither its caller's other values nor `tasks`, `scratch` and `fail`.
+    """
+
+    @functools.wraps(body)
+    def invoke(*arguments: Pointer | Value | int | None, **options: Hashable) -> None:
+        given = [as_value(x) if isinstance(x, int) else x for x in arguments]
+        passed = [("ptr" if isinstance(x, Pointer) else x.type, x.name) for x in given if x is not None]
+        types = [llvm_type for llvm_type, _ in passed]
+        key = (body, *(None if x is None else x.element for x in given), *types, *options.items())
+        names = emitter.module().subroutines
+        if key not in names:
+            names[key] = f"{body.__name__}.{len(names)}"
+            with emitter.new_function(names[key], types, exported=False) as parameters:
+                unused = iter(parameters)
+                body(*(None if x is None else _renamed(x, next(unused)) for x in given), **options)
+        emitter.call(names[key], "i64", *passed)
+
+    return invoke
+
+
+def _renamed(argument: Pointer | Value, name: str) -> Pointer | Value:
+    if isinstance(argument, Pointer):
+        return Pointer(argument.element, name)
+    return Value(argument.element, argument.lanes, name)

@@ -1,0 +1,74 @@
+"""A plan linked for this process: its kernels loaded, and its launches laid out for the runtime."""
+
+from __future__ import annotations
+
+import array
+import math
+import struct
+from collections.abc import Callable
+
+from evenflame._codegen import jit
+from evenflame._codegen.arena import place_temporaries
+from evenflame._codegen.buffers import ALIGNMENT, Argument, Region, Table, round_up
+from evenflame._codegen.builtin import MAX_ARGUMENTS, builtins
+from evenflame._codegen.heap import allocate
+from evenflame._codegen.kernel import Specialization
+from evenflame._codegen.plan import Derived, Plan
+from evenflame._codegen.runtime import MAX_KERNEL_WORDS, Slot
+from evenflame._codegen.threads import pool
+
+_CYCLES_WORTH_A_THREAD = 6_000
+_CYCLES_WORTH_THE_GIL = 100_000
+
+
+def encode(
+    plan: Plan, locate: Callable[[Region], tuple[int, int]], kernel_word: Callable[[Specialization], int]
+) -> list[int]:
+    """The words that the runtime executes. `locate` gives a region's slot and its offset from there."""
+    words = [len(plan.launches)]
+    for launch in plan.launches:
+        call = launch.call
+        if len(call.words) > MAX_KERNEL_WORDS:
+            raise RuntimeError(f"{call.code.name}: {len(call.words)} arguments, over the limit of {MAX_KERNEL_WORDS}.")
+        grain = math.ceil(_CYCLES_WORTH_A_THREAD / launch.cost) if launch.cost else launch.tasks
+        words += [kernel_word(call.code), launch.tasks, grain, len(call.words)]
+        for region, constant in call.words:
+            slot, offset = (Slot.ZERO, 0) if region is None else locate(region)
+            words += [slot, offset + constant]
+    return words
+
+
+class Program:
+    """`run` takes an address or a number for each of the plan's arguments, then one for each of `derived`."""
+
+    def __init__(self, plan: Plan, argument_count: int) -> None:
+        regions = plan.regions()
+        self.plan = plan  # It owns the tables.
+        self.derived = [(region, Program(region.plan, 2)) for region in regions if isinstance(region, Derived)]
+        if argument_count + len(self.derived) > MAX_ARGUMENTS:
+            raise RuntimeError(f"an operator or graph takes at most {MAX_ARGUMENTS} tensors, not {argument_count}.")
+        offsets, self.temporaries_size = place_temporaries(plan)
+        self.scratch_size = round_up(max((launch.scratch for launch in plan.launches), default=0), ALIGNMENT)
+
+        places: dict[Region, tuple[int, int]] = {region: (Slot.TEMPORARIES, at) for region, at in offsets.items()}
+        for position, (derived, _) in enumerate(self.derived, argument_count):
+            places[derived] = len(Slot) + position, 0
+        for region in regions:
+            if isinstance(region, Argument):
+                places[region] = len(Slot) + region.position, 0
+            elif isinstance(region, Table):
+                places[region] = Slot.ZERO, region.data.ctypes.data
+
+        is_long = sum(launch.tasks * launch.cost for launch in plan.launches) > _CYCLES_WORTH_THE_GIL
+        steps = encode(plan, places.__getitem__, lambda code: jit.kernel_address(code, plan.target))
+        self._words = array.array("q", [is_long, self.temporaries_size, self.scratch_size, *steps])
+        self._address, self._run = self._words.buffer_info()[0], builtins().run
+
+    def run(self, *arguments: float) -> None:
+        threads = pool.threads
+        size = self.temporaries_size + threads * self.scratch_size
+        _owner, workspace = allocate(size) if size else (None, 0)
+        if failure := self._run(self._address, pool.address, threads, workspace, *arguments):
+            position, detail = struct.unpack("qq", failure)
+            launch = self.plan.launches[position]
+            raise launch.error(detail) if launch.error else RuntimeError(f"{launch.call.code.name} failed.")

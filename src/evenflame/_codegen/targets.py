@@ -1,0 +1,73 @@
+"""The instruction sets that kernels are generated for, and which one this process uses."""
+
+from __future__ import annotations
+
+import functools
+import os
+import platform
+from dataclasses import dataclass
+
+import llvmlite.binding as llvm
+
+from evenflame._codegen.scalars import Scalar
+
+
+@dataclass(frozen=True)
+class Target:
+    """A baseline CPU plus features: a named CPU would let LLVM use whatever else that model has."""
+
+    name: str
+    architecture: str
+    cpu: str
+    features: tuple[str, ...]
+    vector_bytes: int
+    registers: int
+
+    def lanes(self, element: Scalar) -> int:
+        """How many computed elements fill one vector register."""
+        return self.vector_bytes // element.computed.size
+
+    @property
+    def triple(self) -> str:
+        if self.architecture == host_architecture():
+            return str(llvm.get_process_triple())
+        return f"{self.architecture}-unknown-linux-gnu"
+
+
+_AVX2_FEATURES = ("avx2", "fma", "f16c", "bmi", "bmi2")
+_AVX512_FEATURES = (*_AVX2_FEATURES, "avx512f", "avx512vl", "avx512bw", "avx512dq")
+
+AVX512 = Target("avx512", "x86_64", "x86-64", _AVX512_FEATURES, vector_bytes=64, registers=32)
+AVX2 = Target("avx2", "x86_64", "x86-64", _AVX2_FEATURES, vector_bytes=32, registers=16)
+NEON = Target("neon", "aarch64", "generic", ("neon",), vector_bytes=16, registers=32)
+TARGETS = {target.name: target for target in (AVX512, AVX2, NEON)}
+
+
+def host_architecture() -> str:
+    machine = platform.machine().lower()
+    return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
+
+
+def supported_targets() -> list[Target]:
+    """The targets that this CPU runs, fastest first."""
+    candidates = [target for target in TARGETS.values() if target.architecture == host_architecture()]
+    if candidates == [NEON]:
+        return candidates
+    features = llvm.get_host_cpu_features() if candidates else {}
+    return [target for target in candidates if all(features.get(name) for name in target.features)]
+
+
+@functools.cache
+def host_target() -> Target:
+    supported = supported_targets()
+    if not supported:
+        raise RuntimeError(
+            f"evenflame cannot run on this {platform.machine()} CPU. Equal bits need fused multiply-add: "
+            "an x86-64 CPU with AVX2 and FMA, or a 64-bit Arm CPU."
+        )
+    wanted = os.environ.get("EVENFLAME_ISA", "").strip().lower() or supported[0].name
+    for target in supported:
+        if target.name == wanted:
+            return target
+    names = ", ".join(target.name for target in supported)
+    raise RuntimeError(f"EVENFLAME_ISA={wanted!r} is not a target that this CPU runs. Choose from: {names}.")

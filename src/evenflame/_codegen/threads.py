@@ -1,0 +1,67 @@
+"""How many threads kernels use, and the memory that those threads share."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import mmap
+import os
+from pathlib import Path
+
+from evenflame._codegen.jit import keep_forever
+from evenflame._codegen.runtime import MAX_THREADS, POOL_BYTES
+
+_QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, capped by its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for names in _QUOTA_FILES:
+        try:
+            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names).split())
+        except (OSError, ValueError):
+            continue
+        if quota > 0:
+            return min(cores, math.ceil(quota / period))
+    return cores
+
+
+def _requested_threads() -> int:
+    if text := os.environ.get("EVENFLAME_NUM_THREADS", "").strip():
+        if not text.isdecimal() or not 1 <= int(text) <= MAX_THREADS:
+            raise RuntimeError(f"EVENFLAME_NUM_THREADS={text!r} must be a whole number from 1 to {MAX_THREADS}.")
+        return int(text)
+    # OpenMP's variable belongs to other libraries too, so a value that we cannot use is not our error.
+    outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return min(int(outermost) if outermost.isdecimal() and int(outermost) else usable_cores(), MAX_THREADS)
+
+
+class Pool:
+    """Workers start in generated code, when a launch first has work for them."""
+
+    __slots__ = ("address", "threads")
+
+    def __init__(self) -> None:
+        self.threads = _requested_threads()
+        self.forget_workers()
+
+    def forget_workers(self) -> None:
+        memory = keep_forever(mmap.mmap(-1, POOL_BYTES, flags=mmap.MAP_PRIVATE))
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+
+
+pool = Pool()
+os.register_at_fork(after_in_child=pool.forget_workers)
+
+
+def get_num_threads() -> int:
+    """Return how many threads an operator may use."""
+    return pool.threads
+
+
+def set_num_threads(count: int, /) -> None:
+    """Set how many threads an operator may use. No result depends on it."""
+    if not isinstance(count, int) or not 1 <= count <= MAX_THREADS:
+        raise RuntimeError(f"set_num_threads: expected a whole number from 1 to {MAX_THREADS}, but got {count!r}.")
+    pool.threads = count

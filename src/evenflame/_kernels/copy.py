@@ -1,0 +1,32 @@
+"""Copies between layouts and element types, and fills."""
+
+from __future__ import annotations
+
+from evenflame._codegen.builder import Buffer, Number, Plan, Scalar, Value
+from evenflame._codegen.scalars import UNSIGNED_OF_SIZE
+from evenflame._kernels.elementwise import map_elements
+
+
+def _unchanged(value: Value) -> Value:
+    return value
+
+
+def copy(plan: Plan, source: Buffer | Number | float, out: Buffer) -> None:
+    """Plan `out[...] = source`, broadcasting and converting."""
+    if source == out:
+        return
+    if isinstance(source, Buffer) and source.element is out.element:
+        # As plain bits: one kernel serves every type of a size, and no NaN is altered.
+        bits = UNSIGNED_OF_SIZE[out.element.size]
+        source, out = source.bits_as(bits), out.bits_as(bits)
+    map_elements(plan, _unchanged, [out], [source])
+
+
+def contiguous(plan: Plan, source: Buffer, element: Scalar | None = None) -> Buffer:
+    """`source` itself if it is contiguous and of that type, or else a temporary copy that is."""
+    element = element or source.element
+    if source.is_contiguous and source.element is element:
+        return source.reshape(*source.shape)
+    result = plan.temporary(element, source.shape)
+    copy(plan, source, result)
+    return result

@@ -1,0 +1,128 @@
+"""Apply a function of values to every element of broadcast, strided buffers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from evenflame._codegen.builder import (
+    Buffer,
+    Number,
+    Plan,
+    Pointer,
+    Span,
+    Value,
+    kernel,
+    loop,
+    minimum,
+    spans,
+    split_index,
+    target,
+    tasks,
+)
+from evenflame._kernels.iteration import Dim, Odometer, merged_dims
+
+Formula = Callable[..., Value | Sequence[Value]]
+"""From one value of each input to one of each output. Hashable, and reused: each new one is a new kernel."""
+
+Access = Literal["dense", "repeated", "strided"]
+
+_ELEMENTS_PER_TASK = 2048
+
+
+class _Stream(NamedTuple):
+    data: Any
+    row_stride: Any
+    column_stride: Any
+
+
+def access_of(stride: int) -> Access:
+    return "dense" if stride == 1 else "repeated" if stride == 0 else "strided"
+
+
+def read(row: Pointer, span: Span, stride: Value, access: Access) -> Value:
+    if access == "dense":
+        return row[span]
+    return row[0].splat(span.lanes) if access == "repeated" else row.gather(span.indices * stride, span.mask)
+
+
+def write(row: Pointer, span: Span, stride: Value, access: Access, value: Value) -> None:
+    if access == "dense":
+        row[span] = value
+    else:
+        row.scatter(span.indices * stride, value, span.mask)
+
+
+@kernel
+def _elementwise(
+    streams: tuple[_Stream, ...],
+    numbers: tuple[Value | None, ...],
+    planes: Odometer,
+    shape: tuple[Value, Value],
+    tile: tuple[Value, Value],
+    tile_counts: tuple[Value, Value],
+    *,
+    formula: Formula,
+    accesses: tuple[Access, ...],
+) -> None:
+    """`streams` holds the outputs and then the buffer inputs; `numbers` has None where an input is a buffer."""
+    output_count = len(streams) - sum(number is None for number in numbers)
+    lanes = min(16, *(target().lanes(stream.data.element) for stream in streams))
+    for task in tasks():
+        band, tile_column = split_index(task, tile_counts[1])
+        plane, tile_row = split_index(band, tile_counts[0])
+        origins = [s.data + offset for s, offset in zip(streams, planes.offsets(plane, len(streams)), strict=True)]
+        top, left = tile_row * tile[0], tile_column * tile[1]
+        for row in loop(top, minimum(top + tile[0], shape[0])):
+            rows = [origin + row * stream.row_stride for origin, stream in zip(origins, streams, strict=True)]
+            places = list(zip(rows, (stream.column_stride for stream in streams), accesses, strict=True))
+            # Loaded once: LLVM cannot tell that the stores below leave them alone.
+            repeated = [start[0].splat(lanes) if access == "repeated" else None for start, _, access in places]
+            for span in spans(left, minimum(left + tile[1], shape[1]), lanes=lanes):
+                loaded = (
+                    read(start, span, stride, access) if same is None else same
+                    for (start, stride, access), same in list(zip(places, repeated, strict=True))[output_count:]
+                )
+                results = formula(*(next(loaded) if number is None else number.splat(lanes) for number in numbers))
+                values = [results] if isinstance(results, Value) else results
+                for (start, stride, access), value in zip(places[:output_count], values, strict=True):
+                    write(start, span, stride, access, value)
+
+
+def map_elements(
+    plan: Plan, formula: Formula, outputs: Sequence[Buffer], inputs: Sequence[Buffer | Number | float], cost: float = 1
+) -> None:
+    """Plan `outputs = formula(*inputs)`. An output may be an input too, if they coincide exactly.
+
+    `cost` is roughly the cycles that the formula takes on one vector.
+    """
+    first = outputs[0]
+    if not first.numel:
+        return
+    buffers = [*outputs, *(x.expand(first.shape) for x in inputs if isinstance(x, Buffer))]
+    dims = merged_dims(buffers, sorted(range(first.ndim), key=lambda dim: -first.strides[dim]))
+    columns = dims.pop() if dims else Dim(1, (1,) * len(buffers))
+    accesses = tuple(map(access_of, columns.strides))
+    if "strided" in accesses and dims:
+        # Walk a transposed operand's own dense dimension next, so that tiles use whole cache lines of it.
+        crossing = accesses.index("strided")
+        dims.sort(key=lambda dim: dim.strides[crossing] == 1)
+    rows = dims.pop() if dims else Dim(1, (0,) * len(buffers))
+
+    width = min(columns.size, 64 if "strided" in accesses and rows.size > 1 else _ELEMENTS_PER_TASK)
+    height = min(rows.size, _ELEMENTS_PER_TASK // width)
+    tile_counts = -(-rows.size // height), -(-columns.size // width)
+    call = _elementwise(
+        [_Stream(*fields) for fields in zip(buffers, rows.strides, columns.strides, strict=True)],
+        [None if isinstance(x, Buffer) else x for x in inputs],
+        Odometer.over(plan, dims),
+        (rows.size, columns.size),
+        (height, width),
+        tile_counts,
+        formula=formula,
+        accesses=accesses,
+    )
+    cycles_per_vector = cost + sum(8 if access == "strided" else 1 for access in accesses)
+    task_count = math.prod(dim.size for dim in dims) * math.prod(tile_counts)
+    plan.launch(call, tasks=task_count, cost=height * (1 + width / 8) * cycles_per_vector)
