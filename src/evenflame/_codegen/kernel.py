@@ -28,6 +28,13 @@ Word = tuple[Region | None, int]
 
 
 @dataclass(frozen=True)
+class Fixed:
+    """Fix part of a positional argument in the code, as a keyword would: the kernel receives `value` itself."""
+
+    value: Hashable
+
+
+@dataclass(frozen=True)
 class Specialization:
     """All that shapes a kernel's code, but for the target."""
 
@@ -70,6 +77,8 @@ def kernel(body: Callable[..., None]) -> Callable[..., KernelCall]:
 def _flatten(argument: Any, words: list[Word]) -> Any:
     if argument is None:
         return None
+    if isinstance(argument, Fixed):
+        return Fixed, argument.value
     if isinstance(argument, Buffer):
         words.append((argument.region, argument.offset))
         return Pointer, argument.element
@@ -90,6 +99,8 @@ def _rebuild(signature: Any, words: Iterator[Value]) -> Any:
     if signature is None:
         return None
     kind, detail = signature
+    if kind is Fixed:
+        return detail
     if kind is Pointer:
         return Pointer.at(next(words), detail)
     if kind is Value:
