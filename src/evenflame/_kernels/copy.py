@@ -5,6 +5,7 @@ from __future__ import annotations
 from evenflame._codegen.builder import Buffer, Number, Plan, Scalar, Value
 from evenflame._codegen.scalars import UNSIGNED_OF_SIZE
 from evenflame._kernels.elementwise import map_elements
+from evenflame._kernels.transpose import copy_transposed
 
 
 def _unchanged(value: Value) -> Value:
@@ -19,6 +20,8 @@ def copy(plan: Plan, source: Buffer | Number | float, out: Buffer) -> None:
         # As plain bits: one kernel serves every type of a size, and no NaN is altered.
         bits = UNSIGNED_OF_SIZE[out.element.size]
         source, out = source.bits_as(bits), out.bits_as(bits)
+    if isinstance(source, Buffer) and copy_transposed(plan, source.expand(out.shape), out):
+        return
     map_elements(plan, _unchanged, [out], [source])
 
 
