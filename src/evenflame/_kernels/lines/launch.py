@@ -1,0 +1,172 @@
+"""Choose how to walk the lines of strided buffers, and launch a body on them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from evenflame._codegen.builder import (
+    Buffer,
+    Number,
+    Plan,
+    Scalar,
+    Span,
+    Value,
+    first_lanes,
+    kernel,
+    loop,
+    minimum,
+    split_index,
+    tasks,
+)
+from evenflame._kernels.copy import contiguous, copy
+from evenflame._kernels.elementwise import Access, access_of
+from evenflame._kernels.iteration import Dim, Odometer, merged_dims
+from evenflame._kernels.lines.walks import AcrossLines, AlongLine, Line, Track
+
+Body = Callable[..., None]
+"""Takes a `Line`, then a `Track` for each buffer, a value for each number, and None for None."""
+
+_ELEMENTS_PER_TASK = 4096
+_SHORTEST_WALK_ALONG = 8
+_REGISTERS_ACROSS = 4
+
+
+class _Stream(NamedTuple):
+    data: Any
+    along: Any
+    across: Any
+
+
+class _Walk(NamedTuple):
+    kind: Literal["along", "across", "across, masked"]
+    width: int
+    accesses: tuple[Access, ...]
+
+
+@kernel
+def _lines(
+    operands: tuple[_Stream | Value | None, ...],
+    planes: Odometer,
+    length: Value,
+    lines: tuple[Value, Value],
+    lines_per_task: Value,
+    tasks_per_plane: Value,
+    *,
+    body: Body,
+    options: tuple[tuple[str, Hashable], ...],
+    element: Scalar,
+    walk: _Walk,
+) -> None:
+    streams = [operand for operand in operands if isinstance(operand, _Stream)]
+    for task in tasks():
+        plane, group = split_index(task, tasks_per_plane)
+        offsets = planes.offsets(plane, len(streams))
+        first = lines[0] + group * lines_per_task
+        stop = minimum(first + lines_per_task, lines[1])
+        for index in loop(first, stop, 1 if walk.kind == "along" else walk.width):
+            line = _line(walk, length, element, stop - index)
+            tracks = (
+                Track(line, stream.data + (offset + index * stream.across), stream.along, stream.across, access)
+                for stream, offset, access in zip(streams, offsets, walk.accesses, strict=True)
+            )
+            body(line, *(next(tracks) if isinstance(x, _Stream) else x for x in operands), **dict(options))
+
+
+def _line(walk: _Walk, length: Value, element: Scalar, lines_left: Value) -> Line:
+    if walk.kind == "along":
+        return AlongLine(length, element, walk.width)
+    mask = first_lanes(lines_left, walk.width) if walk.kind == "across, masked" else None
+    return AcrossLines(length, element, Span(0, walk.width, mask))
+
+
+def map_lines(
+    plan: Plan,
+    body: Body,
+    outputs: Sequence[Buffer | None],
+    inputs: Sequence[Buffer | Number | float | None],
+    dims: Sequence[int],
+    *,
+    element: Scalar | None = None,
+    in_order: bool = False,
+    cost: float = 1,
+    **options: Hashable,
+) -> None:
+    """Plan `body(line, *outputs, *inputs, **options)` for every line over the adjacent dimensions `dims`.
+
+    Every buffer broadcasts to the first input. Folds are in `element`, by default that input's computed type.
+    With `in_order`, iterating a line gives one position at a time. `cost` is the cycles spent on one vector.
+    """
+    leader = inputs[0]
+    assert isinstance(leader, Buffer)
+    if not math.prod(size for dim, size in enumerate(leader.shape) if dim not in dims):
+        return
+    sources = [with_even_lines(plan, x, leader.shape, dims) if isinstance(x, Buffer) else x for x in inputs]
+    results = [
+        out if out is None or _has_even_lines(out, leader.shape, dims) else plan.temporary(out.element, out.shape)
+        for out in outputs
+    ]
+    operands = [x.expand(leader.shape) if isinstance(x, Buffer) else x for x in (*results, *sources)]
+    buffers = [x for x in operands if isinstance(x, Buffer)]
+    guide = sum(out is not None for out in outputs)
+    along, across, planes = _arrange(buffers, dims, guide)
+    strides = iter(zip(along.strides, across.strides, strict=True))
+    streams = [_Stream(x, *next(strides)) if isinstance(x, Buffer) else x for x in operands]
+
+    width = min(16, plan.target.lanes(leader.element))
+    for walk, first, stop in _walks(along, across, guide, width, in_order):
+        step = 1 if walk.kind == "along" else walk.width
+        per_task = min(stop - first, step * max(1, _ELEMENTS_PER_TASK // (step * max(along.size, 16))))
+        groups = -(-(stop - first) // per_task)
+        sizes = along.size, (first, stop), per_task, groups
+        fixed = {"body": body, "options": tuple(options.items()), "element": element or leader.element.computed}
+        call = _lines(streams, Odometer.over(plan, planes), *sizes, walk=walk, **fixed)
+        cycles = per_task * (4 + along.size / 8) * (cost + 8 * walk.accesses.count("strided"))
+        plan.launch(call, tasks=groups * math.prod(dim.size for dim in planes), cost=cycles)
+    for result, out in zip(results, outputs, strict=True):
+        if result is not None and out is not None:
+            copy(plan, result, out)
+
+
+def _has_even_lines(buffer: Buffer, shape: Sequence[int], dims: Sequence[int]) -> bool:
+    return 0 in shape or len(merged_dims([buffer.expand(shape)], dims)) <= 1
+
+
+def with_even_lines(plan: Plan, buffer: Buffer, shape: Sequence[int], dims: Sequence[int]) -> Buffer:
+    """`buffer`, or a copy of it if no one stride leads from each element of a line to the next."""
+    if _has_even_lines(buffer, shape, dims):
+        return buffer
+    whole = buffer.expand(shape)
+    needed = [size if dim in dims or whole.strides[dim] else 1 for dim, size in enumerate(shape)]
+    return contiguous(plan, whole.strided(needed, whole.strides))
+
+
+def _arrange(buffers: Sequence[Buffer], dims: Sequence[int], guide: int) -> tuple[Dim, Dim, list[Dim]]:
+    """The dimension along a line, the one that leads to the nearest line of `buffers[guide]`, and the rest."""
+    leader, still = buffers[guide], (0,) * len(buffers)
+    if not leader.numel:
+        along = Dim(0, still)
+    else:
+        (along,) = merged_dims(buffers, dims) or [Dim(1, still)]
+    others = sorted(set(range(leader.ndim)) - set(dims), key=lambda dim: -abs(leader.strides[dim]))
+    *planes, across = merged_dims(buffers, others) or [Dim(1, still)]
+    return along, across, planes
+
+
+def _walks(along: Dim, across: Dim, guide: int, width: int, in_order: bool) -> list[tuple[_Walk, int, int]]:
+    """The walks that cover a plane, each with its range of lines."""
+    runs_along = abs(along.strides[guide]) <= 1 or across.size == 1
+    runs_across = across.strides[guide] == 1 and across.size > 1
+    if in_order and not runs_across:
+        return [(_Walk("across", 1, ("dense",) * len(along.strides)), 0, across.size)]
+    if not in_order and along.size >= _SHORTEST_WALK_ALONG and (runs_along or not runs_across):
+        return [(_Walk("along", width, tuple(map(access_of, along.strides))), 0, across.size)]
+    if across.size == 1:
+        return [(_Walk("across", 1, ("dense",) * len(along.strides)), 0, 1)]
+    accesses = tuple(map(access_of, across.strides))
+    wide = width if "strided" in accesses else _REGISTERS_ACROSS * width
+    edge = across.size - across.size % wide
+    rest = _Walk("across, masked" if across.size % width else "across", width, accesses)
+    walks = [(_Walk("across", wide, accesses), 0, edge), (rest, edge, across.size)]
+    return [(walk, first, stop) for walk, first, stop in walks if first < stop]
