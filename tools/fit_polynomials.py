@@ -7,7 +7,7 @@ minimax one. Changing any coefficient changes results, so it needs a new `numeri
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,10 +40,17 @@ def scaled_erfc(x: mp.mpf) -> mp.mpf:
     return mp.erfc(x) * mp.exp(x * x)
 
 
-def on_half_line(function: Curve, centre: float) -> Curve:
-    """`(x + centre) * function(x)` in terms of `(x - centre) / (x + centre)`."""
-    return lambda s: 2 * centre / (1 - s) * function(centre * (1 + s) / (1 - s))
+def erfinv_ratio(w: mp.mpf) -> mp.mpf:
+    """`erfinv(x) / x`, where `w = -log(1 - x^2)`."""
+    x = mp.sqrt(-mp.expm1(-w))
+    return mp.findroot(lambda y: mp.log(mp.erfc(y) * (1 + x)) + w, mp.sqrt(w)) / x
 
+
+def stirling_rest(x: mp.mpf) -> mp.mpf:
+    return mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2
+
+
+DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.46)
 
 FITS = [
     Fit(
@@ -81,9 +88,87 @@ FITS = [
     Fit(
         "ERFC",
         "erfc(x) = exp(-x^2) P((x - 2) / (x + 2)) / (x + 2)",
-        on_half_line(scaled_erfc, 2),
+        lambda s: 4 / (1 - s) * scaled_erfc(2 * (1 + s) / (1 - s)),
         (-1, 1),
         {"F32": 12, "F64": 28},
+    ),
+    Fit(
+        "ERFINV",
+        "erfinv(x) = x P(w - 5/2), with w = -log(1 - x^2)",
+        lambda t: erfinv_ratio(t + 2.5),
+        (-2.5, 2.5),
+        {"F32": 10, "F64": 10},
+    ),
+    Fit(
+        "ERFINV_TAIL",
+        "erfinv(x) = x sqrt(w) P(w^(-1/4) - 1/2)",
+        lambda t: erfinv_ratio((t + 0.5) ** -4) * (t + 0.5) ** 2,
+        (-0.31, 0.17),
+        {"F32": 13, "F64": 13},
+    ),
+    Fit(
+        "SINH",
+        "sinh(x) = x + x^3 P(x^2)",
+        of_square(lambda x: (mp.sinh(x) - x) / x**3),
+        (0, 1),
+        {"F32": 4, "F64": 7},
+        weight=lambda square: square,
+    ),
+    Fit(
+        "SIN",
+        "sin(r) = r + r^3 P(r^2)",
+        of_square(lambda r: (mp.sin(r) - r) / r**3),
+        (0, 0.79**2),
+        {"F32": 3, "F64": 6},
+        weight=lambda square: square,
+    ),
+    Fit(
+        "COS",
+        "cos(r) = 1 + r^2 P(r^2)",
+        of_square(lambda r: (mp.cos(r) - 1) / r**2),
+        (0, 0.79**2),
+        {"F32": 4, "F64": 7},
+        weight=lambda square: square,
+    ),
+    Fit(
+        "ATAN",
+        "atan(x) = x + x^3 P(x^2)",
+        of_square(lambda x: (mp.atan(x) - x) / x**3),
+        (0, 1),
+        {"F32": 9, "F64": 20},
+        weight=lambda square: square,
+    ),
+    Fit(
+        "PRECISE_LOG",
+        "log((1 + s) / (1 - s)) = 2 s + 2/3 s^3 + s^5 P(s^2)",
+        of_square(lambda s: (2 * mp.atanh(s) - 2 * s - 2 * s**3 / 3) / s**5),
+        (0, 0.02944),
+        {"F64": 8},
+        weight=lambda square: square**2 / 2,
+    ),
+    Fit("LGAMMA", "lgamma(2 + t) = t P(t)", lambda t: mp.loggamma(2 + t) / t, (-0.5, 0.5), {"F64": 19}),
+    Fit(
+        "STIRLING",
+        "lgamma(x) = (x - 1/2) log(x) - x + log(2 pi) / 2 + P(1 / x^2) / x",
+        of_square(lambda inverse: stirling_rest(1 / inverse) / inverse),
+        (0, 1 / 7.5**2),
+        {"F64": 6},
+        weight=lambda square: mp.sqrt(square) / 7,
+    ),
+    Fit(
+        "DIGAMMA",
+        "digamma(x) = (x - root) P(x - 3/2)",
+        lambda t: mp.digamma(t + 1.5) / (t + 1.5 - DIGAMMA_ROOT),
+        (-0.5, 0.5),
+        {"F64": 23},
+    ),
+    Fit(
+        "LARGE_DIGAMMA",
+        "digamma(x) = log(x) - 1 / (2 x) + P(1 / x^2) / x^2",
+        of_square(lambda inverse: (mp.digamma(1 / inverse) + mp.log(inverse) + inverse / 2) / inverse**2),
+        (0, 1 / 8**2),
+        {"F64": 6},
+        weight=lambda square: square / 2,
     ),
 ]
 
@@ -109,21 +194,38 @@ def solve(fit: Fit, terms: int, precision: int) -> tuple[list[mp.mpf], mp.mpf]:
     return list(solution)[::-1], mp.norm(powers * solution - wanted, mp.inf)
 
 
+def rows(numbers: Iterable[mp.mpf], digits: int, indent: int) -> list[str]:
+    text = " ".join(f"{float(number):.{digits}g}," for number in numbers)
+    return textwrap.wrap(text, 120, initial_indent=" " * indent, subsequent_indent=" " * indent, break_on_hyphens=False)
+
+
 def definition(fit: Fit) -> str:
     lines = [f"# {fit.formula}", f"{fit.name} = {{"]
     for element, terms in fit.terms.items():
         coefficients, error = solve(fit, terms, PRECISIONS[element])
-        digits = 9 if element == "F32" else 17
-        numbers = " ".join(f"{float(number):.{digits}g}," for number in coefficients)
-        rows = textwrap.wrap(numbers, 120, initial_indent=" " * 8, subsequent_indent=" " * 8, break_on_hyphens=False)
-        lines += [f"    {element}: (  # Within 2^{float(mp.log(error, 2)):.1f}.", *rows, "    ),"]
+        numbers = rows(coefficients, digits=9 if element == "F32" else 17, indent=8)
+        lines += [f"    {element}: (  # Within 2^{float(mp.log(error, 2)):.1f}.", *numbers, "    ),"]
     return "\n".join([*lines, "}"])
 
 
+def table(name: str, meaning: str, numbers: Iterable[mp.mpf]) -> str:
+    return "\n".join([f"# {meaning}", f"{name} = (", *rows(numbers, digits=17, indent=4), ")"])
+
+
+def tables() -> list[str]:
+    with mp.workprec(1400):
+        digits = [mp.floor(2 / mp.pi * 2 ** (48 * place)) % 2**48 for place in range(1, 26)]
+    return [
+        table("TWO_OVER_PI", "The digits of 2 / pi in base 2^48.", digits),
+        table("DIGAMMA_ROOT", "As the sum of two floats.", [DIGAMMA_ROOT, DIGAMMA_ROOT - float(DIGAMMA_ROOT)]),
+        table("EULER_MACLAURIN", "B(2 k) / (2 k)!", [mp.bernoulli(2 * k) / mp.factorial(2 * k) for k in range(1, 13)]),
+    ]
+
+
 def main() -> None:
-    header = '"""Polynomials, lowest term first. Written by tools/fit_polynomials.py."""'
+    header = '"""Polynomials, lowest term first, and tables. Written by tools/fit_polynomials.py."""'
     imports = "from evenflame._codegen.builder import F32, F64"
-    OUTPUT.write_text("\n\n".join([header, imports, "# fmt: off", *map(definition, FITS)]) + "\n")
+    OUTPUT.write_text("\n\n".join([header, imports, "# fmt: off", *map(definition, FITS), *tables()]) + "\n")
 
 
 if __name__ == "__main__":

@@ -25,6 +25,8 @@ from evenflame._codegen.builder import (
 
 INFINITY = float("inf")
 NAN = float("nan")
+SQRT_HALF = 0.7071067811865476
+SQRT_PI = 1.772453850905516
 
 LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
 LN10 = Fraction("2.302585092994045684017991454684364207601101488628772976033328")
@@ -40,7 +42,7 @@ class Format:
 
     @property
     def smallest_normal(self) -> float:
-        return 1 / (1 << self.bias - 1)
+        return two_to_the(1 - self.bias)
 
     @property
     def rounder(self) -> float:
@@ -79,6 +81,12 @@ def polynomial(x: Value, coefficients: Mapping[Scalar, Sequence[float]]) -> Valu
     return horner(x, coefficients[x.element])
 
 
+def odd_series(x: Value, coefficients: Mapping[Scalar, Sequence[float]]) -> Value:
+    """`x + x^3 P(x^2)`."""
+    square = x * x
+    return fma(x * square, polynomial(square, coefficients), x)
+
+
 def patched(usual: Value, is_rare: Value, rare: Callable[[], Value]) -> Value:
     """`select(is_rare, rare(), usual)`, which skips `rare` when no lane wants it."""
     result = Variable(usual)
@@ -95,3 +103,8 @@ def in_float64(function: Callable[..., Value]) -> Callable[..., Value]:
         return function(*(x.to(F64) for x in arguments)).to(arguments[0].element)
 
     return widened
+
+
+def two_to_the(exponent: int) -> float:
+    """Exact, where Python's `**` would ask the C library."""
+    return float(Fraction(2) ** exponent)
