@@ -77,6 +77,13 @@ class Tile:
             for chain, vector in zip(chains, right, strict=True):
                 chain.value = fma(factor, vector, chain.value)
 
+    def multiply_add_lanes(self, left: Sequence[Pointer], right: Pointer) -> None:
+        """Add a term to each chain, where every column has a left operand of its own in each row."""
+        for vector in range(self.shape.vectors):
+            factor = right[self._span(vector)]
+            for line, chains in zip(left, self.chains, strict=True):
+                chains[vector].value = fma(line[self._span(vector)], factor, chains[vector].value)
+
     def add_to(self, sums: Pointer, row_stride: Value | int, opens_group: Value | bool) -> None:
         """Add the finished block to its group's sums, which are not read if the block opens the group."""
         for opens in [opens_group] if isinstance(opens_group, bool) else branches(opens_group):

@@ -1,0 +1,99 @@
+"""Describe a sparse product's left operand: boxes of rows, each with the runs of terms that its rows share."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from evenflame._kernels.iteration import Dim
+from evenflame._kernels.product import BLOCK
+
+MOST_ROW_DIMS = 4
+
+
+class Runs(NamedTuple):
+    """Each run is `length` consecutive terms from one of `terms`, found at one of `offsets` from the row's start."""
+
+    terms: np.ndarray
+    offsets: np.ndarray
+    length: int
+
+
+class Part(NamedTuple):
+    """Rows that have the same terms. `origin` and the strides are offsets in the left operand, and row numbers."""
+
+    origin: tuple[int, int]
+    dims: Sequence[Dim]
+    runs: Runs
+
+    @property
+    def rows(self) -> int:
+        return math.prod(dim.size for dim in self.dims)
+
+    @property
+    def products(self) -> int:
+        return self.rows * len(self.runs.terms) * self.runs.length
+
+
+class Field(IntEnum):
+    """The columns of `part_table`. From `LINE` on come the dims, innermost first, as a size and two strides."""
+
+    FIRST_TILE = 0
+    TILES = 1
+    SHORT_HEIGHT = 2
+    TALL_TILES = 3  # How many of the first tiles have one more row.
+    OFFSET = 4
+    ROW = 5
+    OUTER_RANK = 6
+    LINE = 7
+    OUTER_DIMS = LINE + 3
+    END = LINE + 3 * MOST_ROW_DIMS
+
+
+def grid(axes: Iterable[ArrayLike], strides: Iterable[int]) -> np.ndarray:
+    """The offset of every combination of one index from each axis, in row-major order."""
+    scaled = (np.array(axis, np.int64) * stride for axis, stride in zip(axes, strides, strict=True))
+    return functools.reduce(np.add.outer, scaled).ravel()
+
+
+def part_table(parts: Sequence[Part], tile_rows: int) -> np.ndarray:
+    """Share each part's rows evenly among tiles, since a tile of one or two rows waits on its own sums."""
+    table = np.zeros((len(parts), Field.END), np.int64)
+    first_tile = 0
+    for entry, part in zip(table, parts, strict=True):
+        tiles = -(-part.rows // tile_rows)
+        dims = [dim for dim in reversed(part.dims) if dim.size > 1] or [Dim(1, (0, 0))]
+        fields = [first_tile, tiles, *divmod(part.rows, tiles), *part.origin, len(dims) - 1]
+        fields += [number for dim in dims for number in (dim.size, *dim.strides)]
+        entry[: len(fields)] = fields
+        first_tile += tiles
+    return table
+
+
+def run_tables(parts: Sequence[Part], length: int, step: int) -> tuple[np.ndarray, np.ndarray]:
+    """Join runs that continue each other, where terms lie `step` apart, and cut them at the ends of blocks.
+
+    Returns the runs as (offset, first term, stop term), and where those of each part and block start.
+    """
+    blocks = length // BLOCK + 1
+    span = blocks * BLOCK  # Numbering the terms of all parts in one sequence lets NumPy do them together.
+    starts = np.concatenate([part.runs.terms + position * span for position, part in enumerate(parts)])
+    stops = starts + np.repeat([part.runs.length for part in parts], [len(part.runs.terms) for part in parts])
+    origins = np.concatenate([part.runs.offsets for part in parts]) - starts % span * step
+
+    opens = np.ones(len(starts), bool)
+    opens[1:] = (starts[1:] != stops[:-1]) | (origins[1:] != origins[:-1])
+    starts, origins, stops = starts[opens], origins[opens], stops[np.roll(opens, -1)]
+
+    pieces = (stops - 1) // BLOCK - starts // BLOCK + 1
+    block = np.arange(pieces.sum()) + np.repeat(starts // BLOCK - (np.cumsum(pieces) - pieces), pieces)
+    first = np.maximum(np.repeat(starts, pieces), block * BLOCK) % span
+    stop = np.minimum(np.repeat(stops, pieces), (block + 1) * BLOCK) % span
+    runs = np.stack([np.repeat(origins, pieces) + first * step, first, stop], axis=1)
+    return runs, np.searchsorted(block, np.arange(len(parts) * blocks + 1))
