@@ -139,7 +139,8 @@ def _as_lines(buffer: Buffer, shape: Sequence[int], run: Sequence[int]) -> Buffe
     whole = buffer.expand(shape)
     merged = [(dim.size, dim.strides[0]) for dim in merged_dims([whole], run)] or [(1, 0)]
     kept = [(size, whole.strides[dim]) for dim, size in enumerate(shape) if dim not in run]
-    return whole.strided(*zip(*merged, *kept, strict=True))
+    sizes, strides = zip(*merged, *kept, strict=True)
+    return whole.strided(sizes, strides)
 
 
 def _cut(lines: Buffer, start: int, count: int, length: int) -> Buffer:

@@ -158,12 +158,10 @@ def _walks(along: Dim, across: Dim, guide: int, width: int, in_order: bool) -> l
     """The walks that cover a plane, each with its range of lines."""
     runs_along = abs(along.strides[guide]) <= 1 or across.size == 1
     runs_across = across.strides[guide] == 1 and across.size > 1
-    if in_order and not runs_across:
-        return [(_Walk("across", 1, ("dense",) * len(along.strides)), 0, across.size)]
     if not in_order and along.size >= _SHORTEST_WALK_ALONG and (runs_along or not runs_across):
         return [(_Walk("along", width, tuple(map(access_of, along.strides))), 0, across.size)]
-    if across.size == 1:
-        return [(_Walk("across", 1, ("dense",) * len(along.strides)), 0, 1)]
+    if across.size == 1 or (in_order and not runs_across):
+        return [(_Walk("across", 1, (access_of(1),) * len(along.strides)), 0, across.size)]
     accesses = tuple(map(access_of, across.strides))
     wide = width if "strided" in accesses else _REGISTERS_ACROSS * width
     edge = across.size - across.size % wide

@@ -66,6 +66,11 @@ class Track:
     def set(self, value: Value) -> None:
         self[Span(0, 1)] = value
 
+    def prefetch_next_line(self, at: Span) -> None:
+        """Call from a pass that is busy with arithmetic, so that memory works meanwhile."""
+        if at.lanes > 1 and self.access == "dense":
+            (self.start + (self.across + at.start)).prefetch()
+
 
 class _Slots:
     """A stack array with room for one value of each of several folds at every position."""

@@ -1,0 +1,34 @@
+"""Running sums, products and extremes. Each takes its terms strictly in order."""
+
+from __future__ import annotations
+
+from evenflame._codegen.builder import F64, I64, Buffer, Plan, Variable, as_value, is_nan, select
+from evenflame._kernels.lines import Fold, Line, Track, map_lines
+
+
+def _running_fold(line: Line, out: Track, x: Track, *, fold: Fold) -> None:
+    total = Variable(line.uniform(fold.identity(line.element), line.element))
+    for at in line:
+        total.value = fold.join(total.value, x[at].to(line.element))
+        out[at] = total.value
+
+
+def _running_extreme(line: Line, values: Track, indices: Track, x: Track, *, greatest: bool) -> None:
+    start = line.element.lowest if greatest else line.element.highest
+    best, position = Variable(line.uniform(start, line.element)), Variable(line.uniform(0, I64))
+    for at in line:
+        value = x[at]
+        wins = (value >= best.value if greatest else value <= best.value) | is_nan(value)
+        best.value, position.value = select(wins, value, best.value), select(wins, as_value(at.start), position.value)
+        values[at], indices[at] = best.value, position.value
+
+
+def running_fold(plan: Plan, fold: Fold, x: Buffer, out: Buffer, dim: int) -> None:
+    """Floats run in float64, as a long chain needs."""
+    element = F64 if out.element.is_float else out.element
+    map_lines(plan, _running_fold, [out], [x], [dim], element=element, in_order=True, cost=16, fold=fold)
+
+
+def running_extreme(plan: Plan, x: Buffer, values: Buffer, indices: Buffer, dim: int, *, greatest: bool) -> None:
+    """The latest of equal elements wins, and NaN beats every number."""
+    map_lines(plan, _running_extreme, [values, indices], [x], [dim], in_order=True, cost=16, greatest=greatest)
