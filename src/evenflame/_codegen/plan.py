@@ -26,6 +26,7 @@ class Launch:
     cost: float
     scratch: int
     error: Callable[[int], Exception] | None
+    rounds: int = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,14 +55,16 @@ class Plan:
         cost: float = 0,
         scratch: int = 0,
         error: Callable[[int], Exception] | None = None,
+        rounds: int = 1,
     ) -> None:
         """Run `tasks` independent tasks, in any order and on any threads, after all earlier launches.
 
         `cost` is a rough count of cycles for one task; it decides whether threads are worth waking.
         `scratch` is the bytes that each thread needs, and `error` says what the kernel's `fail` means.
+        With several `rounds`, each has `tasks` tasks, numbered on from the last, and starts when that has ended.
         """
         if tasks:
-            self.launches.append(Launch(call, tasks, cost, scratch, error))
+            self.launches.append(Launch(call, tasks, cost, scratch, error, rounds))
 
     def temporary(self, element: Scalar, shape: Sequence[int]) -> Buffer:
         return _dense(Temporary(math.prod(shape) * element.size), element, shape)

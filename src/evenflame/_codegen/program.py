@@ -31,7 +31,7 @@ def encode(
         if len(call.words) > MAX_KERNEL_WORDS:
             raise RuntimeError(f"{call.code.name}: {len(call.words)} arguments, over the limit of {MAX_KERNEL_WORDS}.")
         grain = math.ceil(_CYCLES_WORTH_A_THREAD / launch.cost) if launch.cost else launch.tasks
-        words += [kernel_word(call.code), launch.tasks, grain, len(call.words)]
+        words += [kernel_word(call.code), launch.tasks, grain, launch.rounds, len(call.words)]
         for region, constant in call.words:
             slot, offset = (Slot.ZERO, 0) if region is None else locate(region)
             words += [slot, offset + constant]
@@ -59,7 +59,8 @@ class Program:
             elif isinstance(region, Table):
                 places[region] = Slot.ZERO, region.data.ctypes.data
 
-        is_long = sum(launch.tasks * launch.cost for launch in plan.launches) > _CYCLES_WORTH_THE_GIL
+        cycles = sum(launch.rounds * launch.tasks * launch.cost for launch in plan.launches)
+        is_long = cycles > _CYCLES_WORTH_THE_GIL
         steps = encode(plan, places.__getitem__, lambda code: jit.kernel_address(code, plan.target))
         self._words = array.array("q", [is_long, self.temporaries_size, self.scratch_size, *steps])
         self._address, self._run = self._words.buffer_info()[0], builtins().run

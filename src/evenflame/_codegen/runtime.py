@@ -53,7 +53,8 @@ class Step(IntEnum):
     KERNEL = 0
     TASKS = 1
     GRAIN = 2  # The fewest tasks that are worth handing to a thread.
-    WORDS = 3
+    ROUNDS = 3
+    WORDS = 4
 
 
 class Slot(IntEnum):
@@ -78,6 +79,7 @@ class _Pool(IntEnum):
     THREADS = _LINE + 5
     SCRATCH = _LINE + 6
     SCRATCH_SIZE = _LINE + 7
+    FIRST_TASK = _LINE + 8
     INSIDE = 2 * _LINE
     FAILED = 2 * _LINE + 1
     SLEEPERS = 3 * _LINE
@@ -121,13 +123,17 @@ def _execute(
         with when(useful > 1):
             # While another caller has the pool, this one works alone.
             shared.value = atomic_swap(pool + _Pool.TAKEN, 1) == 0
+        tasks = step[Step.TASKS]
         for in_parallel in branches(shared.value):
             if in_parallel:
                 pool[_Pool.SCRATCH], pool[_Pool.SCRATCH_SIZE] = slots[Slot.SCRATCH], scratch_size
-                failed.value = _share(pool, step, words, useful)
+                for first_task in loop(0, step[Step.ROUNDS] * tasks, tasks):
+                    with when(failed.value == 0):
+                        failed.value = _share(pool, step, words, useful, first_task)
                 atomic_store(pool + _Pool.TAKEN, 0)
             else:
-                failed.value = call_address(step[Step.KERNEL], words, 0, step[Step.TASKS], slots[Slot.SCRATCH])
+                all_tasks = step[Step.ROUNDS] * tasks
+                failed.value = call_address(step[Step.KERNEL], words, 0, all_tasks, slots[Slot.SCRATCH])
         with when(failed.value != 0):
             failure[0], failure[1] = position.value, words[0]
         cursor.value += len(Step) + 2 * step[Step.WORDS]
@@ -135,11 +141,11 @@ def _execute(
     return failed.value
 
 
-def _share(pool: Pointer, step: Pointer, words: Pointer, threads: Value) -> Value:
+def _share(pool: Pointer, step: Pointer, words: Pointer, threads: Value, first_task: Value) -> Value:
     _start_workers(pool, threads - 1)
     pool[_Pool.KERNEL], pool[_Pool.WORDS], pool[_Pool.TASKS] = step[Step.KERNEL], words.address, step[Step.TASKS]
     pool[_Pool.GRAIN] = maximum(step[Step.GRAIN], split_index(step[Step.TASKS], threads * _RUNS_PER_SHARE)[0])
-    pool[_Pool.THREADS], pool[_Pool.FAILED] = threads, 0
+    pool[_Pool.THREADS], pool[_Pool.FIRST_TASK], pool[_Pool.FAILED] = threads, first_task, 0
     for share in loop(threads):
         pool[_Pool.CLAIMED + share * _LINE] = 0
     atomic_add(pool + _Pool.TICKET, 1)
@@ -201,7 +207,7 @@ def _do_tasks(pool: Pointer, thread: Value) -> None:
     scratch = pool[_Pool.SCRATCH] + thread * pool[_Pool.SCRATCH_SIZE]
     for turn in loop(threads):
         share = split_index(thread + turn, threads)[1]
-        start, stop = (split_index(tasks * edge, threads)[0] for edge in (share, share + 1))
+        start, stop = (pool[_Pool.FIRST_TASK] + split_index(tasks * edge, threads)[0] for edge in (share, share + 1))
         _drain_share(pool, pool + (_Pool.CLAIMED + share * _LINE), start, stop, grain, (kernel, words, scratch))
 
 
