@@ -132,25 +132,37 @@ def fail(detail: Value | int = 0) -> None:
 def subroutine(body: Callable[..., None]) -> Callable[..., None]:
     """Emit `body` once for each set of argument types and keyword options, and call it.
 
-    It gets registers of its own and keeps the code small. It takes pointers, values, ints and None,
-    and can use neither its caller's other values nor `tasks`, `scratch` and `fail`.
+    It gets registers of its own and keeps the code small. It takes pointers, values, ints, None and tuples
+    of those, and can use neither its caller's other values nor `tasks`, `scratch` and `fail`.
     """
 
     @functools.wraps(body)
-    def invoke(*arguments: Pointer | Value | int | None, **options: Hashable) -> None:
-        given = [as_value(x) if isinstance(x, int) else x for x in arguments]
-        passed = [("ptr" if isinstance(x, Pointer) else x.type, x.name) for x in given if x is not None]
+    def invoke(*arguments: Any, **options: Hashable) -> None:
+        passed: list[tuple[str, str]] = []
+
+        def pass_on(argument: Pointer | Value) -> Scalar:
+            passed.append(("ptr" if isinstance(argument, Pointer) else argument.type, argument.name))
+            return argument.element
+
+        elements = _map_arguments(pass_on, arguments)
         types = [llvm_type for llvm_type, _ in passed]
-        key = (body, *(None if x is None else x.element for x in given), *types, *options.items())
+        key = (body, elements, *types, *options.items())
         names = emitter.module().subroutines
         if key not in names:
             names[key] = f"{body.__name__}.{len(names)}"
             with emitter.new_function(names[key], types, exported=False) as parameters:
                 unused = iter(parameters)
-                body(*(None if x is None else _renamed(x, next(unused)) for x in given), **options)
+                body(*_map_arguments(lambda x: _renamed(x, next(unused)), arguments), **options)
         emitter.call(names[key], "i64", *passed)
 
     return invoke
+
+
+def _map_arguments(change: Callable[[Pointer | Value], Any], argument: Any) -> Any:
+    if isinstance(argument, (tuple, list)):
+        items = [_map_arguments(change, item) for item in argument]
+        return argument._make(items) if hasattr(argument, "_make") else tuple(items)
+    return None if argument is None else change(as_value(argument) if isinstance(argument, int) else argument)
 
 
 def _renamed(argument: Pointer | Value, name: str) -> Pointer | Value:

@@ -37,6 +37,11 @@ class Epilogue:
         """`out` and then the buffer operands, all in its shape."""
         return [out, *(x.expand(out.shape) for x in self.operands if isinstance(x, Buffer))]
 
+    def with_buffers(self, buffers: Sequence[Buffer]) -> Epilogue:
+        """The same steps on other views of the buffer operands."""
+        views = iter(buffers)
+        return Epilogue(self.steps, tuple(next(views) if isinstance(x, Buffer) else x for x in self.operands))
+
 
 NO_EPILOGUE = Epilogue()
 

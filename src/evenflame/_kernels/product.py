@@ -31,7 +31,9 @@ from evenflame._codegen.builder import (
     maximum,
     minimum,
     repeat_while,
+    select,
     spans,
+    split_index,
     subroutine,
     target,
     when,
@@ -68,12 +70,12 @@ class Tile:
         zero = constant(0, shape.element, shape.lanes)
         self.chains = [[Variable(zero) for _ in range(shape.vectors)] for _ in range(shape.rows)]
 
-    def multiply_add(self, left: Callable[[int], Value], right: Pointer | Sequence[Value]) -> None:
-        """Add a term to each chain: the scalar `left(row)` times the vectors that `right` lists or points to."""
+    def multiply_add(self, left: Callable[[int], Value] | Sequence[Pointer], right: Pointer | Sequence[Value]) -> None:
+        """Add a term to each chain: the row's scalar, `left(row)` or `left[row][0]`, times each vector of `right`."""
         if isinstance(right, Pointer):
             right = [right[self._span(vector)] for vector in range(self.shape.vectors)]
         for row, chains in enumerate(self.chains):
-            factor = left(row).splat(self.shape.lanes)
+            factor = (left(row) if callable(left) else left[row][0]).to(self.shape.element).splat(self.shape.lanes)
             for chain, vector in zip(chains, right, strict=True):
                 chain.value = fma(factor, vector, chain.value)
 
@@ -107,17 +109,25 @@ def sum_levels(length: int) -> int:
     return 1 + (max(length - 1, 0) // GROUP).bit_length()
 
 
-def ordered_blocks(length: Value | int, sums: Pointer, size: Value | int) -> Iterator[Block]:
+def ordered_blocks(length: Value | int, sums: Pointer, size: Value | int, step: int = BLOCK) -> Iterator[Block]:
     """Loop over the blocks of `length` terms, each of which the caller adds to all of `sums[:size]`.
 
     Afterwards those are the totals. No terms make one empty block, so the totals are then zero.
     """
     length = as_value(length)
-    for start in loop(0, maximum(length, 1), BLOCK):
-        stop = minimum(start + BLOCK, length)
+    for start in loop(0, maximum(length, 1), step):
+        stop = minimum(start + step, length)
         yield Block(start, stop, (start & (GROUP - 1)) == 0)
         with when((length > GROUP) & (((stop & (GROUP - 1)) == 0) | (stop == length))):
             join_group(sums, size, start // GROUP, stop == length)
+
+
+def join_parts(parts: Pointer, stride: Value | int, length: Value, sums: Pointer, size: Value | int, step: int) -> None:
+    """Make the totals from the sums of each block or group of `length` terms, which lie `stride` apart."""
+    for block in ordered_blocks(length, sums, size, step):
+        part = parts + split_index(block.start, step)[0] * stride
+        for span in spans(size, lanes=target().lanes(sums.element)):
+            sums[span] = select(block.opens_group, 0, sums[span]) + part[span]
 
 
 @subroutine

@@ -1,0 +1,85 @@
+"""Choose the kernel for a matrix product."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from evenflame._codegen.builder import Buffer, Plan
+from evenflame._kernels.copy import contiguous
+from evenflame._kernels.epilogue import NO_EPILOGUE, Epilogue
+from evenflame._kernels.matmul.long import multiply_in_parts
+from evenflame._kernels.matmul.problem import Problem, swapped, without_repeats
+from evenflame._kernels.matmul.skinny import MOST_ROWS, multiply_by_column, multiply_by_row
+from evenflame._kernels.matmul.tiled import multiply_tiled
+from evenflame._kernels.panels import layout_of
+from evenflame._kernels.product import BLOCK, GROUP
+
+_FEW_OUTPUTS = 4  # Too few to fill a vector.
+_FEW_OUTPUTS_FOR_THREADS = 256 * 256
+
+
+def matmul(
+    plan: Plan,
+    left: Buffer,
+    right: Buffer,
+    out: Buffer,
+    epilogue: Epilogue = NO_EPILOGUE,
+    *,
+    right_is_constant: bool = False,
+) -> None:
+    """Plan `out = epilogue(left @ right)` for matrices, whose batch dims broadcast against those of `out`.
+
+    `right_is_constant` says that a packed copy of `right` is worth keeping from one run to the next.
+    """
+    if not out.numel:
+        return
+    left, right = (x.expand((*out.shape[:-2], *x.shape[-2:])) for x in (left, right))
+    problem = Problem(left, right, out, epilogue)
+    if out.numel <= _FEW_OUTPUTS and problem.depth >= 4 * BLOCK:
+        multiply_in_parts(plan, problem, BLOCK, _multiply_as_dots)
+    elif out.numel <= _FEW_OUTPUTS_FOR_THREADS and problem.depth >= 2 * GROUP:
+        multiply_in_parts(plan, problem, GROUP, _multiply)
+    else:
+        _multiply(plan, problem, right_is_constant)
+
+
+def _multiply(plan: Plan, problem: Problem, right_is_constant: bool = False) -> None:
+    problem = problem.merged()
+    if problem.rows == problem.columns == 1 and problem.batch_count > 1:
+        _multiply_as_dots(plan, problem)
+        return
+    if _is_better_transposed(problem):
+        problem, right_is_constant = problem.transposed().merged(), False
+    layout = layout_of(problem.right)
+    if problem.rows <= MOST_ROWS and layout != "scattered":
+        multiply_skinny = multiply_by_row if layout == "by_row" else multiply_by_column
+        multiply_skinny(plan, replace(problem, left=_with_dense_rows(plan, problem.left)))
+    else:
+        multiply_tiled(plan, problem, right_is_constant)
+
+
+def _is_better_transposed(problem: Problem) -> bool:
+    """Vectors run along the output's rows, so those should be long, and dense if possible."""
+    if min(problem.rows, problem.columns) <= MOST_ROWS:
+        return problem.columns < problem.rows
+    return layout_of(problem.out) == "by_column"
+
+
+def _multiply_as_dots(plan: Plan, problem: Problem) -> None:
+    """Make each output a product of its own, with vectors along the last batch dim."""
+    left, right = _with_dense_rows(plan, problem.left), _with_dense_rows(plan, swapped(problem.right))
+    *outer, count = problem.batch
+    shape = (*outer, problem.rows, problem.columns, count, problem.depth)
+    left = left.strided(shape, (*left.strides[:-3], left.strides[-2], 0, left.strides[-3], 1))
+    right = right.strided(shape, (*right.strides[:-3], 0, right.strides[-2], right.strides[-3], 1))
+
+    def as_rows(out: Buffer) -> Buffer:
+        return out.strided((*shape[:-2], 1, count), (*out.strides[:-3], *out.strides[-2:], 0, out.strides[-3]))
+
+    multiply_by_column(plan, problem.viewed(left, swapped(right), as_rows), is_paired=True)
+
+
+def _with_dense_rows(plan: Plan, matrices: Buffer) -> Buffer:
+    if layout_of(matrices) == "by_row" or matrices.shape[-1] == 1:
+        return matrices
+    return contiguous(plan, without_repeats(matrices)).expand(matrices.shape)

@@ -1,0 +1,159 @@
+"""Products with so few rows that packing `right` would cost as much as multiplying: it is read once, in place."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from evenflame._codegen.builder import (
+    Plan,
+    Pointer,
+    Span,
+    Value,
+    Variable,
+    constant,
+    fma,
+    kernel,
+    loop,
+    minimum,
+    round_up,
+    scratch,
+    select,
+    spans,
+    split_index,
+    tasks,
+)
+from evenflame._kernels.matmul.problem import Operands, Problem
+from evenflame._kernels.panels import Matrix, column_pointers, rows_of_columns
+from evenflame._kernels.product import BLOCK, Tile, TileShape, join_parts, ordered_blocks, sum_levels
+
+MOST_ROWS = 4
+
+_TRANSPOSED_BYTES = 32  # On every target: wider vectors would read more streams than a cache can hold apart.
+_CHAINS_IN_CACHE = 4096
+_FEWEST_STRETCH_COLUMNS = 256
+_TASKS_WANTED = 4
+
+
+@kernel
+def _by_column(operands: Operands, stretches: Value, *, shape: TileShape, is_paired: bool) -> None:
+    """Transpose `right` in registers. If `is_paired`, each column has its own row of `left`."""
+    size = shape.rows * shape.columns
+    parts = scratch(shape.element)
+    sums = parts + size * (operands.depth // BLOCK + 1)
+    for task in tasks():
+        batch, stretch = split_index(task, stretches)
+        left, right, destination = operands.member(batch)
+        first = stretch * shape.columns
+        left, right = left.at(first) if is_paired else left, right.at(0, first)
+        columns = minimum(shape.columns, operands.columns - first)
+        if is_paired:
+            _sum_paired_blocks(left, right, parts, operands.depth, columns, shape)
+        else:
+            _sum_blocks(left, right, parts, (operands.rows, operands.depth, columns), shape)
+        join_parts(parts, size, operands.depth, sums, size, BLOCK)
+        for row in loop(operands.rows):
+            destination.at(row, first).store_run(sums + row * shape.columns, columns)
+
+
+def _sum_blocks(
+    left: Matrix, right: Matrix, parts: Pointer, size: tuple[Value, Value, Value], shape: TileShape
+) -> None:
+    """Each vector of columns takes a different block: at one offset, they would all compete for a few cache sets."""
+    rows, depth, columns = size
+    whole = depth // BLOCK
+    factors = column_pointers(left.transposed, 0, shape.rows, rows)
+    groups = [column_pointers(right, first, shape.lanes, columns) for first in range(0, shape.columns, shape.lanes)]
+    for turn in loop(whole + 1):
+        blocks = [turn, select(turn == whole, turn, select(turn + 1 == whole, 0, turn + 1))]
+        tiles = [Tile(shape._replace(vectors=1)) for _ in blocks]
+        starts = [[column + block * BLOCK for column in group] for group, block in zip(groups, blocks, strict=True)]
+        for k, vectors in rows_of_columns(starts, minimum(BLOCK, depth - turn * BLOCK)):
+            for tile, block, vector in zip(tiles, blocks, vectors, strict=True):
+                tile.multiply_add([row + (block * BLOCK + k) for row in factors], [vector.to(shape.element)])
+        for side, (tile, block) in enumerate(zip(tiles, blocks, strict=True)):
+            tile.add_to(parts + (block * shape.rows * shape.columns + side * shape.lanes), shape.columns, True)
+
+
+def _sum_paired_blocks(
+    left: Matrix, right: Matrix, parts: Pointer, depth: Value, columns: Value, shape: TileShape
+) -> None:
+    for start in loop(0, depth + 1, BLOCK):
+        groups = [column_pointers(matrix.at(start), 0, shape.lanes, columns) for matrix in (left.transposed, right)]
+        chain = Variable(constant(0, shape.element, shape.lanes))
+        for _, (x, y) in rows_of_columns(groups, minimum(BLOCK, depth - start)):
+            chain.value = fma(x.to(shape.element), y.to(shape.element), chain.value)
+        parts[Span(start // BLOCK * shape.lanes, shape.lanes)] = chain.value
+
+
+@kernel
+def _by_row(operands: Operands, stretches: Value, width: Value, *, shape: TileShape) -> None:
+    """Stream along a few rows of `right` at a time, with the chains in memory."""
+    size, step = shape.rows * width, 8 if shape.rows == 1 else 3
+    chains = Matrix(scratch(shape.element), width, 1)
+    sums = chains.data + size
+    for task in tasks():
+        batch, stretch = split_index(task, stretches)
+        left, right, destination = operands.member(batch)
+        first = stretch * width
+        right, columns = right.at(0, first), minimum(width, operands.columns - first)
+        factors = column_pointers(left.transposed, 0, shape.rows, operands.rows)
+        for block in ordered_blocks(operands.depth, sums, size):
+            for start in loop(0, size, shape.lanes):
+                chains.data[Span(start, shape.lanes)] = 0
+            whole = block.stop - split_index(block.stop - block.start, step)[1]
+            for k in loop(block.start, whole, step):
+                _extend_chains(chains, [start + k for start in factors], right.at(k), step, columns, shape)
+            for k in loop(whole, block.stop):
+                _extend_chains(chains, [start + k for start in factors], right.at(k), 1, columns, shape)
+            for start in loop(0, size, shape.lanes):
+                span = Span(start, shape.lanes)
+                sums[span] = select(block.opens_group, 0, sums[span]) + chains.data[span]
+        for row in loop(operands.rows):
+            destination.at(row, first).store_run(sums + row * width, columns)
+
+
+def _extend_chains(
+    chains: Matrix, factors: Sequence[Pointer], right: Matrix, terms: int, columns: Value, shape: TileShape
+) -> None:
+    splats = [[start[term].to(shape.element).splat(shape.lanes) for term in range(terms)] for start in factors]
+    for span in spans(columns, lanes=shape.lanes):
+        vectors = [right.at(term).data[span].to(shape.element) for term in range(terms)]
+        whole = Span(span.start, span.lanes)
+        for row, row_factors in enumerate(splats):
+            chain = chains.at(row).data[whole]
+            for factor, vector in zip(row_factors, vectors, strict=True):
+                chain = fma(factor, vector, chain)
+            chains.at(row).data[whole] = chain
+
+
+def multiply_by_column(plan: Plan, problem: Problem, *, is_paired: bool = False) -> None:
+    """The rows of `left` and the columns of `right` must be dense."""
+    element = problem.element
+    shape = TileShape(element, _rows_of_code(problem), 1 if is_paired else 2, _TRANSPOSED_BYTES // element.size)
+    stretches = -(-problem.columns // shape.columns)
+    plan.launch(
+        _by_column(Operands.of(plan, problem), stretches, shape=shape, is_paired=is_paired),
+        tasks=problem.batch_count * stretches,
+        cost=50 + 5 * problem.depth,
+        scratch=(problem.depth // BLOCK + 1 + sum_levels(problem.depth)) * shape.rows * shape.columns * element.size,
+    )
+
+
+def multiply_by_row(plan: Plan, problem: Problem) -> None:
+    """The rows of both `left` and `right` must be dense."""
+    shape = TileShape(problem.element, _rows_of_code(problem), 1, plan.target.lanes(problem.element))
+    for_threads = min(_TASKS_WANTED // problem.batch_count, problem.columns // _FEWEST_STRETCH_COLUMNS)
+    parts = max(-(-problem.columns * shape.rows // _CHAINS_IN_CACHE), for_threads)
+    width = round_up(-(-problem.columns // parts), shape.lanes)
+    stretches = -(-problem.columns // width)
+    plan.launch(
+        _by_row(Operands.of(plan, problem), stretches, width, shape=shape),
+        tasks=problem.batch_count * stretches,
+        cost=50 + 2 * problem.depth * width / shape.lanes,
+        scratch=(1 + sum_levels(problem.depth)) * shape.rows * width * shape.element.size,
+    )
+
+
+def _rows_of_code(problem: Problem) -> int:
+    """Spare rows repeat the last: memory sets the pace, so more variants would only cost compile time."""
+    return 1 if problem.rows == 1 else MOST_ROWS
