@@ -93,6 +93,14 @@ FITS = [
         {"F32": 12, "F64": 28},
     ),
     Fit(
+        "NORMAL_TAIL",
+        "ndtr(-x) = exp(-x^2 / 2) u P(u), with u = 1 / (x + 4)",
+        lambda u: scaled_erfc((1 / u - 4) / mp.sqrt(2)) / (2 * u),
+        (1 / 18, 1 / 4),
+        {"F32": 8},
+        weight=lambda u: 0.5 / (1 + (1 / u - 4) ** 2 / 2),  # Far out, rounding x^2 does more harm.
+    ),
+    Fit(
         "ERFINV",
         "erfinv(x) = x P(w - 5/2), with w = -log(1 - x^2)",
         lambda t: erfinv_ratio(t + 2.5),

@@ -54,6 +54,15 @@ def ndtr(x: Value) -> Value:
     return select(size < 0.75, fma(_erf_below_one(x * SQRT_HALF), 0.5, 0.5), select(x < 0, tail, 1 - tail))
 
 
+def normal_tail(size: Value) -> tuple[Value, Value]:
+    """`ndtr(-size)` and `exp(-size^2 / 2)`, quickly: the rounding of the square is not made up for."""
+    bell = exp_of_nonpositive(-0.5 * size * size)
+    if size.element is F64:
+        return bell * (0.5 * _scaled_erfc(size * SQRT_HALF)), bell
+    u = 1 / (size + 4)
+    return bell * u * polynomial(u, coefficients.NORMAL_TAIL), bell
+
+
 def _refined(y: Value, mass: Value, tail: Value) -> Value:
     """One step of Halley's method towards `erf(y) = mass` and `erfc(y) = tail`."""
     root = _exp_of_square(y, 0.5)

@@ -1,0 +1,94 @@
+"""Fill a buffer with a function of random words, and the usual such functions."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from evenflame._codegen.buffers import contiguous_strides
+from evenflame._codegen.builder import (
+    F32,
+    F64,
+    I32,
+    I64,
+    U32,
+    U64,
+    Buffer,
+    Plan,
+    Scalar,
+    Value,
+    kernel,
+    minimum,
+    scratch,
+    select,
+    split_index,
+    tasks,
+)
+from evenflame._kernels.epilogue import Destination, Epilogue
+from evenflame._kernels.functions.floats import SQRT_HALF, two_to_the
+from evenflame._kernels.functions.gaussian import inverse_of_erf
+from evenflame._kernels.iteration import Dim, Odometer, merged_dims
+from evenflame._kernels.philox import SPARE_WORDS, Draw, fill_words, unit_float32
+
+_ELEMENTS_PER_TASK = 1024
+
+
+class Shard(NamedTuple):
+    """Where a buffer starts in the larger tensor whose logical indices count its draws."""
+
+    whole_shape: tuple[int, ...]
+    origin: tuple[int, ...]
+
+
+@kernel
+def _sample(draw: Draw, destination: Destination, rows: Odometer, first: Value, width: Value, *, word: Scalar) -> None:
+    words_each = word.size // U32.size
+    parts = (width + (_ELEMENTS_PER_TASK - 1)) // _ELEMENTS_PER_TASK
+    for task in tasks():
+        row, part = split_index(task, parts)
+        row_index, *offsets = rows.offsets(row, 1 + len(destination.data))
+        column = part * _ELEMENTS_PER_TASK
+        count = minimum(width - column, _ELEMENTS_PER_TASK)
+        words = fill_words(draw, (first + row_index + column) * words_each, count * words_each, scratch(U32))
+        destination.moved(offsets).at(column).store_run(words.cast(word), count)
+
+
+def sample(plan: Plan, draw: Draw, word: Scalar, law: Epilogue, out: Buffer, shard: Shard | None = None) -> None:
+    """Plan `out = law(word)`, where each element has a random `word` of its own: a uint32 or a uint64."""
+    steps = contiguous_strides(shard.whole_shape if shard else out.shape)
+    first = sum(start * step for start, step in zip(shard.origin, steps, strict=True)) if shard else 0
+    buffers = law.buffers(out)
+    dims = merged_dims([out.strided(out.shape, steps), *buffers], range(out.ndim))
+    width, (_, *strides) = dims.pop() if dims and dims[-1].strides[0] == 1 else Dim(1, (1,) * (1 + len(buffers)))
+    destination = Destination.of(out, law, [Dim(width, tuple(strides))])
+    plan.launch(
+        _sample(draw, destination, Odometer.over(plan, dims), first, width, word=word),
+        tasks=math.prod(dim.size for dim in dims) * -(-width // _ELEMENTS_PER_TASK),
+        cost=80 + min(width, _ELEMENTS_PER_TASK) * word.size,
+        scratch=_ELEMENTS_PER_TASK * word.size + SPARE_WORDS * U32.size,
+    )
+
+
+def unit(word: Value) -> Value:
+    """Uniform on [0, 1): a float32 from a uint32, and a float64 from a uint64."""
+    return unit_float32(word) if word.element is U32 else (word >> 11).to(I64).to(F64) * two_to_the(-53)
+
+
+def open_unit(word: Value) -> Value:
+    """Uniform on (0, 1], and finer near 0. It leaves the lowest bit unused."""
+    whole, real = (I32, F32) if word.element is U32 else (I64, F64)
+    return ((word >> 1).to(whole).to(real) + 0.5) * two_to_the(1 - word.element.bits)
+
+
+def standard_normal(word: Value) -> Value:
+    """By inverting the distribution, so that one word makes one number."""
+    tail = open_unit(word)
+    size = inverse_of_erf(1 - tail, tail) * (2 * SQRT_HALF)
+    return select((word & 1) == 0, size, -size)
+
+
+def below(word: Value, bound: Value) -> Value:
+    """The upper half of `word * bound`: uniform on [0, bound) to within `bound / 2^64`."""
+    (a, b), (c, d) = ((x >> 32, x & 0xFFFFFFFF) for x in (word, bound.to(U64)))
+    middle = a * d + (b * d >> 32)
+    return a * c + (middle >> 32) + (b * c + (middle & 0xFFFFFFFF) >> 32)
