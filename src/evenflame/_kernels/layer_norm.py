@@ -1,4 +1,4 @@
-"""Layer and RMS normalisation over the last dimensions. `mean` is None for RMS, which does not centre."""
+"""Layer and RMS normalisation over the last dimensions. RMS does not centre: its mean counts as zero."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ def _times(x: Value, weight: Track | None, at: Span) -> Value:
 def _normalize(
     line: Line,
     out: Track,
-    saved_mean: Track | None,
-    saved_scale: Track | None,
+    saved_mean: Track,
+    saved_scale: Track,
     x: Track,
     weight: Track | None,
     bias: Track | None,
@@ -40,9 +40,8 @@ def _normalize(
     for at in line:
         value = _times(_centred(x[at], mean) * scale, weight, at)
         out[at] = value if bias is None else value + bias[at].to(line.element)
-    for saved, statistic in ((saved_mean, mean), (saved_scale, scale)):
-        if saved is not None and statistic is not None:
-            saved.set(statistic)
+    saved_mean.set(scale.like(0) if mean is None else mean)
+    saved_scale.set(scale)
 
 
 def _input_gradient(
@@ -63,8 +62,8 @@ def _input_gradient(
         out[at] = fma(_centred(x[at], mean), slope, weighted) * scale
 
 
-def _parameter_terms(x: Value, grad: Value, scale: Value, mean: Value | None = None) -> list[Value]:
-    return [_centred(x, mean) * scale * grad, grad]
+def _parameter_terms(x: Value, grad: Value, mean: Value, scale: Value) -> list[Value]:
+    return [(x - mean) * scale * grad, grad]
 
 
 def layer_norm(
@@ -74,33 +73,32 @@ def layer_norm(
     bias: Buffer | None,
     eps: Number | float,
     out: Buffer,
+    statistics: tuple[Buffer, Buffer],
     dims: Sequence[int],
     *,
     centres: bool = True,
-    mean: Buffer | None = None,
-    scale: Buffer | None = None,
 ) -> None:
-    """`mean` and `scale`, if given, receive each line's mean and its `1 / sqrt(variance + eps)`."""
-    map_lines(plan, _normalize, [out, mean, scale], [x, weight, bias, eps], dims, cost=5, centres=centres)
+    """`statistics` receives each line's mean and its scale, `1 / sqrt(variance + eps)`."""
+    map_lines(plan, _normalize, [out, *statistics], [x, weight, bias, eps], dims, cost=5, centres=centres)
 
 
-def layer_norm_input_gradient(
+def input_gradient(
     plan: Plan,
     grad: Buffer,
     x: Buffer,
+    weight: Buffer | None,
     mean: Buffer | None,
     scale: Buffer,
-    weight: Buffer | None,
     out: Buffer,
     dims: Sequence[int],
 ) -> None:
+    """`mean` is None if the forward pass did not centre."""
     map_lines(plan, _input_gradient, [out], [x, grad, mean, scale, weight], dims, cost=6)
 
 
-def layer_norm_parameter_gradients(
-    plan: Plan, grad: Buffer, x: Buffer, mean: Buffer | None, scale: Buffer, weight_grad: Buffer, bias_grad: Buffer
+def parameter_gradients(
+    plan: Plan, grad: Buffer, x: Buffer, mean: Buffer, scale: Buffer, weight_grad: Buffer, bias_grad: Buffer
 ) -> None:
     leading = x.ndim - weight_grad.ndim
     outputs = [out.expand((1,) * leading + out.shape) for out in (weight_grad, bias_grad)]
-    inputs = [x, grad, scale] if mean is None else [x, grad, scale, mean]
-    reduce(plan, SUM, outputs, inputs, range(leading), _parameter_terms, cost=4)
+    reduce(plan, SUM, outputs, [x, grad, mean, scale], range(leading), _parameter_terms, cost=4)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from evenflame._codegen.builder import F64, I64, Buffer, Plan, Variable, as_value, is_nan, select
+from evenflame._codegen.builder import F64, I64, Buffer, Plan, Variable, as_value, fma, is_nan, select
 from evenflame._kernels.lines import Fold, Line, Track, map_lines
 
 
@@ -10,6 +10,13 @@ def _running_fold(line: Line, out: Track, x: Track, *, fold: Fold) -> None:
     total = Variable(line.uniform(fold.identity(line.element), line.element))
     for at in line:
         total.value = fold.join(total.value, x[at].to(line.element))
+        out[at] = total.value
+
+
+def _recurrence(line: Line, out: Track, terms: Track, factors: Track) -> None:
+    total = Variable(line.uniform(0, line.element))
+    for at in line:
+        total.value = fma(factors[at].to(line.element), total.value, terms[at].to(line.element))
         out[at] = total.value
 
 
@@ -27,6 +34,16 @@ def running_fold(plan: Plan, fold: Fold, x: Buffer, out: Buffer, dim: int) -> No
     """Floats run in float64, as a long chain needs."""
     element = F64 if out.element.is_float else out.element
     map_lines(plan, _running_fold, [out], [x], [dim], element=element, in_order=True, cost=16, fold=fold)
+
+
+def recurrence(plan: Plan, terms: Buffer, factors: Buffer, out: Buffer, dim: int) -> None:
+    """Plan `out[i] = terms[i] + factors[i] * out[i - 1]`, from zero."""
+    map_lines(plan, _recurrence, [out], [terms, factors], [dim], element=F64, in_order=True, cost=16)
+
+
+def backwards(buffer: Buffer, dim: int) -> Buffer:
+    strides = [-stride if at == dim else stride for at, stride in enumerate(buffer.strides)]
+    return buffer.strided(buffer.shape, strides, (buffer.shape[dim] - 1) * buffer.strides[dim])
 
 
 def running_extreme(plan: Plan, x: Buffer, values: Buffer, indices: Buffer, dim: int, *, greatest: bool) -> None:
