@@ -23,7 +23,7 @@ from evenflame._codegen.builder import (
 from evenflame._kernels.copy import contiguous, copy
 from evenflame._kernels.elementwise import Access, access_of
 from evenflame._kernels.iteration import Dim, Odometer, merged_dims
-from evenflame._kernels.lines.walks import AcrossLines, AlongLine, Line, Track
+from evenflame._kernels.lines.walks import LANES, AcrossLines, AlongLine, Line, Track
 
 Body = Callable[..., None]
 """Takes a `Line`, then a `Track` for each buffer, a value for each number, and None for None."""
@@ -31,6 +31,8 @@ Body = Callable[..., None]
 _ELEMENTS_PER_TASK = 4096
 _SHORTEST_WALK_ALONG = 8
 _REGISTERS_ACROSS = 4
+_WIDEST_ACROSS = 128
+_LIGHT_COST = 4
 
 
 class _Stream(NamedTuple):
@@ -115,7 +117,7 @@ def map_lines(
     streams = [_Stream(x, *next(strides)) if isinstance(x, Buffer) else x for x in operands]
 
     width = min(16, plan.target.lanes(leader.element))
-    for walk, first, stop in _walks(along, across, guide, width, in_order):
+    for walk, first, stop in _walks(along, across, guide, width, in_order, cost):
         step = 1 if walk.kind == "along" else walk.width
         per_task = min(stop - first, step * max(1, _ELEMENTS_PER_TASK // (step * max(along.size, 16))))
         groups = -(-(stop - first) // per_task)
@@ -154,7 +156,9 @@ def _arrange(buffers: Sequence[Buffer], dims: Sequence[int], guide: int) -> tupl
     return along, across, planes
 
 
-def _walks(along: Dim, across: Dim, guide: int, width: int, in_order: bool) -> list[tuple[_Walk, int, int]]:
+def _walks(
+    along: Dim, across: Dim, guide: int, width: int, in_order: bool, cost: float
+) -> list[tuple[_Walk, int, int]]:
     """The walks that cover a plane, each with its range of lines."""
     runs_along = abs(along.strides[guide]) <= 1 or across.size == 1
     runs_across = across.strides[guide] == 1 and across.size > 1
@@ -164,6 +168,8 @@ def _walks(along: Dim, across: Dim, guide: int, width: int, in_order: bool) -> l
         return [(_Walk("across", 1, (access_of(1),) * len(along.strides)), 0, across.size)]
     accesses = tuple(map(access_of, across.strides))
     wide = width if "strided" in accesses else _REGISTERS_ACROSS * width
+    if wide > width and cost <= _LIGHT_COST and along.size > LANES:
+        wide = max(wide, math.gcd(across.size, _WIDEST_ACROSS))  # Memory sets the pace, and likes long runs.
     edge = across.size - across.size % wide
     rest = _Walk("across, masked" if across.size % width else "across", width, accesses)
     walks = [(_Walk("across", wide, accesses), 0, edge), (rest, edge, across.size)]

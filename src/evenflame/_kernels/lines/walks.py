@@ -35,6 +35,8 @@ LANES = 32
 BLOCK = 512
 
 _TREE_DEPTH = 48
+_CACHE_LINE = 64
+_ROWS_AHEAD = 4
 
 Terms = Callable[[Span], Sequence[Value]]
 
@@ -227,7 +229,12 @@ class AcrossLines(Line):
         return (Span(position, 1) for position in loop(self.length))
 
     def read(self, track: Track, at: Span) -> Value:
-        return read(track.start + at.start * track.along, self._lines, track.across, track.access)
+        row, per_cache_line = track.start + at.start * track.along, _CACHE_LINE // track.element.size
+        if track.access == "dense" and self._lines.lanes >= per_cache_line:
+            # Hardware does not foresee steps this long.
+            for offset in range(0, self._lines.lanes, per_cache_line):
+                (row + (_ROWS_AHEAD * track.along + offset)).prefetch()
+        return read(row, self._lines, track.across, track.access)
 
     def write(self, track: Track, at: Span, value: Value) -> None:
         write(track.start + at.start * track.along, self._lines, track.across, track.access, value)

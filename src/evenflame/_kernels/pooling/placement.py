@@ -35,7 +35,7 @@ from evenflame._kernels.copy import copy
 from evenflame._kernels.iteration import merged_dims
 from evenflame._kernels.lines.launch import with_even_lines
 
-_CHANNELS_TOGETHER = 32
+_CHANNELS_TOGETHER = 64
 
 OutOfRange = Callable[[int], Exception]
 

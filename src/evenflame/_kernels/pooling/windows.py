@@ -19,6 +19,8 @@ class Ranges(NamedTuple):
 
     def transposed(self, size: int) -> Ranges:
         """For each of `size` inputs, the windows that hold it. Needs a step of 1."""
+        if (rule := self.sliding) is not None and rule.stride == 1:
+            return Sliding(rule.kernel, 1, rule.kernel - 1 - rule.padding).ranges(len(self.firsts))
         inputs = np.arange(size)
         firsts = np.searchsorted(self.firsts + self.counts, inputs, side="right")
         return Ranges(firsts, np.searchsorted(self.firsts, inputs, side="right") - firsts)
