@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from evenflame._codegen.builder import (
     Plan,
@@ -20,6 +21,7 @@ from evenflame._codegen.builder import (
     select,
     spans,
     split_index,
+    subroutine,
     tasks,
 )
 from evenflame._kernels.matmul.problem import Operands, Problem
@@ -65,13 +67,33 @@ def _sum_blocks(
     groups = [column_pointers(right, first, shape.lanes, columns) for first in range(0, shape.columns, shape.lanes)]
     for turn in loop(whole + 1):
         blocks = [turn, select(turn == whole, turn, select(turn + 1 == whole, 0, turn + 1))]
-        tiles = [Tile(shape._replace(vectors=1)) for _ in blocks]
-        starts = [[column + block * BLOCK for column in group] for group, block in zip(groups, blocks, strict=True)]
-        for k, vectors in rows_of_columns(starts, minimum(BLOCK, depth - turn * BLOCK)):
-            for tile, block, vector in zip(tiles, blocks, vectors, strict=True):
-                tile.multiply_add([row + (block * BLOCK + k) for row in factors], [vector.to(shape.element)])
-        for side, (tile, block) in enumerate(zip(tiles, blocks, strict=True)):
-            tile.add_to(parts + (block * shape.rows * shape.columns + side * shape.lanes), shape.columns, True)
+        sides = [
+            _Side(
+                [row + block * BLOCK for row in factors],
+                [column + block * BLOCK for column in groups[side]],
+                parts + (block * shape.rows * shape.columns + side * shape.lanes),
+            )
+            for side, block in enumerate(blocks)
+        ]
+        _sum_sides(sides, minimum(BLOCK, depth - turn * BLOCK), shape=shape)
+
+
+class _Side(NamedTuple):
+    """One block of one vector of columns."""
+
+    rows: Sequence[Pointer]
+    columns: Sequence[Pointer]
+    sums: Pointer
+
+
+@subroutine  # Or LLVM works out all these pointers afresh inside the loop.
+def _sum_sides(sides: Sequence[_Side], depth: Value, *, shape: TileShape) -> None:
+    tiles = [Tile(shape._replace(vectors=1)) for _ in sides]
+    for k, vectors in rows_of_columns([side.columns for side in sides], depth):
+        for tile, side, vector in zip(tiles, sides, vectors, strict=True):
+            tile.multiply_add([row + k for row in side.rows], [vector.to(shape.element)])
+    for tile, side in zip(tiles, sides, strict=True):
+        tile.add_to(side.sums, shape.columns, opens_group=True)
 
 
 def _sum_paired_blocks(
@@ -79,10 +101,15 @@ def _sum_paired_blocks(
 ) -> None:
     for start in loop(0, depth + 1, BLOCK):
         groups = [column_pointers(matrix.at(start), 0, shape.lanes, columns) for matrix in (left.transposed, right)]
-        chain = Variable(constant(0, shape.element, shape.lanes))
-        for _, (x, y) in rows_of_columns(groups, minimum(BLOCK, depth - start)):
-            chain.value = fma(x.to(shape.element), y.to(shape.element), chain.value)
-        parts[Span(start // BLOCK * shape.lanes, shape.lanes)] = chain.value
+        _sum_pairs(groups, minimum(BLOCK, depth - start), parts + start // BLOCK * shape.lanes)
+
+
+@subroutine
+def _sum_pairs(groups: Sequence[Sequence[Pointer]], depth: Value, sums: Pointer) -> None:
+    chain = Variable(constant(0, sums.element, len(groups[0])))
+    for _, (x, y) in rows_of_columns(groups, depth):
+        chain.value = fma(x.to(sums.element), y.to(sums.element), chain.value)
+    sums[Span(0, len(groups[0]))] = chain.value
 
 
 @kernel
