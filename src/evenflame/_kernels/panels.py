@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple
 
 from evenflame._codegen.builder import (
     Buffer,
     Plan,
     Pointer,
+    Scalar,
     Span,
     Value,
     branches,
@@ -18,49 +18,20 @@ from evenflame._codegen.builder import (
     loop,
     minimum,
     shuffle,
+    spans,
     split_index,
     subroutine,
     target,
     tasks,
 )
 from evenflame._kernels.iteration import Dim, Odometer
+from evenflame._kernels.matrices import Layout, Matrix, layout_of, without_repeats
 from evenflame._kernels.transpose import load_columns
 
-Layout = Literal["by_row", "by_column", "scattered"]
-"""Whether a matrix's rows are dense, or its columns, or neither."""
-
 _ROWS_AT_ONCE = 4
+_TRANSPOSED_LANES = 8  # As many pointers as fit in registers.
 _ROWS_PER_PACKING_TASK = 32
 _PANELS_PER_PACKING_TASK = 16
-
-
-class Matrix(NamedTuple):
-    """A kernel argument: the first element of a strided matrix."""
-
-    data: Any
-    row_stride: Any
-    column_stride: Any
-
-    @staticmethod
-    def of(buffer: Buffer) -> Matrix:
-        return Matrix(buffer, *buffer.strides[-2:])
-
-    def moved(self, offset: Value | int) -> Matrix:
-        return self._replace(data=self.data + offset)
-
-    def at(self, row: Value | int, column: Value | int = 0) -> Matrix:
-        return self.moved(row * self.row_stride + column * self.column_stride)
-
-    @property
-    def transposed(self) -> Matrix:
-        return Matrix(self.data, self.column_stride, self.row_stride)
-
-
-def layout_of(buffer: Buffer) -> Layout:
-    row_stride, column_stride = buffer.strides[-2:]
-    if column_stride == 1:
-        return "by_row"
-    return "by_column" if row_stride == 1 else "by_row" if buffer.shape[-1] == 1 else "scattered"
 
 
 def rows_of_columns(groups: Sequence[Sequence[Pointer]], rows: Value) -> Iterator[tuple[Value, list[Value]]]:
@@ -91,7 +62,7 @@ def pack_panel(source: Matrix, rows: Value, columns: Value, panel: Pointer, *, w
     """Copy `source[:rows, :columns]` into lines of `width`. What follows the last column is arbitrary."""
     lanes = target().lanes(panel.element)
     if layout == "by_column":
-        lanes = min(lanes, 8)  # As many pointers as fit in registers.
+        lanes = min(lanes, _TRANSPOSED_LANES)
     pieces = [Span(first, min(lanes, width - first)) for first in range(0, width, lanes)]
     if layout == "by_column":
         for piece in pieces:
@@ -108,6 +79,15 @@ def pack_panel(source: Matrix, rows: Value, columns: Value, panel: Pointer, *, w
         for row in loop(rows):
             for column in loop(width):
                 panel[row * width + column] = source.at(row, minimum(column, columns - 1)).data[0]
+
+
+@subroutine
+def unpack_panel(panel: Matrix, rows: Value, columns: Value, factor: Value, out: Matrix) -> None:
+    """`out[:columns, :rows] = factor * panel[:rows, :columns].T`, where both have dense rows."""
+    for span in spans(rows, lanes=_TRANSPOSED_LANES):
+        group = column_pointers(panel.transposed, span.start, span.lanes, rows)
+        for column, (line,) in rows_of_columns([group], columns):
+            out.at(column).data[span] = line * factor
 
 
 @kernel
@@ -133,13 +113,7 @@ def _packing_task_shape(width: int, layout: Layout) -> tuple[int, int]:
     return (1024, width) if layout == "by_column" else (_ROWS_PER_PACKING_TASK, _PANELS_PER_PACKING_TASK * width)
 
 
-def panels_shape(shape: Sequence[int], width: int) -> tuple[int, ...]:
-    *batch, rows, columns = shape
-    return (*batch, -(-columns // width), rows, width)
-
-
-def pack_panels(plan: Plan, source: Buffer, out: Buffer) -> None:
-    """Plan the copy of matrices into a contiguous buffer of `panels_shape`."""
+def _plan_packing(plan: Plan, source: Buffer, out: Buffer) -> None:
     *batch, rows, columns = source.shape
     width, layout = out.shape[-1], layout_of(source)
     dims = [Dim(size, (source.strides[dim], out.strides[dim])) for dim, size in enumerate(batch) if size != 1]
@@ -149,3 +123,17 @@ def pack_panels(plan: Plan, source: Buffer, out: Buffer) -> None:
         tasks=math.prod(batch) * -(-rows // height) * -(-columns // stretch),
         cost=min(height, rows) * min(stretch, columns) / 2,
     )
+
+
+def in_panels(plan: Plan, matrices: Buffer, element: Scalar, width: int, *, is_constant: bool = False) -> Buffer:
+    """Plan a packed copy. It has the matrices' shape, with strides that are right for each panel's first column."""
+    source = without_repeats(matrices)
+    *batch, rows, columns = source.shape
+    shape = (*batch, -(-columns // width), rows, width)
+    if is_constant:
+        panels = plan.derived(source, "panels", element, shape, _plan_packing)
+    else:
+        panels = plan.temporary(element, shape)
+        _plan_packing(plan, source, panels)
+    batch_strides = panels.expand((*matrices.shape[:-2], *shape[-3:])).strides[:-3]
+    return panels.strided(matrices.shape, (*batch_strides, width, rows))

@@ -5,13 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from evenflame._codegen.builder import Buffer, Plan
-from evenflame._kernels.copy import contiguous
 from evenflame._kernels.epilogue import NO_EPILOGUE, Epilogue
 from evenflame._kernels.matmul.long import multiply_in_parts
-from evenflame._kernels.matmul.problem import Problem, swapped, without_repeats
+from evenflame._kernels.matmul.problem import Problem
 from evenflame._kernels.matmul.skinny import MOST_ROWS, multiply_by_column, multiply_by_row
 from evenflame._kernels.matmul.tiled import multiply_tiled
-from evenflame._kernels.panels import layout_of
+from evenflame._kernels.matrices import layout_of, swapped, with_dense_rows
 from evenflame._kernels.product import BLOCK, GROUP
 
 _FEW_OUTPUTS = 4  # Too few to fill a vector.
@@ -53,7 +52,7 @@ def _multiply(plan: Plan, problem: Problem, right_is_constant: bool = False) -> 
     layout = layout_of(problem.right)
     if problem.rows <= MOST_ROWS and layout != "scattered":
         multiply_skinny = multiply_by_row if layout == "by_row" else multiply_by_column
-        multiply_skinny(plan, replace(problem, left=_with_dense_rows(plan, problem.left)))
+        multiply_skinny(plan, replace(problem, left=with_dense_rows(plan, problem.left)))
     else:
         multiply_tiled(plan, problem, right_is_constant)
 
@@ -67,7 +66,7 @@ def _is_better_transposed(problem: Problem) -> bool:
 
 def _multiply_as_dots(plan: Plan, problem: Problem) -> None:
     """Make each output a product of its own, with vectors along the last batch dim."""
-    left, right = _with_dense_rows(plan, problem.left), _with_dense_rows(plan, swapped(problem.right))
+    left, right = with_dense_rows(plan, problem.left), with_dense_rows(plan, swapped(problem.right))
     *outer, count = problem.batch
     shape = (*outer, problem.rows, problem.columns, count, problem.depth)
     left = left.strided(shape, (*left.strides[:-3], left.strides[-2], 0, left.strides[-3], 1))
@@ -77,9 +76,3 @@ def _multiply_as_dots(plan: Plan, problem: Problem) -> None:
         return out.strided((*shape[:-2], 1, count), (*out.strides[:-3], *out.strides[-2:], 0, out.strides[-3]))
 
     multiply_by_column(plan, problem.viewed(left, swapped(right), as_rows), is_paired=True)
-
-
-def _with_dense_rows(plan: Plan, matrices: Buffer) -> Buffer:
-    if layout_of(matrices) == "by_row" or matrices.shape[-1] == 1:
-        return matrices
-    return contiguous(plan, without_repeats(matrices)).expand(matrices.shape)

@@ -10,17 +10,7 @@ from typing import Any, NamedTuple
 from evenflame._codegen.builder import I32, Buffer, Plan, Scalar, Value
 from evenflame._kernels.epilogue import Destination, Epilogue
 from evenflame._kernels.iteration import Dim, Odometer, merged_dims
-from evenflame._kernels.panels import Matrix
-
-
-def swapped(matrices: Buffer) -> Buffer:
-    return matrices.permute(*range(matrices.ndim - 2), -1, -2)
-
-
-def without_repeats(matrices: Buffer) -> Buffer:
-    """Shrink broadcast batch dims to size 1."""
-    batch = [1 if stride == 0 else size for size, stride in zip(matrices.shape[:-2], matrices.strides, strict=False)]
-    return matrices.strided((*batch, *matrices.shape[-2:]), matrices.strides)
+from evenflame._kernels.matrices import Matrix, swapped
 
 
 @dataclass(frozen=True)

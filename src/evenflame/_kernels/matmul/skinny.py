@@ -8,6 +8,7 @@ from typing import NamedTuple
 from evenflame._codegen.builder import (
     Plan,
     Pointer,
+    Scalar,
     Span,
     Value,
     Variable,
@@ -25,12 +26,12 @@ from evenflame._codegen.builder import (
     tasks,
 )
 from evenflame._kernels.matmul.problem import Operands, Problem
-from evenflame._kernels.panels import Matrix, column_pointers, rows_of_columns
+from evenflame._kernels.matrices import Matrix
+from evenflame._kernels.panels import column_pointers, rows_of_columns
 from evenflame._kernels.product import BLOCK, Tile, TileShape, join_parts, ordered_blocks, sum_levels
 
 MOST_ROWS = 4
 
-_TRANSPOSED_BYTES = 32  # On every target: wider vectors would read more streams than a cache can hold apart.
 _CHAINS_IN_CACHE = 4096
 _FEWEST_STRETCH_COLUMNS = 256
 _TASKS_WANTED = 4
@@ -51,15 +52,13 @@ def _by_column(operands: Operands, stretches: Value, *, shape: TileShape, is_pai
         if is_paired:
             _sum_paired_blocks(left, right, parts, operands.depth, columns, shape)
         else:
-            _sum_blocks(left, right, parts, (operands.rows, operands.depth, columns), shape)
+            sum_blocks(left, right, parts, (operands.rows, operands.depth, columns), shape)
         join_parts(parts, size, operands.depth, sums, size, BLOCK)
         for row in loop(operands.rows):
             destination.at(row, first).store_run(sums + row * shape.columns, columns)
 
 
-def _sum_blocks(
-    left: Matrix, right: Matrix, parts: Pointer, size: tuple[Value, Value, Value], shape: TileShape
-) -> None:
+def sum_blocks(left: Matrix, right: Matrix, parts: Pointer, size: tuple[Value, Value, Value], shape: TileShape) -> None:
     """Each vector of columns takes a different block: at one offset, they would all compete for a few cache sets."""
     rows, depth, columns = size
     whole = depth // BLOCK
@@ -153,10 +152,15 @@ def _extend_chains(
             chains.at(row).data[whole] = chain
 
 
+def transposing_shape(element: Scalar, rows: int) -> TileShape:
+    """The same on every target: wider vectors would read more streams than a cache can hold apart."""
+    return TileShape(element, rows, vectors=2, lanes=32 // element.size)
+
+
 def multiply_by_column(plan: Plan, problem: Problem, *, is_paired: bool = False) -> None:
     """The rows of `left` and the columns of `right` must be dense."""
     element = problem.element
-    shape = TileShape(element, _rows_of_code(problem), 1 if is_paired else 2, _TRANSPOSED_BYTES // element.size)
+    shape = transposing_shape(element, _rows_of_code(problem))._replace(vectors=1 if is_paired else 2)
     stretches = -(-problem.columns // shape.columns)
     plan.launch(
         _by_column(Operands.of(plan, problem), stretches, shape=shape, is_paired=is_paired),

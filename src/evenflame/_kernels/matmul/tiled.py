@@ -5,9 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from evenflame._codegen.builder import (
-    Buffer,
     Plan,
-    Pointer,
     Value,
     kernel,
     loop,
@@ -16,15 +14,14 @@ from evenflame._codegen.builder import (
     scratch,
     select,
     split_index,
-    subroutine,
     tasks,
 )
-from evenflame._kernels.matmul.problem import Operands, Problem, swapped, without_repeats
-from evenflame._kernels.panels import Layout, Matrix, layout_of, pack_panel, pack_panels, panels_shape
+from evenflame._kernels.matmul.problem import Operands, Problem
+from evenflame._kernels.matrices import Layout, Matrix, layout_of, swapped
+from evenflame._kernels.panels import in_panels, pack_panel
 from evenflame._kernels.product import BLOCK, Block, TileShape, ordered_blocks, sum_levels, tile_shape
-from evenflame._kernels.tiles import multiply_tile
+from evenflame._kernels.tiles import Upcoming, multiply_strip
 
-_CACHE_LINE = 64
 _PATCH_ROWS = 264  # One block of this much of `left` stays in the second-level cache.
 _PATCH_COLUMNS = 64
 _FEWEST_PATCH_ROWS = 96  # Below this, packing `right` again costs more than another thread gains.
@@ -43,7 +40,7 @@ def _tiled(
     right_layout: Layout | None,
 ) -> None:
     """`right_layout` is None if `right` is in panels already."""
-    panel = scratch(shape.element)
+    panel, by_column = scratch(shape.element), right_layout == "by_column"
     sums = Matrix(panel + BLOCK * shape.columns, patch[1], 1)
     for task in tasks():
         band, across = split_index(task, patch_counts[1])
@@ -57,16 +54,18 @@ def _tiled(
                 source, depth = right.at(block.start, column), block.stop - block.start
                 if right_layout:
                     pack_panel(source, depth, columns - column, panel, width=shape.columns, layout=right_layout)
-                _multiply_strip(
+                upcoming = right.at(*_next_panel(block, column + shape.columns, operands.depth, columns))
+                multiply_strip(
                     left.at(0, block.start),
-                    panel if right_layout else source.data,
+                    Matrix(panel if right_layout else source.data, shape.columns, 1),
                     sums.at(0, column),
                     (rows, depth, columns - column),
                     block.opens_group,
-                    right.at(*_next_panel(block, column + shape.columns, operands.depth, columns)),
+                    Upcoming(upcoming.transposed, shape.columns, depth)
+                    if by_column
+                    else Upcoming(upcoming, depth, shape.columns),
                     shape=shape,
                     left_in_panels=left_in_panels,
-                    right_layout=right_layout,
                 )
         for row in loop(rows):
             destination.at(top + row, first).store_run(sums.at(row).data, columns)
@@ -77,48 +76,6 @@ def _next_panel(block: Block, next_column: Value, depth: Value, columns: Value) 
     ends_block, ends_patch = next_column >= columns, block.stop == depth
     row = select(ends_block, select(ends_patch, 0, block.stop), block.start)
     return row, select(ends_block & ~ends_patch, 0, next_column)
-
-
-@subroutine
-def _multiply_strip(
-    left: Matrix,
-    panel: Pointer,
-    sums: Matrix,
-    size: tuple[Value, Value, Value],
-    opens_group: Value,
-    upcoming: Matrix,
-    *,
-    shape: TileShape,
-    left_in_panels: bool,
-    right_layout: Layout | None,
-) -> None:
-    """Multiply every row by one panel, and meanwhile fetch what the next panel is made from, a little at a time."""
-    rows, depth, columns = size
-    tiles = split_index(rows + (shape.rows - 1), shape.rows)[0]
-    is_by_column = right_layout == "by_column"
-    lines, length = (shape.columns, depth) if is_by_column else (depth, shape.columns)
-    share = split_index(tiles + lines - 1, tiles)[0]
-    for tile in loop(tiles):
-        for line in loop(tile * share, minimum((tile + 1) * share, lines)):
-            _prefetch((upcoming.transposed if is_by_column else upcoming).at(line).data, length)
-        top = tile * shape.rows
-        start = left.at(top).data
-        factors = Matrix(start, 1, shape.rows) if left_in_panels else Matrix(start, left.row_stride, 1)
-        right = Matrix(panel, shape.columns, 1)
-        multiply_tile(factors, right, sums.at(top), (rows - top, depth, columns), opens_group, shape)
-
-
-def _prefetch(start: Pointer, length: Value | int) -> None:
-    step = _CACHE_LINE // start.element.size
-    for offset in range(0, length, step) if isinstance(length, int) else loop(0, length, step):
-        (start + offset + (step - 1)).prefetch()
-
-
-def _as_matrices(panels: Buffer, like: Buffer) -> Buffer:
-    """Panels with the shape of the matrices that they hold: right for the first column of each panel alone."""
-    *_, rows, width = panels.shape
-    batch_strides = panels.expand((*like.shape[:-2], *panels.shape[-3:])).strides[:-3]
-    return panels.strided(like.shape, (*batch_strides, width, rows))
 
 
 def _even_part(size: int, parts: int, multiple: int) -> int:
@@ -139,14 +96,9 @@ def multiply_tiled(plan: Plan, problem: Problem, right_is_constant: bool) -> Non
     is_reused = problem.columns >= _COLUMNS_WORTH_PACKING_LEFT and problem.depth > BLOCK
     left_in_panels = is_reused or left.element is not shape.element or layout_of(left) != "by_row"
     if left_in_panels:
-        source = swapped(without_repeats(left))
-        panels = plan.temporary(shape.element, panels_shape(source.shape, shape.rows))
-        pack_panels(plan, source, panels)
-        left = swapped(_as_matrices(panels, swapped(left)))
+        left = swapped(in_panels(plan, swapped(left), shape.element, shape.rows))
     if right_is_constant:
-        source = without_repeats(right)
-        panels = plan.derived(source, "panels", shape.element, panels_shape(source.shape, shape.columns), pack_panels)
-        right = _as_matrices(panels, right)
+        right = in_panels(plan, right, shape.element, shape.columns, is_constant=True)
     height, width = _patch(problem, shape)
     counts = -(-problem.rows // height), -(-problem.columns // width)
     call = _tiled(
