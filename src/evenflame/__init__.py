@@ -1,0 +1,80 @@
+"""PyTorch's API on CPUs, with the same bits everywhere."""
+
+import importlib as _importlib
+import pkgutil as _pkgutil
+from math import e, inf, nan, pi
+from typing import Any as _Any
+
+from evenflame._codegen.threads import get_num_threads, set_num_threads
+from evenflame._core.devices import (
+    channels_last,
+    channels_last_3d,
+    contiguous_format,
+    device,
+    get_default_device,
+    layout,
+    memory_format,
+    preserve_format,
+    set_default_device,
+    strided,
+)
+from evenflame._core.dtypes import (
+    bfloat16,
+    bool,
+    can_cast,
+    dtype,
+    float16,
+    float32,
+    float64,
+    get_default_dtype,
+    int8,
+    int16,
+    int32,
+    int64,
+    promote_types,
+    set_default_dtype,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from evenflame._core.grad_mode import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    is_inference_mode_enabled,
+    no_grad,
+    set_grad_enabled,
+)
+from evenflame._core.limits import finfo, iinfo
+from evenflame._core.tensor import Tensor
+from evenflame._core.types import Size
+from evenflame._functions import *
+from evenflame._ops.untyped_storage import UntypedStorage
+from evenflame._version import __version__, numerics_version
+
+half, float, double = float16, float32, float64
+short, int, long = int16, int32, int64
+newaxis = None
+
+# Names that live in higher layers, which load on first use so that importing stays quick.
+_DEFINED_IN = {
+    "load": "serialization",
+    "save": "serialization",
+}
+
+
+def __getattr__(name: str) -> _Any:
+    if name in _DEFINED_IN:
+        return getattr(_importlib.import_module(f"{__name__}.{_DEFINED_IN[name]}"), name)
+    if name in _subpackages():
+        return _importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"evenflame has no {name!r}. If PyTorch has, it is not built yet.")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_DEFINED_IN, *_subpackages()})
+
+
+def _subpackages() -> list[str]:
+    return [module.name for module in _pkgutil.iter_modules(__spec__.submodule_search_locations)]

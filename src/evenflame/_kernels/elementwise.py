@@ -91,11 +91,16 @@ def _elementwise(
 
 
 def map_elements(
-    plan: Plan, formula: Formula, outputs: Sequence[Buffer], inputs: Sequence[Buffer | Number | float], cost: float = 1
+    plan: Plan,
+    formula: Formula,
+    outputs: Sequence[Buffer],
+    inputs: Sequence[Buffer | Number | float],
+    cost: float = 1,
+    error: Callable[[int], Exception] | None = None,
 ) -> None:
     """Plan `outputs = formula(*inputs)`. An output may be an input too, if they coincide exactly.
 
-    `cost` is roughly the cycles that the formula takes on one vector.
+    `cost` is roughly the cycles that the formula takes on one vector, and `error` explains its `fail`.
     """
     first = outputs[0]
     if not first.numel:
@@ -125,4 +130,4 @@ def map_elements(
     )
     cycles_per_vector = cost + sum(8 if access == "strided" else 1 for access in accesses)
     task_count = math.prod(dim.size for dim in dims) * math.prod(tile_counts)
-    plan.launch(call, tasks=task_count, cost=height * (1 + width / 8) * cycles_per_vector)
+    plan.launch(call, tasks=task_count, cost=height * (1 + width / 8) * cycles_per_vector, error=error)

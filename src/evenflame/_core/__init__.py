@@ -1,0 +1,1 @@
+"""Tensors, their types and storage, the one dispatch point, and autograd."""

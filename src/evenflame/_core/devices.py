@@ -1,0 +1,100 @@
+"""Devices, layouts and memory formats, as programs name them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from evenflame._core.modes import modes
+
+_ACCELERATORS = ("cuda", "mps", "xpu", "hip", "xla", "hpu", "mtia", "ipu", "vulkan")
+
+
+class device:
+    """Where a tensor lives: "cpu", or "meta" for shapes without data. As a context, the default for new tensors."""
+
+    __module__ = "evenflame"
+    type: str
+    index: int | None
+
+    def __init__(self, type: str | int | device, index: int | None = None) -> None:
+        name, _, number = (f"cuda:{type}" if isinstance(type, int) else str(type)).partition(":")
+        if name not in ("cpu", "meta", *_ACCELERATORS) or (number and not number.isdecimal()):
+            raise RuntimeError(f"device: expected 'cpu' or 'meta', but got {type!r}.")
+        self.type, self.index = name, int(number) if number else index
+
+    def __str__(self) -> str:
+        return self.type if self.index is None else f"{self.type}:{self.index}"
+
+    def __repr__(self) -> str:
+        return f"device(type={self.type!r}{'' if self.index is None else f', index={self.index}'})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, device) and str(other) == str(self)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return device, (str(self),)
+
+    def __enter__(self) -> device:
+        modes.device = self, modes.device
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        modes.device = modes.device[1]
+
+
+CPU_DEVICE, META_DEVICE = device("cpu"), device("meta")
+_default = CPU_DEVICE
+
+
+def usable_device(given: str | int | device | None) -> device:
+    """Read a `device=` argument. None means the default."""
+    chosen = get_default_device() if given is None else given if isinstance(given, device) else device(given)
+    if chosen.type in _ACCELERATORS:
+        raise RuntimeError(f"evenflame runs on CPUs only, so it cannot use device '{chosen}'. Use 'cpu'.")
+    return META_DEVICE if chosen.type == "meta" else CPU_DEVICE
+
+
+def get_default_device() -> device:
+    """Return the device that new tensors get."""
+    return modes.device[0] if modes.device else _default
+
+
+def set_default_device(device: str | device | None) -> None:
+    """Set the device that new tensors get."""
+    global _default
+    _default = usable_device(device or "cpu")
+
+
+class _Named:
+    __module__ = "evenflame"
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __repr__(self) -> str:
+        return f"torch.{self._name}"
+
+    def __reduce__(self) -> str:
+        return self._name
+
+
+class layout(_Named):
+    """How elements are stored. All tensors are `strided`."""
+
+    __module__ = "evenflame"
+
+
+class memory_format(_Named):
+    """An order of dimensions in memory."""
+
+    __module__ = "evenflame"
+
+
+strided = layout("strided")
+contiguous_format = memory_format("contiguous_format")
+preserve_format = memory_format("preserve_format")
+channels_last = memory_format("channels_last")
+channels_last_3d = memory_format("channels_last_3d")

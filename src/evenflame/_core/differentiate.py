@@ -1,0 +1,134 @@
+"""Asking for gradients: `backward`, `grad`, and the hooks on tensors."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from evenflame._core.engine import BackwardPass
+from evenflame._core.graph import Edge, RemovableHandle, edge_of
+from evenflame._core.operators import method, operator, ops
+from evenflame._core.tensor import Tensor
+
+Tensors = Tensor | Iterable[Tensor]
+
+
+def _listed(tensors: Any) -> list[Any]:
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
+
+def _edges(name: str, role: str, tensors: list[Tensor]) -> list[Edge]:
+    if not tensors:
+        raise RuntimeError(f"{name}: {role} is empty.")
+    edges = []
+    for position, tensor in enumerate(tensors):
+        if (edge := edge_of(tensor)) is None:
+            raise RuntimeError(f"{name}: element {position} of {role} does not require grad and has no grad_fn.")
+        edges.append(edge)
+    return edges
+
+
+def _seeds(name: str, outputs: list[Tensor], given: Any) -> list[Tensor]:
+    grads = [None] * len(outputs) if given is None else _listed(given)
+    if len(grads) != len(outputs):
+        raise RuntimeError(f"{name}: got {len(outputs)} tensors but {len(grads)} gradients.")
+    for output, grad in zip(outputs, grads, strict=True):
+        if grad is None and output.numel() != 1:
+            raise RuntimeError(f"{name}: a gradient is implied only for scalar outputs, not for {output._type}.")
+        if grad is not None and grad.shape != output.shape:
+            raise RuntimeError(f"{name}: the gradient is {grad._type}, but its output is {output._type}.")
+    return [ops.ones_like(output) if grad is None else grad for output, grad in zip(outputs, grads, strict=True)]
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    inputs: Tensors | None = None,
+) -> None:
+    """Add the gradient of `tensors` to the `grad` of each leaf that they depend on, or only of `inputs`."""
+    outputs, wanted = _listed(tensors), None
+    roots = _edges("backward", "tensors", outputs)
+    if inputs is not None:
+        wanted = set(_edges("backward", "inputs", chosen := _listed(inputs)))
+        for tensor in chosen:
+            retain_grad(tensor)
+    backward_pass = BackwardPass(create_graph if retain_graph is None else retain_graph, wanted)
+    backward_pass.run(roots, _seeds("backward", outputs, grad_tensors), create_graph)
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """Return the gradient of `outputs` with respect to each of `inputs`, leaving every `grad` alone."""
+    if is_grads_batched or not only_inputs:
+        raise NotImplementedError("grad: is_grads_batched=True and only_inputs=False are not supported.")
+    results, sources = _listed(outputs), _listed(inputs)
+    roots, wanted = _edges("grad", "outputs", results), _edges("grad", "inputs", sources)
+    backward_pass = BackwardPass(create_graph if retain_graph is None else retain_graph, set(wanted), accumulate=False)
+    backward_pass.run(roots, _seeds("grad", results, grad_outputs), create_graph)
+    found = [backward_pass.found.get(edge) for edge in wanted]
+    for position, source in enumerate(sources):
+        if found[position] is None and materialize_grads:
+            found[position] = ops.zeros_like(source, requires_grad=create_graph)
+        elif found[position] is None and not allow_unused:
+            raise RuntimeError(f"grad: input {position} was not used in the graph. Pass allow_unused=True to get None.")
+    return tuple(found)
+
+
+@operator(function=False, name="backward")
+def _backward_method(
+    self: Tensor,
+    gradient: Tensor | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Any = None,
+) -> None:
+    """Add this tensor's gradient to the `grad` of each leaf that it depends on."""
+    backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+
+
+def _tracked_edge(name: str, tensor: Tensor) -> Edge:
+    if (edge := edge_of(tensor)) is None:
+        raise RuntimeError(f"{name}: the tensor does not require grad.")
+    return edge
+
+
+@method
+def register_hook(self: Tensor, hook: Callable[..., Any]) -> Any:
+    """Call `hook(grad)` whenever this tensor's gradient is found. It may return a replacement."""
+    node, index = _tracked_edge("register_hook", self)
+    if not self.is_leaf:
+        return RemovableHandle(node.own_hooks().on_output.setdefault(index, {}), hook)
+    self._backward_hooks = self._backward_hooks or {}
+    return RemovableHandle(self._backward_hooks, hook)
+
+
+@method
+def register_post_accumulate_grad_hook(self: Tensor, hook: Callable[..., Any]) -> Any:
+    """Call `hook(tensor)` whenever this leaf's `grad` has been updated."""
+    _tracked_edge("register_post_accumulate_grad_hook", self)
+    if not self.is_leaf:
+        raise RuntimeError("register_post_accumulate_grad_hook: only a leaf accumulates gradients.")
+    self._post_accumulate_grad_hooks = self._post_accumulate_grad_hooks or {}
+    return RemovableHandle(self._post_accumulate_grad_hooks, hook)
+
+
+@method
+def retain_grad(self: Tensor) -> None:
+    """Fill `grad` in the backward pass although this tensor is not a leaf."""
+    node, index = _tracked_edge("retain_grad", self)
+    if not self.is_leaf:
+        node.own_hooks().retained[index] = weakref.ref(self)
+        self.retains_grad = True

@@ -1,0 +1,150 @@
+"""The backward pass.
+
+Nodes run from youngest to oldest. That needs no recursion and no dependency counts, and it fixes the
+order in which a tensor's gradients are added: one at a time, in reverse order of use.
+"""
+
+from __future__ import annotations
+
+import heapq
+import sys
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from evenflame._core.graph import AccumulateGrad, Edge, Gradients, Node, unattached
+from evenflame._core.modes import changed_modes, modes
+from evenflame._core.operators import ops
+from evenflame._core.storage import Storage
+from evenflame._core.tensor import Tensor, make_tensor
+from evenflame._core.types import TensorType
+
+
+class BackwardPass:
+    """With `wanted`, only the gradients of those edges are found, and `accumulate` says where they go."""
+
+    def __init__(self, retain_graph: bool, wanted: Collection[Edge] | None = None, accumulate: bool = True) -> None:
+        self.retain_graph, self.wanted, self.accumulate = retain_graph, wanted, accumulate
+        self.found: dict[Edge, Tensor] = {}
+        self._totals: dict[Node, list[Tensor | None]] = {}
+        self._queue: list[tuple[int, Node]] = []
+        self._useful: set[Node] | None = None
+
+    def run(self, roots: Sequence[Edge], grads: Sequence[Tensor], create_graph: bool) -> None:
+        if self.wanted is not None:
+            self._useful = _nodes_leading_to(self.wanted, roots)
+        with changed_modes(grad=create_graph):
+            self._send(roots, grads)
+            while self._queue:
+                node = heapq.heappop(self._queue)[1]
+                totals = self._totals.pop(node)
+                if isinstance(node, AccumulateGrad):
+                    self._reach_leaf(node, totals)
+                else:
+                    self._run_node(node, totals)
+
+    def _needs(self, edge: Edge | None) -> bool:
+        if edge is None:
+            return False
+        return self._useful is None or edge[0] in self._useful or edge in (self.wanted or ())
+
+    def _send(self, edges: Sequence[Edge | None], grads: Gradients) -> None:
+        for edge, grad in zip(edges, grads, strict=True):
+            if edge is None or grad is None or not self._needs(edge):
+                continue
+            node, index = edge
+            expected = node.output_types[index]
+            if grad._type is not expected:
+                grad = _fitted(grad, expected)
+            if (totals := self._totals.get(node)) is None:
+                totals = self._totals[node] = [None] * len(node.output_types)
+                heapq.heappush(self._queue, (-node.birth, node))
+            total = totals[index]
+            totals[index] = grad if total is None else total + grad
+
+    def _run_node(self, node: Node, grads: list[Tensor | None]) -> None:
+        hooks = node.hooks
+        if hooks is not None or self.wanted is not None:
+            self._visit_outputs(node, grads)
+            if self._useful is not None and node not in self._useful:
+                return
+        for hook in list(hooks.before.values()) if hooks else ():
+            grads = list(hook(tuple(grads)) or grads)
+        results = node.backward(grads, [self._needs(edge) for edge in node.edges])
+        for hook in list(hooks.after.values()) if hooks else ():
+            results = hook(tuple(results), tuple(grads)) or results
+        if not self.retain_graph:
+            node.release()
+        grads.clear()
+        self._send(node.edges, results)
+
+    def _visit_outputs(self, node: Node, grads: list[Tensor | None]) -> None:
+        hooks = node.own_hooks()
+        for index, grad in enumerate(grads):
+            if grad is None:
+                continue
+            grad = grads[index] = _after_hooks(hooks.on_output.get(index), grad)
+            if self.wanted is not None and (node, index) in self.wanted:
+                self.found[node, index] = grad
+            if self.accumulate and index in hooks.retained and (tensor := hooks.retained[index]()) is not None:
+                tensor._grad = grad.clone() if tensor._grad is None else tensor._grad + grad
+
+    def _reach_leaf(self, node: AccumulateGrad, totals: list[Any]) -> None:
+        leaf = node.variable
+        totals[0] = _after_hooks(leaf._backward_hooks, totals[0])
+        if not self.accumulate:
+            self.found[node, 0] = totals[0]
+        elif leaf._requires_grad:
+            _accumulate(leaf, totals)
+            for hook in list((leaf._post_accumulate_grad_hooks or {}).values()):
+                hook(leaf)
+
+
+def _after_hooks(hooks: dict[int, Any] | None, grad: Tensor) -> Tensor:
+    for hook in list(hooks.values()) if hooks else ():
+        if (replacement := hook(grad)) is not None:
+            if replacement.shape != grad.shape or replacement.dtype is not grad.dtype:
+                raise RuntimeError(f"a hook changed a gradient from {grad._type} to {replacement._type}.")
+            grad = replacement
+    return grad
+
+
+def _fitted(grad: Tensor, expected: TensorType) -> Tensor:
+    """Undo the broadcasting and promotion that the tensor went through."""
+    if grad.shape != expected.shape:
+        grad = grad.sum_to_size(expected.shape)
+    return grad if grad.dtype is expected.dtype else grad.to(expected.dtype)
+
+
+def _accumulate(leaf: Tensor, holder: list[Tensor]) -> None:
+    """`holder` gives up the gradient, so that one which nobody else can reach need not be copied."""
+    if modes.grad:
+        leaf._grad = holder[0].clone() if leaf._grad is None else leaf._grad + holder[0]
+    elif leaf._grad is not None:
+        leaf._grad.add_(holder[0])
+    else:
+        grad = unattached(holder.pop())
+        layout = leaf._type if leaf._type.is_dense else leaf._type.new()
+        same_layout = grad._type is layout or (grad._type.is_contiguous and layout.is_contiguous)
+        is_ours = not grad._storage.escaped and grad._storage.size == grad._type.extent and _sharers(grad) <= _ALONE
+        leaf._grad = grad if same_layout and is_ours else ops.empty_like(leaf).copy_(grad)
+
+
+def _sharers(x: Tensor) -> int:
+    return sys.getrefcount(x._storage) - (x._counter is x._storage)
+
+
+_ALONE = _sharers(make_tensor(Storage(0, (None, 0)), 0, None))  # type: ignore[arg-type]
+
+
+def _nodes_leading_to(wanted: Collection[Edge], roots: Iterable[Edge]) -> set[Node]:
+    oldest = min((node.birth for node, _ in wanted), default=0)
+    reached, pending = set(), [node for node, _ in roots]
+    while pending:
+        if (node := pending.pop()) not in reached and node.birth > oldest:
+            reached.add(node)
+            pending += [edge[0] for edge in node.edges if edge]
+    useful: set[Node] = set()
+    for node in sorted(reached, key=lambda node: node.birth):
+        if any(edge and (edge in wanted or edge[0] in useful) for edge in node.edges):
+            useful.add(node)
+    return useful

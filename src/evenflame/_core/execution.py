@@ -1,0 +1,190 @@
+"""Plan a call once for its operands' types, so that a repeat is a look-up, an allocation and a builtin call."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from evenflame._codegen.buffers import Argument, Number
+from evenflame._codegen.plan import Plan
+from evenflame._codegen.program import Program
+from evenflame._codegen.targets import Target, host_target
+from evenflame._core import dtypes
+from evenflame._core.operators import ops
+from evenflame._core.storage import Storage
+from evenflame._core.tensor import Tensor, make_tensor, uninitialised
+from evenflame._core.types import CPU, META, NUMBER_TYPES, TensorType
+
+if TYPE_CHECKING:
+    from evenflame._core.primitive import Primitive
+
+_MOST_RUNNERS = 8192
+
+Destination = tuple[TensorType, int | None]
+"""An existing tensor to write to: its type, and which operand it is, if any."""
+
+
+class Runner:
+    """A planned call. This one has only shapes, which is all that meta tensors need."""
+
+    def __init__(self, inferred: TensorType | tuple[TensorType, ...]) -> None:
+        self.single = inferred if isinstance(inferred, TensorType) else None
+        self.output_types = (inferred,) if isinstance(inferred, TensorType) else inferred
+
+    def run(self, operands: Sequence[Any]) -> Any:
+        """Return a new tensor, or a tuple of them."""
+        if self.single is not None:
+            result = uninitialised(self.single)
+            self.fill(operands, (result,))
+            return result
+        results = tuple(map(uninitialised, self.output_types))
+        self.fill(operands, results)
+        return results
+
+    def fill(self, operands: Sequence[Any], results: Sequence[Tensor]) -> None:
+        pass
+
+
+class KernelRunner(Runner):
+    def __init__(
+        self, primitive: Primitive, types: Sequence[Any], inferred: Any, destinations: Sequence[Destination] | None
+    ) -> None:
+        super().__init__(inferred)
+        self.recipe = primitive, types, inferred, destinations
+
+    @functools.cached_property
+    def program(self) -> Program:
+        # Late, since a call that ends up writing in place needs only the inferred types.
+        return Program(lower_call(host_target(), *self.recipe), len(self.recipe[1]) + len(self.output_types))
+
+    def fill(self, operands: Sequence[Any], results: Sequence[Tensor]) -> None:
+        words = []
+        for x in (*operands, *results):
+            if isinstance(x, Tensor):
+                words.append(x._storage.address + x._offset)
+            elif type(x) is int and not -(1 << 63) <= x < 1 << 64:
+                raise OverflowError(f"{self.recipe[0].name}: {x} does not fit in 64 bits.")
+            else:
+                words.append(0 if x is None else x)
+        program = self.program
+        if program.derived:
+            kept = derive_all(program, operands)
+            words += [address for _, address in kept]
+        program.run(*words)
+
+
+def derive_all(program: Program, operands: Sequence[Any]) -> list[tuple[object, int]]:
+    """The owner and address of each derived region, from its operand's storage if it is still there."""
+    kept = []
+    for region, maker in program.derived:
+        assert isinstance(region.source.region, Argument)
+        tensor = operands[region.source.region.position]
+        storage: Storage = tensor._storage
+        offset = tensor._offset + region.source.offset
+        fill = functools.partial(maker.run, storage.address + offset)
+        kept.append(storage.derive((region.key, offset), region.size, fill))
+    return kept
+
+
+class ViewRunner(Runner):
+    def __init__(self, source: TensorType, inferred: Any, offsets: Sequence[int] | None) -> None:
+        super().__init__(inferred)
+        skips = [skip * source.dtype.itemsize for skip in offsets or [0] * len(self.output_types)]
+        self.windows = list(zip(skips, self.output_types, strict=True))
+
+    def run(self, operands: Sequence[Any]) -> Any:
+        (x,), views = operands, []
+        for skip, type in self.windows:
+            offset = x._offset + skip
+            if type.extent and not 0 <= offset <= x._storage.size - type.extent:
+                raise RuntimeError(
+                    f"a view of shape {list(type.shape)}, strides {list(type.strides)} and byte offset {offset} "
+                    f"does not fit in a storage of {x._storage.size} bytes."
+                )
+            view = make_tensor(x._storage, offset, type)
+            view._counter = x._counter
+            views.append(view)
+        return tuple(views) if self.single is None else views[0]
+
+
+def lower_call(
+    target: Target,
+    primitive: Primitive,
+    types: Sequence[TensorType | None],
+    inferred: TensorType | tuple[TensorType, ...],
+    destinations: Sequence[Destination] | None = None,
+) -> Plan:
+    """The plan of one call. Its arguments are the operands, and then the outputs."""
+    operands = [
+        None if x is None else Number(Argument(at), x.dtype._scalar) if x.is_number else x.buffer(Argument(at))
+        for at, x in enumerate(types)
+    ]
+    single = isinstance(inferred, TensorType)
+    destinations = destinations or [(x, None) for x in ((inferred,) if isinstance(inferred, TensorType) else inferred)]
+    outputs = tuple(
+        type.buffer(Argument(at)) if operand is None else operands[operand]
+        for at, (type, operand) in enumerate(destinations, len(types))
+    )
+    plan = Plan(target)
+    if any(type.numel for type, _ in destinations):
+        primitive.lower(plan, *operands, out=outputs[0] if single else outputs)
+    return plan
+
+
+runners: dict[tuple[Any, ...], Runner] = {}
+dtypes.default_dtype_listeners.append(runners.clear)
+
+
+def runner_for(signature: tuple[Any, ...], destinations: tuple[Destination, ...] | None = None) -> Runner:
+    """Plan a primitive for its operands' types, which is what `signature` holds, and remember that."""
+    key = signature if destinations is None else (*signature, destinations)
+    if (runner := runners.get(key)) is None:
+        types = [x if isinstance(x, TensorType) else NUMBER_TYPES.get(x) for x in signature[1:]]
+        runner = plan_runner(signature[0], types, destinations)
+        if len(runners) >= _MOST_RUNNERS:
+            for oldest in list(runners)[: _MOST_RUNNERS // 4]:
+                runners.pop(oldest, None)
+        runners[key] = runner
+    return runner
+
+
+def plan_runner(
+    primitive: Primitive, types: Sequence[TensorType | None], destinations: Sequence[Destination] | None
+) -> Runner:
+    involved = [*filter(None, types), *(type for type, _ in destinations or ())]
+    place = max((x.place for x in involved), key=lambda place: place.priority, default=CPU)
+    if place not in (CPU, META):
+        return place.runner(primitive, types, destinations)
+    if place is META and any(type.place is CPU for type, _ in destinations or ()):
+        raise NotImplementedError(f"{primitive.name}: cannot write to a CPU tensor from a meta one, which has no data.")
+
+    inferred = primitive.infer(*types)
+    single = isinstance(inferred, TensorType)
+    outputs = [x.changed(place=place if x.place is CPU else None) for x in ((inferred,) if single else inferred)]
+    inferred = outputs[0] if single else tuple(outputs)
+    if (offsets := getattr(primitive, "offsets", None)) is not None:
+        return ViewRunner(involved[0], inferred, offsets(involved[0]))
+    if outputs[0].place is META:
+        return Runner(inferred)
+    if outputs[0].place is not CPU:
+        return outputs[0].place.runner(primitive, types, destinations)
+    return KernelRunner(primitive, types, inferred, destinations)
+
+
+def plain_operands(name: str, operands: Sequence[Any]) -> list[Any]:
+    """Turn NumPy's arrays into tensors, and its scalars and other subclasses into Python numbers."""
+    return [_plain(name, x) for x in operands]
+
+
+def _plain(name: str, x: Any) -> Any:
+    if x is None or isinstance(x, Tensor):
+        return x
+    if isinstance(x, np.ndarray):
+        return ops.as_tensor(x)
+    for kind, relatives in ((bool, np.bool_), (int, np.integer), (float, np.floating)):
+        if isinstance(x, (kind, relatives)):
+            return kind(x)
+    raise TypeError(f"{name}: expected a tensor or a number, but got {type(x).__name__}.")

@@ -1,0 +1,124 @@
+"""Primitives, and the one point through which every computation passes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from evenflame._core.execution import plain_operands, runner_for, runners
+from evenflame._core.graph import record
+from evenflame._core.modes import modes
+from evenflame._core.tensor import Tensor
+from evenflame._core.types import TensorType
+from evenflame._core.writes import write
+
+
+class Axis(NamedTuple):
+    """A way to cut a call into independent pieces without changing a bit of its result.
+
+    For each operand and each output: the dimension to cut, or None where every piece needs it whole.
+    """
+
+    operands: tuple[int | None, ...]
+    outputs: tuple[int, ...]
+
+
+class Primitive:
+    """An operation with its own kernel. Subclass it as a frozen dataclass whose fields are plain data.
+
+    Operands are tensors, Python numbers or None. Whatever varies from call to call, such as a
+    learning rate, belongs among the operands: each new value of a field is planned afresh.
+    """
+
+    saved_operands: ClassVar[tuple[int, ...]] = ()
+    saved_outputs: ClassVar[tuple[int, ...]] = ()
+    differentiable: ClassVar[bool] = True
+    """If not, results never require grad."""
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    def infer(self, *operands: Any, **unused: Any) -> Any:
+        """Check the operands' `TensorType`s, and return the result's, or a tuple of them."""
+        raise NotImplementedError
+
+    def lower(self, *plan_and_operands: Any, **out: Any) -> None:
+        """`lower(plan, *operands, out)`: add the launches that fill `out`, a `Buffer` or a tuple of them.
+
+        Operands are `Buffer`s of any strides, `Number`s or None. `out` has the inferred type.
+        It is not called when every output is empty.
+        """
+        raise NotImplementedError(f"{self.name} has no kernel.")
+
+    def saves(self, needs: Sequence[bool]) -> tuple[Sequence[int], Sequence[int]]:
+        """Which operands and outputs `vjp` reads, given which operands need a gradient."""
+        return self.saved_operands, self.saved_outputs
+
+    def vjp(self, *call_and_grads: Any, **unused: Any) -> Sequence[Tensor | None]:
+        """`vjp(call, *grads)`: each operand's gradient, written in operators so that it has one too.
+
+        `call` is a `graph.Call`. Of several outputs, an unused one has None for its gradient. Results
+        may keep broadcast dimensions and any float type: the engine sums and converts them.
+        """
+        raise NotImplementedError(f"the derivative of {self.name} is not implemented.")
+
+    def independent_dims(self, *operands: Any, **unused: Any) -> Sequence[Axis]:
+        """The ways to cut this call, given the operands' types. A dimension that is summed over is not one."""
+        return ()
+
+    def overwritable(self, count: int) -> Sequence[int] | None:
+        """Which of `count` operands may be the very memory that `out` is.
+
+        None says that `lower` handles only the inferred type, so results reach a given tensor by a
+        copy. Otherwise `lower` must accept an `out` of any strides and element type.
+        """
+        return None
+
+    def __call__(self, *operands: Any, out: Any = None) -> Any:
+        """Run. With `out`, overwrite it: in place if it is an operand, and as PyTorch's `out=` if not."""
+        signature: list[Any] = [self]
+        tracked = False
+        for x in operands:
+            if isinstance(x, Tensor):
+                signature.append(x._type)
+                if x._requires_grad or (x._base is not None and x._base._node is not None):
+                    tracked = True
+            elif (kind := type(x)) in _PLAIN:
+                signature.append(kind)
+            else:
+                return self(*plain_operands(self.name, operands), out=out)
+        key = tuple(signature)
+        runner = runners.get(key) or runner_for(key)
+        if out is not None:
+            return write(self, operands, out, key, runner, tracked)
+
+        result = runner.run(operands)
+        if tracked and self.differentiable and modes.grad:
+            record(self, operands, result if type(result) is tuple else (result,))
+        for observer in modes.observers:
+            observer.ran(self, operands, result if type(result) is tuple else (result,), False)
+        return result
+
+
+_PLAIN = frozenset((bool, int, float, type(None)))
+
+
+class View(Primitive):
+    """A primitive whose results share its one operand's memory. `infer` gives their strides."""
+
+    def offsets(self, x: TensorType) -> Sequence[int] | None:
+        """How many of the operand's elements on each result starts, or None if all start where it does."""
+        return None
+
+    def __call__(self, x: Tensor) -> Any:  # type: ignore[override]
+        if not isinstance(x, Tensor):
+            raise TypeError(f"{self.name}: expected a tensor, but got {type(x).__name__}.")
+        result = Primitive.__call__(self, x)
+        if self.differentiable and (modes.grad or not x.requires_grad):
+            base = x if x._base is None else x._base
+            for view in result if type(result) is tuple else (result,):
+                view._base = base
+                if base._node is not None:
+                    view._base_node = base._node
+        return result

@@ -1,0 +1,86 @@
+"""The bytes behind tensors."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from evenflame._codegen.heap import allocate
+
+
+class VersionCounter:
+    """Counts the writes that autograd should notice. `.data` has its own, which is how it evades them."""
+
+    __slots__ = ("version",)
+
+    def __init__(self) -> None:
+        self.version = 0
+
+
+class Storage(VersionCounter):
+    """Memory shared by a tensor and its views. It is also their version counter, which saves an object."""
+
+    __slots__ = ("owner", "address", "size", "escaped", "read_only", "derived", "__weakref__")
+
+    def __init__(self, size: int, memory: tuple[object, int] | None = None) -> None:
+        self.owner, self.address = memory or allocate(size)
+        self.size, self.version = size, 0
+        self.escaped = False
+        """Code that we cannot see holds the address, so the bytes may change at any time."""
+        self.read_only = False
+        self.derived: dict[Hashable, Any] | None = None
+        """What was made from the present bytes, such as packed weights. Every write drops it."""
+
+    @staticmethod
+    def borrowed(owner: object, address: int, size: int, *, read_only: bool = False) -> Storage:
+        storage = Storage(size, (owner, address))
+        storage.escaped, storage.read_only = True, read_only
+        return storage
+
+    def escape(self) -> None:
+        self.escaped, self.derived = True, None
+
+    def before_write(self) -> None:
+        if self.read_only:
+            raise RuntimeError("cannot write to a tensor that shares read-only memory. Write to a clone() of it.")
+        self.derived = None
+
+    def grow(self, size: int) -> None:
+        if size <= self.size:
+            return
+        if self.escaped:
+            raise RuntimeError(f"cannot grow a storage from {self.size} to {size} bytes: NumPy or others share it.")
+        owner, address = allocate(size) if self.address else (None, 0)
+        if address:
+            ctypes.memmove(address, self.address, self.size)
+        self.owner, self.address, self.size = owner, address, size
+
+    def derive(self, key: Hashable, size: int, fill: Callable[[int], None]) -> tuple[object, int]:
+        """The owner and address of what `fill` makes from these bytes.
+
+        It is kept from the second request on: weights in training change between requests, and
+        keeping theirs would only double their memory.
+        """
+        if self.derived is None:
+            self.derived = {}
+        known = self.derived
+        if (memory := known.get(key)) is None:
+            memory = allocate(size)
+            fill(memory[1])
+            if not self.escaped:
+                known[key] = memory if key in known else None
+        return memory
+
+    def as_bytes(self) -> np.ndarray:
+        """A view for our own use, which keeps the memory alive. It does not count as an escape."""
+        return np.asarray(_Exposed(self))
+
+
+class _Exposed:
+    def __init__(self, storage: Storage) -> None:
+        self.owner = storage.owner
+        data = storage.address, storage.read_only
+        self.__array_interface__ = {"shape": (storage.size,), "typestr": "|u1", "data": data, "version": 3}

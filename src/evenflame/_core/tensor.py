@@ -1,0 +1,289 @@
+"""The Tensor: a typed window on a storage, and its place in the autograd graph."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from evenflame._core import devices, dtypes
+from evenflame._core.methods import Methods
+from evenflame._core.modes import changed_modes, modes
+from evenflame._core.operators import ops
+from evenflame._core.shapes import wrap_dim
+from evenflame._core.storage import Storage, VersionCounter
+from evenflame._core.types import CPU, META, Size, TensorType
+
+if TYPE_CHECKING:
+    from evenflame._core.graph import Node
+
+Number = int | float | bool
+
+
+class Tensor(Methods):
+    """An array of numbers that can record how it was computed."""
+
+    __module__ = "evenflame"
+    __slots__ = (
+        "_storage",
+        "_offset",
+        "_type",
+        "_counter",
+        "_requires_grad",
+        "_node",
+        "_base",
+        "__dict__",
+        "__weakref__",
+    )
+    __array_priority__ = 1000  # So that `array + tensor` is ours to answer.
+
+    _storage: Storage
+    _offset: int
+    """In bytes."""
+    _type: TensorType
+    _counter: VersionCounter
+    _requires_grad: bool
+    _node: Node | None
+    _base: Tensor | None
+    """The tensor that this is a view of, itself never a view."""
+
+    _output_index = 0
+    _base_node: Node | None = None
+    """The base's node when this view's own was made. If that has changed, so has this view's history."""
+    _grad: Tensor | None = None
+    _leaf_node: Any = None
+    _backward_hooks: dict[int, Any] | None = None
+    _post_accumulate_grad_hooks: dict[int, Any] | None = None
+    retains_grad = False
+
+    layout = devices.strided
+    is_cuda = is_xpu = is_mps = is_sparse = is_quantized = is_nested = False
+
+    def __new__(cls, *arguments: Any, device: Any = None) -> Self:
+        """`Tensor(2, 3)` is uninitialised, and `Tensor([2, 3])` holds those values."""
+        return cls._make_subclass(cls, ops.empty(0, device=device).new(*arguments))
+
+    @staticmethod
+    def _make_subclass(cls: Any, data: Tensor, require_grad: bool = False) -> Any:
+        made = data.detach()
+        made.__class__ = cls
+        return made.requires_grad_(require_grad)
+
+    @property
+    def shape(self) -> Size:
+        return self._type.shape
+
+    @property
+    def ndim(self) -> int:
+        return self._type.ndim
+
+    @property
+    def dtype(self) -> dtypes.dtype:
+        return self._type.dtype
+
+    @property
+    def device(self) -> devices.device:
+        return self._type.place.device
+
+    @property
+    def is_meta(self) -> bool:
+        return self.device is devices.META_DEVICE
+
+    @property
+    def is_cpu(self) -> bool:
+        return not self.is_meta
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self._type.numel * self.itemsize
+
+    @property
+    def T(self) -> Tensor:
+        return self.permute(range(self.ndim - 1, -1, -1))
+
+    @property
+    def mT(self) -> Tensor:
+        return self.transpose(-2, -1)
+
+    H, mH = T, mT
+
+    def size(self, dim: int | None = None) -> Any:
+        return self._type.shape if dim is None else self._type.shape[self._existing_dim("size", dim)]
+
+    def stride(self, dim: int | None = None) -> Any:
+        return self._type.strides if dim is None else self._type.strides[self._existing_dim("stride", dim)]
+
+    def _existing_dim(self, name: str, dim: int) -> int:
+        if not self.ndim:
+            raise IndexError(f"{name}: dimension {dim} was asked of a tensor with no dimensions.")
+        return wrap_dim(name, dim, self.ndim)
+
+    def storage_offset(self) -> int:
+        return self._offset // self.itemsize
+
+    def data_ptr(self) -> int:
+        if self._type.place is META:
+            return 0
+        self._expose()
+        self._storage.escape()
+        return self._storage.address + self._offset
+
+    @property
+    def _version(self) -> int:
+        return self._counter.version
+
+    @property
+    def data(self) -> Tensor:
+        """The same memory, outside autograd: writes to it are not noticed by saved tensors."""
+        alias = self.detach()
+        alias._counter = VersionCounter()
+        return alias
+
+    @data.setter
+    def data(self, new: Tensor) -> None:
+        if not isinstance(new, Tensor):
+            raise TypeError(f"data must be a tensor, but got {type(new).__name__}.")
+        if self._requires_grad and not new.dtype.is_floating_point:
+            raise RuntimeError(f"a tensor that requires grad must stay floating-point, but got {new.dtype}.")
+        self._rebind(new._storage, new._offset, new._type)
+
+    def _rebind(self, storage: Storage, offset: int, type: TensorType) -> None:
+        """Become another window, keeping this object's identity and history."""
+        if storage is not self._storage:
+            self._base = None
+            if self._counter is self._storage:
+                # Sharing the old storage's counter would keep its memory alive.
+                self._counter = VersionCounter()
+                self._counter.version = self._storage.version
+        self._storage, self._offset, self._type = storage, offset, type
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._requires_grad or (self._base is not None and self._base._node is not None)
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if wanted == self.requires_grad:
+            return
+        if not self.is_leaf:
+            raise RuntimeError("requires_grad can be changed only on a leaf. Use detach() to leave the graph.")
+        if wanted and not self.dtype.is_floating_point:
+            raise RuntimeError(f"only floating-point tensors can require grad, but this one is {self.dtype}.")
+        self._requires_grad, self._base = bool(wanted), None
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        self.requires_grad = requires_grad
+        return self
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.grad_fn is None
+
+    @property
+    def grad_fn(self) -> Node | None:
+        base = self._base
+        if base is not None and base._node is not self._base_node:
+            with changed_modes(grad=True):
+                replayed = base.as_strided(self.shape, self.stride(), self.storage_offset())
+            self._node, self._output_index, self._base_node = replayed._node, 0, base._node
+            self._requires_grad = replayed._requires_grad
+        return self._node
+
+    @property
+    def grad(self) -> Tensor | None:
+        return self._grad
+
+    @grad.setter
+    def grad(self, new: Tensor | None) -> None:
+        if new is not None and not isinstance(new, Tensor):
+            raise TypeError(f"grad must be a tensor or None, but got {type(new).__name__}.")
+        if new is not None and (new.shape != self.shape or new.dtype is not self.dtype):
+            raise RuntimeError(f"grad must be {self._type}, as its tensor is, but got {new._type}.")
+        self._grad = new
+
+    @grad.deleter
+    def grad(self) -> None:
+        self._grad = None
+
+    def _may_be_saved(self, others: Iterable[Any]) -> bool:
+        return modes.grad and any(isinstance(x, Tensor) and x.requires_grad for x in (self, *others))
+
+    def _expose(self) -> None:
+        if self._type.place is not CPU:
+            raise RuntimeError(f"cannot read the values of a tensor on {self.device}: it has none.")
+        for observer in modes.observers:
+            observer.read(self)
+
+    def _array(self) -> np.ndarray:
+        """The values as NumPy sees them, for our own reading. Nothing may write to it or hand it out."""
+        self._expose()
+        type = self._type
+        strides = [stride * type.dtype.itemsize for stride in type.strides]
+        offset = self._offset if type.numel else 0
+        return np.ndarray(type.shape, type.dtype._numpy, self._storage.as_bytes(), offset, strides)
+
+    def tolist(self) -> Any:
+        """Return the values as nested lists of Python numbers."""
+        return (self.detach().float() if self.dtype is dtypes.bfloat16 else self)._array().tolist()
+
+    def item(self) -> Any:
+        """Return the only element as a Python number."""
+        if self._type.numel != 1:
+            raise RuntimeError(f"item: a tensor with {self._type.numel} elements cannot be converted to a number.")
+        return (self.detach().float() if self.dtype is dtypes.bfloat16 else self)._array().item()
+
+    def __bool__(self) -> bool:
+        if self._type.numel != 1:
+            raise RuntimeError(f"the truth of a tensor with {self._type.numel} elements is ambiguous. Use any or all.")
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self._only_element())
+
+    def __float__(self) -> float:
+        return float(self._only_element())
+
+    def _only_element(self) -> Any:
+        if self._type.numel != 1:
+            raise ValueError(f"only a tensor of one element converts to a number, but got shape {list(self.shape)}.")
+        return self.item()
+
+    def __index__(self) -> int:
+        if self._type.numel != 1 or self.dtype.is_floating_point:
+            raise TypeError(f"only an integer tensor of one element can be an index, but got {self._type}.")
+        return operator.index(int(self.item()))
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("len() of a 0-d tensor")
+        return self._type.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d tensor")
+        return iter(self.unbind())
+
+    def __hash__(self) -> int:
+        return id(self)
+
+
+_new_object = object.__new__
+
+
+def make_tensor(storage: Storage, offset: int, type: TensorType) -> Tensor:
+    """The caller vouches that `type` at `offset` lies inside the storage."""
+    tensor = _new_object(Tensor)
+    tensor._storage = tensor._counter = storage
+    tensor._offset, tensor._type, tensor._requires_grad = offset, type, False
+    tensor._node = tensor._base = None
+    return tensor
+
+
+def uninitialised(type: TensorType) -> Tensor:
+    return make_tensor(Storage(type.extent, (None, 0) if type.place is META else None), 0, type)

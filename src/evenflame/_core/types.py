@@ -1,0 +1,166 @@
+"""All that is known of a tensor but its values. Plans are made from these, and looked up by them."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from evenflame._codegen.buffers import Buffer, Region, contiguous_strides, is_contiguous
+from evenflame._core import devices, dtypes
+from evenflame._core.dtypes import dtype as DType
+
+if TYPE_CHECKING:
+    from evenflame._core.execution import Runner
+    from evenflame._core.primitive import Primitive
+
+_MOST_BYTES = 1 << 62
+
+
+class Size(tuple[int, ...]):
+    """A tensor's shape."""
+
+    __module__ = "evenflame"
+    __slots__ = ()
+
+    def numel(self) -> int:
+        return math.prod(self)
+
+    def __getitem__(self, index: Any) -> Any:
+        item = tuple.__getitem__(self, index)
+        return Size(item) if isinstance(index, slice) else item
+
+    def __add__(self, other: Any) -> Size:
+        return Size(tuple.__add__(self, other))
+
+    def __repr__(self) -> str:
+        return f"torch.Size({list(self)})"
+
+
+class Place:
+    """Where values are. A higher layer adds a kind of tensor by subclassing this and planning its own calls."""
+
+    def __init__(self, device: devices.device, priority: int) -> None:
+        self.device = device
+        self.priority = priority
+        """A call is planned by the highest place among its operands."""
+
+    def runner(self, primitive: Primitive, operands: Sequence[Any], targets: Sequence[Any] | None) -> Runner:
+        raise NotImplementedError
+
+
+CPU, META = Place(devices.CPU_DEVICE, 0), Place(devices.META_DEVICE, 1)
+
+
+def place_of(device: str | int | devices.device | None) -> Place:
+    return META if devices.usable_device(device) is devices.META_DEVICE else CPU
+
+
+class TensorType:
+    """Made by `tensor_type`, which returns one object for equal arguments, so that `is` compares them."""
+
+    __slots__ = ("dtype", "shape", "strides", "place", "is_number", "ndim", "numel", "extent", "__weakref__")
+
+    def __init__(self, dtype: DType, shape: Size, strides: tuple[int, ...], place: Place, is_number: bool) -> None:
+        self.dtype, self.shape, self.strides, self.place = dtype, shape, strides, place
+        self.is_number = is_number
+        """A Python number, which has the least say in type promotion."""
+        self.ndim, self.numel = len(shape), math.prod(shape)
+        last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+        self.extent = (last + 1) * dtype.itemsize if self.numel else 0
+        """The bytes from the first element to the end of the last."""
+
+    @property
+    def is_contiguous(self) -> bool:
+        return is_contiguous(self.shape, self.strides)
+
+    @property
+    def dim_order(self) -> tuple[int, ...]:
+        """The dimensions from outermost in memory to innermost."""
+        return tuple(sorted(range(self.ndim), key=lambda dim: (-self.strides[dim], self.shape[dim] == 1)))
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the elements fill their extent once each, in whatever order."""
+        order = self.dim_order
+        return is_contiguous([self.shape[dim] for dim in order], [self.strides[dim] for dim in order])
+
+    @property
+    def repeats_elements(self) -> bool:
+        return any(size > 1 and stride == 0 for size, stride in zip(self.shape, self.strides, strict=True))
+
+    @property
+    def is_channels_last(self) -> bool:
+        """Whether results should keep channels innermost, as this does."""
+        return self.ndim in (4, 5) and not self.is_contiguous and self.dim_order == channels_last_order(self.ndim)
+
+    def new(self, shape: Iterable[int] | None = None, dtype: DType | None = None) -> TensorType:
+        """The type of a fresh contiguous result."""
+        return tensor_type(dtype or self.dtype, self.shape if shape is None else shape, place=self.place)
+
+    def with_size(self, dim: int, size: int) -> TensorType:
+        return self.new((*self.shape[:dim], size, *self.shape[dim + 1 :]))
+
+    def strided(self, shape: Iterable[int], strides: Iterable[int]) -> TensorType:
+        return tensor_type(self.dtype, shape, strides, self.place)
+
+    def in_order(self, order: Sequence[int]) -> TensorType:
+        """The dense type that lays its dimensions out in `order`, outermost first."""
+        strides = dict(zip(order, contiguous_strides([self.shape[dim] for dim in order]), strict=True))
+        return self.strided(self.shape, (strides[dim] for dim in range(self.ndim)))
+
+    def in_format(self, format: devices.memory_format) -> TensorType:
+        if format is devices.contiguous_format:
+            return self.new()
+        if format is devices.preserve_format:
+            return self if self.is_dense else self.new() if self.repeats_elements else self.in_order(self.dim_order)
+        if format not in (devices.channels_last, devices.channels_last_3d):
+            raise TypeError(f"memory_format must be one such as contiguous_format, but got {format!r}.")
+        rank = 4 if format is devices.channels_last else 5
+        if self.ndim != rank:
+            raise RuntimeError(f"{format} needs a tensor of {rank} dimensions, but got shape {list(self.shape)}.")
+        return self.in_order(channels_last_order(rank))
+
+    def changed(self, dtype: DType | None = None, place: Place | None = None) -> TensorType:
+        return tensor_type(dtype or self.dtype, self.shape, self.strides, place or self.place)
+
+    def buffer(self, region: Region, offset: int = 0) -> Buffer:
+        return Buffer(region, self.dtype._scalar, tuple(self.shape), self.strides, offset)
+
+    def __repr__(self) -> str:
+        return f"{self.dtype._name}{list(self.shape)}"
+
+
+_types: weakref.WeakValueDictionary[tuple[Any, ...], TensorType] = weakref.WeakValueDictionary()
+
+
+def tensor_type(
+    dtype: DType, shape: Iterable[int], strides: Iterable[int] | None = None, place: Place = CPU
+) -> TensorType:
+    sizes = Size(shape)
+    key = dtype, sizes, contiguous_strides(sizes) if strides is None else tuple(strides), place
+    if (known := _types.get(key)) is not None:
+        return known
+    if any(size < 0 for size in sizes):
+        raise RuntimeError(f"a tensor cannot have a negative size, but got shape {list(sizes)}.")
+    if math.prod(size or 1 for size in sizes) * dtype.itemsize > _MOST_BYTES:
+        raise RuntimeError(f"a tensor of shape {list(sizes)} is too large to address.")
+    return _types.setdefault(key, TensorType(*key, is_number=False))
+
+
+NUMBER_TYPES = {kind: TensorType(dtype, Size(), (), CPU, True) for kind, dtype in dtypes.OF_PYTHON_TYPE.items()}
+
+
+def channels_last_order(ndim: int) -> tuple[int, ...]:
+    return (0, *range(2, ndim), 1)
+
+
+def common_dtype(*operands: TensorType) -> DType:
+    """PyTorch's promotion: 0-d tensors, and after them numbers, count only if of a higher category."""
+    ranks: dict[int, DType] = {}
+    for x in operands:
+        rank = 2 if x.is_number else 0 if x.ndim else 1
+        dtype = dtypes.get_default_dtype() if x.is_number and x.dtype.is_floating_point else x.dtype
+        ranks[rank] = dtypes.promote_types(ranks.get(rank, dtype), dtype)
+    return max((ranks[rank] for rank in sorted(ranks)), key=lambda dtype: dtype._category)

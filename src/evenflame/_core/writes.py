@@ -1,0 +1,103 @@
+"""Calls that overwrite existing tensors: in-place operators and `out=`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from evenflame._core import dtypes
+from evenflame._core.execution import Runner, runner_for
+from evenflame._core.graph import PrimitiveNode, check_writable, rebase
+from evenflame._core.modes import modes
+from evenflame._core.operators import method
+from evenflame._core.tensor import Tensor
+from evenflame._core.types import TensorType
+
+if TYPE_CHECKING:
+    from evenflame._core.primitive import Primitive
+
+
+def write(
+    primitive: Primitive, operands: tuple[Any, ...], out: Any, signature: tuple[Any, ...], runner: Runner, tracked: bool
+) -> Any:
+    targets: tuple[Tensor, ...] = tuple(out) if isinstance(out, (tuple, list)) else (out,)
+    recording = tracked and modes.grad and primitive.differentiable
+    for target, type in zip(targets, runner.output_types, strict=True):
+        _prepare(primitive.name, target, type, recording, resize=not any(target is x for x in operands))
+
+    overwritable = primitive.overwritable(len(operands))
+    if overwritable is None:
+        results = primitive(*(x.clone() if recording and _overlaps_any(x, targets) else x for x in operands))
+        for target, result in zip(targets, results if isinstance(results, tuple) else (results,), strict=True):
+            target.copy_(result)
+        return out
+
+    # An operand is copied first if it would be overwritten before the kernel, or the derivative, has read it.
+    saved = primitive.saves([isinstance(x, Tensor) and x.requires_grad for x in operands])[0] if recording else ()
+    positions: list[int | None] = [None] * len(targets)
+    for at, x in enumerate(operands):
+        for which, target in enumerate(targets):
+            if not isinstance(x, Tensor) or not _overlaps(x, target):
+                continue
+            if at in overwritable and at not in saved and _coincides(x, target):
+                positions[which] = at if positions[which] is None else positions[which]
+            else:
+                operands = (*operands[:at], x.clone(), *operands[at + 1 :])
+                signature = (*signature[: at + 1], operands[at]._type, *signature[at + 2 :])
+                break
+
+    node = PrimitiveNode(primitive, operands) if recording else None
+    destinations = tuple((target._type, at) for target, at in zip(targets, positions, strict=True))
+    runner_for(signature, destinations).fill(operands, targets)
+    for target in targets:
+        target._storage.derived = None
+        target._counter.version += 1
+    if node is not None:
+        node.finish(targets)
+        for index, target in enumerate(targets):
+            rebase(target, node, index)
+    for observer in modes.observers:
+        observer.ran(primitive, operands, targets, True)
+    return out
+
+
+@method
+def _receive(self: Tensor, name: str, result: Tensor, *, resize: bool) -> Tensor:
+    """Take the result of an operator that cannot write directly."""
+    _prepare(name, self, result._type, result.requires_grad and modes.grad, resize=resize)
+    return self.copy_(result)
+
+
+def _prepare(name: str, target: Tensor, result: TensorType, recording: bool, *, resize: bool) -> None:
+    if not isinstance(target, Tensor):
+        raise TypeError(f"{name}: out must be a tensor, but got {type(target).__name__}.")
+    if modes.grad and (recording or target.requires_grad):
+        if resize:
+            raise RuntimeError(f"{name}: out= does not support autograd, but an argument requires grad.")
+        check_writable(name, target)
+    target._storage.before_write()
+    if target._type is result and result.extent == result.numel * result.dtype.itemsize:
+        return
+    if not dtypes.can_cast(result.dtype, target.dtype):
+        raise RuntimeError(f"{name}: the result is {result.dtype}, which can't be cast to the output's {target.dtype}.")
+    if target.shape != result.shape:
+        if not resize:
+            raise RuntimeError(f"{name}: a result of shape {list(result.shape)} does not fit {list(target.shape)}.")
+        target.resize_(result.shape)
+    if target._type.repeats_elements and result.numel:
+        raise RuntimeError(f"{name}: several elements of the output share one memory location. Write to a clone().")
+
+
+def _overlaps(x: Tensor, y: Tensor) -> bool:
+    if x._storage is not y._storage and not (x._storage.escaped and y._storage.escaped):
+        return False
+    x_start, y_start = x._storage.address + x._offset, y._storage.address + y._offset
+    return x_start < y_start + y._type.extent and y_start < x_start + x._type.extent
+
+
+def _overlaps_any(x: Any, targets: Sequence[Tensor]) -> bool:
+    return isinstance(x, Tensor) and any(_overlaps(x, target) for target in targets)
+
+
+def _coincides(x: Tensor, y: Tensor) -> bool:
+    return x._type is y._type and x._storage.address + x._offset == y._storage.address + y._offset

@@ -1,0 +1,191 @@
+"""Reading and writing along one dimension at positions that a tensor gives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from evenflame._codegen.builder import (
+    I64,
+    Buffer,
+    Plan,
+    Pointer,
+    Value,
+    Variable,
+    any_lane,
+    fail,
+    kernel,
+    loop,
+    minimum,
+    select,
+    spans,
+    split_index,
+    target,
+    tasks,
+    when,
+)
+from evenflame._kernels.elementwise import Access, access_of, map_elements, read, write
+from evenflame._kernels.iteration import Dim, Odometer, merged_dims
+
+Combine = Callable[[Value, Value], Value]
+"""From what a place holds and what arrives, to what it holds next."""
+
+_GATHERED_PER_TASK = 2048
+_SCATTERED_COLUMNS_PER_TASK = 128
+
+
+def fail_on_any(bad: Value, detail: Value) -> None:
+    """Fail with `detail` from the first lane that is `bad`, if there is one."""
+    with when(any_lane(bad)):
+        first = Variable(0)
+        for lane in reversed(range(bad.lanes)):
+            first.value = select(bad.lane(lane), detail.lane(lane), first.value)
+        fail(first.value)
+
+
+@dataclass(frozen=True)
+class _Checked:
+    wraps: bool
+
+    def __call__(self, index: Value, size: Value) -> Value:
+        given = index.to(I64)
+        position = select(given < 0, given + size, given) if self.wraps else given
+        fail_on_any((position < 0) | (position >= size), given)
+        return position
+
+
+def checked_positions(
+    plan: Plan, index: Buffer, size: int, error: Callable[[int], Exception], *, wraps: bool
+) -> Buffer:
+    """A private copy of `index` with every entry in `range(size)`. If `wraps`, negative ones count from the end."""
+    if size == 0 and index.numel:
+        raise error(0)
+    distinct = [
+        min(length, 1) if stride == 0 else length for length, stride in zip(index.shape, index.strides, strict=True)
+    ]
+    positions = plan.temporary(I64, distinct)
+    map_elements(plan, _Checked(wraps), [positions], [index.strided(distinct, index.strides), size], error=error)
+    return positions.expand(index.shape)
+
+
+class _Operands(NamedTuple):
+    """Pointers or strides: of the array that is indexed, the positions, and the array that follows them."""
+
+    indexed: Any
+    positions: Any
+    listed: Any
+
+
+def _accesses(columns: Dim) -> _Operands:
+    return _Operands(*map(access_of, columns.strides))
+
+
+def _row_starts(data: _Operands, rows: Odometer, row: Value) -> list[Pointer]:
+    return [pointer + offset for pointer, offset in zip(data, rows.offsets(row, 3), strict=True)]
+
+
+@kernel
+def _gather(
+    data: _Operands,
+    rows: Odometer,
+    strides: _Operands,
+    pitch: Value,
+    width: Value,
+    chunks: Value,
+    *,
+    accesses: tuple[Access, ...],
+) -> None:
+    lanes = min(16, target().lanes(data.listed.element))
+    for task in tasks():
+        row, chunk = split_index(task, chunks)
+        source, positions, out = _row_starts(data, rows, row)
+        left = chunk * _GATHERED_PER_TASK
+        for span in spans(left, minimum(left + _GATHERED_PER_TASK, width), lanes=lanes):
+            if accesses[1] == "repeated":
+                value = read(source + positions[0] * pitch, span, strides.indexed, accesses[0])
+            else:
+                along = read(positions, span, strides.positions, accesses[1]) * pitch
+                value = source.gather(along + span.indices * strides.indexed, span.mask)
+            write(out, span, strides.listed, accesses[2], value)
+
+
+def _aligned(indexed: Buffer, dim: int, positions: Buffer, listed: Buffer) -> _Operands:
+    """The operands in one shape, with the indexed array standing still along `dim`."""
+    strides = [0 if at == dim else stride for at, stride in enumerate(indexed.strides)]
+    return _Operands(indexed.strided(listed.shape, strides), positions.expand(listed.shape), listed)
+
+
+def gather(plan: Plan, source: Buffer, dim: int, positions: Buffer, out: Buffer) -> None:
+    """Plan `out[i, j, k] = source[i, positions[i, j, k], k]`, for checked positions and `dim` = 1."""
+    data = _aligned(source, dim, positions, out)
+    dims = merged_dims(data, range(out.ndim))
+    columns = dims.pop() if dims else Dim(1, (1, 1, 1))
+    chunks = -(-columns.size // _GATHERED_PER_TASK)
+    strides, accesses = _Operands(*columns.strides), _accesses(columns)
+    call = _gather(
+        data, Odometer.over(plan, dims), strides, source.strides[dim], columns.size, chunks, accesses=accesses
+    )
+    cost = 30 + columns.size / chunks * (0.3 if accesses.positions == "repeated" else 2)
+    plan.launch(call, tasks=math.prod(dim.size for dim in dims) * chunks, cost=cost)
+
+
+@kernel
+def _scatter(
+    data: _Operands,
+    rows: Odometer,
+    strides: _Operands,
+    steps: _Operands,
+    length: Value,
+    width: Value,
+    chunks: Value,
+    *,
+    accesses: tuple[Access, ...],
+    combine: Combine,
+    vectorised: bool,
+) -> None:
+    """A task owns its columns of the result and walks the list in order, so duplicates resolve one way."""
+    lanes = min(16, target().lanes(data.indexed.element)) if vectorised else 1
+    for task in tasks():
+        row, chunk = split_index(task, chunks)
+        out, positions, source = _row_starts(data, rows, row)
+        left = chunk * _SCATTERED_COLUMNS_PER_TASK
+        for entry in loop(length):
+            here, arriving = positions + entry * steps.positions, source + entry * steps.listed
+            for span in spans(left, minimum(left + _SCATTERED_COLUMNS_PER_TASK, width), lanes=lanes):
+                if vectorised:
+                    place = out + here[0] * steps.indexed
+                    new = read(arriving, span, strides.listed, accesses[2])
+                    old = read(place, span, strides.indexed, accesses[0])
+                    write(place, span, strides.indexed, accesses[0], combine(old, new))
+                else:
+                    column = span.start
+                    place = out + here[column * strides.positions] * steps.indexed + column * strides.indexed
+                    place[0] = combine(place[0], arriving[column * strides.listed])
+
+
+def scatter(plan: Plan, out: Buffer, dim: int, positions: Buffer, source: Buffer, combine: Combine) -> None:
+    """Plan combining `source[i, j, k]` into `out[i, positions[i, j, k], k]`, for each j in turn."""
+    if not source.numel:
+        return
+    data = _aligned(out, dim, positions, source)
+    inner: Sequence[Dim] = merged_dims(data, range(dim + 1, out.ndim))
+    columns = inner[-1] if inner else Dim(1, (1, 1, 1))
+    dims = [*merged_dims(data, range(dim)), *inner[:-1]]
+    chunks, length = -(-columns.size // _SCATTERED_COLUMNS_PER_TASK), source.shape[dim]
+    vectorised = columns.strides[1] == 0
+    call = _scatter(
+        data,
+        Odometer.over(plan, dims),
+        _Operands(*columns.strides),
+        _Operands(out.strides[dim], data.positions.strides[dim], source.strides[dim]),
+        length,
+        columns.size,
+        chunks,
+        accesses=_accesses(columns) if vectorised else (),
+        combine=combine,
+        vectorised=vectorised,
+    )
+    cost = 30 + length * (4 + columns.size / chunks * (0.3 if vectorised else 3))
+    plan.launch(call, tasks=math.prod(dim.size for dim in dims) * chunks, cost=cost)

@@ -1,0 +1,229 @@
+"""New tensors from shapes and numbers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypedDict, Unpack
+
+from evenflame._codegen.builder import Buffer, Number, Plan
+from evenflame._core import devices, dtypes
+from evenflame._core.dtypes import dtype as DType
+from evenflame._core.execution import plain_operands
+from evenflame._core.operators import function, operator, ops
+from evenflame._core.primitive import Primitive
+from evenflame._core.shapes import as_sizes
+from evenflame._core.tensor import Tensor
+from evenflame._core.types import TensorType, place_of, tensor_type
+from evenflame._kernels.copy import copy
+from evenflame._kernels.counting import count_up
+from evenflame._ops.conversion import check_fits
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every factory takes."""
+
+    dtype: Any
+    device: Any
+    layout: Any
+    requires_grad: bool
+    pin_memory: bool
+    memory_format: Any
+
+
+def _check_options(options: Options) -> None:
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(
+            f"unexpected arguments {sorted(unknown)}. A factory takes {', '.join(Options.__annotations__)}."
+        )
+    if options.get("layout") not in (None, devices.strided):
+        raise NotImplementedError(f"only the strided layout is supported, but got {options['layout']}.")
+
+
+def new_type(shape: Sequence[int], options: Options, default_dtype: DType | None = None) -> TensorType:
+    """The type of the tensor that a factory is asked for."""
+    _check_options(options)
+    type = tensor_type(
+        dtypes.as_dtype(options.get("dtype"), default_dtype), shape, place=place_of(options.get("device"))
+    )
+    return type.in_format(options["memory_format"]) if options.get("memory_format") else type
+
+
+def like_type(input: Tensor, options: Options) -> TensorType:
+    """The type of the tensor that a `*_like` factory is asked for."""
+    _check_options(options)
+    moves = options.get("device") is not None and devices.usable_device(options["device"]) != input.device
+    type = input._type.in_format(options.get("memory_format") or devices.preserve_format)
+    return type.changed(
+        dtypes.as_dtype(options.get("dtype"), input.dtype), place_of(options["device"]) if moves else None
+    )
+
+
+def finished(tensor: Tensor, options: Options) -> Tensor:
+    return tensor.requires_grad_() if options.get("requires_grad") else tensor
+
+
+@dataclass(frozen=True)
+class Empty(Primitive):
+    type: TensorType
+
+    def infer(self) -> TensorType:
+        return self.type
+
+    def lower(self, plan: Plan, *, out: Buffer) -> None:
+        """Nothing to launch: the result's memory is all there is."""
+
+
+@dataclass(frozen=True)
+class Full(Primitive):
+    type: TensorType
+    differentiable = False
+
+    def infer(self, value: TensorType) -> TensorType:
+        if value.ndim:
+            raise TypeError(f"full: the value must be a number or a 0-d tensor, but got {value}.")
+        return self.type
+
+    def lower(self, plan: Plan, value: Buffer | Number, *, out: Buffer) -> None:
+        copy(plan, value, out)
+
+
+@dataclass(frozen=True)
+class Count(Primitive):
+    """0, 1, 2 and so on."""
+
+    type: TensorType
+
+    def infer(self) -> TensorType:
+        return self.type.new()
+
+    def lower(self, plan: Plan, *, out: Buffer) -> None:
+        count_up(plan, out)
+
+
+def _filled(type: TensorType, value: Any, options: Options) -> Tensor:
+    check_fits("full", value, type.dtype)
+    return finished(Empty(type)() if value is None else Full(type)(value), options)
+
+
+def dtype_for(*numbers: Any) -> DType:
+    """The dtype that Python numbers get when none is asked for."""
+    plain = plain_operands("a factory", numbers)
+    kinds = {x.dtype if isinstance(x, Tensor) else dtypes.OF_PYTHON_TYPE[type(x)] for x in plain}
+    if any(kind.is_floating_point for kind in kinds):
+        return dtypes.get_default_dtype()
+    return dtypes.bool if kinds == {dtypes.bool} else dtypes.int64
+
+
+def _own_options(tensor: Tensor, options: Options) -> Options:
+    return {**options, "dtype": options.get("dtype") or tensor.dtype, "device": options.get("device") or tensor.device}
+
+
+def _publish_constant(name: str, value: int | None, what: str) -> None:
+    def plain(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
+        return _filled(new_type(as_sizes(sizes, size), options), value, options)
+
+    def like(input: Tensor, **options: Unpack[Options]) -> Tensor:
+        return _filled(like_type(input, options), value, options)
+
+    def new(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
+        return plain(*sizes, size=size, **_own_options(self, options))
+
+    forms: list[tuple[Callable[..., Tensor], str, str]] = [
+        (plain, name, "of the given shape"),
+        (like, f"{name}_like", "with `input`'s shape, dtype and layout"),
+        (new, f"new_{name}", "with this one's dtype and device"),
+    ]
+    for form, form_name, kind in forms:
+        form.__doc__ = f"Return a tensor {kind}, {what}."
+        operator(name=form_name, method=form is new, function=form is not new)(form)
+
+
+_publish_constant("empty", None, "whose values are arbitrary")
+_publish_constant("zeros", 0, "full of zeros")
+_publish_constant("ones", 1, "full of ones")
+
+
+@function
+def full(size: Sequence[int], fill_value: Any, **options: Unpack[Options]) -> Tensor:
+    """Return a tensor with `fill_value` everywhere, whose kind decides the default dtype."""
+    return _filled(new_type(as_sizes([size]), options, dtype_for(fill_value)), fill_value, options)
+
+
+@function
+def full_like(input: Tensor, fill_value: Any, **options: Unpack[Options]) -> Tensor:
+    """Return a tensor with `input`'s shape, dtype and layout, and `fill_value` everywhere."""
+    return _filled(like_type(input, options), fill_value, options)
+
+
+@operator(function=False)
+def new_full(self: Tensor, size: Sequence[int], fill_value: Any, **options: Unpack[Options]) -> Tensor:
+    """Return a tensor with this one's dtype and device, and `fill_value` everywhere."""
+    return full(size, fill_value, **_own_options(self, options))
+
+
+@function
+def scalar_tensor(s: float, **options: Unpack[Options]) -> Tensor:
+    """Return a 0-d tensor, of the default floating-point type unless another is asked for."""
+    return _filled(new_type((), options), s, options)
+
+
+@function
+def empty_strided(size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]) -> Tensor:
+    """Return a tensor of the given shape and strides, whose values are arbitrary."""
+    shape, strides = checked_geometry("empty_strided", size, stride)
+    return _filled(new_type(shape, options).strided(shape, strides), None, options)
+
+
+@operator(function=False)
+def new_empty_strided(self: Tensor, size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]) -> Tensor:
+    """Return `empty_strided` with this tensor's dtype and device."""
+    return empty_strided(size, stride, **_own_options(self, options))
+
+
+def checked_geometry(name: str, size: Sequence[int], stride: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    shape, strides = as_sizes([size]), as_sizes([stride])
+    if len(shape) != len(strides) or any(step < 0 for step in strides):
+        raise RuntimeError(
+            f"{name}: shape {list(shape)} needs as many strides, none negative, but got {list(strides)}."
+        )
+    return shape, strides
+
+
+def _as_number(x: Any) -> Any:
+    return x.item() if isinstance(x, Tensor) else plain_operands("a factory", [x])[0]
+
+
+@function
+def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:
+    """Return `start`, `start + step` and so on, up to but not including `end`."""
+    start, end, step = map(_as_number, (0, start, step) if end is None else (start, end, step))
+    if step == 0 or not all(map(math.isfinite, (start, end, step))) or (end - start) * step < 0:
+        raise RuntimeError(f"arange: cannot get from {start} to {end} in steps of {step}.")
+    whole = all(isinstance(x, int) for x in (start, end, step))
+    count = -((start - end) // step) if whole else math.ceil((end - start) / step)
+    type = new_type([count], options, dtypes.int64 if whole else None)
+    if start == 0 and step == 1:
+        return finished(Count(type)(), options)
+    steps = Count(type.changed(dtypes.int64 if whole else dtypes.float64))()
+    return finished((steps * step + start).to(type.dtype), options)
+
+
+@function
+def linspace(start: Any, end: Any, steps: int, **options: Unpack[Options]) -> Tensor:
+    """Return `steps` evenly spaced values from `start` to `end`, both included."""
+    type = new_type(as_sizes([steps]), options)
+    start, end, intervals = float(start), float(end), max(steps - 1, 1)
+    counts, gap = Count(type.changed(dtypes.float64))(), (end - start) / intervals
+    # Each half is measured from its own end, so that both ends are exact.
+    values = ops.where(counts * 2 < max(steps, 2), start + counts * gap, end - (intervals - counts) * gap)
+    return finished(values.to(type.dtype), options)
+
+
+@function
+def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
+    """Return an `n` by `m` matrix with ones on its diagonal."""
+    type = new_type(as_sizes([n, n if m is None else m]), options)
+    rows, columns = (Count(type.new([size], dtypes.int64))() for size in type.shape)
+    return finished((rows.unsqueeze(1) == columns).to(type.dtype), options)

@@ -1,0 +1,218 @@
+"""`x[...]`: basic indices make views, and tensors and lists gather."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from operator import index as as_int
+from typing import Any
+
+import numpy as np
+
+from evenflame._core import dtypes
+from evenflame._core.operators import method, operator, ops
+from evenflame._core.shapes import broadcast_shape
+from evenflame._core.tensor import Tensor
+from evenflame._ops.construction import copied_from
+from evenflame._ops.conversion import check_fits
+from evenflame._ops.gathering import CheckedIndex, Gather, Scatter
+from evenflame._ops.scattering import spread
+from evenflame._ops.slicing import sliced
+from evenflame._ops.views import Select
+
+_WHOLE = slice(None)
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, Tensor) and item.dtype in (dtypes.bool, dtypes.uint8)
+
+
+def _as_item(item: Any) -> Any:
+    """One index as None, `...`, a slice, an int or a tensor."""
+    if item is None or item is Ellipsis or type(item) in (int, slice):
+        return item
+    if isinstance(item, (bool, np.bool_, list, tuple, range, np.ndarray)):
+        item = ops.tensor(item, device="cpu")
+        item = item if item.numel() or _is_mask(item) else item.long()
+    if isinstance(item, Tensor):
+        if item.dtype not in (dtypes.int64, dtypes.int32, dtypes.bool, dtypes.uint8):
+            raise IndexError(f"tensors used as indices must be int64, int32 or bool, but got {item.dtype}.")
+        return item if item.ndim or _is_mask(item) or item.is_meta else as_int(item)
+    if not hasattr(item, "__index__"):
+        raise IndexError(
+            f"an index must be an integer, slice, None, ..., list or tensor, but got {type(item).__name__}."
+        )
+    return as_int(item)
+
+
+def _items(x: Tensor, key: Any) -> list[Any]:
+    """The indices, with `...` spelled out as slices."""
+    spreads = isinstance(key, list) and any(item is None or isinstance(item, (slice, type(...))) for item in key)
+    items = [_as_item(item) for item in (key if isinstance(key, tuple) or spreads else (key,))]
+    used = sum(item.ndim if _is_mask(item) else item is not None and item is not ... for item in items)
+    if used > x.ndim:
+        raise IndexError(f"too many indices for a tensor of dimension {x.ndim}: {used} were given.")
+    for at, item in enumerate(items):
+        if item is ...:
+            return [*items[:at], *[_WHOLE] * (x.ndim - used), *(rest for rest in items[at + 1 :] if rest is not ...)]
+    return items
+
+
+def _apply_basic(x: Tensor, items: Sequence[Any]) -> tuple[Tensor, dict[int, Tensor]]:
+    """The view that the basic indices give, and the tensor indices by the dimension of it where each starts."""
+    tensors: dict[int, Tensor] = {}
+    dim = 0
+    for item in items:
+        if type(item) is int:
+            x = Select(dim, item)(x)
+        elif isinstance(item, Tensor):
+            if _is_mask(item) and not item.ndim:
+                x, item = x.unsqueeze(dim), item.view(1)
+            tensors[dim] = item
+            dim += item.ndim if _is_mask(item) else 1
+        else:
+            if item is None:
+                x = x.unsqueeze(dim)
+            elif not (item.start is item.stop is item.step is None):
+                x = sliced(x, dim, item)
+            dim += 1
+    return x, tensors
+
+
+def _check_mask_shape(x: Tensor, dim: int, mask: Tensor) -> None:
+    if mask.shape != x.shape[dim : dim + mask.ndim]:
+        raise IndexError(f"a mask of shape {list(mask.shape)} does not match {list(x.shape)} at dimension {dim}.")
+
+
+class _Selection:
+    """Tensor indices as one list of positions along one dimension of a rearranged `x`."""
+
+    def __init__(self, caller: str, x: Tensor, tensors: dict[int, Tensor]) -> None:
+        indices: dict[int, Tensor] = {}
+        for dim, index in tensors.items():
+            if _is_mask(index):
+                _check_mask_shape(x, dim, index)
+            indices.update(enumerate(index.nonzero(as_tuple=True) if _is_mask(index) else [index], dim))
+        dims = list(indices)
+        try:
+            index_shape = broadcast_shape(caller, *(index.shape for index in indices.values()))
+        except RuntimeError as error:
+            raise IndexError(str(error)) from None
+
+        # Indexed dimensions that are apart go to the front, as in NumPy.
+        self.dim = dims[0] if dims[-1] - dims[0] == len(dims) - 1 else 0
+        self.arranged = (
+            x if self.dim == dims[0] and len(dims) == 1 else x.movedim(dims, range(self.dim, self.dim + len(dims)))
+        )
+        self.merged = self.arranged.flatten(self.dim, self.dim + len(dims) - 1)
+        self.shape = (*self.merged.shape[: self.dim], *index_shape, *self.merged.shape[self.dim + 1 :])
+
+        positions = indices[dims[0]]
+        if len(dims) > 1:
+            positions = CheckedIndex(caller, dims[0], x.shape[dims[0]])(positions)
+            for dim in dims[1:]:
+                positions = CheckedIndex(caller, dim, x.shape[dim])(indices[dim]).add(positions, alpha=x.shape[dim])
+        self.positions = spread(caller, positions.reshape(math.prod(index_shape)), self.merged, self.dim)
+
+
+@method
+def __getitem__(self: Tensor, key: Any) -> Tensor:
+    if type(key) is int and self._type.ndim:
+        return Select(0, key)(self)
+    x, tensors = _apply_basic(self, _items(self, key))
+    if not tensors:
+        return x.view(x.shape) if x is self else x
+    chosen = _Selection("index", x, tensors)
+    return Gather("index", chosen.dim)(chosen.merged, chosen.positions).view(chosen.shape)
+
+
+def _expanded(values: Tensor, shape: Sequence[int]) -> Tensor:
+    while values.ndim > len(shape) and values.shape[0] == 1:
+        values = values[0]
+    return values if values.shape == tuple(shape) else values.expand(shape)
+
+
+def _put(x: Tensor, tensors: dict[int, Tensor], values: Tensor, accumulate: bool) -> None:
+    if values.dtype is not x.dtype and values.ndim:
+        raise RuntimeError(f"index_put: the values are {values.dtype}, but the tensor is {x.dtype}.")
+    (dim, mask), *others = tensors.items()
+    if _is_mask(mask) and not others and values.numel() == 1 and not accumulate:
+        _check_mask_shape(x, dim, mask)
+        x.masked_fill_(mask.bool().view(*mask.shape, *[1] * (x.ndim - dim - mask.ndim)), values.view(()))
+        return
+    chosen = _Selection("index_put", x, tensors)
+    source = _expanded(values.to(x.dtype), chosen.shape).reshape(chosen.positions.shape)
+    scatter = Scatter("index_put", chosen.dim, "sum" if accumulate else "replace")
+    if chosen.merged._storage is x._storage:
+        scatter(chosen.merged, chosen.positions, source, out=chosen.merged)
+    else:
+        chosen.arranged.copy_(scatter(chosen.merged, chosen.positions, source).reshape(chosen.arranged.shape))
+
+
+@method
+def __setitem__(self: Tensor, key: Any, value: Any) -> None:
+    x, tensors = _apply_basic(self, _items(self, key))
+    if not isinstance(value, (Tensor, int, float, np.generic, np.ndarray)):
+        raise TypeError(f"cannot assign a {type(value).__name__} to a tensor. Convert it with tensor().")
+    check_fits("index_put", value, x.dtype)
+    if isinstance(value, np.ndarray):
+        value = ops.tensor(value, dtype=x.dtype)
+    if tensors:
+        _put(x, tensors, value if isinstance(value, Tensor) else x.new_full((), value), accumulate=False)
+    else:
+        x.copy_(_expanded(value, x.shape) if isinstance(value, Tensor) else value)
+
+
+@operator
+def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    """Do `input[indices] = values`, or add them in order. Of equal indices the last wins."""
+    key = tuple(_WHOLE if x is None else x if x.ndim or _is_mask(x) else x.view(1) for x in indices)
+    x, tensors = _apply_basic(input, _items(input, key))
+    if not tensors:
+        raise RuntimeError("index_put: at least one index must be given.")
+    _put(x, tensors, values, accumulate)
+    return input
+
+
+@operator
+def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    """Return a copy of `input` after `index_put_`."""
+    return index_put_(input.clone(), indices, values, accumulate)
+
+
+@operator
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """Return the indices of the nonzero elements: one row for each, or one vector for each dimension."""
+    truths = input.detach().bool()
+    if as_tuple:
+        return tuple(map(copied_from, np.nonzero(np.atleast_1d(truths._array()))))
+    return copied_from(np.argwhere(truths._array()).astype(np.int64, copy=False))
+
+
+@operator
+def argwhere(input: Tensor) -> Tensor:
+    """Return the indices of the nonzero elements, one row for each."""
+    return nonzero(input)
+
+
+def _broadcast_mask(name: str, input: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    if mask.dtype is not dtypes.bool:
+        raise RuntimeError(f"{name}: the mask must be a bool tensor, but got {mask.dtype}.")
+    return ops.broadcast_tensors(input, mask)
+
+
+@operator
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """Return the elements where `mask` holds, as a vector."""
+    input, mask = _broadcast_mask("masked_select", input, mask)
+    return input.flatten()[mask.flatten()]
+
+
+@operator(in_place=True)
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """Put `source`'s elements, in order, where `mask` holds."""
+    input, mask = _broadcast_mask("masked_scatter", input, mask)
+    (places,) = nonzero(mask.flatten(), as_tuple=True)
+    if len(places) > source.numel():
+        raise RuntimeError(f"masked_scatter: the mask has {len(places)} places, but the source only {source.numel()}.")
+    return input.put(places, source.flatten()[: len(places)])

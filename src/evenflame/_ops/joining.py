@@ -1,0 +1,183 @@
+"""Operators that copy elements into a new arrangement."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from evenflame._codegen.builder import Buffer, Plan
+from evenflame._core import devices, dtypes
+from evenflame._core.graph import Call
+from evenflame._core.operators import function, method, operator, ops
+from evenflame._core.primitive import Axis, Primitive
+from evenflame._core.shapes import as_sizes, wrap_dim, wrap_dims
+from evenflame._core.tensor import Tensor
+from evenflame._core.types import TensorType, channels_last_order
+from evenflame._kernels.copy import copy
+from evenflame._ops.views import Split, axes_beside, replaced
+
+_MOST_JOINED_AT_ONCE = 1024
+
+
+@dataclass(frozen=True)
+class Concat(Primitive):
+    dim: int
+
+    def infer(self, *parts: TensorType) -> TensorType:
+        first = parts[0]
+        for position, part in enumerate(parts):
+            if part.ndim != first.ndim or replaced(part.shape, self.dim) != replaced(first.shape, self.dim):
+                raise RuntimeError(
+                    f"cat: sizes must match except in dimension {self.dim}, but tensor 0 has shape "
+                    f"{list(first.shape)} and tensor {position} has {list(part.shape)}."
+                )
+        result = first.with_size(self.dim, sum(part.shape[self.dim] for part in parts))
+        return result.in_order(channels_last_order(first.ndim)) if all(x.is_channels_last for x in parts) else result
+
+    def lower(self, plan: Plan, *parts: Buffer, out: Buffer) -> None:
+        start = 0
+        for part in parts:
+            copy(plan, part, out.narrow(self.dim, start, part.shape[self.dim]))
+            start += part.shape[self.dim]
+
+    def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor, ...]:
+        return Split(self.dim, tuple(part.shape[self.dim] for part in call.operands))(grad)
+
+    def independent_dims(self, *parts: TensorType) -> list[Axis]:
+        return axes_beside(parts[0].ndim, self.dim, operands=len(parts))
+
+
+@dataclass(frozen=True)
+class Flip(Primitive):
+    dims: tuple[int, ...]
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x.in_format(devices.preserve_format)
+
+    def lower(self, plan: Plan, x: Buffer, *, out: Buffer) -> None:
+        strides = [-stride if dim in self.dims else stride for dim, stride in enumerate(x.strides)]
+        copy(plan, x.strided(x.shape, strides, sum((x.shape[dim] - 1) * x.strides[dim] for dim in self.dims)), out)
+
+    def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
+        return (self(grad),)
+
+    def independent_dims(self, x: TensorType) -> list[Axis]:
+        return [Axis((dim,), (dim,)) for dim in range(x.ndim) if dim not in self.dims]
+
+
+def _check_list(name: str, tensors: Sequence[Tensor]) -> None:
+    if not isinstance(tensors, (tuple, list)) or not all(isinstance(x, Tensor) for x in tensors):
+        raise TypeError(f"{name}: expected a tuple or list of tensors.")
+    if not tensors:
+        raise (ValueError if name == "cat" else RuntimeError)(f"{name}: expected a non-empty list of tensors.")
+
+
+@operator(method=False, aliases=["concat", "concatenate"])
+def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Join tensors along an existing dimension. An empty vector joins with anything."""
+    _check_list("cat", tensors)
+    if any(x.ndim == 0 for x in tensors):
+        raise RuntimeError("cat: zero-dimensional tensors cannot be concatenated. Use stack.")
+    dtype = functools.reduce(dtypes.promote_types, (x.dtype for x in tensors))
+    parts = [x.to(dtype) for x in tensors if x.shape != (0,)] or [tensors[0].to(dtype)]
+    concat = Concat(wrap_dim("cat", dim, parts[0].ndim))
+    while len(parts) > _MOST_JOINED_AT_ONCE:
+        parts = [concat(*parts[at : at + _MOST_JOINED_AT_ONCE]) for at in range(0, len(parts), _MOST_JOINED_AT_ONCE)]
+    return concat(*parts)
+
+
+@function
+def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Join equally shaped tensors along a new dimension."""
+    _check_list("stack", tensors)
+    shape = tensors[0].shape
+    if odd := [list(x.shape) for x in tensors if x.shape != shape]:
+        raise RuntimeError(f"stack: every tensor must have the same shape, but got {list(shape)} and {odd[0]}.")
+    dim = wrap_dim("stack", dim, len(shape) + 1)
+    if dim < len(shape) > 1:
+        # Joined as they are, which saves a view of each.
+        return cat(tensors, dim).unflatten(dim, (len(tensors), shape[dim])).contiguous()
+    return cat([x.unsqueeze(dim) for x in tensors], dim).contiguous()
+
+
+@function
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join vectors end to end, or anything larger along its second dimension."""
+    _check_list("hstack", tensors)
+    return cat(ops.atleast_1d(tensors), int(tensors[0].ndim > 1))
+
+
+@operator(method=False, aliases=["row_stack"])
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along the first dimension, taking vectors as rows."""
+    _check_list("vstack", tensors)
+    return cat(ops.atleast_2d(tensors))
+
+
+@function
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along the third dimension."""
+    _check_list("dstack", tensors)
+    return cat(ops.atleast_3d(tensors), 2)
+
+
+@function
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along the second dimension, taking vectors as columns."""
+    _check_list("column_stack", tensors)
+    return cat([x.reshape(x.numel(), 1) if x.ndim < 2 else x for x in tensors], 1)
+
+
+@operator
+def flip(input: Tensor, *which: Any, dims: Sequence[int] | None = None) -> Tensor:
+    """Reverse the order along some dimensions."""
+    return Flip(wrap_dims("flip", as_sizes(which, dims), input.ndim))(input)
+
+
+@operator
+def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] = ()) -> Tensor:
+    """Move elements on along `dims`, those that fall off the end coming round. Without `dims`, as if flat."""
+    steps, along = as_sizes([shifts]), as_sizes([() if dims is None else dims])
+    if not along and len(steps) == 1:
+        return roll(input.flatten(), steps, 0).view(input.shape)
+    if len(steps) != len(along) or not steps:
+        raise RuntimeError(f"roll: shifts {list(steps)} and dims {list(along)} must be equally long.")
+    for step, dim in zip(steps, along, strict=True):
+        size = input.size(dim)
+        moved = step % (size or 1)
+        input = Concat(dim % input.ndim)(*reversed(input.split([size - moved, moved], dim)))
+    return input
+
+
+@method
+def repeat(self: Tensor, *repeats: Any) -> Tensor:
+    """Return whole copies side by side: so many along each dimension."""
+    counts = as_sizes(repeats)
+    if len(counts) < self.ndim or min(counts, default=0) < 0:
+        raise RuntimeError(
+            f"repeat: shape {list(self.shape)} needs a count for each dimension, but got {list(counts)}."
+        )
+    pairs = list(zip(counts, (1,) * (len(counts) - self.ndim) + tuple(self.shape), strict=True))
+    copies = self.view([n for _, size in pairs for n in (1, size)]).expand([n for pair in pairs for n in pair])
+    return copies.clone(memory_format=devices.contiguous_format).view([count * size for count, size in pairs])
+
+
+@operator
+def tile(input: Tensor, *counts: Any, dims: Sequence[int] | None = None) -> Tensor:
+    """As `repeat`, with missing leading counts taken as 1."""
+    given = as_sizes(counts, dims)
+    return repeat(input, (1,) * (input.ndim - len(given)) + given)
+
+
+@function
+def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    """Expand each vector along the others' dimensions. With "xy", the first two dimensions are swapped."""
+    vectors = list(tensors[0] if len(tensors) == 1 and not isinstance(tensors[0], Tensor) else tensors)
+    _check_list("meshgrid", vectors)
+    if indexing not in (None, "ij", "xy") or any(x.ndim > 1 or x.dtype is not vectors[0].dtype for x in vectors):
+        raise RuntimeError("meshgrid: expected vectors of one dtype, and indexing 'ij' or 'xy'.")
+    shape = [x.numel() for x in vectors]
+    grids = [x.reshape(replaced([1] * len(shape), at, x.numel())).expand(shape) for at, x in enumerate(vectors)]
+    return tuple(grid.transpose(0, 1) if indexing == "xy" and len(grids) > 1 else grid for grid in grids)

@@ -1,0 +1,253 @@
+"""Operators that show the same elements in another shape or order of dimensions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from evenflame._core import devices
+from evenflame._core.dtypes import dtype as DType
+from evenflame._core.graph import check_writable
+from evenflame._core.modes import modes
+from evenflame._core.operators import function, method, operator
+from evenflame._core.shapes import Dims, as_sizes, broadcast_shape, wrap_dim, wrap_dims
+from evenflame._core.tensor import Tensor
+from evenflame._ops.factories import checked_geometry
+from evenflame._ops.views import AsStrided, Detach, Expand, Permute, Reinterpret, Reshape, replaced, strides_as
+
+DETACH = Detach()
+
+
+def _resolved(name: str, shape: tuple[int, ...], count: int) -> tuple[int, ...]:
+    """`shape` with its -1 worked out, checked to hold `count` elements."""
+    resolved = shape
+    if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0:
+        resolved = replaced(shape, shape.index(-1), count // known)
+    if math.prod(resolved) != count or min(resolved, default=0) < 0:
+        raise RuntimeError(f"{name}: shape {list(shape)} is invalid for input of size {count}.")
+    return resolved
+
+
+@method
+def view(self: Tensor, *shape: Any, size: Sequence[int] | None = None, dtype: DType | None = None) -> Tensor:
+    """Return the same memory with another shape, of which one size may be -1; or as another dtype."""
+    if len(shape) == 1 and isinstance(shape[0], DType):
+        dtype = shape[0]
+    if dtype is not None:
+        return Reinterpret(dtype)(self)
+    return Reshape(_resolved("view", as_sizes(shape, size), self._type.numel))(self)
+
+
+@operator
+def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
+    """Return the same elements in another shape: a view if the strides allow, or else a copy."""
+    wanted = _resolved("reshape", as_sizes(sizes, shape), input._type.numel)
+    return Reshape(wanted)(input if strides_as(input._type, wanted) is not None else input.contiguous())
+
+
+@method
+def view_as(self: Tensor, other: Tensor) -> Tensor:
+    """Return a view with `other`'s shape."""
+    return view(self, other.shape)
+
+
+@method
+def reshape_as(self: Tensor, other: Tensor) -> Tensor:
+    """Return this tensor with `other`'s shape."""
+    return reshape(self, other.shape)
+
+
+@operator
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """Merge the dimensions from `start_dim` to `end_dim`, both included."""
+    first, last = (wrap_dim("flatten", dim, input.ndim) for dim in (start_dim, end_dim))
+    if first > last:
+        raise RuntimeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}.")
+    if first == last and input.ndim:
+        return input
+    shape = tuple(input.shape)
+    return reshape(input, *shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :])
+
+
+@operator
+def ravel(input: Tensor) -> Tensor:
+    """Return the elements as a contiguous vector."""
+    return view(input.contiguous(), input.numel())
+
+
+@operator
+def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    """Split dimension `dim` into several."""
+    dim = input._existing_dim("unflatten", dim)
+    return Reshape(replaced(input.shape, dim, *_resolved("unflatten", as_sizes([sizes]), input.shape[dim])))(input)
+
+
+@operator
+def squeeze(input: Tensor, dim: Dims = None, *more: int) -> Tensor:
+    """Drop the dimensions of size 1: all of them, or those among `dim`."""
+    dims = wrap_dims("squeeze", as_sizes([dim, *more]) if more else dim, input.ndim)
+    return Reshape(tuple(size for at, size in enumerate(input.shape) if size != 1 or at not in dims))(input)
+
+
+@operator
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """Insert a dimension of size 1."""
+    dim, shape = wrap_dim("unsqueeze", dim, input.ndim + 1), tuple(input.shape)
+    return Reshape((*shape[:dim], 1, *shape[dim:]))(input)
+
+
+@operator
+def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
+    """Reorder the dimensions."""
+    return Permute(tuple(wrap_dim("permute", dim, input.ndim) for dim in as_sizes(order, dims)))(input)
+
+
+@operator(aliases=["swapaxes", "swapdims"])
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """Swap two dimensions."""
+    ndim = input._type.ndim
+    first, second, order = wrap_dim("transpose", dim0, ndim), wrap_dim("transpose", dim1, ndim), list(range(ndim))
+    if ndim:
+        order[first], order[second] = second, first
+    return Permute(tuple(order))(input)
+
+
+@operator
+def t(input: Tensor) -> Tensor:
+    """Transpose a matrix. Vectors and scalars stay as they are."""
+    if input.ndim > 2:
+        raise RuntimeError(f"t: expected at most 2 dimensions, but got shape {list(input.shape)}. Use transpose.")
+    return transpose(input, 0, -1)
+
+
+@operator
+def adjoint(input: Tensor) -> Tensor:
+    """Swap the last two dimensions."""
+    return input.mH
+
+
+@operator(aliases=["moveaxis"])
+def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """Move dimensions to new positions, keeping the order of the others."""
+    sources, destinations = (wrap_dims("movedim", dims, input.ndim) for dims in (source, destination))
+    if len(sources) != len(destinations):
+        raise RuntimeError(f"movedim: source {source} and destination {destination} must be equally long.")
+    moved, others = dict(zip(destinations, sources, strict=True)), (d for d in range(input.ndim) if d not in sources)
+    return Permute(tuple(moved[dim] if dim in moved else next(others) for dim in range(input.ndim)))(input)
+
+
+@method
+def expand(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
+    """Repeat dimensions of size 1 without copying. -1 keeps a size."""
+    shape = as_sizes(sizes, size)
+    added = len(shape) - self.ndim
+    return Expand(tuple(self.shape[at - added] if n == -1 and 0 <= added <= at else n for at, n in enumerate(shape)))(
+        self
+    )
+
+
+@method
+def expand_as(self: Tensor, other: Tensor) -> Tensor:
+    """Expand to `other`'s shape."""
+    return expand(self, other.shape)
+
+
+@operator
+def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
+    """Expand to `size`."""
+    return expand(input, size)
+
+
+@function
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """Expand all the tensors to their common shape."""
+    shape = broadcast_shape("broadcast_tensors", *(x.shape for x in tensors))
+    return tuple(expand(x, shape) for x in tensors)
+
+
+@method
+def sum_to_size(self: Tensor, *sizes: Any) -> Tensor:
+    """Undo an `expand` from `sizes` by summing."""
+    shape = as_sizes(sizes)
+    if broadcast_shape("sum_to_size", shape, self.shape) != self.shape:
+        raise RuntimeError(f"sum_to_size: shape {list(shape)} does not expand to {list(self.shape)}.")
+    padded = (1,) * (self.ndim - len(shape)) + shape
+    dims = [dim for dim, size in enumerate(padded) if size != self.shape[dim]]
+    return reshape(self.sum(dims, keepdim=True) if dims else self, shape)
+
+
+@operator
+def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None) -> Tensor:
+    """Return any window on `input`'s storage."""
+    skip = 0 if storage_offset is None else storage_offset - input.storage_offset()
+    return AsStrided(*checked_geometry("as_strided", size, stride), skip)(input)
+
+
+@operator
+def detach(input: Tensor) -> Tensor:
+    """Return the same memory without a history."""
+    return DETACH(input)
+
+
+@operator
+def detach_(input: Tensor) -> Tensor:
+    """Forget this tensor's history."""
+    input._node, input._base, input._requires_grad = None, None, False
+    return input
+
+
+def _at_least(ndim: int, reshaped: Callable[[Tensor], Tensor]) -> None:
+    def definition(*tensors: Any) -> Any:
+        alone = len(tensors) == 1 and isinstance(tensors[0], Tensor)
+        given = tensors[0] if len(tensors) == 1 and not alone else tensors
+        results = tuple(x if x.ndim >= ndim else reshaped(x) for x in given)
+        return results[0] if alone else results
+
+    definition.__doc__ = f"Return each tensor with at least {ndim} dimensions."
+    operator(method=False, name=f"atleast_{ndim}d")(definition)
+
+
+_at_least(1, lambda x: view(x, 1))
+_at_least(2, lambda x: view(x, 1, x.numel()))
+_at_least(3, lambda x: unsqueeze(x if x.ndim == 2 else view(x, 1, x.numel()), 2))
+
+
+def _becoming(make_view: Callable[..., Tensor]) -> None:
+    """Publish the form that turns the tensor itself into the view."""
+    name = f"{make_view.__name__}_"
+
+    def definition(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if modes.grad:
+            check_writable(name, self)
+        new = make_view(self, *args, **kwargs)
+        self._rebind(new._storage, new._offset, new._type)
+        if new._node is not None:
+            self._node, self._output_index = new._node, new._output_index
+        return self
+
+    definition.__doc__ = f"Become `{make_view.__name__}` of this tensor."
+    operator(function=False, name=name)(definition)
+
+
+for _make_view in (squeeze, unsqueeze, transpose, t, as_strided):
+    _becoming(_make_view)
+
+
+@method
+def resize_(self: Tensor, *sizes: Any, memory_format: devices.memory_format = devices.contiguous_format) -> Tensor:
+    """Take another shape over the same storage, growing that if need be. New elements are arbitrary."""
+    shape = as_sizes(sizes)
+    if shape != self.shape or not self.is_contiguous(memory_format):
+        if self.requires_grad:
+            raise RuntimeError("resize_: cannot resize a tensor that requires grad.")
+        type = self._type.new(shape).in_format(memory_format)
+        self._storage.grow(self._offset + type.extent)
+        self._rebind(self._storage, self._offset, type)
+    return self
+
+
+@method
+def resize_as_(self: Tensor, other: Tensor) -> Tensor:
+    """Resize to `other`'s shape."""
+    return resize_(self, other.shape)

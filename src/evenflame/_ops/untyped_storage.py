@@ -1,0 +1,149 @@
+"""The public face of a tensor's bytes."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from evenflame._core import devices, dtypes
+from evenflame._core.operators import method, ops
+from evenflame._core.storage import Storage
+from evenflame._core.tensor import Tensor, make_tensor
+from evenflame._core.types import CPU, META, tensor_type
+from evenflame._ops.factories import checked_geometry
+
+
+class UntypedStorage:
+    """The bytes that a tensor and its views share. There is one such object for each storage."""
+
+    __module__ = "evenflame"
+    _storage: Storage
+
+    def __new__(cls, data: int | Sequence[int] = 0, *, device: Any = None) -> UntypedStorage:
+        if isinstance(data, int):
+            return ops.empty(data, dtype=dtypes.uint8, device=device).untyped_storage()
+        return ops.tensor(list(data), dtype=dtypes.uint8, device=device).untyped_storage()
+
+    @staticmethod
+    def from_file(filename: str | os.PathLike[str], shared: bool = False, nbytes: int = 0) -> UntypedStorage:
+        """Map a file's first `nbytes`. Writes reach the file only if `shared`."""
+        with open(filename, "r+b" if shared else "rb") as file:
+            if (size := os.fstat(file.fileno()).st_size) < nbytes:
+                raise RuntimeError(f"from_file: {filename} has {size} bytes, fewer than the {nbytes} asked for.")
+            if not nbytes:
+                return UntypedStorage()
+            mapping = mmap.mmap(file.fileno(), nbytes, access=mmap.ACCESS_WRITE if shared else mmap.ACCESS_COPY)
+        return ops.frombuffer(mapping, dtype=dtypes.uint8).untyped_storage()
+
+    @property
+    def device(self) -> devices.device:
+        return self._as_tensor().device
+
+    def _as_tensor(self) -> Tensor:
+        place = META if self._storage.owner is None else CPU
+        return make_tensor(self._storage, 0, tensor_type(dtypes.uint8, [self._storage.size], place=place))
+
+    def nbytes(self) -> int:
+        return self._storage.size
+
+    size = __len__ = nbytes
+
+    def element_size(self) -> int:
+        return 1
+
+    def data_ptr(self) -> int:
+        return self._as_tensor().data_ptr()
+
+    def untyped(self) -> UntypedStorage:
+        return self
+
+    def tolist(self) -> list[int]:
+        return self._as_tensor().tolist()
+
+    def clone(self) -> UntypedStorage:
+        return self._as_tensor().clone().untyped_storage()
+
+    def copy_(self, source: UntypedStorage, non_blocking: bool = False) -> UntypedStorage:
+        self._as_tensor().copy_(source._as_tensor())
+        return self
+
+    def __getitem__(self, index: int | slice) -> Any:
+        part = self._as_tensor()[index]
+        if not part.is_contiguous():
+            raise RuntimeError("a storage can be sliced only with a step of 1.")
+        return ops.from_numpy(part.numpy()).untyped_storage() if part.ndim else part.item()
+
+    def __setitem__(self, index: int | slice, value: int) -> None:
+        self._as_tensor()[index] = value
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> UntypedStorage:
+        return self.clone()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.device is devices.META_DEVICE:
+            return _meta_storage, (self.nbytes(),)
+        return _storage_of_bytes, (self._as_tensor()._array().tobytes(),)
+
+    def __repr__(self) -> str:
+        return f"<UntypedStorage of {self.nbytes()} bytes on {self.device}>"
+
+
+def _storage_of_bytes(data: bytes) -> UntypedStorage:
+    return ops.tensor(np.frombuffer(data, np.uint8), device="cpu").untyped_storage()
+
+
+def _meta_storage(size: int) -> UntypedStorage:
+    return UntypedStorage(size, device="meta")
+
+
+_faces: weakref.WeakValueDictionary[int, UntypedStorage] = weakref.WeakValueDictionary()
+
+
+@method
+def untyped_storage(self: Tensor) -> Any:
+    """Return the bytes that this tensor is a window on."""
+    if (face := _faces.get(id(self._storage))) is None:
+        face = _faces[id(self._storage)] = object.__new__(UntypedStorage)
+        face._storage = self._storage
+    return face
+
+
+def window_on(
+    storage: UntypedStorage, dtype: dtypes.dtype, offset: int, size: Sequence[int], stride: Sequence[int]
+) -> Tensor:
+    """A tensor on `storage`, checked to lie inside it. `offset` counts elements."""
+    whole = storage._as_tensor()
+    return whole[: len(whole) - len(whole) % dtype.itemsize].view(dtype).as_strided(size, stride, offset).detach()
+
+
+@method
+def set_(
+    self: Tensor,
+    source: Any = None,
+    storage_offset: int = 0,
+    size: Sequence[int] | None = None,
+    stride: Sequence[int] | None = None,
+) -> Tensor:
+    """Become a window on another tensor's memory or on a storage, or with no argument become empty."""
+    source = self.new_empty(0) if source is None else source
+    if isinstance(source, Tensor) and source.dtype is not self.dtype:
+        raise RuntimeError(f"set_: the source is {source.dtype}, but this tensor is {self.dtype}.")
+    if size is not None or isinstance(source, UntypedStorage):
+        storage = source.untyped_storage() if isinstance(source, Tensor) else source
+        shape = [storage.nbytes() // self.itemsize] if size is None else size
+        geometry = checked_geometry("set_", shape, self._type.new(shape).strides if stride is None else stride)
+        source = window_on(storage, self.dtype, storage_offset, *geometry)
+    self._counter.version += 1
+    self._rebind(source._storage, source._offset, source._type)
+    return self
+
+
+@method
+def is_set_to(self: Tensor, tensor: Tensor) -> bool:
+    """Return whether two tensors are the same window on the same memory."""
+    return self._storage is tensor._storage and self._offset == tensor._offset and self._type is tensor._type

@@ -1,0 +1,319 @@
+"""The primitives that give another window on the same memory."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from evenflame._codegen.builder import Buffer, Number, Plan
+from evenflame._core import dtypes
+from evenflame._core.dtypes import dtype as DType
+from evenflame._core.graph import Call
+from evenflame._core.operators import ops
+from evenflame._core.primitive import Axis, Primitive, View
+from evenflame._core.tensor import Tensor
+from evenflame._core.types import TensorType, tensor_type
+from evenflame._kernels.copy import copy
+from evenflame._ops.pointwise import broadcast_axes, type_of
+
+
+def replaced(items: Sequence[Any], at: int, *new: Any) -> tuple[Any, ...]:
+    """`items` with the one at `at` replaced by any number of others."""
+    return (*items[:at], *new, *items[at + 1 :])
+
+
+def axes_beside(ndim: int, dim: int, *, operands: int = 1, outputs: int = 1, removed: bool = False) -> list[Axis]:
+    """Every dimension but `dim`, for a primitive that works along that one and, if `removed`, drops it."""
+    kept = (at for at in range(ndim) if at != dim)
+    return [Axis((at,) * operands, (at - (removed and at > dim),) * outputs) for at in kept]
+
+
+@functools.lru_cache(maxsize=4096)
+def strides_as(x: TensorType, shape: tuple[int, ...]) -> tuple[int, ...] | None:
+    """The strides that show `x`'s elements in the same order with another shape, if there are any."""
+    if x.is_contiguous:
+        return x.strides if shape == x.shape else x.new(shape).strides
+    old = [(size, stride) for size, stride in zip(x.shape, x.strides, strict=True) if size != 1]
+    strides: list[int] = []
+    left, step = 1, old[-1][1]  # What remains of the run of evenly spaced elements being shared out.
+    for size in reversed(shape):
+        if size != 1 and left == 1:
+            left, step = old.pop()
+        while left % size:
+            outer, outer_step = old.pop()
+            if outer_step != left * step:
+                return None
+            left *= outer
+        strides.append(step)
+        left, step = left // size, step * size
+    return tuple(reversed(strides))
+
+
+@dataclass(frozen=True)
+class Reshape(View):
+    shape: tuple[int, ...]
+
+    def infer(self, x: TensorType) -> TensorType:
+        if math.prod(self.shape) != x.numel:
+            raise RuntimeError(f"view: shape {list(self.shape)} is invalid for input of size {x.numel}.")
+        if (strides := strides_as(x, self.shape)) is None:
+            raise RuntimeError(
+                f"view: shape {list(self.shape)} is not compatible with the input's shape {list(x.shape)} and "
+                f"strides {list(x.strides)}. Use reshape, which copies when it must."
+            )
+        return x.strided(self.shape, strides)
+
+    def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
+        return (grad.reshape(call.operands[0].shape),)
+
+    def independent_dims(self, x: TensorType) -> list[Axis]:
+        """The dimensions that come through whole, with the same elements before and after them."""
+
+        def landmarks(shape: Sequence[int]) -> dict[tuple[int, int], int]:
+            return {(math.prod(shape[:dim]), size): dim for dim, size in enumerate(shape)}
+
+        after = landmarks(self.shape)
+        return [Axis((dim,), (after[mark],)) for mark, dim in landmarks(x.shape).items() if mark in after]
+
+
+@dataclass(frozen=True)
+class Permute(View):
+    order: tuple[int, ...]
+
+    def infer(self, x: TensorType) -> TensorType:
+        if sorted(self.order) != list(range(x.ndim)):
+            raise RuntimeError(f"permute: {list(self.order)} is not an order of the dimensions of {x}.")
+        return x.strided((x.shape[dim] for dim in self.order), (x.strides[dim] for dim in self.order))
+
+    def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
+        return (Permute(tuple(map(self.order.index, range(len(self.order)))))(grad),)
+
+    def independent_dims(self, x: TensorType) -> list[Axis]:
+        return [Axis((source,), (dim,)) for dim, source in enumerate(self.order)]
+
+
+@dataclass(frozen=True)
+class Expand(View):
+    shape: tuple[int, ...]
+
+    def infer(self, x: TensorType) -> TensorType:
+        added = len(self.shape) - x.ndim
+        if added < 0 or any(old not in (1, new) for old, new in zip(x.shape, self.shape[added:], strict=True)):
+            raise RuntimeError(
+                f"expand: shape {list(x.shape)} does not expand to {list(self.shape)}: only 1s can grow."
+            )
+        kept = zip(x.shape, self.shape[added:], x.strides, strict=True)
+        return x.strided(self.shape, (*[0] * added, *(stride if old == new else 0 for old, new, stride in kept)))
+
+    def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
+        return (grad,)
+
+    def independent_dims(self, x: TensorType) -> list[Axis]:
+        return [Axis(axis.operands[:1], axis.outputs) for axis in broadcast_axes([x, x.new(self.shape)])]
+
+
+class Part(View):
+    """A view that shows some elements, each at most once."""
+
+    def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
+        return (Surround(self, tuple(call.operands[0].shape))(grad, 0),)
+
+
+@dataclass(frozen=True)
+class Slice(Part):
+    dim: int
+    start: int
+    length: int
+    step: int = 1
+
+    def infer(self, x: TensorType) -> TensorType:
+        last = self.start + (self.length - 1) * self.step
+        if self.start < 0 or self.step < 1 or self.length < 0 or (self.length and last >= x.shape[self.dim]):
+            raise RuntimeError(f"narrow: {self.length} elements from {self.start} exceed dimension {self.dim} of {x}.")
+        stride = x.strides[self.dim] * (self.step if self.length > 1 else 1)
+        return x.strided(replaced(x.shape, self.dim, self.length), replaced(x.strides, self.dim, stride))
+
+    def offsets(self, x: TensorType) -> list[int]:
+        return [self.start * x.strides[self.dim]]
+
+    def independent_dims(self, x: TensorType) -> list[Axis]:
+        return axes_beside(x.ndim, self.dim)
+
+
+@dataclass(frozen=True)
+class Select(Part):
+    dim: int
+    index: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        if not -(size := x.shape[self.dim]) <= self.index < size:
+            raise IndexError(f"index {self.index} is out of bounds for dimension {self.dim} with size {size}.")
+        return x.strided(replaced(x.shape, self.dim), replaced(x.strides, self.dim))
+
+    def offsets(self, x: TensorType) -> list[int]:
+        return [self.index % x.shape[self.dim] * x.strides[self.dim]]
+
+    def independent_dims(self, x: TensorType) -> list[Axis]:
+        return axes_beside(x.ndim, self.dim, removed=True)
+
+
+@dataclass(frozen=True)
+class Diagonal(Part):
+    offset: int
+    rows: int
+    columns: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        if self.rows == self.columns:
+            raise RuntimeError(f"diagonal: the two dimensions must differ, but both are {self.rows}.")
+        length = max(0, min(x.shape[self.rows] + min(self.offset, 0), x.shape[self.columns] - max(self.offset, 0)))
+        others = [dim for dim in range(x.ndim) if dim not in (self.rows, self.columns)]
+        stride = x.strides[self.rows] + x.strides[self.columns]
+        return x.strided((*(x.shape[dim] for dim in others), length), (*(x.strides[dim] for dim in others), stride))
+
+    def offsets(self, x: TensorType) -> list[int]:
+        return [self.offset * x.strides[self.columns] if self.offset > 0 else -self.offset * x.strides[self.rows]]
+
+
+@dataclass(frozen=True)
+class Surround(Primitive):
+    """The tensor of `shape` whose `part` is the first operand, with the second everywhere else."""
+
+    part: Part
+    shape: tuple[int, ...]
+
+    def infer(self, x: TensorType, filling: TensorType) -> TensorType:
+        if self.part.infer(whole := x.new(self.shape)).shape != x.shape:
+            raise RuntimeError(f"{self.part} of {whole} does not have the shape of {x}.")
+        return whole
+
+    def lower(self, plan: Plan, x: Buffer, filling: Number, *, out: Buffer) -> None:
+        whole = type_of(out)
+        window, (skip,) = self.part.infer(whole), self.part.offsets(whole) or (0,)
+        copy(plan, filling, out)
+        copy(plan, x, out.strided(window.shape, window.strides, skip))
+
+    def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor, None]:
+        return self.part(grad), None
+
+    def independent_dims(self, x: TensorType, filling: TensorType) -> list[Axis]:
+        forward = self.part.independent_dims(x.new(self.shape))
+        return [Axis((cut, None), (whole,)) for (whole,), (cut,) in forward if whole is not None]
+
+
+@dataclass(frozen=True)
+class Split(View):
+    """Consecutive pieces. One primitive, so that their gradients are joined once and not summed."""
+
+    dim: int
+    sizes: tuple[int, ...]
+
+    def infer(self, x: TensorType) -> tuple[TensorType, ...]:
+        if sum(self.sizes) != x.shape[self.dim] or min(self.sizes) < 0:
+            raise RuntimeError(f"split: sizes {list(self.sizes)} must add up to dimension {self.dim} of {x}.")
+        return tuple(x.strided(replaced(x.shape, self.dim, size), x.strides) for size in self.sizes)
+
+    def offsets(self, x: TensorType) -> list[int]:
+        return [start * x.strides[self.dim] for start in itertools.accumulate(self.sizes[:-1], initial=0)]
+
+    def vjp(self, call: Call, *grads: Tensor | None) -> tuple[Tensor]:
+        some = next(grad for grad in grads if grad is not None)
+        pieces = [
+            some.new_zeros(out.shape) if grad is None else grad for grad, out in zip(grads, call.outputs, strict=True)
+        ]
+        return (ops.cat(pieces, self.dim),)
+
+    def independent_dims(self, x: TensorType) -> list[Axis]:
+        return axes_beside(x.ndim, self.dim, outputs=len(self.sizes))
+
+
+@dataclass(frozen=True)
+class Windows(View):
+    """Sliding windows along `dim`, as a new last dimension."""
+
+    dim: int
+    size: int
+    step: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        if not 0 <= self.size <= x.shape[self.dim] or self.step < 1:
+            raise RuntimeError(
+                f"unfold: no windows of {self.size}, {self.step} apart, fit dimension {self.dim} of {x}."
+            )
+        count, stride = (x.shape[self.dim] - self.size) // self.step + 1, x.strides[self.dim]
+        shape, strides = replaced(x.shape, self.dim, count), replaced(x.strides, self.dim, stride * self.step)
+        return x.strided((*shape, self.size), (*strides, stride))
+
+    def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
+        shape = call.operands[0].shape
+        sources = Windows(0, self.size, self.step)(ops.arange(shape[self.dim], device=grad.device)).flatten()
+        listed = grad.movedim(-1, self.dim + 1).flatten(self.dim, self.dim + 1)
+        return (grad.new_zeros(shape).index_add(self.dim, sources, listed),)
+
+    def independent_dims(self, x: TensorType) -> list[Axis]:
+        return axes_beside(x.ndim, self.dim)
+
+
+@dataclass(frozen=True)
+class AsStrided(View):
+    """Any window on the storage, starting `skip` elements after the operand does."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    skip: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x.strided(self.shape, self.strides)
+
+    def offsets(self, x: TensorType) -> list[int]:
+        return [self.skip]
+
+    def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
+        x, window, before = call.operands[0], call.outputs[0], max(-self.skip, 0)
+        size = before + max(x.extent, window.extent + self.skip * x.dtype.itemsize) // x.dtype.itemsize
+        places = ops.arange(size, device=grad.device, dtype=dtypes.int64)
+
+        def totals(type: TensorType, skip: int, values: Tensor) -> Tensor:
+            visited = AsStrided(tuple(type.shape), type.strides, before + skip)(places).flatten()
+            return grad.new_zeros(size).index_add(0, visited, values.flatten())
+
+        in_memory = totals(window, self.skip, grad)
+        if not x.is_dense:
+            # Elements of the operand that share a place share its gradient too.
+            in_memory = in_memory / totals(x, 0, grad.new_ones(x.shape)).clamp_min(1)
+        return (AsStrided(tuple(x.shape), x.strides, before)(in_memory),)
+
+
+@dataclass(frozen=True)
+class Detach(View):
+    differentiable = False
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x
+
+    def independent_dims(self, x: TensorType) -> list[Axis]:
+        return broadcast_axes([x])
+
+
+@dataclass(frozen=True)
+class Reinterpret(View):
+    """The same bytes as another element type. If its size differs, so does the last dimension's."""
+
+    dtype: DType
+    differentiable = False
+
+    def infer(self, x: TensorType) -> TensorType:
+        old, new = x.dtype.itemsize, self.dtype.itemsize
+        if old == new:
+            return x.changed(self.dtype)
+        if not x.ndim or x.strides[-1] != 1 or any(n * old % new for n in (x.shape[-1], *x.strides[:-1])):
+            raise RuntimeError(f"view: the rows of {x}, with strides {list(x.strides)}, are not whole {self.dtype}s.")
+        shape, strides = (*x.shape[:-1], x.shape[-1] * old // new), (*(n * old // new for n in x.strides[:-1]), 1)
+        return tensor_type(self.dtype, shape, strides, x.place)
+
+    def independent_dims(self, x: TensorType) -> list[Axis]:
+        return axes_beside(x.ndim, x.ndim if x.dtype.itemsize == self.dtype.itemsize else x.ndim - 1)

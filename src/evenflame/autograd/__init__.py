@@ -1,0 +1,20 @@
+"""Automatic differentiation."""
+
+from evenflame._core.differentiate import backward, grad
+from evenflame._core.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
+from evenflame._core.tensor import Tensor as _Tensor
+from evenflame.autograd import function, graph
+from evenflame.autograd._gradcheck import GradcheckError, gradcheck, gradgradcheck
+from evenflame.autograd.function import Function
+
+
+class _VariableType(type):
+    def __call__(cls, data: _Tensor, requires_grad: bool = False) -> _Tensor:
+        return data.detach().requires_grad_(requires_grad)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, _Tensor)
+
+
+class Variable(metaclass=_VariableType):
+    """The older spelling of `data.detach().requires_grad_(requires_grad)`."""
