@@ -32,6 +32,8 @@ def absolute(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     "Return each element's magnitude."
 def absolute_(input: Tensor) -> Tensor:
     "Return each element's magnitude."
+def adaptive_avg_pool1d(input: Tensor, output_size: Any) -> Tensor:
+    'Return the means of `output_size` windows that share the input evenly.'
 def add(input: Tensor | builtins.float, other: Tensor | builtins.float, *, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
     'Return `input + alpha * other`.'
 def add_(input: Tensor | builtins.float, other: Tensor | builtins.float, *, alpha: builtins.float = ...) -> Tensor:
@@ -46,10 +48,24 @@ def addcmul_(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: builtins
     'Return `input + value * tensor1 * tensor2`.'
 def adjoint(input: Tensor) -> Tensor:
     'Swap the last two dimensions.'
+def all(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ...) -> Tensor:
+    'Return whether every element is nonzero.'
 def allclose(input: Tensor, other: Tensor, rtol: builtins.float = ..., atol: builtins.float = ..., equal_nan: builtins.bool = ...) -> builtins.bool:
     'Return whether every element `isclose`.'
+def amax(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ...) -> Tensor:
+    'Return the greatest elements along `dim`. Equal ones share the gradient.'
+def amin(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ...) -> Tensor:
+    'Return the least elements along `dim`. Equal ones share the gradient.'
+def aminmax(input: Tensor, *, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Any:
+    'Return both `amin` and `amax`.'
+def any(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ...) -> Tensor:
+    'Return whether some element is nonzero.'
 def arange(start: Any = ..., end: Any = ..., step: Any = ..., **options: Any) -> Tensor:
     'Return `start`, `start + step` and so on, up to but not including `end`.'
+def argmax(input: Tensor, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Tensor:
+    'Return the index of the first greatest element along `dim`, or in the flattened tensor.'
+def argmin(input: Tensor, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Tensor:
+    'Return the index of the first least element along `dim`, or in the flattened tensor.'
 def argwhere(input: Tensor) -> Tensor:
     'Return the indices of the nonzero elements, one row for each.'
 def as_strided(input: Tensor, size: Sequence[builtins.int], stride: Sequence[builtins.int], storage_offset: builtins.int | None = ...) -> Tensor:
@@ -64,6 +80,10 @@ def atleast_2d(*tensors: Any) -> Any:
     'Return each tensor with at least 2 dimensions.'
 def atleast_3d(*tensors: Any) -> Any:
     'Return each tensor with at least 3 dimensions.'
+def avg_pool1d(input: Tensor, kernel_size: Any, stride: Any = ..., padding: Any = ..., ceil_mode: builtins.bool = ..., count_include_pad: builtins.bool = ...) -> Tensor:
+    "Return each window's mean. Padding is zeros, which count unless `count_include_pad` is False."
+def batch_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None, training: builtins.bool, momentum: builtins.float, eps: builtins.float, cudnn_enabled: builtins.bool = ...) -> Tensor:
+    '`nn.functional.batch_norm`, with the arguments in another order.'
 def bitwise_and(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return the and of each pair of bits.'
 def bitwise_and_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
@@ -130,6 +150,22 @@ def copysign(input: Tensor | builtins.float, other: Tensor | builtins.float, *, 
     "Return `input`'s magnitude with `other`'s sign. Every NaN counts as positive."
 def copysign_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     "Return `input`'s magnitude with `other`'s sign. Every NaN counts as positive."
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: builtins.int = ..., eps: builtins.float = ...) -> Tensor:
+    'Return the cosine of the angle between vectors along `dim`. A norm below `eps` counts as `eps`.'
+def count_nonzero(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ...) -> Tensor:
+    'Count the elements that are not zero.'
+def cummax(input: Tensor, dim: builtins.int) -> Any:
+    'Return the running maximum along `dim`, and where it was last seen.'
+def cummin(input: Tensor, dim: builtins.int) -> Any:
+    'Return the running minimum along `dim`, and where it was last seen.'
+def cumprod(input: Tensor, dim: builtins.int, *, dtype: Any = ...) -> Tensor:
+    'Return the running product along `dim`.'
+def cumprod_(input: Tensor, dim: builtins.int, *, dtype: Any = ...) -> Tensor:
+    'Return the running product along `dim`.'
+def cumsum(input: Tensor, dim: builtins.int, *, dtype: Any = ...) -> Tensor:
+    'Return the running sum along `dim`.'
+def cumsum_(input: Tensor, dim: builtins.int, *, dtype: Any = ...) -> Tensor:
+    'Return the running sum along `dim`.'
 def detach(input: Tensor) -> Tensor:
     'Return the same memory without a history.'
 def detach_(input: Tensor) -> Tensor:
@@ -220,6 +256,8 @@ def greater_equal(input: Tensor | builtins.float, other: Tensor | builtins.float
     'Return where `input >= other`.'
 def greater_equal_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return where `input >= other`.'
+def group_norm(input: Tensor, num_groups: builtins.int, weight: Tensor | None = ..., bias: Tensor | None = ..., eps: builtins.float = ...) -> Tensor:
+    'Normalise each of `num_groups` runs of channels in each image. `weight` and `bias` are per channel.'
 def gt(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input > other`.'
 def gt_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
@@ -248,6 +286,8 @@ def index_reduce_(input: Tensor, dim: builtins.int, index: Tensor, source: Tenso
     'As `index_add`, reducing by "prod", "mean", "amax" or "amin".'
 def index_select(input: Tensor, dim: builtins.int, index: Tensor) -> Tensor:
     'Return the positions of `dim` that a vector lists.'
+def instance_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None, use_input_stats: builtins.bool, momentum: builtins.float, eps: builtins.float, cudnn_enabled: builtins.bool = ...) -> Tensor:
+    '`nn.functional.instance_norm`, with the arguments in another order.'
 def is_complex(input: Tensor) -> builtins.bool:
     'Return whether the elements are complex numbers.'
 def is_floating_point(input: Tensor) -> builtins.bool:
@@ -270,6 +310,8 @@ def isneginf(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input` is negative infinity.'
 def isposinf(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input` is positive infinity.'
+def layer_norm(input: Tensor, normalized_shape: builtins.int | Sequence[builtins.int], weight: Tensor | None = ..., bias: Tensor | None = ..., eps: builtins.float = ...) -> Tensor:
+    'Return `(input - mean) / sqrt(variance + eps) * weight + bias`, with statistics over the last dimensions.'
 def le(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input <= other`.'
 def le_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
@@ -288,6 +330,8 @@ def less_equal_(input: Tensor | builtins.float, other: Tensor | builtins.float) 
     'Return where `input <= other`.'
 def linspace(start: Any, end: Any, steps: builtins.int, **options: Any) -> Tensor:
     'Return `steps` evenly spaced values from `start` to `end`, both included.'
+def log_softmax(input: Tensor, dim: builtins.int, dtype: Any = ...) -> Tensor:
+    'Return `input - log(sum(exp(input)))` along `dim`.'
 def logical_and(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return the and of two truths: nonzero is true.'
 def logical_and_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
@@ -304,6 +348,8 @@ def logical_xor(input: Tensor | builtins.float, other: Tensor | builtins.float, 
     'Return the xor of two truths: nonzero is true.'
 def logical_xor_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return the xor of two truths: nonzero is true.'
+def logsumexp(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None, keepdim: builtins.bool = ...) -> Tensor:
+    'Return `log(sum(exp(input)))` along `dim`, without overflow.'
 def lt(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input < other`.'
 def lt_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
@@ -318,10 +364,22 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     "Put `source`'s elements, in order, where `mask` holds."
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     'Return the elements where `mask` holds, as a vector.'
+def max(input: Tensor, dim: builtins.int | Tensor | None = ..., keepdim: builtins.bool = ..., *, other: Tensor | None = ...) -> Any:
+    'Return the greatest element; with `dim`, values and indices along it; with a second tensor, `maximum`.'
+def max_pool1d(input: Tensor, kernel_size: Any, stride: Any = ..., padding: Any = ..., dilation: Any = ..., ceil_mode: builtins.bool = ..., return_indices: builtins.bool = ...) -> Any:
+    "Return each window's maximum, and if asked its index in the plane: the first of equals, or the last NaN."
+def max_pool2d(input: Tensor, kernel_size: Any, stride: Any = ..., padding: Any = ..., dilation: Any = ..., ceil_mode: builtins.bool = ..., return_indices: builtins.bool = ...) -> Any:
+    '`max_pool1d` in 2 dimensions.'
+def max_pool3d(input: Tensor, kernel_size: Any, stride: Any = ..., padding: Any = ..., dilation: Any = ..., ceil_mode: builtins.bool = ..., return_indices: builtins.bool = ...) -> Any:
+    '`max_pool1d` in 3 dimensions.'
 def maximum(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return the larger of each pair, or NaN if either is.'
+def mean(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
+    'Return the sum along `dim`, or of all elements, divided by their number.'
 def meshgrid(*tensors: Any, indexing: builtins.str | None = ...) -> builtins.tuple[Tensor, ...]:
     'Expand each vector along the others\' dimensions. With "xy", the first two dimensions are swapped.'
+def min(input: Tensor, dim: builtins.int | Tensor | None = ..., keepdim: builtins.bool = ..., *, other: Tensor | None = ...) -> Any:
+    'Return the least element; with `dim`, values and indices along it; with a second tensor, `minimum`.'
 def minimum(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return the smaller of each pair, or NaN if either is.'
 def moveaxis(input: Tensor, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]) -> Tensor:
@@ -340,6 +398,10 @@ def nan_to_num(input: Tensor, nan: builtins.float | None = ..., posinf: builtins
     "Replace NaN and the infinities; by default with zero and the type's limits."
 def nan_to_num_(input: Tensor, nan: builtins.float | None = ..., posinf: builtins.float | None = ..., neginf: builtins.float | None = ...) -> Tensor:
     "Replace NaN and the infinities; by default with zero and the type's limits."
+def nanmean(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
+    'Return the mean of the elements that are not NaN.'
+def nansum(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
+    'Like `sum`, with NaN counted as zero.'
 def narrow(input: Tensor, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
     'Return `length` positions of a dimension, from `start`.'
 def ne(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
@@ -358,6 +420,8 @@ def nelement(input: Tensor) -> builtins.int:
     'Return the number of elements.'
 def nonzero(input: Tensor, *, as_tuple: builtins.bool = ...) -> Any:
     'Return the indices of the nonzero elements: one row for each, or one vector for each dimension.'
+def norm(input: Tensor, p: builtins.float | builtins.str | None = ..., dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
+    'Return the norm of order `p` of the elements along `dim`, taken as one vector. "fro" means 2.'
 def not_equal(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input != other`.'
 def not_equal_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
@@ -372,6 +436,8 @@ def permute(input: Tensor, *order: Any, dims: Sequence[builtins.int] | None = ..
     'Reorder the dimensions.'
 def positive(input: Tensor) -> Tensor:
     'Return `input` itself.'
+def prod(input: Tensor, dim: builtins.int | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
+    'Multiply the elements along `dim`, or all of them.'
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: builtins.bool = ...) -> Tensor:
     'Put or add `source` at positions of the flattened `input`.'
 def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: builtins.bool = ...) -> Tensor:
@@ -386,6 +452,8 @@ def reshape(input: Tensor, *sizes: Any, shape: Sequence[builtins.int] | None = .
     'Return the same elements in another shape: a view if the strides allow, or else a copy.'
 def result_type(tensor1: Tensor | builtins.float, tensor2: Tensor | builtins.float) -> DType:
     'Return the dtype that arithmetic on the two would give.'
+def rms_norm(input: Tensor, normalized_shape: builtins.int | Sequence[builtins.int], weight: Tensor | None = ..., eps: builtins.float | None = ...) -> Tensor:
+    'Return `input / sqrt(mean(input ** 2) + eps) * weight` over the last dimensions.'
 def roll(input: Tensor, shifts: builtins.int | Sequence[builtins.int], dims: builtins.int | Sequence[builtins.int] = ...) -> Tensor:
     'Move elements on along `dims`, those that fall off the end coming round. Without `dims`, as if flat.'
 def round(input: Tensor, *, decimals: builtins.int = ...) -> Tensor:
@@ -424,6 +492,8 @@ def sign_(input: Tensor) -> Tensor:
     'Return -1, 0 or 1 for each element.'
 def signbit(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     "Return whether each element's sign is negative. No NaN's is."
+def softmax(input: Tensor, dim: builtins.int, dtype: Any = ...) -> Tensor:
+    'Return `exp(input) / sum(exp(input))` along `dim`.'
 def split(tensor: Tensor, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
     'Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece.'
 def split_with_sizes(tensor: Tensor, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
@@ -440,6 +510,10 @@ def squeeze(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = .
     'Drop the dimensions of size 1: all of them, or those among `dim`.'
 def stack(tensors: Sequence[Tensor], dim: builtins.int = ...) -> Tensor:
     'Join equally shaped tensors along a new dimension.'
+def std(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., unbiased: builtins.bool | None = ..., keepdim: builtins.bool = ..., *, correction: builtins.float | None = ...) -> Tensor:
+    'Return the square root of `var`.'
+def std_mean(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., unbiased: builtins.bool | None = ..., keepdim: builtins.bool = ..., *, correction: builtins.float | None = ...) -> builtins.tuple[Tensor, Tensor]:
+    'Return `std` and `mean`.'
 def sub(input: Tensor | builtins.float, other: Tensor | builtins.float, *, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
     'Return `input - alpha * other`.'
 def sub_(input: Tensor | builtins.float, other: Tensor | builtins.float, *, alpha: builtins.float = ...) -> Tensor:
@@ -448,6 +522,8 @@ def subtract(input: Tensor | builtins.float, other: Tensor | builtins.float, *, 
     'Return `input - alpha * other`.'
 def subtract_(input: Tensor | builtins.float, other: Tensor | builtins.float, *, alpha: builtins.float = ...) -> Tensor:
     'Return `input - alpha * other`.'
+def sum(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
+    'Add the elements along `dim`, or all of them. Integers and bools give int64 unless `dtype` is given.'
 def swapaxes(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:
     'Swap two dimensions.'
 def swapdims(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:
@@ -490,6 +566,10 @@ def unflatten(input: Tensor, dim: builtins.int, sizes: Sequence[builtins.int]) -
     'Split dimension `dim` into several.'
 def unsqueeze(input: Tensor, dim: builtins.int) -> Tensor:
     'Insert a dimension of size 1.'
+def var(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., unbiased: builtins.bool | None = ..., keepdim: builtins.bool = ..., *, correction: builtins.float | None = ...) -> Tensor:
+    'Return the sum of squared deviations from the mean, over their number less `correction` (by default 1).'
+def var_mean(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., unbiased: builtins.bool | None = ..., keepdim: builtins.bool = ..., *, correction: builtins.float | None = ...) -> builtins.tuple[Tensor, Tensor]:
+    'Return `var` and `mean`.'
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
     'Join along the first dimension, taking vectors as rows.'
 def where(condition: Tensor, input: Any = ..., other: Any = ..., *, out: Tensor | None = ...) -> Any:

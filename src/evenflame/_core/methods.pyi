@@ -95,8 +95,22 @@ class Methods:
         'Return `input + value * tensor1 * tensor2`.'
     def adjoint(self, /) -> Tensor:
         'Swap the last two dimensions.'
+    def all(self, /, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ...) -> Tensor:
+        'Return whether every element is nonzero.'
     def allclose(self, /, other: Tensor, rtol: builtins.float = ..., atol: builtins.float = ..., equal_nan: builtins.bool = ...) -> builtins.bool:
         'Return whether every element `isclose`.'
+    def amax(self, /, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ...) -> Tensor:
+        'Return the greatest elements along `dim`. Equal ones share the gradient.'
+    def amin(self, /, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ...) -> Tensor:
+        'Return the least elements along `dim`. Equal ones share the gradient.'
+    def aminmax(self, /, *, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Any:
+        'Return both `amin` and `amax`.'
+    def any(self, /, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ...) -> Tensor:
+        'Return whether some element is nonzero.'
+    def argmax(self, /, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Tensor:
+        'Return the index of the first greatest element along `dim`, or in the flattened tensor.'
+    def argmin(self, /, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Tensor:
+        'Return the index of the first least element along `dim`, or in the flattened tensor.'
     def argwhere(self, /) -> Tensor:
         'Return the indices of the nonzero elements, one row for each.'
     def as_strided(self, /, size: Sequence[builtins.int], stride: Sequence[builtins.int], storage_offset: builtins.int | None = ...) -> Tensor:
@@ -171,10 +185,24 @@ class Methods:
         "Return `input`'s magnitude with `other`'s sign. Every NaN counts as positive."
     def copysign_(self, /, other: Tensor | builtins.float) -> Tensor:
         "Return `input`'s magnitude with `other`'s sign. Every NaN counts as positive."
+    def count_nonzero(self, /, dim: builtins.int | Sequence[builtins.int] | None = ...) -> Tensor:
+        'Count the elements that are not zero.'
     def cpu(self, /, memory_format: Any = ...) -> Tensor:
         'Return this tensor, which is on the CPU unless it is meta.'
     def cuda(self, /, device: Any = ..., non_blocking: builtins.bool = ...) -> Tensor:
         'Raise: evenflame runs on CPUs only.'
+    def cummax(self, /, dim: builtins.int) -> Any:
+        'Return the running maximum along `dim`, and where it was last seen.'
+    def cummin(self, /, dim: builtins.int) -> Any:
+        'Return the running minimum along `dim`, and where it was last seen.'
+    def cumprod(self, /, dim: builtins.int, *, dtype: Any = ...) -> Tensor:
+        'Return the running product along `dim`.'
+    def cumprod_(self, /, dim: builtins.int, *, dtype: Any = ...) -> Tensor:
+        'Return the running product along `dim`.'
+    def cumsum(self, /, dim: builtins.int, *, dtype: Any = ...) -> Tensor:
+        'Return the running sum along `dim`.'
+    def cumsum_(self, /, dim: builtins.int, *, dtype: Any = ...) -> Tensor:
+        'Return the running sum along `dim`.'
     def detach(self, /) -> Tensor:
         'Return the same memory without a history.'
     def detach_(self, /) -> Tensor:
@@ -329,6 +357,8 @@ class Methods:
         'Return where `input <= other`.'
     def less_equal_(self, /, other: Tensor | builtins.float) -> Tensor:
         'Return where `input <= other`.'
+    def log_softmax(self, /, dim: builtins.int, dtype: Any = ...) -> Tensor:
+        'Return `input - log(sum(exp(input)))` along `dim`.'
     def logical_and(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
         'Return the and of two truths: nonzero is true.'
     def logical_and_(self, /, other: Tensor | builtins.float) -> Tensor:
@@ -345,6 +375,8 @@ class Methods:
         'Return the xor of two truths: nonzero is true.'
     def logical_xor_(self, /, other: Tensor | builtins.float) -> Tensor:
         'Return the xor of two truths: nonzero is true.'
+    def logsumexp(self, /, dim: builtins.int | Sequence[builtins.int] | None, keepdim: builtins.bool = ...) -> Tensor:
+        'Return `log(sum(exp(input)))` along `dim`, without overflow.'
     def long(self, /, memory_format: Any = ...) -> Tensor:
         'Return this tensor as int64.'
     def lt(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
@@ -361,8 +393,14 @@ class Methods:
         "Put `source`'s elements, in order, where `mask` holds."
     def masked_select(self, /, mask: Tensor) -> Tensor:
         'Return the elements where `mask` holds, as a vector.'
+    def max(self, /, dim: builtins.int | Tensor | None = ..., keepdim: builtins.bool = ..., *, other: Tensor | None = ...) -> Any:
+        'Return the greatest element; with `dim`, values and indices along it; with a second tensor, `maximum`.'
     def maximum(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
         'Return the larger of each pair, or NaN if either is.'
+    def mean(self, /, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
+        'Return the sum along `dim`, or of all elements, divided by their number.'
+    def min(self, /, dim: builtins.int | Tensor | None = ..., keepdim: builtins.bool = ..., *, other: Tensor | None = ...) -> Any:
+        'Return the least element; with `dim`, values and indices along it; with a second tensor, `minimum`.'
     def minimum(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
         'Return the smaller of each pair, or NaN if either is.'
     def moveaxis(self, /, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]) -> Tensor:
@@ -381,6 +419,10 @@ class Methods:
         "Replace NaN and the infinities; by default with zero and the type's limits."
     def nan_to_num_(self, /, nan: builtins.float | None = ..., posinf: builtins.float | None = ..., neginf: builtins.float | None = ...) -> Tensor:
         "Replace NaN and the infinities; by default with zero and the type's limits."
+    def nanmean(self, /, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
+        'Return the mean of the elements that are not NaN.'
+    def nansum(self, /, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
+        'Like `sum`, with NaN counted as zero.'
     def narrow(self, /, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
         'Return `length` positions of a dimension, from `start`.'
     def ndimension(self, /) -> builtins.int:
@@ -415,6 +457,8 @@ class Methods:
         "Return a tensor with this one's dtype and device, full of zeros."
     def nonzero(self, /, *, as_tuple: builtins.bool = ...) -> Any:
         'Return the indices of the nonzero elements: one row for each, or one vector for each dimension.'
+    def norm(self, /, p: builtins.float | builtins.str | None = ..., dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
+        'Return the norm of order `p` of the elements along `dim`, taken as one vector. "fro" means 2.'
     def not_equal(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
         'Return where `input != other`.'
     def not_equal_(self, /, other: Tensor | builtins.float) -> Tensor:
@@ -429,6 +473,8 @@ class Methods:
         'Return this tensor: there is no accelerator to pin it for.'
     def positive(self, /) -> Tensor:
         'Return `input` itself.'
+    def prod(self, /, dim: builtins.int | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
+        'Multiply the elements along `dim`, or all of them.'
     def put(self, /, index: Tensor, source: Tensor, accumulate: builtins.bool = ...) -> Tensor:
         'Put or add `source` at positions of the flattened `input`.'
     def put_(self, /, index: Tensor, source: Tensor, accumulate: builtins.bool = ...) -> Tensor:
@@ -489,6 +535,8 @@ class Methods:
         'Return -1, 0 or 1 for each element.'
     def signbit(self, /, *, out: Tensor | None = ...) -> Tensor:
         "Return whether each element's sign is negative. No NaN's is."
+    def softmax(self, /, dim: builtins.int, dtype: Any = ...) -> Tensor:
+        'Return `exp(input) / sum(exp(input))` along `dim`.'
     def split(self, /, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
         'Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece.'
     def split_with_sizes(self, /, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
@@ -505,6 +553,8 @@ class Methods:
         'Drop the dimensions of size 1: all of them, or those among `dim`.'
     def squeeze_(self, /, *args: Any, **kwargs: Any) -> Tensor:
         'Become `squeeze` of this tensor.'
+    def std(self, /, dim: builtins.int | Sequence[builtins.int] | None = ..., unbiased: builtins.bool | None = ..., keepdim: builtins.bool = ..., *, correction: builtins.float | None = ...) -> Tensor:
+        'Return the square root of `var`.'
     def sub(self, /, other: Tensor | builtins.float, *, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
         'Return `input - alpha * other`.'
     def sub_(self, /, other: Tensor | builtins.float, *, alpha: builtins.float = ...) -> Tensor:
@@ -513,6 +563,8 @@ class Methods:
         'Return `input - alpha * other`.'
     def subtract_(self, /, other: Tensor | builtins.float, *, alpha: builtins.float = ...) -> Tensor:
         'Return `input - alpha * other`.'
+    def sum(self, /, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
+        'Add the elements along `dim`, or all of them. Integers and bools give int64 unless `dtype` is given.'
     def sum_to_size(self, /, *sizes: Any) -> Tensor:
         'Undo an `expand` from `sizes` by summing.'
     def swapaxes(self, /, dim0: builtins.int, dim1: builtins.int) -> Tensor:
@@ -569,6 +621,8 @@ class Methods:
         'Become `unsqueeze` of this tensor.'
     def untyped_storage(self, /) -> Any:
         'Return the bytes that this tensor is a window on.'
+    def var(self, /, dim: builtins.int | Sequence[builtins.int] | None = ..., unbiased: builtins.bool | None = ..., keepdim: builtins.bool = ..., *, correction: builtins.float | None = ...) -> Tensor:
+        'Return the sum of squared deviations from the mean, over their number less `correction` (by default 1).'
     def view(self, /, *shape: Any, size: Sequence[builtins.int] | None = ..., dtype: DType | None = ...) -> Tensor:
         'Return the same memory with another shape, of which one size may be -1; or as another dtype.'
     def view_as(self, /, other: Tensor) -> Tensor:

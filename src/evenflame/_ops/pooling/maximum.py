@@ -1,0 +1,184 @@
+"""Max pooling, and the unpooling that puts maxima back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from evenflame._core import dtypes
+from evenflame._core.modes import modes
+from evenflame._core.operators import function
+from evenflame._core.shapes import as_sizes
+from evenflame._core.tensor import Tensor
+from evenflame._kernels.pooling import Sliding, Windows
+from evenflame._ops.pooling.arguments import (
+    OutputSize,
+    Sizes,
+    adaptive_windows,
+    batched,
+    check_padding,
+    check_rank,
+    sliding_windows,
+)
+from evenflame._ops.pooling.primitives import MaxPool, Place
+
+
+def _maxima(x: Tensor, windows: tuple[Windows, ...], return_indices: bool) -> Any:
+    rank = len(windows)
+    if return_indices:
+        return batched(MaxPool(windows, dtypes.int64), rank, x)
+    if not (modes.grad and x.requires_grad):
+        return batched(MaxPool(windows, None), rank, x)
+    # Only the gradient will see these indices, so they can be narrow.
+    index_dtype = dtypes.int32 if math.prod(x.shape[-rank:]) < 1 << 31 else dtypes.int64
+    return batched(MaxPool(windows, index_dtype), rank, x)[0]
+
+
+def max_pool(
+    rank: int,
+    x: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None,
+    padding: Sizes,
+    dilation: Sizes,
+    ceil_mode: bool,
+    return_indices: bool,
+) -> Any:
+    name = f"max_pool{rank}d"
+    check_rank(name, rank, x)
+    windows = sliding_windows(name, rank, kernel_size, stride, padding, dilation, ceil_mode=ceil_mode)
+    check_padding(name, windows)
+    return _maxima(x, windows, return_indices)
+
+
+def adaptive_max_pool(rank: int, x: Tensor, output_size: OutputSize, return_indices: bool) -> Any:
+    return _maxima(x, adaptive_windows(f"adaptive_max_pool{rank}d", rank, x, output_size), return_indices)
+
+
+def max_unpool(
+    rank: int,
+    x: Tensor,
+    indices: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None,
+    padding: Sizes,
+    output_size: Sequence[int] | None,
+) -> Tensor:
+    name = f"max_unpool{rank}d"
+    check_rank(name, rank, x)
+    if indices.dtype is not dtypes.int64 or indices.shape != x.shape:
+        raise RuntimeError(f"{name}: indices must be int64{list(x.shape)}, but got {indices._type}.")
+    windows = sliding_windows(name, rank, kernel_size, stride, padding)
+    return batched(Place(_unpooled_size(name, x, windows, output_size), adds=False), rank, x, indices)
+
+
+def _unpooled_size(name: str, x: Tensor, windows: Sequence[Sliding], wanted: Sequence[int] | None) -> tuple[int, ...]:
+    rank = len(windows)
+    pooled = zip(x.shape[-rank:], windows, strict=True)
+    usual = tuple((size - 1) * window.stride + window.kernel - 2 * window.padding for size, window in pooled)
+    if wanted is None:
+        return usual
+    sizes = as_sizes([wanted])
+    if len(sizes) not in (rank, x.ndim, rank + 2):
+        raise ValueError(f"{name}: output_size must have {rank} or {rank + 2} sizes, but got {list(sizes)}.")
+    # There is no greatest size: the pool may have been dilated.
+    least = [size - window.stride + 1 for size, window in zip(usual, windows, strict=True)]
+    if any(size < bound for size, bound in zip(sizes[-rank:], least, strict=True)):
+        raise ValueError(
+            f"{name}: output_size {list(sizes)} is too small for shape {list(x.shape)}. The least is {least}."
+        )
+    return sizes[-rank:]
+
+
+@function
+def max_pool1d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """Return each window's maximum, and if asked its index in the plane: the first of equals, or the last NaN."""
+    return max_pool(1, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+
+
+@function
+def max_pool2d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """`max_pool1d` in 2 dimensions."""
+    return max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+
+
+@function
+def max_pool3d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """`max_pool1d` in 3 dimensions."""
+    return max_pool(3, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+
+
+def adaptive_max_pool1d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+    """Return the maxima of `output_size` windows that share the input evenly."""
+    return adaptive_max_pool(1, input, output_size, return_indices)
+
+
+def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+    """`adaptive_max_pool1d` in 2 dimensions."""
+    return adaptive_max_pool(2, input, output_size, return_indices)
+
+
+def adaptive_max_pool3d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+    """`adaptive_max_pool1d` in 3 dimensions."""
+    return adaptive_max_pool(3, input, output_size, return_indices)
+
+
+def max_unpool1d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """Return zeros with `input` placed at `indices`. Of equal indices the last wins, and alone gets a gradient."""
+    return max_unpool(1, input, indices, kernel_size, stride, padding, output_size)
+
+
+def max_unpool2d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """`max_unpool1d` in 2 dimensions."""
+    return max_unpool(2, input, indices, kernel_size, stride, padding, output_size)
+
+
+def max_unpool3d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """`max_unpool1d` in 3 dimensions."""
+    return max_unpool(3, input, indices, kernel_size, stride, padding, output_size)

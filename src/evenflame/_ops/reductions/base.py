@@ -1,0 +1,80 @@
+"""What all reductions share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from evenflame._codegen.builder import Buffer
+from evenflame._core import dtypes
+from evenflame._core.primitive import Axis, Primitive
+from evenflame._core.shapes import Dims, wrap_dims
+from evenflame._core.tensor import Tensor
+from evenflame._core.types import TensorType
+
+
+def reduced_dims(name: str, x: Tensor, dim: Dims) -> tuple[int, ...]:
+    """Read a `dim` argument, in which an empty sequence means all, as None does."""
+    if not isinstance(x, Tensor):
+        raise TypeError(f"{name}: expected a tensor, but got {type(x).__name__}.")
+    if type(dim) is not int and isinstance(dim, Sequence) and not dim:
+        dim = None
+    return tuple(sorted(wrap_dims(name, dim, x.ndim)))
+
+
+def check_floating(name: str, x: Tensor | TensorType, error: type[Exception] = RuntimeError) -> None:
+    if not x.dtype.is_floating_point:
+        raise error(f"{name}: expected a floating-point tensor, but got {x.dtype}. Convert it with .float().")
+
+
+def converted(x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
+    return x if dtype is None else x.to(dtypes.as_dtype(dtype))
+
+
+def widened(x: Tensor) -> Tensor:
+    """16-bit floats as float32, so that a formula of several operators rounds once."""
+    return x.to(dtypes.at_least_float32(x.dtype))
+
+
+def axes_apart_from(dims: Iterable[int], ndim: int, operands: int, outputs: int = 1) -> list[Axis]:
+    """The cuts of a call whose operands and outputs all have one rank, and are tied together only along `dims`."""
+    return [Axis((dim,) * operands, (dim,) * outputs) for dim in range(ndim) if dim not in dims]
+
+
+@dataclass(frozen=True)
+class Reduction(Primitive):
+    dims: tuple[int, ...]
+    """Sorted, and not negative."""
+    keepdim: bool
+
+    def infer(self, x: TensorType) -> Any:
+        return x.new(self.result_shape(x.shape, self.keepdim), self.result_dtype(x))
+
+    def result_dtype(self, x: TensorType) -> dtypes.dtype:
+        return x.dtype
+
+    def independent_dims(self, x: TensorType) -> list[Axis]:
+        # Cutting a reduced dimension would change the order of the terms.
+        kept = [dim for dim in range(x.ndim) if dim not in self.dims]
+        inferred = self.infer(x)
+        outputs = len(inferred) if isinstance(inferred, tuple) else 1
+        return [Axis((dim,), (dim if self.keepdim else rank,) * outputs) for rank, dim in enumerate(kept)]
+
+    def result_shape(self, shape: Sequence[int], keepdim: bool) -> list[int]:
+        return [1 if dim in self.dims else size for dim, size in enumerate(shape) if keepdim or dim not in self.dims]
+
+    def count(self, shape: Sequence[int]) -> int:
+        return math.prod(shape[dim] for dim in self.dims)
+
+    def aligned(self, result: Tensor, shape: Sequence[int]) -> Tensor:
+        """A result or its gradient, made to broadcast against an input of `shape`."""
+        return result if self.keepdim else result.reshape(self.result_shape(shape, True))
+
+    def aligned_buffer(self, out: Buffer, shape: Sequence[int]) -> Buffer:
+        if self.keepdim:
+            return out
+        strides = iter(out.strides)
+        steps = [0 if dim in self.dims else next(strides) for dim in range(len(shape))]
+        return out.strided(self.result_shape(shape, True), steps)

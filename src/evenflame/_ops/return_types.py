@@ -1,0 +1,27 @@
+"""The named tuples that operators return. Each bears its operator's name, as in PyTorch."""
+
+from typing import NamedTuple
+
+from evenflame._core.tensor import Tensor
+
+
+class _Indexed(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+class max(_Indexed): ...
+
+
+class min(_Indexed): ...
+
+
+class cummax(_Indexed): ...
+
+
+class cummin(_Indexed): ...
+
+
+class aminmax(NamedTuple):
+    min: Tensor
+    max: Tensor
