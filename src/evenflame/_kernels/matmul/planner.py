@@ -8,7 +8,7 @@ from evenflame._codegen.builder import Buffer, Plan
 from evenflame._kernels.epilogue import NO_EPILOGUE, Epilogue
 from evenflame._kernels.matmul.long import multiply_in_parts
 from evenflame._kernels.matmul.problem import Problem
-from evenflame._kernels.matmul.skinny import MOST_ROWS, multiply_by_column, multiply_by_row
+from evenflame._kernels.matmul.skinny import MOST_ROWS, multiply_by_column, multiply_by_panels, multiply_by_row
 from evenflame._kernels.matmul.tiled import multiply_tiled
 from evenflame._kernels.matrices import layout_of, swapped, with_dense_rows
 from evenflame._kernels.product import BLOCK, GROUP
@@ -50,11 +50,16 @@ def _multiply(plan: Plan, problem: Problem, right_is_constant: bool = False) -> 
     if _is_better_transposed(problem):
         problem, right_is_constant = problem.transposed().merged(), False
     layout = layout_of(problem.right)
-    if problem.rows <= MOST_ROWS and layout != "scattered":
-        multiply_skinny = multiply_by_row if layout == "by_row" else multiply_by_column
-        multiply_skinny(plan, replace(problem, left=with_dense_rows(plan, problem.left)))
-    else:
+    if problem.rows > MOST_ROWS or layout == "scattered":
         multiply_tiled(plan, problem, right_is_constant)
+        return
+    problem = replace(problem, left=with_dense_rows(plan, problem.left))
+    if layout == "by_row":
+        multiply_by_row(plan, problem)
+    elif right_is_constant and problem.rows == 1:
+        multiply_by_panels(plan, problem)
+    else:
+        multiply_by_column(plan, problem)
 
 
 def _is_better_transposed(problem: Problem) -> bool:

@@ -11,6 +11,8 @@ from evenflame._codegen.builder import I32, Buffer, Plan, Scalar, Value
 from evenflame._kernels.epilogue import Destination, Epilogue
 from evenflame._kernels.iteration import Dim, Odometer, merged_dims
 from evenflame._kernels.matrices import Matrix, swapped
+from evenflame._kernels.panels import in_panels
+from evenflame._kernels.product import tile_shape
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,12 @@ class Problem:
         )
         right = right.strided((*sizes[:-1], *self.right.shape[-2:]), (*right.strides[:-2], *self.right.strides[-2:]))
         return Problem(left, right, out, self.epilogue.with_buffers(operands))
+
+
+def constant_panels(plan: Plan, problem: Problem) -> Buffer:
+    """The packed `right` that is kept between runs. 16-bit floats stay narrow."""
+    element = problem.right.element if problem.element.is_float else problem.element
+    return in_panels(plan, problem.right, element, tile_shape(plan.target, problem.element).columns, is_constant=True)
 
 
 class Operands(NamedTuple):

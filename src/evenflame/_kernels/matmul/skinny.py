@@ -1,8 +1,9 @@
-"""Products with so few rows that packing `right` would cost as much as multiplying: it is read once, in place."""
+"""Products with so few rows that reading `right` sets the pace, and packing it on each run would not pay."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from evenflame._codegen.builder import (
@@ -25,13 +26,14 @@ from evenflame._codegen.builder import (
     subroutine,
     tasks,
 )
-from evenflame._kernels.matmul.problem import Operands, Problem
+from evenflame._kernels.matmul.problem import Operands, Problem, constant_panels
 from evenflame._kernels.matrices import Matrix
 from evenflame._kernels.panels import column_pointers, rows_of_columns
-from evenflame._kernels.product import BLOCK, Tile, TileShape, join_parts, ordered_blocks, sum_levels
+from evenflame._kernels.product import BLOCK, Tile, TileShape, join_parts, ordered_blocks, sum_levels, tile_shape
 
 MOST_ROWS = 4
 
+_PANELS_AT_ONCE = 6
 _CHAINS_IN_CACHE = 4096
 _FEWEST_STRETCH_COLUMNS = 256
 _TASKS_WANTED = 4
@@ -150,6 +152,38 @@ def _extend_chains(
             for factor, vector in zip(row_factors, vectors, strict=True):
                 chain = fma(factor, vector, chain)
             chains.at(row).data[whole] = chain
+
+
+@kernel
+def _by_panels(operands: Operands, stretches: Value, *, shape: TileShape, panel_width: int) -> None:
+    """One row times several panels at once: memory is fastest when read in a few streams."""
+    sums = scratch(shape.element)
+    for task in tasks():
+        batch, stretch = split_index(task, stretches)
+        left, right, destination = operands.member(batch)
+        first, last = stretch * shape.columns, (operands.columns - 1) & -panel_width
+        panels = [right.at(0, minimum(first + column, last)).data for column in range(0, shape.columns, panel_width)]
+        pieces = [Span(start, shape.lanes) for start in range(0, panel_width, shape.lanes)]
+        for block in ordered_blocks(operands.depth, sums, shape.columns):
+            tile = Tile(shape)
+            for k in loop(block.start, block.stop):
+                tile.multiply_add([left.data + k], [x[piece + k * panel_width] for x in panels for piece in pieces])
+            tile.add_to(sums, shape.columns, block.opens_group)
+        destination.at(0, first).store_run(sums, minimum(shape.columns, operands.columns - first))
+
+
+def multiply_by_panels(plan: Plan, problem: Problem) -> None:
+    """`left` must be one dense row, and `right` a constant."""
+    panel = tile_shape(plan.target, problem.element)
+    shape = panel._replace(rows=1, vectors=_PANELS_AT_ONCE * panel.vectors)
+    stretches = -(-problem.columns // shape.columns)
+    operands = Operands.of(plan, replace(problem, right=constant_panels(plan, problem)))
+    plan.launch(
+        _by_panels(operands, stretches, shape=shape, panel_width=panel.columns),
+        tasks=problem.batch_count * stretches,
+        cost=50 + problem.depth * shape.vectors,
+        scratch=sum_levels(problem.depth) * shape.columns * shape.element.size,
+    )
 
 
 def transposing_shape(element: Scalar, rows: int) -> TileShape:

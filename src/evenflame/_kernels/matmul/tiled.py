@@ -16,7 +16,7 @@ from evenflame._codegen.builder import (
     split_index,
     tasks,
 )
-from evenflame._kernels.matmul.problem import Operands, Problem
+from evenflame._kernels.matmul.problem import Operands, Problem, constant_panels
 from evenflame._kernels.matrices import Layout, Matrix, layout_of, swapped
 from evenflame._kernels.panels import in_panels, pack_panel
 from evenflame._kernels.product import BLOCK, Block, TileShape, ordered_blocks, sum_levels, tile_shape
@@ -40,7 +40,7 @@ def _tiled(
     right_layout: Layout | None,
 ) -> None:
     """`right_layout` is None if `right` is in panels already."""
-    panel, by_column = scratch(shape.element), right_layout == "by_column"
+    panel = scratch(shape.element)
     sums = Matrix(panel + BLOCK * shape.columns, patch[1], 1)
     for task in tasks():
         band, across = split_index(task, patch_counts[1])
@@ -52,21 +52,14 @@ def _tiled(
         for block in ordered_blocks(operands.depth, sums.data, patch[0] * patch[1]):
             for column in loop(0, columns, shape.columns):
                 source, depth = right.at(block.start, column), block.stop - block.start
+                factors, upcoming = Matrix(source.data, shape.columns, 1), None
                 if right_layout:
                     pack_panel(source, depth, columns - column, panel, width=shape.columns, layout=right_layout)
-                upcoming = right.at(*_next_panel(block, column + shape.columns, operands.depth, columns))
-                multiply_strip(
-                    left.at(0, block.start),
-                    Matrix(panel if right_layout else source.data, shape.columns, 1),
-                    sums.at(0, column),
-                    (rows, depth, columns - column),
-                    block.opens_group,
-                    Upcoming(upcoming.transposed, shape.columns, depth)
-                    if by_column
-                    else Upcoming(upcoming, depth, shape.columns),
-                    shape=shape,
-                    left_in_panels=left_in_panels,
-                )
+                    factors = factors._replace(data=panel)
+                    next_source = right.at(*_next_panel(block, column + shape.columns, operands.depth, columns))
+                    upcoming = _dense_lines(next_source, depth, shape.columns, right_layout)
+                strip = left.at(0, block.start), factors, sums.at(0, column), (rows, depth, columns - column)
+                multiply_strip(*strip, block.opens_group, upcoming, shape=shape, left_in_panels=left_in_panels)
         for row in loop(rows):
             destination.at(top + row, first).store_run(sums.at(row).data, columns)
 
@@ -76,6 +69,12 @@ def _next_panel(block: Block, next_column: Value, depth: Value, columns: Value) 
     ends_block, ends_patch = next_column >= columns, block.stop == depth
     row = select(ends_block, select(ends_patch, 0, block.stop), block.start)
     return row, select(ends_block & ~ends_patch, 0, next_column)
+
+
+def _dense_lines(matrix: Matrix, rows: Value, columns: int, layout: Layout) -> Upcoming | None:
+    if layout == "scattered":
+        return None
+    return Upcoming(matrix, rows, columns) if layout == "by_row" else Upcoming(matrix.transposed, columns, rows)
 
 
 def _even_part(size: int, parts: int, multiple: int) -> int:
@@ -98,7 +97,7 @@ def multiply_tiled(plan: Plan, problem: Problem, right_is_constant: bool) -> Non
     if left_in_panels:
         left = swapped(in_panels(plan, swapped(left), shape.element, shape.rows))
     if right_is_constant:
-        right = in_panels(plan, right, shape.element, shape.columns, is_constant=True)
+        right = constant_panels(plan, problem)
     height, width = _patch(problem, shape)
     counts = -(-problem.rows // height), -(-problem.columns // width)
     call = _tiled(
