@@ -5,6 +5,6 @@ numbered by tap and then by channel, and a weight gradient's by image and then b
 in the padding are skipped, and keep their numbers.
 """
 
-from evenflame._kernels.convolution.direct import convolve, convolve_transposed
+from evenflame._kernels.convolution.planner import convolve, convolve_transposed
 from evenflame._kernels.convolution.weight_gradient import weight_gradient
 from evenflame._kernels.convolution.window import Window

@@ -1,11 +1,10 @@
-"""Bring a convolution's operands into the layouts that the sparse product reads and writes."""
+"""Bring a convolution's operands into the layouts that its kernels read and write."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import NamedTuple
 
 from evenflame._codegen.builder import Buffer, Plan, Scalar, round_up
@@ -13,6 +12,12 @@ from evenflame._kernels.copy import contiguous, copy
 from evenflame._kernels.epilogue import Destination, Epilogue
 from evenflame._kernels.iteration import Dim, merged_dims
 from evenflame._kernels.product import TileShape, tile_shape
+
+Margins = Sequence[tuple[int, int]]
+"""How many zeros go before and after each dim."""
+
+_OFF_SHAPE_COST = 1.1
+_ONE_LOAD_PER_PRODUCT_COST = 1.25
 
 
 class Tiling(NamedTuple):
@@ -23,17 +28,15 @@ class Tiling(NamedTuple):
 
     @staticmethod
     def choose(plan: Plan, element: Scalar, groups: int, channels: int) -> Tiling:
-        widest = tile_shape(plan.target, element)
-        lanewise = 1.25 * channels * round_up(groups, widest.lanes) < groups * round_up(channels, widest.lanes)
-        needed = -(-(groups if lanewise else channels) // widest.lanes)
-
-        def cost(vectors: int) -> float:
-            """Padded columns are wasted work, and other shapes than the usual load more for each multiplication."""
-            return round_up(needed, vectors) * (1 if vectors == widest.vectors else 1.25 if vectors == 1 else 1.1)
-
-        vectors = min(range(1, max(widest.vectors, 3) + 1), key=cost)
+        """Waste few lanes on padding, at the price of more loads than the usual tile makes."""
+        usual = tile_shape(plan.target, element)
+        across_groups = _ONE_LOAD_PER_PRODUCT_COST * channels * round_up(groups, usual.lanes)
+        lanewise = across_groups < groups * round_up(channels, usual.lanes)
+        needed = -(-(groups if lanewise else channels) // usual.lanes)
+        costs = {2: _OFF_SHAPE_COST, 3: _OFF_SHAPE_COST, 1: _ONE_LOAD_PER_PRODUCT_COST} | {usual.vectors: 1}
+        vectors = min(costs, key=lambda count: round_up(needed, count) * costs[count])
         rows = min(8, (plan.target.registers - vectors - 1) // vectors)
-        return Tiling(widest._replace(rows=rows, vectors=vectors), lanewise)
+        return Tiling(usual._replace(rows=rows, vectors=vectors), lanewise)
 
     def columns_last(self, grouped: Buffer) -> Buffer:
         """Turn [..., group, channel] into [..., problem, column]."""
@@ -53,67 +56,100 @@ def groups_last(buffer: Buffer, dim: int, groups: int) -> Buffer:
     return last.strided((*last.shape[:-1], groups, channels), (*last.strides[:-1], channels * stride, stride))
 
 
-def padded(plan: Plan, source: Buffer, margins: Sequence[tuple[int, int]]) -> Buffer:
-    """A contiguous copy in the computed type, with zeros before and after each dim."""
-    shape = [size + sum(margin) for size, margin in zip(source.shape, margins, strict=True)]
-    whole = inner = plan.temporary(source.element.computed, shape)
+def flattened(buffer: Buffer, start: int, stop: int) -> Buffer | None:
+    """Join a run of dims into one, if their strides allow it."""
+    dim, *others = merged_dims([buffer], range(start, stop)) or [Dim(1, (0,))]
+    shape = (*buffer.shape[:start], dim.size, *buffer.shape[stop:])
+    return None if others else buffer.strided(shape, (*buffer.strides[:start], *dim.strides, *buffer.strides[stop:]))
+
+
+def channels_last(plan: Plan, source: Buffer) -> Buffer:
+    """[image, channel, *position] as [image, *position, channel] with dense channels: a copy only if need be."""
+    last = moved(source, 1, -1)
+    return last if last.strides[-1] == 1 else contiguous(plan, last)
+
+
+def framed(plan: Plan, element: Scalar, shape: Sequence[int], margins: Margins) -> tuple[Buffer, Buffer]:
+    """A temporary whose margins are zero, and the part of it inside them, which has `shape`."""
+    whole = inner = plan.temporary(element, [size + sum(margin) for size, margin in zip(shape, margins, strict=True)])
     for dim, (before, after) in enumerate(margins):
         copy(plan, 0.0, inner.narrow(dim, 0, before))
-        copy(plan, 0.0, inner.narrow(dim, shape[dim] - after, after))
-        inner = inner.narrow(dim, before, source.shape[dim])
-    copy(plan, source, inner)
-    return whole
+        copy(plan, 0.0, inner.narrow(dim, before + shape[dim], after))
+        inner = inner.narrow(dim, before, shape[dim])
+    return whole, inner
 
 
-def left_operand(
-    plan: Plan, source: Buffer, margins: Sequence[tuple[int, int]], tiling: Tiling, *, dense_channels: bool
-) -> Buffer:
-    """`source`, [image, *position, group, channel], padded and laid out for tiles to read: a copy only if need be."""
-    laid_out = tiling.columns_last(source)
-    columns = laid_out.shape[-1]
-    spare = round_up(columns, tiling.shape.columns) - columns if tiling.lanewise else 0
-    all_margins = [(0, 0), *margins, (0, 0), (0, spare)]
-    is_scattered = (dense_channels or tiling.lanewise) and laid_out.strides[-1] != 1
-    if is_scattered or source.element is not tiling.shape.element or any(map(any, all_margins)):
-        return tiling.columns_last(padded(plan, laid_out, all_margins))
-    return source
-
-
-def panels_shape(right: Buffer, width: int) -> tuple[int, ...]:
-    *terms, problems, columns = right.shape
-    return problems, -(-columns // width), math.prod(terms), width
-
-
-def fill_panels(plan: Plan, right: Buffer, panels: Buffer) -> None:
-    """Copy [*term, problem, column] into [problem, panel, term, column], with zeros after the last column."""
-    source = moved(right, -2, 0)
-    (problems, *terms, columns), (problem_stride, *term_strides, stride) = source.shape, source.strides
-    _, count, _, width = panels.shape
-    whole, rest = divmod(columns, width)
-    source = source.strided((problems, count, *terms, width), (problem_stride, width * stride, *term_strides, stride))
-    out = panels.reshape(*source.shape)
-    copy(plan, source.narrow(1, 0, whole), out.narrow(1, 0, whole))
+def copy_into_panels(plan: Plan, source: Buffer, panels: Buffer) -> None:
+    """Copy [..., column] into [panel, ..., column], with zeros after the last column."""
+    width = panels.shape[-1]
+    whole, rest = divmod(source.shape[-1], width)
+    cut = source.strided(panels.shape, (width * source.strides[-1], *source.strides))
+    copy(plan, cut.narrow(0, 0, whole), panels.narrow(0, 0, whole))
     if rest:
-        last = out.narrow(1, whole, 1)
+        last = panels.narrow(0, whole, 1)
         copy(plan, 0.0, last)
-        copy(plan, source.narrow(1, whole, 1).narrow(-1, 0, rest), last.narrow(-1, 0, rest))
+        copy(plan, cut.narrow(0, whole, 1).narrow(-1, 0, rest), last.narrow(-1, 0, rest))
 
 
-def _row_dims(buffer: Buffer) -> list[Dim]:
-    return merged_dims([buffer], range(buffer.ndim - 2))
+def right_operand(plan: Plan, source: Buffer, width: int, *, is_constant: bool) -> Buffer:
+    """Pack [*term, problem, column] as [problem, panel, term, column]."""
+    *terms, problems, columns = source.shape
+    count = -(-columns // width)
+
+    def fill(plan: Plan, source: Buffer, panels: Buffer) -> None:
+        copy_into_panels(plan, moved(source, -2, 0), moved(panels.reshape(problems, count, *terms, width), 1, 0))
+
+    shape = problems, count, math.prod(terms), width
+    if is_constant:
+        return plan.derived(source, "convolution panels", source.element.computed, shape, fill)
+    panels = plan.temporary(source.element.computed, shape)
+    fill(plan, source, panels)
+    return panels
+
+
+class LeftOperand(NamedTuple):
+    data: Buffer
+    """As [image, *position, channel], for the first problem and column."""
+    strides: tuple[int, int]
+    """Between problems, and between columns."""
+
+
+def left_operand(plan: Plan, source: Buffer, margins: Margins, tiling: Tiling, *, dense_channels: bool) -> LeftOperand:
+    """Lay [image, *position, group, channel] out for tiles to read, and pad it: a copy only if need be."""
+    element, width = tiling.shape.element, tiling.shape.columns
+    is_usable = source.element is element and not any(map(any, margins))
+    if not tiling.lanewise:
+        if not is_usable or (dense_channels and source.strides[-1] != 1):
+            whole, inner = framed(plan, element, source.shape, [(0, 0), *margins, (0, 0), (0, 0)])
+            copy(plan, source, inner)
+            source = whole
+        return LeftOperand(_first(source, -2), (source.strides[-2], 0))
+    *outer, groups = (source := moved(source, -2, -1)).shape
+    if is_usable and source.strides[-1] == 1 and groups % width == 0:
+        return LeftOperand(_first(source, -1), (0, 1))
+    shape = -(-groups // width), *outer, width
+    whole, inner = framed(plan, element, shape, [(0, 0), (0, 0), *margins, (0, 0), (0, 0)])
+    copy_into_panels(plan, source, inner)
+    return LeftOperand(_first(_first(whole, 0), -1), (0, whole.strides[0] // width))
+
+
+def _first(buffer: Buffer, dim: int) -> Buffer:
+    return buffer.permute(*(other for other in range(buffer.ndim) if other != dim % buffer.ndim))
 
 
 @contextmanager
-def destination(plan: Plan, out: Buffer, epilogue: Epilogue) -> Iterator[Destination]:
-    """Present [*row, problem, column] as [row, problem, column], through copies where the strides do not allow it."""
-    is_direct = len(_row_dims(out)) <= 1 and (out.strides[-1] == 1 or out.shape[-1] == 1)
+def destination(
+    plan: Plan, out: Buffer, epilogue: Epilogue, arranged: Callable[[Buffer], Buffer]
+) -> Iterator[Destination]:
+    """`arranged` gives [*row, problem, column]. Present that as [row, problem, column], through copies if need be."""
+    out, *operands = map(arranged, epilogue.buffers(out))
+    rows = out.ndim - 2
+    is_direct = flattened(out, 0, rows) is not None and (out.strides[-1] == 1 or out.shape[-1] == 1)
     written = out if is_direct else plan.temporary(out.element, out.shape)
 
-    def flat(buffer: Buffer) -> Buffer:
-        buffer = buffer if len(_row_dims(buffer)) <= 1 else contiguous(plan, buffer)
-        (rows,) = _row_dims(buffer) or [Dim(1, (0,))]
-        return buffer.strided((rows.size, *buffer.shape[-2:]), (*rows.strides, *buffer.strides[-2:]))
+    def by_row(buffer: Buffer) -> Buffer:
+        shape = math.prod(buffer.shape[:rows]), *buffer.shape[rows:]
+        return flattened(buffer, 0, rows) or contiguous(plan, buffer).reshape(*shape)
 
-    operands = tuple(flat(x) if isinstance(x, Buffer) else x for x in epilogue.operands)
-    yield Destination.of(flat(written), replace(epilogue, operands=operands))
+    yield Destination.of(by_row(written), epilogue.with_buffers([by_row(operand) for operand in operands]))
     copy(plan, written, out)

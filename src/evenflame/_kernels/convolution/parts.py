@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike
 from evenflame._kernels.iteration import Dim
 from evenflame._kernels.product import BLOCK
 
-MOST_ROW_DIMS = 4
+MOST_TAPS_SKIPPED = 256  # With more, the padding is multiplied: the table of what to skip grows as their square.
+_MOST_ROW_DIMS = 4
 
 
 class Runs(NamedTuple):
@@ -53,7 +54,7 @@ class Field(IntEnum):
     OUTER_RANK = 6
     LINE = 7
     OUTER_DIMS = LINE + 3
-    END = LINE + 3 * MOST_ROW_DIMS
+    END = LINE + 3 * _MOST_ROW_DIMS
 
 
 def grid(axes: Iterable[ArrayLike], strides: Iterable[int]) -> np.ndarray:

@@ -13,11 +13,14 @@ from typing import Any, NamedTuple
 
 from evenflame._codegen.builder import (
     I64,
+    U8,
     Buffer,
     Plan,
     Pointer,
+    Span,
     Value,
     Variable,
+    branches,
     cases,
     kernel,
     local_array,
@@ -26,26 +29,26 @@ from evenflame._codegen.builder import (
     minimum,
     repeat_while,
     scratch,
+    select,
     split_index,
-    subroutine,
     tasks,
     when,
 )
+from evenflame._kernels.convolution.layout import Tiling
 from evenflame._kernels.convolution.parts import Field, Part, part_table, run_tables
 from evenflame._kernels.epilogue import Destination
 from evenflame._kernels.iteration import Odometer
-from evenflame._kernels.product import BLOCK, Tile, TileShape, ordered_blocks, sum_levels
+from evenflame._kernels.product import BLOCK, GROUP, Block, Tile, TileShape, ordered_blocks, sum_levels
 
-_BAND_TILES = 32
-_CHUNK_COLUMNS = 64
-_SHORT_SUMS_BYTES = 16 << 10
+_BAND_TILES = 24
+_CHUNK_COLUMNS = 128
 _ENOUGH_TASKS = 16
-_LINE_BYTES = 64
 
 
 class Left(NamedTuple):
     data: Any
     problem_stride: Any
+    column_stride: Any
     term_stride: Any
 
 
@@ -106,74 +109,115 @@ def _first_row(part: Pointer, tile: Value) -> Value:
     return tile * part[Field.SHORT_HEIGHT] + minimum(tile, part[Field.TALL_TILES])
 
 
-@subroutine
-def _add_block(
-    left: Pointer,
-    offsets: Pointer,
-    term_stride: Value,
-    panel: Pointer,
-    runs: Pointer,
-    run_count: Value,
-    sums: Pointer,
-    sums_stride: Value,
-    opens_group: Value,
-    *,
-    shape: TileShape,
-    lanewise: bool,
-) -> None:
-    tile = Tile(shape)
-    rows = [left + offsets[row] for row in range(shape.rows)]
-    for position in loop(run_count):
+class _Pass(NamedTuple):
+    """What the tiles of a band share, for one block of one panel."""
+
+    left: Left
+    panel: Pointer
+    upcoming: Pointer
+    """The block that the next pass reads."""
+    block: Block
+    finishes: Value
+    sums: Pointer
+    sums_stride: Value
+    out: Destination
+    width: Value
+
+
+def share_to_prefetch(upcoming: Pointer, block: Block, tile: Value, shape: TileShape) -> Pointer:
+    """Each of the first few tiles fetches part of the next block: a byte from here for each element that it reads."""
+    share = minimum(tile, shape.element.size - 1) * (block.stop - block.start)
+    return upcoming.cast(U8) + (share - block.start) * shape.columns
+
+
+def _multiply(work: _Pass, offsets: Pointer, runs: Pointer, count: Value, ahead: Pointer, tiling: Tiling) -> Tile:
+    shape, tile = tiling.shape, Tile(tiling.shape)
+    rows = [offsets[row] for row in range(shape.rows)]
+    for position in loop(count):
         run = runs + 3 * position
-        offset = Variable(run[0])
+        address = Variable((work.left.data + run[0]).address)
         for line in loop(run[1] * shape.columns, run[2] * shape.columns, shape.columns):
-            places = [row + offset.value for row in rows]
-            if lanewise:
-                tile.multiply_add_lanes(places, panel + line)
+            places = [Pointer.at(address.value, shape.element) + row for row in rows]
+            if tiling.lanewise:
+                tile.multiply_add_lanes(places, work.panel + line)
             else:
-                tile.multiply_add([place[0] for place in places].__getitem__, panel + line)
-            offset.value += term_stride
-    tile.add_to(sums, sums_stride, opens_group)
+                tile.multiply_add(places, work.panel + line)
+            (ahead + line).prefetch()
+            address.value += work.left.term_stride * shape.element.size
+    return tile
+
+
+def _do_tile(work: _Pass, band: _Band, position: Value, runs: Pointer, count: Value, tiling: Tiling) -> None:
+    shape, first, stop = tiling.shape, band.edges[position], band.edges[position + 1]
+    ahead = share_to_prefetch(work.upcoming, work.block, position, shape)
+    sums, is_stored = work.sums + first * work.sums_stride, Variable(False)
+    for rows in cases(stop - first, range(1, shape.rows + 1)):
+        lower = tiling._replace(shape=shape._replace(rows=rows))
+        tile = _multiply(work, band.offsets + first, runs, count, ahead, lower)
+        is_complete = work.finishes & work.block.opens_group & (work.width == shape.columns)
+        for skips_sums in branches(is_complete) if rows == shape.rows else [False]:
+            if skips_sums:
+                _store_tile(tile, work.out, band.row_numbers + first)
+                is_stored.value = True
+            else:
+                tile.add_to(sums, work.sums_stride, work.block.opens_group)
+    with when(work.finishes & ~is_stored.value):
+        _store_rows(work.sums, work.sums_stride, work.out, band, (first, stop), work.width)
+
+
+def _store_tile(tile: Tile, out: Destination, row_numbers: Pointer) -> None:
+    lanes = tile.shape.lanes
+    for row, chains in enumerate(tile.chains):
+        place = out.at(row_numbers[row])
+        for vector, chain in enumerate(chains):
+            place.store(Span(vector * lanes, lanes), 0 + chain.value)
+
+
+def _store_rows(
+    sums: Pointer, stride: Value, out: Destination, band: _Band, rows: tuple[Value | int, Value], width: Value
+) -> None:
+    for row in loop(*rows):
+        out.at(band.row_numbers[row]).store_run(sums + row * stride, width)
 
 
 @kernel
 def _sparse_product(
-    left: Left,
-    right: Pointer,
-    length: Value,
-    out: Destination,
-    tables: _Tables,
-    division: _Division,
-    *,
-    shape: TileShape,
-    lanewise: bool,
+    left: Left, right: Pointer, length: Value, out: Destination, tables: _Tables, division: _Division, *, tiling: Tiling
 ) -> None:
-    sums, stride = scratch(shape.element), division.chunk_width
+    sums, stride, columns = scratch(tiling.shape.element), division.chunk_width, tiling.shape.columns
     blocks = split_index(length, BLOCK)[0] + 1
-    padded_columns = split_index(division.columns + (shape.columns - 1), shape.columns)[0] * shape.columns
+    padded_columns = split_index(division.columns + (columns - 1), columns)[0] * columns
     for task in tasks():
         rest, chunk = split_index(task, division.chunks)
         position, problem = split_index(rest, division.problems)
-        band = _Band(shape.rows)
+        band = _Band(tiling.shape.rows)
         band.list_tiles(tables, *(split_index(division.tiles * n, division.bands)[0] for n in (position, position + 1)))
         first_column = chunk * stride
         width = minimum(stride, division.columns - first_column)
+        panels = right + (problem * padded_columns + first_column) * length
         for block in ordered_blocks(length, sums, band.rows.value * stride):
             run_starts = tables.run_starts + split_index(block.start, BLOCK)[0]
-            for column in loop(0, width, shape.columns):
-                panel = right + (problem * padded_columns + first_column + column) * length
-                source = left.data + problem * left.problem_stride + (first_column + column if lanewise else 0)
+            for column in loop(0, width, columns):
+                following = column + columns
+                upcoming = select(following < width, following * length + block.start * columns, block.stop * columns)
+                source = left.data + problem * left.problem_stride + (first_column + column) * left.column_stride
+                work = _Pass(
+                    left=left._replace(data=source),
+                    panel=panels + column * length,
+                    upcoming=panels + upcoming,
+                    block=block,
+                    finishes=(block.stop == length) & (length <= GROUP),
+                    sums=sums + column,
+                    sums_stride=stride,
+                    out=out.at(0, problem, first_column + column),
+                    width=minimum(width - column, columns),
+                )
                 for tile in loop(band.tiles.value):
-                    row, own = band.edges[tile], run_starts + band.parts[tile] * blocks
-                    with when((own[0] < own[1]) | block.opens_group):
-                        operands = source, band.offsets + row, left.term_stride, panel
-                        runs = tables.runs + 3 * own[0], own[1] - own[0]
-                        place = sums + (row * stride + column), stride, block.opens_group
-                        for rows in cases(band.edges[tile + 1] - row, range(1, shape.rows + 1)):
-                            _add_block(*operands, *runs, *place, shape=shape._replace(rows=rows), lanewise=lanewise)
-        corner = out.at(0, problem, first_column)
-        for row in loop(band.rows.value):
-            corner.at(band.row_numbers[row]).store_run(sums + row * stride, width)
+                    own = run_starts + band.parts[tile] * blocks
+                    with when((own[0] < own[1]) | block.opens_group | work.finishes):
+                        _do_tile(work, band, tile, tables.runs + 3 * own[0], own[1] - own[0], tiling)
+        with when(length > GROUP):
+            _store_rows(sums, stride, out.at(0, problem, first_column), band, (0, band.rows.value), width)
 
 
 def _divide(shape: TileShape, tiles: int, problems: int, columns: int, length: int) -> _Division:
@@ -188,25 +232,17 @@ def _divide(shape: TileShape, tiles: int, problems: int, columns: int, length: i
 
 
 def sparse_product(
-    plan: Plan,
-    left: Left,
-    parts: Sequence[Part],
-    panels: Buffer,
-    out: Destination,
-    columns: int,
-    *,
-    shape: TileShape,
-    lanewise: bool,
+    plan: Plan, left: Left, parts: Sequence[Part], panels: Buffer, out: Destination, tiling: Tiling
 ) -> None:
     """`panels` is the right operand as [problem, panel, term, column], and `out` is [row, problem, column]."""
-    problems, panel_count, length, _ = panels.shape
-    table = part_table(parts, shape.rows)
+    shape, (problems, panel_count, length, _) = tiling.shape, panels.shape
+    table, columns = part_table(parts, shape.rows), out.data[0].shape[-1]
     tables = _Tables(plan.table(table), len(parts), *map(plan.table, run_tables(parts, length, left.term_stride)))
     division = _divide(shape, int(table[:, Field.TILES].sum()), problems, columns, length)
     task_count = division.bands * problems * division.chunks
     cycles = sum(part.products / 2 + 2 * part.rows for part in parts) * problems * panel_count * shape.vectors
     plan.launch(
-        _sparse_product(left, panels, length, out, tables, division, shape=shape, lanewise=lanewise),
+        _sparse_product(left, panels, length, out, tables, division, tiling=tiling),
         tasks=task_count,
         cost=cycles / task_count,
         scratch=sum_levels(length) * _BAND_TILES * shape.rows * division.chunk_width * shape.element.size,

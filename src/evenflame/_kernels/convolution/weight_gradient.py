@@ -8,51 +8,45 @@ from collections.abc import Sequence
 
 from evenflame._codegen.buffers import contiguous_strides
 from evenflame._codegen.builder import Buffer, Plan
-from evenflame._kernels.convolution.layout import (
-    Tiling,
-    destination,
-    fill_panels,
-    groups_last,
-    left_operand,
-    panels_shape,
-)
-from evenflame._kernels.convolution.parts import Part, Runs, grid
+from evenflame._kernels.convolution.layout import Tiling, destination, groups_last, left_operand, right_operand
+from evenflame._kernels.convolution.parts import MOST_TAPS_SKIPPED, Part, Runs, grid
 from evenflame._kernels.convolution.sparse_product import Left, sparse_product
-from evenflame._kernels.convolution.window import Sweep, Window
+from evenflame._kernels.convolution.window import Sweep, Window, overhang
 from evenflame._kernels.copy import copy
 from evenflame._kernels.epilogue import NO_EPILOGUE
 from evenflame._kernels.iteration import Dim
 
 # With fewer channels one tap cannot fill a tile. Taps then share tiles, and so must multiply the padding.
 _FEWEST_CHANNELS_SKIPPED = 8
-_MOST_TAPS_SKIPPED = 256
 
 
 def weight_gradient(plan: Plan, x: Buffer, grad: Buffer, out: Buffer, window: Window) -> None:
     """Plan the gradient of `convolve`'s weight, from its input and the gradient of its output."""
     if not (x.numel and grad.numel):
-        return copy(plan, 0.0, out)
+        copy(plan, 0.0, out)
+        return
     out_channels, in_channels, *taps = out.shape
-    tiling = Tiling.choose(plan, out.element, window.groups, out_channels // window.groups)
-    sweeps = [window.sweeps(axis, *sizes)[0] for axis, sizes in enumerate(zip(taps, grad.shape[2:], strict=True))]
-    skips = in_channels >= _FEWEST_CHANNELS_SKIPPED and math.prod(taps) <= _MOST_TAPS_SKIPPED
-    margins = [(0, 0) if skips else sweep.overhang(size) for sweep, size in zip(sweeps, x.shape[2:], strict=True)]
-    source = left_operand(plan, groups_last(x, 1, window.groups), margins, tiling, dense_channels=False)
-    sweeps = [sweep.shifted(before) for sweep, (before, _) in zip(sweeps, margins, strict=True)]
+    tiling = Tiling.choose(plan, x.element, window.groups, out_channels // window.groups)
+    axes = window.sweeps(taps, grad.shape[2:])
+    skips = in_channels >= _FEWEST_CHANNELS_SKIPPED and math.prod(taps) <= MOST_TAPS_SKIPPED
+    margins = [(0, 0) if skips else overhang(sweeps, size) for sweeps, size in zip(axes, x.shape[2:], strict=True)]
+    source, strides = left_operand(plan, groups_last(x, 1, window.groups), margins, tiling, dense_channels=False)
+    sweeps = [sweep.shifted(before) for (sweep,), (before, _) in zip(axes, margins, strict=True)]
     boxes = itertools.product(*([range(n, n + 1) for n in range(size)] if skips else [range(size)] for size in taps))
     parts = [_part(source, sweeps, box, window.dilation) for box in boxes]
 
-    right = tiling.columns_last(groups_last(grad, 1, window.groups))
-    panels = plan.temporary(tiling.shape.element, panels_shape(right, tiling.shape.columns))
-    fill_panels(plan, right, panels)
-    left = Left(source, 0 if tiling.lanewise else source.strides[-2], window.stride[-1] * source.strides[-3])
-    with destination(plan, tiling.columns_last(groups_last(out, 0, window.groups)), NO_EPILOGUE) as place:
-        sparse_product(plan, left, parts, panels, place, right.shape[-1], shape=tiling.shape, lanewise=tiling.lanewise)
+    def columns_last(buffer: Buffer, dim: int = 0) -> Buffer:
+        return tiling.columns_last(groups_last(buffer, dim, window.groups))
+
+    left = Left(source, *strides, window.stride[-1] * source.strides[-2])
+    panels = right_operand(plan, columns_last(grad, 1), tiling.shape.columns, is_constant=False)
+    with destination(plan, out, NO_EPILOGUE, columns_last) as place:
+        sparse_product(plan, left, parts, panels, place, tiling)
 
 
 def _part(source: Buffer, sweeps: Sequence[Sweep], box: Sequence[range], dilation: Sequence[int]) -> Part:
     """Every channel of a box of taps, which all lie inside `source` at the same output positions."""
-    (images, *sizes, _, channels), (image_stride, *strides, _, channel_stride) = source.shape, source.strides
+    (images, *sizes, channels), (image_stride, *strides, channel_stride) = source.shape, source.strides
     tap_counts = [len(sweep.shifts) for sweep in sweeps]
     dims, offset, row = [Dim(channels, (channel_stride, math.prod(tap_counts)))], 0, 0
     inside, steps = [range(images)], [image_stride]

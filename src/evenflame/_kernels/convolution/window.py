@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -14,19 +15,26 @@ class Window(NamedTuple):
     dilation: tuple[int, ...]
     groups: int
 
-    def sweeps(self, axis: int, taps: int, out_size: int) -> list[Sweep]:
-        shifts = {tap: tap * self.dilation[axis] - self.padding[axis] for tap in range(taps)}
-        return [Sweep(range(out_size), self.stride[axis], shifts)]
+    def sweeps(self, taps: Sequence[int], out_sizes: Sequence[int]) -> list[list[Sweep]]:
+        """One for each axis."""
+        return [
+            [Sweep(range(size), stride, dict(enumerate(shifts)))]
+            for shifts, stride, size in zip(self._shifts(taps), self.stride, out_sizes, strict=True)
+        ]
 
-    def transposed_sweeps(self, axis: int, taps: int, out_size: int) -> list[Sweep]:
-        """Outputs that lie a stride apart receive from the same taps."""
-        stride = self.stride[axis]
-        sweeps = [Sweep(range(phase, out_size, stride), 1, {}) for phase in range(min(stride, out_size))]
-        for tap in range(taps):
-            distance, phase = divmod(tap * self.dilation[axis] - self.padding[axis], stride)
-            if phase < out_size:
-                sweeps[phase].shifts[tap] = -distance
-        return sweeps
+    def transposed_sweeps(self, taps: Sequence[int], out_sizes: Sequence[int]) -> list[list[Sweep]]:
+        """Several for each axis: outputs that lie a stride apart receive from the same taps."""
+        axes = []
+        for shifts, stride, size in zip(self._shifts(taps), self.stride, out_sizes, strict=True):
+            axes.append([Sweep(range(phase, size, stride), 1, {}) for phase in range(min(stride, size))])
+            for tap, (distance, phase) in enumerate(divmod(shift, stride) for shift in shifts):
+                if phase < size:
+                    axes[-1][phase].shifts[tap] = -distance
+        return axes
+
+    def _shifts(self, taps: Sequence[int]) -> list[range]:
+        axes = zip(taps, self.padding, self.dilation, strict=True)
+        return [range(-padding, count * dilation - padding, dilation) for count, padding, dilation in axes]
 
 
 class Sweep(NamedTuple):
@@ -36,15 +44,16 @@ class Sweep(NamedTuple):
     step: int
     shifts: dict[int, int]
 
+    @property
+    def tap_distance(self) -> int:
+        """How far the source moves from one tap to the next, or 0 with fewer than two."""
+        shifts = list(self.shifts.values())
+        return shifts[1] - shifts[0] if len(shifts) > 1 else 0
+
     def inside(self, tap: int, size: int) -> range:
         """The n for which `tap` lies inside a source of `size`."""
         first, stop = (-((self.shifts[tap] - edge) // self.step) for edge in (0, size))
         return range(len(self.outputs))[max(first, 0) : max(stop, 0)]
-
-    def overhang(self, size: int) -> tuple[int, int]:
-        """How far the taps reach before and after a source of `size`."""
-        last = (len(self.outputs) - 1) * self.step + max(self.shifts.values(), default=0)
-        return max(-min(self.shifts.values(), default=0), 0), max(last + 1 - size, 0)
 
     def shifted(self, distance: int) -> Sweep:
         return self._replace(shifts={tap: shift + distance for tap, shift in self.shifts.items()})
@@ -58,3 +67,10 @@ class Sweep(NamedTuple):
             shifts = {tap: shift + first * self.step for tap, shift in self.shifts.items() if first in inside[tap]}
             pieces.append(Sweep(self.outputs[first:stop], self.step, shifts))
         return pieces
+
+
+def overhang(sweeps: Sequence[Sweep], size: int) -> tuple[int, int]:
+    """How far the taps reach before and after a source of `size`."""
+    firsts = [shift for sweep in sweeps for shift in sweep.shifts.values()]
+    lasts = [(len(sweep.outputs) - 1) * sweep.step + shift for sweep in sweeps for shift in sweep.shifts.values()]
+    return -min([0, *firsts]), max([size - 1, *lasts]) + 1 - size
