@@ -146,6 +146,20 @@ def concat(tensors: Sequence[Tensor], dim: builtins.int = ...) -> Tensor:
     'Join tensors along an existing dimension. An empty vector joins with anything.'
 def concatenate(tensors: Sequence[Tensor], dim: builtins.int = ...) -> Tensor:
     'Join tensors along an existing dimension. An empty vector joins with anything.'
+def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: Any = ..., padding: Any = ..., dilation: Any = ..., groups: builtins.int = ...) -> Tensor:
+    'Slide `weight`, `(out, in / groups, *taps)`, over `input`, `([batch,] in, length)`.'
+def conv2d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: Any = ..., padding: Any = ..., dilation: Any = ..., groups: builtins.int = ...) -> Tensor:
+    'Slide `weight`, `(out, in / groups, *taps)`, over `input`, `([batch,] in, height, width)`.'
+def conv3d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: Any = ..., padding: Any = ..., dilation: Any = ..., groups: builtins.int = ...) -> Tensor:
+    'Slide `weight`, `(out, in / groups, *taps)`, over `input`, `([batch,] in, depth, height, width)`.'
+def conv_transpose1d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: Any = ..., padding: Any = ..., output_padding: Any = ..., groups: builtins.int = ..., dilation: Any = ...) -> Tensor:
+    'The transpose of `conv1d`. `weight` is `(in, out / groups, *taps)`.'
+def conv_transpose2d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: Any = ..., padding: Any = ..., output_padding: Any = ..., groups: builtins.int = ..., dilation: Any = ...) -> Tensor:
+    'The transpose of `conv2d`. `weight` is `(in, out / groups, *taps)`.'
+def conv_transpose3d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: Any = ..., padding: Any = ..., output_padding: Any = ..., groups: builtins.int = ..., dilation: Any = ...) -> Tensor:
+    'The transpose of `conv3d`. `weight` is `(in, out / groups, *taps)`.'
+def convolution(input: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding: Any, dilation: Any, transposed: builtins.bool, output_padding: Any, groups: builtins.int) -> Tensor:
+    'Any convolution of a batch, in as many dimensions as `weight` implies.'
 def copysign(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     "Return `input`'s magnitude with `other`'s sign. Every NaN counts as positive."
 def copysign_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:

@@ -8,3 +8,4 @@ in the padding are skipped, and keep their numbers.
 from evenflame._kernels.convolution.planner import convolve, convolve_transposed
 from evenflame._kernels.convolution.weight_gradient import weight_gradient
 from evenflame._kernels.convolution.window import Window
+from evenflame._kernels.convolution.winograd import with_best_method

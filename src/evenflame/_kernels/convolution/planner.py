@@ -9,7 +9,7 @@ from evenflame._kernels.convolution.depthwise import depthwise, suits_depthwise
 from evenflame._kernels.convolution.direct import direct
 from evenflame._kernels.convolution.layout import flattened, groups_last, moved
 from evenflame._kernels.convolution.window import Sweep, Window
-from evenflame._kernels.convolution.winograd import uses_winograd, winograd
+from evenflame._kernels.convolution.winograd import winograd
 from evenflame._kernels.epilogue import NO_EPILOGUE, Epilogue
 from evenflame._kernels.matmul import matmul
 
@@ -22,7 +22,7 @@ def convolve(
     """Plan the convolution of `x` [image, channel, *position] with `weight` [out, in / groups, *tap]."""
     if not out.numel:
         return
-    if uses_winograd(weight.shape, window):
+    if window.square:
         winograd(plan, x, weight, out, window, epilogue, flipped=False)
     else:
         by_tap = moved(groups_last(weight, 0, window.groups), 0, -3)
@@ -35,7 +35,7 @@ def convolve_transposed(
     """Plan the input gradient of `convolve`, where `x` stands for the gradient of its output."""
     if not out.numel:
         return
-    if uses_winograd(weight.shape, window):
+    if window.square:
         mirrored = tuple(2 * dilation - size for dilation, size in zip(window.dilation, window.padding, strict=True))
         winograd(plan, x, moved(weight, 0, 1), out, window._replace(padding=mirrored), epilogue, flipped=True)
     else:

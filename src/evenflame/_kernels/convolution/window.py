@@ -14,6 +14,17 @@ class Window(NamedTuple):
     padding: tuple[int, ...]
     dilation: tuple[int, ...]
     groups: int
+    square: int = 0
+    """The side of Winograd's squares, or 0 for a plain sum. It changes the rounding, so every shard must agree."""
+
+    def reach(self, taps: Sequence[int]) -> list[int]:
+        """How far each axis is from its first tap to its last, counting both."""
+        return [(count - 1) * dilation + 1 for count, dilation in zip(taps, self.dilation, strict=True)]
+
+    def covered(self, out_sizes: Sequence[int], taps: Sequence[int]) -> list[int]:
+        """The source position after the last that these outputs read."""
+        axes = zip(out_sizes, self.stride, self.reach(taps), self.padding, strict=True)
+        return [(size - 1) * stride + reach - padding for size, stride, reach, padding in axes]
 
     def sweeps(self, taps: Sequence[int], out_sizes: Sequence[int]) -> list[list[Sweep]]:
         """One for each axis."""

@@ -49,15 +49,16 @@ _MOST_DILATION = 8  # With more, skipping the taps in the padding usually saves 
 _BAND_TILES = 9
 
 
-def uses_winograd(weight_shape: Sequence[int], window: Window) -> bool:
+def with_best_method(window: Window, weight_shape: Sequence[int]) -> Window:
     """The choice changes the rounding, so it looks at nothing else. It holds for the transposed convolution too."""
-    return (
+    suits = (
         tuple(weight_shape[2:]) == (3, 3)
         and min(weight_shape[:2]) >= _FEWEST_CHANNELS
         and window.stride == (1, 1)
         and max(window.dilation) <= _MOST_DILATION
         and window.groups == 1
     )
+    return window._replace(square=2 if suits else 0)
 
 
 class _Axis(NamedTuple):
