@@ -62,6 +62,8 @@ def any(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., 
     'Return whether some element is nonzero.'
 def arange(start: Any = ..., end: Any = ..., step: Any = ..., **options: Any) -> Tensor:
     'Return `start`, `start + step` and so on, up to but not including `end`.'
+def are_deterministic_algorithms_enabled() -> builtins.bool:
+    'Return what `use_deterministic_algorithms` set.'
 def argmax(input: Tensor, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Tensor:
     'Return the index of the first greatest element along `dim`, or in the flattened tensor.'
 def argmin(input: Tensor, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Tensor:
@@ -260,8 +262,14 @@ def ge(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: T
     'Return where `input >= other`.'
 def ge_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return where `input >= other`.'
+def get_deterministic_debug_mode() -> builtins.int:
+    'Return 0, 1 or 2, as `set_deterministic_debug_mode` takes them.'
 def get_device(input: Tensor) -> builtins.int:
     'Return -1, the index of the CPU.'
+def get_float32_matmul_precision() -> builtins.str:
+    'Return what `set_float32_matmul_precision` set.'
+def get_num_interop_threads() -> builtins.int:
+    'Return what `set_num_interop_threads` set.'
 def greater(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input > other`.'
 def greater_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
@@ -304,6 +312,8 @@ def instance_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, run
     '`nn.functional.instance_norm`, with the arguments in another order.'
 def is_complex(input: Tensor) -> builtins.bool:
     'Return whether the elements are complex numbers.'
+def is_deterministic_algorithms_warn_only_enabled() -> builtins.bool:
+    'Return the `warn_only` that `use_deterministic_algorithms` set.'
 def is_floating_point(input: Tensor) -> builtins.bool:
     'Return whether the elements are floating-point numbers.'
 def is_same_size(input: Tensor, other: Tensor) -> builtins.bool:
@@ -494,6 +504,14 @@ def scatter_reduce_(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor
     'As `scatter`, reducing what meets at a place by "sum", "prod", "mean", "amax" or "amin".'
 def select(input: Tensor, dim: builtins.int, index: builtins.int) -> Tensor:
     'Return one position of a dimension, without that dimension.'
+def set_deterministic_debug_mode(debug_mode: builtins.int | builtins.str) -> None:
+    'Set `use_deterministic_algorithms` by one of "default", "warn" and "error", or 0, 1 and 2.'
+def set_float32_matmul_precision(precision: builtins.str) -> None:
+    'Allow a lower precision. Products never use the allowance.'
+def set_flush_denormal(mode: builtins.bool) -> builtins.bool:
+    'Return whether the mode now holds, which flushing never does: it would change bits.'
+def set_num_interop_threads(count: builtins.int, /) -> None:
+    'Set a limit that is never reached, since operators run on the thread that calls them.'
 def set_printoptions(precision: builtins.int | None = ..., threshold: builtins.float | None = ..., edgeitems: builtins.int | None = ..., linewidth: builtins.int | None = ..., profile: builtins.str | None = ..., sci_mode: builtins.bool | None = ...) -> None:
     "Set the digits shown, the size above which only `edgeitems` at each end are, and the line's width."
 def sgn(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
@@ -580,6 +598,8 @@ def unflatten(input: Tensor, dim: builtins.int, sizes: Sequence[builtins.int]) -
     'Split dimension `dim` into several.'
 def unsqueeze(input: Tensor, dim: builtins.int) -> Tensor:
     'Insert a dimension of size 1.'
+def use_deterministic_algorithms(mode: builtins.bool, *, warn_only: builtins.bool = ...) -> None:
+    'Refuse foreign back ends, or only warn of them. Our own operators are always deterministic.'
 def var(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., unbiased: builtins.bool | None = ..., keepdim: builtins.bool = ..., *, correction: builtins.float | None = ...) -> Tensor:
     'Return the sum of squared deviations from the mean, over their number less `correction` (by default 1).'
 def var_mean(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., unbiased: builtins.bool | None = ..., keepdim: builtins.bool = ..., *, correction: builtins.float | None = ...) -> builtins.tuple[Tensor, Tensor]:

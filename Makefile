@@ -1,0 +1,39 @@
+# Each target sets up the environment that it needs. `.venv` never holds PyTorch; `.venv-peers` does.
+PYTHON ?= python3
+
+.PHONY: demo test test-peers bench lint stubs
+
+demo: .venv/demo.ready
+	.venv/bin/evenflame demo $(ARGS)
+
+test: .venv/test.ready
+	.venv/bin/pytest -n auto $(ARGS)
+
+test-peers: .venv-peers/ready
+	.venv-peers/bin/pytest -n auto --peers -m peers $(ARGS)
+
+bench: .venv-peers/ready
+	.venv-peers/bin/python -m benchmarks $(ARGS)
+
+lint: .venv/lint.ready
+	.venv/bin/ruff check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+	.venv/bin/python tools/generate_stubs.py --check
+
+stubs: .venv/demo.ready
+	.venv/bin/python tools/generate_stubs.py
+
+.venv/demo.ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --editable .
+	touch $@
+
+.venv/test.ready .venv/lint.ready: .venv/%.ready: .venv/demo.ready
+	.venv/bin/pip install --quiet --editable '.[$*]'
+	touch $@
+
+.venv-peers/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --editable '.[test,peers]'
+	touch $@

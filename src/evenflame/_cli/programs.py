@@ -1,0 +1,24 @@
+"""The user's program on a command line: a script or `-m module`, and its own arguments."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+
+
+def add_program_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-m", dest="is_module", action="store_true", help="the program is a module, as for python -m")
+    parser.add_argument("program", nargs=argparse.REMAINDER, help="a script or module, and then its arguments")
+
+
+def python_command(arguments: argparse.Namespace) -> list[str]:
+    """The command that runs the program in a new interpreter."""
+    program = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
+    if not program:
+        raise ValueError("name a script, or a module after -m.")
+    if arguments.is_module:
+        return [sys.executable, "-m", *program]
+    if program[0] != "-" and not os.path.exists(program[0]):
+        raise FileNotFoundError(f"there is no script at {program[0]!r}.")
+    return [sys.executable, "--", *program]

@@ -1,0 +1,90 @@
+"""PyTorch's switches for determinism and precision. No result of ours depends on any of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from evenflame._core.operators import function
+
+_DEBUG_MODES = ("default", "warn", "error")
+_PRECISIONS = ("highest", "high", "medium")
+
+
+@dataclass
+class _Settings:
+    deterministic: bool = False
+    warn_only: bool = False
+    matmul_precision: str = "highest"
+    interop_threads: int = 1
+
+
+_settings = _Settings()
+
+
+@function
+def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
+    """Refuse foreign back ends, or only warn of them. Our own operators are always deterministic."""
+    if not isinstance(mode, bool):
+        raise TypeError(f"use_deterministic_algorithms: expected a bool, but got {mode!r}.")
+    _settings.deterministic, _settings.warn_only = mode, warn_only
+
+
+@function
+def are_deterministic_algorithms_enabled() -> bool:
+    """Return what `use_deterministic_algorithms` set."""
+    return _settings.deterministic
+
+
+@function
+def is_deterministic_algorithms_warn_only_enabled() -> bool:
+    """Return the `warn_only` that `use_deterministic_algorithms` set."""
+    return _settings.warn_only
+
+
+@function
+def set_deterministic_debug_mode(debug_mode: int | str) -> None:
+    """Set `use_deterministic_algorithms` by one of "default", "warn" and "error", or 0, 1 and 2."""
+    if debug_mode not in (*_DEBUG_MODES, 0, 1, 2):
+        raise RuntimeError(f"set_deterministic_debug_mode: expected one of {_DEBUG_MODES}, but got {debug_mode!r}.")
+    level = _DEBUG_MODES.index(debug_mode) if isinstance(debug_mode, str) else debug_mode
+    use_deterministic_algorithms(level > 0, warn_only=level == 1)
+
+
+@function
+def get_deterministic_debug_mode() -> int:
+    """Return 0, 1 or 2, as `set_deterministic_debug_mode` takes them."""
+    return 0 if not _settings.deterministic else 1 if _settings.warn_only else 2
+
+
+@function
+def set_float32_matmul_precision(precision: str) -> None:
+    """Allow a lower precision. Products never use the allowance."""
+    if precision not in _PRECISIONS:
+        raise RuntimeError(f"set_float32_matmul_precision: expected one of {_PRECISIONS}, but got {precision!r}.")
+    _settings.matmul_precision = precision
+
+
+@function
+def get_float32_matmul_precision() -> str:
+    """Return what `set_float32_matmul_precision` set."""
+    return _settings.matmul_precision
+
+
+@function
+def set_flush_denormal(mode: bool) -> bool:
+    """Return whether the mode now holds, which flushing never does: it would change bits."""
+    return not mode
+
+
+@function
+def set_num_interop_threads(count: int, /) -> None:
+    """Set a limit that is never reached, since operators run on the thread that calls them."""
+    if count < 1:
+        raise RuntimeError(f"set_num_interop_threads: expected a positive number, but got {count}.")
+    _settings.interop_threads = count
+
+
+@function
+def get_num_interop_threads() -> int:
+    """Return what `set_num_interop_threads` set."""
+    return _settings.interop_threads

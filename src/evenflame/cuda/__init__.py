@@ -1,0 +1,59 @@
+"""What programs ask about GPUs before they choose the CPU. There never is one."""
+
+from typing import Any, NoReturn
+
+__all__ = [
+    "current_device",
+    "device_count",
+    "empty_cache",
+    "get_device_capability",
+    "get_device_name",
+    "get_device_properties",
+    "get_rng_state_all",
+    "is_available",
+    "is_bf16_supported",
+    "is_current_stream_capturing",
+    "is_initialized",
+    "manual_seed",
+    "manual_seed_all",
+    "set_device",
+    "synchronize",
+]
+
+
+def is_available() -> bool:
+    """Return False."""
+    return False
+
+
+def device_count() -> int:
+    """Return 0."""
+    return 0
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    """Return False."""
+    return False
+
+
+def get_rng_state_all() -> list[Any]:
+    """Return the state of each GPU's generator: an empty list."""
+    return []
+
+
+def manual_seed(seed: int) -> None:
+    """Seed the generators of no GPUs."""
+
+
+def empty_cache() -> None:
+    """Free the memory of no GPUs."""
+
+
+def _refuse(*arguments: Any, **keywords: Any) -> NoReturn:
+    raise RuntimeError("evenflame runs on CPUs only, so there is no CUDA device. Check cuda.is_available() first.")
+
+
+is_initialized = is_current_stream_capturing = is_available
+manual_seed_all = manual_seed
+current_device = set_device = synchronize = _refuse
+get_device_name = get_device_capability = get_device_properties = _refuse
