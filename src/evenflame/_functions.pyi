@@ -38,6 +38,10 @@ def add(input: Tensor | builtins.float, other: Tensor | builtins.float, *, alpha
     'Return `input + alpha * other`.'
 def add_(input: Tensor | builtins.float, other: Tensor | builtins.float, *, alpha: builtins.float = ...) -> Tensor:
     'Return `input + alpha * other`.'
+def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+    'Return `beta * input + alpha * bmm(batch1, batch2).sum(0)`.'
+def addbmm_(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+    'Return `beta * input + alpha * bmm(batch1, batch2).sum(0)`.'
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
     'Return `input + value * tensor1 / tensor2`.'
 def addcdiv_(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = ...) -> Tensor:
@@ -46,6 +50,18 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: builtins.
     'Return `input + value * tensor1 * tensor2`.'
 def addcmul_(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = ...) -> Tensor:
     'Return `input + value * tensor1 * tensor2`.'
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+    'Return `beta * input + alpha * (mat1 @ mat2)`.'
+def addmm_(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+    'Return `beta * input + alpha * (mat1 @ mat2)`.'
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+    'Return `beta * input + alpha * (mat @ vec)`.'
+def addmv_(input: Tensor, mat: Tensor, vec: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+    'Return `beta * input + alpha * (mat @ vec)`.'
+def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+    'Return `beta * input + alpha * outer(vec1, vec2)`.'
+def addr_(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+    'Return `beta * input + alpha * outer(vec1, vec2)`.'
 def adjoint(input: Tensor) -> Tensor:
     'Swap the last two dimensions.'
 def all(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ...) -> Tensor:
@@ -84,8 +100,14 @@ def atleast_3d(*tensors: Any) -> Any:
     'Return each tensor with at least 3 dimensions.'
 def avg_pool1d(input: Tensor, kernel_size: Any, stride: Any = ..., padding: Any = ..., ceil_mode: builtins.bool = ..., count_include_pad: builtins.bool = ...) -> Tensor:
     "Return each window's mean. Padding is zeros, which count unless `count_include_pad` is False."
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+    'Return `beta * input + alpha * bmm(batch1, batch2)`.'
+def baddbmm_(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+    'Return `beta * input + alpha * bmm(batch1, batch2)`.'
 def batch_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None, training: builtins.bool, momentum: builtins.float, eps: builtins.float, cudnn_enabled: builtins.bool = ...) -> Tensor:
     '`nn.functional.batch_norm`, with the arguments in another order.'
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = ...) -> Tensor:
+    'Return `input1 @ weight[o] @ input2 + bias[o]` for each output feature `o`.'
 def bitwise_and(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return the and of each pair of bits.'
 def bitwise_and_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
@@ -110,6 +132,8 @@ def bitwise_xor(input: Tensor | builtins.float, other: Tensor | builtins.float, 
     'Return the xor of each pair of bits.'
 def bitwise_xor_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return the xor of each pair of bits.'
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    'Multiply two equally long batches of matrices.'
 def broadcast_shapes(*shapes: Any) -> Any:
     'Return the shape that all of `shapes` broadcast to.'
 def broadcast_tensors(*tensors: Tensor) -> builtins.tuple[Tensor, ...]:
@@ -122,6 +146,8 @@ def ceil(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Round up.'
 def ceil_(input: Tensor) -> Tensor:
     'Round up.'
+def chain_matmul(*matrices: Tensor) -> Tensor:
+    'Multiply a chain of matrices from left to right.'
 def chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
     'Cut a dimension into at most `chunks` pieces of one size, the last perhaps smaller.'
 def clamp(input: Tensor, min: Tensor | builtins.float | None = ..., max: Tensor | builtins.float | None = ..., *, out: Tensor | None = ...) -> Tensor:
@@ -202,8 +228,12 @@ def divide(input: Tensor | builtins.float, other: Tensor | builtins.float, *, ro
     'Return `input / other`: exact, or rounded by "floor" or "trunc".'
 def divide_(input: Tensor | builtins.float, other: Tensor | builtins.float, *, rounding_mode: builtins.str | None = ...) -> Tensor:
     'Return `input / other`: exact, or rounded by "floor" or "trunc".'
+def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    "Add the products of two vectors' elements."
 def dstack(tensors: Sequence[Tensor]) -> Tensor:
     'Join along the third dimension.'
+def einsum(*args: Any) -> Tensor:
+    'Sum products as an equation such as "bij,bjk->bik" says, or as `operand, subscripts, ..., [output]` do.'
 def empty(*sizes: Any, size: Sequence[builtins.int] | None = ..., **options: Any) -> Tensor:
     'Return a tensor of the given shape, whose values are arbitrary.'
 def empty_like(input: Tensor, **options: Any) -> Tensor:
@@ -262,6 +292,8 @@ def ge(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: T
     'Return where `input >= other`.'
 def ge_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return where `input >= other`.'
+def ger(input: Tensor, vec2: Tensor) -> Tensor:
+    'Return the matrix of each element of `input` times each of `vec2`.'
 def get_deterministic_debug_mode() -> builtins.int:
     'Return 0, 1 or 2, as `set_deterministic_debug_mode` takes them.'
 def get_device(input: Tensor) -> builtins.int:
@@ -308,6 +340,8 @@ def index_reduce_(input: Tensor, dim: builtins.int, index: Tensor, source: Tenso
     'As `index_add`, reducing by "prod", "mean", "amax" or "amin".'
 def index_select(input: Tensor, dim: builtins.int, index: Tensor) -> Tensor:
     'Return the positions of `dim` that a vector lists.'
+def inner(input: Tensor, other: Tensor) -> Tensor:
+    'Sum products over the last dimension of each. The result has the other dimensions of both.'
 def instance_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None, use_input_stats: builtins.bool, momentum: builtins.float, eps: builtins.float, cudnn_enabled: builtins.bool = ...) -> Tensor:
     '`nn.functional.instance_norm`, with the arguments in another order.'
 def is_complex(input: Tensor) -> builtins.bool:
@@ -334,6 +368,8 @@ def isneginf(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input` is negative infinity.'
 def isposinf(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input` is positive infinity.'
+def kron(input: Tensor, other: Tensor) -> Tensor:
+    'Return the Kronecker product: a copy of `other` for each element of `input`, times that element.'
 def layer_norm(input: Tensor, normalized_shape: builtins.int | Sequence[builtins.int], weight: Tensor | None = ..., bias: Tensor | None = ..., eps: builtins.float = ...) -> Tensor:
     'Return `(input - mean) / sqrt(variance + eps) * weight + bias`, with statistics over the last dimensions.'
 def le(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
@@ -388,6 +424,8 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     "Put `source`'s elements, in order, where `mask` holds."
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     'Return the elements where `mask` holds, as a vector.'
+def matmul(input: Tensor, other: Tensor) -> Tensor:
+    'Multiply matrices or vectors. Dimensions before the last two are batches, and broadcast.'
 def max(input: Tensor, dim: builtins.int | Tensor | None = ..., keepdim: builtins.bool = ..., *, other: Tensor | None = ...) -> Any:
     'Return the greatest element; with `dim`, values and indices along it; with a second tensor, `maximum`.'
 def max_pool1d(input: Tensor, kernel_size: Any, stride: Any = ..., padding: Any = ..., dilation: Any = ..., ceil_mode: builtins.bool = ..., return_indices: builtins.bool = ...) -> Any:
@@ -406,6 +444,8 @@ def min(input: Tensor, dim: builtins.int | Tensor | None = ..., keepdim: builtin
     'Return the least element; with `dim`, values and indices along it; with a second tensor, `minimum`.'
 def minimum(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return the smaller of each pair, or NaN if either is.'
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    'Multiply two matrices.'
 def moveaxis(input: Tensor, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]) -> Tensor:
     'Move dimensions to new positions, keeping the order of the others.'
 def movedim(input: Tensor, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]) -> Tensor:
@@ -418,6 +458,8 @@ def multiply(input: Tensor | builtins.float, other: Tensor | builtins.float, *, 
     'Return `input * other`.'
 def multiply_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return `input * other`.'
+def mv(input: Tensor, vec: Tensor) -> Tensor:
+    'Multiply a matrix by a vector.'
 def nan_to_num(input: Tensor, nan: builtins.float | None = ..., posinf: builtins.float | None = ..., neginf: builtins.float | None = ...) -> Tensor:
     "Replace NaN and the infinities; by default with zero and the type's limits."
 def nan_to_num_(input: Tensor, nan: builtins.float | None = ..., posinf: builtins.float | None = ..., neginf: builtins.float | None = ...) -> Tensor:
@@ -456,6 +498,8 @@ def ones(*sizes: Any, size: Sequence[builtins.int] | None = ..., **options: Any)
     'Return a tensor of the given shape, full of ones.'
 def ones_like(input: Tensor, **options: Any) -> Tensor:
     "Return a tensor with `input`'s shape, dtype and layout, full of ones."
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    'Return the matrix of each element of `input` times each of `vec2`.'
 def permute(input: Tensor, *order: Any, dims: Sequence[builtins.int] | None = ...) -> Tensor:
     'Reorder the dimensions.'
 def positive(input: Tensor) -> Tensor:
@@ -570,6 +614,8 @@ def tensor(data: Any, **options: Any) -> Tensor:
     'Return a new tensor with a copy of `data`: a number, nested sequences, an array or a tensor.'
 def tensor_split(input: Tensor, indices_or_sections: builtins.int | Sequence[builtins.int] | Tensor, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
     'Cut a dimension at the given positions, or into that many nearly equal pieces.'
+def tensordot(a: Tensor, b: Tensor, dims: Any = ...) -> Tensor:
+    "Sum over `a`'s last `dims` dimensions and `b`'s first, or over two lists of dimensions, pair by pair."
 def tile(input: Tensor, *counts: Any, dims: Sequence[builtins.int] | None = ...) -> Tensor:
     'As `repeat`, with missing leading counts taken as 1.'
 def to_dlpack(tensor: Tensor) -> Any:
@@ -604,6 +650,8 @@ def var(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., 
     'Return the sum of squared deviations from the mean, over their number less `correction` (by default 1).'
 def var_mean(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., unbiased: builtins.bool | None = ..., keepdim: builtins.bool = ..., *, correction: builtins.float | None = ...) -> builtins.tuple[Tensor, Tensor]:
     'Return `var` and `mean`.'
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    'The same as `dot`, since all numbers are real.'
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
     'Join along the first dimension, taking vectors as rows.'
 def where(condition: Tensor, input: Any = ..., other: Any = ..., *, out: Tensor | None = ...) -> Any:

@@ -85,6 +85,10 @@ class Methods:
         'Return `input + alpha * other`.'
     def add_(self, /, other: Tensor | builtins.float, *, alpha: builtins.float = ...) -> Tensor:
         'Return `input + alpha * other`.'
+    def addbmm(self, /, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+        'Return `beta * input + alpha * bmm(batch1, batch2).sum(0)`.'
+    def addbmm_(self, /, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+        'Return `beta * input + alpha * bmm(batch1, batch2).sum(0)`.'
     def addcdiv(self, /, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
         'Return `input + value * tensor1 / tensor2`.'
     def addcdiv_(self, /, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = ...) -> Tensor:
@@ -93,6 +97,18 @@ class Methods:
         'Return `input + value * tensor1 * tensor2`.'
     def addcmul_(self, /, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = ...) -> Tensor:
         'Return `input + value * tensor1 * tensor2`.'
+    def addmm(self, /, mat1: Tensor, mat2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+        'Return `beta * input + alpha * (mat1 @ mat2)`.'
+    def addmm_(self, /, mat1: Tensor, mat2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+        'Return `beta * input + alpha * (mat1 @ mat2)`.'
+    def addmv(self, /, mat: Tensor, vec: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+        'Return `beta * input + alpha * (mat @ vec)`.'
+    def addmv_(self, /, mat: Tensor, vec: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+        'Return `beta * input + alpha * (mat @ vec)`.'
+    def addr(self, /, vec1: Tensor, vec2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+        'Return `beta * input + alpha * outer(vec1, vec2)`.'
+    def addr_(self, /, vec1: Tensor, vec2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+        'Return `beta * input + alpha * outer(vec1, vec2)`.'
     def adjoint(self, /) -> Tensor:
         'Swap the last two dimensions.'
     def all(self, /, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ...) -> Tensor:
@@ -119,6 +135,10 @@ class Methods:
         'Become `as_strided` of this tensor.'
     def backward(self, /, gradient: Tensor | None = ..., retain_graph: builtins.bool | None = ..., create_graph: builtins.bool = ..., inputs: Any = ...) -> None:
         "Add this tensor's gradient to the `grad` of each leaf that it depends on."
+    def baddbmm(self, /, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+        'Return `beta * input + alpha * bmm(batch1, batch2)`.'
+    def baddbmm_(self, /, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+        'Return `beta * input + alpha * bmm(batch1, batch2)`.'
     def bfloat16(self, /, memory_format: Any = ...) -> Tensor:
         'Return this tensor as bfloat16.'
     def bitwise_and(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
@@ -145,6 +165,8 @@ class Methods:
         'Return the xor of each pair of bits.'
     def bitwise_xor_(self, /, other: Tensor | builtins.float) -> Tensor:
         'Return the xor of each pair of bits.'
+    def bmm(self, /, mat2: Tensor) -> Tensor:
+        'Multiply two equally long batches of matrices.'
     def bool(self, /, memory_format: Any = ...) -> Tensor:
         'Return this tensor as bool.'
     def broadcast_to(self, /, size: Sequence[builtins.int]) -> Tensor:
@@ -225,6 +247,8 @@ class Methods:
         'Return `input / other`: exact, or rounded by "floor" or "trunc".'
     def divide_(self, /, other: Tensor | builtins.float, *, rounding_mode: builtins.str | None = ...) -> Tensor:
         'Return `input / other`: exact, or rounded by "floor" or "trunc".'
+    def dot(self, /, tensor: Tensor) -> Tensor:
+        "Add the products of two vectors' elements."
     def double(self, /, memory_format: Any = ...) -> Tensor:
         'Return this tensor as float64.'
     def element_size(self, /) -> builtins.int:
@@ -275,6 +299,8 @@ class Methods:
         'Return where `input >= other`.'
     def ge_(self, /, other: Tensor | builtins.float) -> Tensor:
         'Return where `input >= other`.'
+    def ger(self, /, vec2: Tensor) -> Tensor:
+        'Return the matrix of each element of `input` times each of `vec2`.'
     def get_device(self, /) -> builtins.int:
         'Return -1, the index of the CPU.'
     def greater(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
@@ -313,6 +339,8 @@ class Methods:
         'As `index_add`, reducing by "prod", "mean", "amax" or "amin".'
     def index_select(self, /, dim: builtins.int, index: Tensor) -> Tensor:
         'Return the positions of `dim` that a vector lists.'
+    def inner(self, /, other: Tensor) -> Tensor:
+        'Sum products over the last dimension of each. The result has the other dimensions of both.'
     def int(self, /, memory_format: Any = ...) -> Tensor:
         'Return this tensor as int32.'
     def is_complex(self, /) -> builtins.bool:
@@ -341,6 +369,8 @@ class Methods:
         'Return where `input` is negative infinity.'
     def isposinf(self, /, *, out: Tensor | None = ...) -> Tensor:
         'Return where `input` is positive infinity.'
+    def kron(self, /, other: Tensor) -> Tensor:
+        'Return the Kronecker product: a copy of `other` for each element of `input`, times that element.'
     def le(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
         'Return where `input <= other`.'
     def le_(self, /, other: Tensor | builtins.float) -> Tensor:
@@ -393,6 +423,8 @@ class Methods:
         "Put `source`'s elements, in order, where `mask` holds."
     def masked_select(self, /, mask: Tensor) -> Tensor:
         'Return the elements where `mask` holds, as a vector.'
+    def matmul(self, /, other: Tensor) -> Tensor:
+        'Multiply matrices or vectors. Dimensions before the last two are batches, and broadcast.'
     def max(self, /, dim: builtins.int | Tensor | None = ..., keepdim: builtins.bool = ..., *, other: Tensor | None = ...) -> Any:
         'Return the greatest element; with `dim`, values and indices along it; with a second tensor, `maximum`.'
     def maximum(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
@@ -403,6 +435,8 @@ class Methods:
         'Return the least element; with `dim`, values and indices along it; with a second tensor, `minimum`.'
     def minimum(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
         'Return the smaller of each pair, or NaN if either is.'
+    def mm(self, /, mat2: Tensor) -> Tensor:
+        'Multiply two matrices.'
     def moveaxis(self, /, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]) -> Tensor:
         'Move dimensions to new positions, keeping the order of the others.'
     def movedim(self, /, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]) -> Tensor:
@@ -415,6 +449,8 @@ class Methods:
         'Return `input * other`.'
     def multiply_(self, /, other: Tensor | builtins.float) -> Tensor:
         'Return `input * other`.'
+    def mv(self, /, vec: Tensor) -> Tensor:
+        'Multiply a matrix by a vector.'
     def nan_to_num(self, /, nan: builtins.float | None = ..., posinf: builtins.float | None = ..., neginf: builtins.float | None = ...) -> Tensor:
         "Replace NaN and the infinities; by default with zero and the type's limits."
     def nan_to_num_(self, /, nan: builtins.float | None = ..., posinf: builtins.float | None = ..., neginf: builtins.float | None = ...) -> Tensor:
@@ -467,6 +503,8 @@ class Methods:
         'Return the number of elements.'
     def numpy(self, /, *, force: builtins.bool = ...) -> np.ndarray:
         "Return an array that shares this tensor's memory. bfloat16 becomes the type from ml_dtypes."
+    def outer(self, /, vec2: Tensor) -> Tensor:
+        'Return the matrix of each element of `input` times each of `vec2`.'
     def permute(self, /, *order: Any, dims: Sequence[builtins.int] | None = ...) -> Tensor:
         'Reorder the dimensions.'
     def pin_memory(self, /) -> Tensor:
@@ -623,6 +661,8 @@ class Methods:
         'Return the bytes that this tensor is a window on.'
     def var(self, /, dim: builtins.int | Sequence[builtins.int] | None = ..., unbiased: builtins.bool | None = ..., keepdim: builtins.bool = ..., *, correction: builtins.float | None = ...) -> Tensor:
         'Return the sum of squared deviations from the mean, over their number less `correction` (by default 1).'
+    def vdot(self, /, other: Tensor) -> Tensor:
+        'The same as `dot`, since all numbers are real.'
     def view(self, /, *shape: Any, size: Sequence[builtins.int] | None = ..., dtype: DType | None = ...) -> Tensor:
         'Return the same memory with another shape, of which one size may be -1; or as another dtype.'
     def view_as(self, /, other: Tensor) -> Tensor:

@@ -1,0 +1,114 @@
+"""The one primitive behind every matrix product."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from evenflame._codegen.builder import Buffer, Plan
+from evenflame._core import dtypes
+from evenflame._core.graph import Call
+from evenflame._core.primitive import Axis, Primitive
+from evenflame._core.shapes import broadcast_shape
+from evenflame._core.tensor import Tensor
+from evenflame._core.types import TensorType
+from evenflame._kernels.epilogue import NO_EPILOGUE, Epilogue
+from evenflame._kernels.matmul import matmul
+from evenflame._kernels.matrices import swapped
+
+
+@dataclass(frozen=True)
+class MatMul(Primitive):
+    """`left @ right + bias` for matrices whose batch dimensions broadcast. The bias is None, or broadcasts too."""
+
+    caller: str = "matmul"
+    """The operator that errors name."""
+    transposes_left: bool = False
+    transposes_right: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.caller
+
+    def infer(self, left: TensorType, right: TensorType, bias: TensorType | None) -> TensorType:
+        if min(left.ndim, right.ndim) < 2:
+            raise RuntimeError(f"{self.name}: expected matrices, but got {left} and {right}.")
+        for other in (right, bias or right):
+            if other.dtype is not left.dtype:
+                raise RuntimeError(
+                    f"{self.name}: operands must have the same dtype, but got {left.dtype} and {other.dtype}."
+                )
+        if left.dtype is dtypes.bool:
+            raise NotImplementedError(f"{self.name}: not implemented for bools. Convert them with .long().")
+        rows, depth = left.shape[-2:][:: -1 if self.transposes_left else 1]
+        terms, columns = right.shape[-2:][:: -1 if self.transposes_right else 1]
+        if depth != terms:
+            raise RuntimeError(
+                f"{self.name}: shapes cannot be multiplied ({math.prod(left.shape[:-2]) * rows}x{depth} and "
+                f"{terms}x{columns}). {left} gives {depth} terms to each sum, but {right} expects {terms}."
+            )
+        result = left.new((*broadcast_shape(self.name, left.shape[:-2], right.shape[:-2]), rows, columns))
+        if bias and broadcast_shape(self.name, bias.shape, result.shape) != result.shape:
+            raise RuntimeError(f"{self.name}: cannot add {bias} to a product of shape {list(result.shape)}.")
+        return result
+
+    def lower(
+        self,
+        plan: Plan,
+        left: Buffer,
+        right: Buffer,
+        bias: Buffer | None,
+        *,
+        out: Buffer,
+        epilogue: Epilogue = NO_EPILOGUE,
+        weight_is_constant: bool = False,
+    ) -> None:
+        """`out` may have any strides. `epilogue` follows the bias, and a constant `right` is packed only once."""
+        matmul(
+            plan,
+            swapped(left) if self.transposes_left else left,
+            swapped(right) if self.transposes_right else right,
+            out,
+            epilogue.after(Epilogue().then(operator.add, bias)) if bias else epilogue,
+            right_is_constant=weight_is_constant,
+        )
+
+    def saves(self, needs: Sequence[bool]) -> tuple[Sequence[int], Sequence[int]]:
+        return [1 - at for at in range(2) if needs[at]], ()
+
+    def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor]:
+        left, right, _ = call.operands
+        of_left = of_right = None
+        if call.needs[0]:
+            of_left = product(grad, False, right, not self.transposes_right, self.transposes_left)
+        if call.needs[1]:
+            rows = grad
+            if right.ndim == 2 < left.ndim and not self.transposes_left:
+                # One matrix served the whole batch, so its gradient is one long product.
+                left, rows = left.flatten(0, -2), grad.flatten(0, -2)
+            of_right = product(left, not self.transposes_left, rows, False, self.transposes_right)
+        return of_left, of_right, grad
+
+    def independent_dims(self, left: TensorType, right: TensorType, bias: TensorType | None) -> list[Axis]:
+        shape = self.infer(left, right, bias).shape
+
+        def cut(x: TensorType | None, dim: int) -> int | None:
+            return x.ndim + dim if x and x.ndim >= -dim and x.shape[dim] == shape[dim] else None
+
+        rank = len(shape)
+        batch = [Axis((cut(left, dim), cut(right, dim), cut(bias, dim)), (rank + dim,)) for dim in range(-rank, -2)]
+        rows = Axis((left.ndim - 2 + self.transposes_left, None, cut(bias, -2)), (rank - 2,))
+        columns = Axis((None, right.ndim - 1 - self.transposes_right, cut(bias, -1)), (rank - 1,))
+        return [*batch, rows, columns]
+
+
+_PRODUCTS = {(left, right): MatMul("matmul", left, right) for left in (False, True) for right in (False, True)}
+
+
+def product(left: Tensor, transposes_left: bool, right: Tensor, transposes_right: bool, transposed: bool) -> Tensor:
+    """The product or, if `transposed`, its transpose. Either way the result is contiguous, and no view is made."""
+    if transposed:
+        return _PRODUCTS[not transposes_right, not transposes_left](right, left, None)
+    return _PRODUCTS[transposes_left, transposes_right](left, right, None)
