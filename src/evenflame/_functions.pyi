@@ -174,6 +174,8 @@ def concat(tensors: Sequence[Tensor], dim: builtins.int = ...) -> Tensor:
     'Join tensors along an existing dimension. An empty vector joins with anything.'
 def concatenate(tensors: Sequence[Tensor], dim: builtins.int = ...) -> Tensor:
     'Join tensors along an existing dimension. An empty vector joins with anything.'
+def constant_pad_nd(input: Tensor, pad: Sequence[builtins.int], value: builtins.float = ...) -> Tensor:
+    'Surround `input` with `value`. `pad` has a pair of sizes for each dimension, from the last backwards.'
 def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: Any = ..., padding: Any = ..., dilation: Any = ..., groups: builtins.int = ...) -> Tensor:
     'Slide `weight`, `(out, in / groups, *taps)`, over `input`, `([batch,] in, length)`.'
 def conv2d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: Any = ..., padding: Any = ..., dilation: Any = ..., groups: builtins.int = ...) -> Tensor:

@@ -18,7 +18,7 @@ Sizes = int | Sequence[int]
 _LARGEST_SETTING = (1 << 31) - 1
 
 
-def _setting(name: str, argument: str, given: Sizes, rank: int, lowest: int) -> tuple[int, ...]:
+def setting(name: str, argument: str, given: Sizes, rank: int, lowest: int) -> tuple[int, ...]:
     values = per_dim(name, argument, given, rank)
     if min(values) < lowest or max(values) > _LARGEST_SETTING:
         raise RuntimeError(f"{name}: {argument} must be from {lowest} to {_LARGEST_SETTING}, but got {list(values)}.")
@@ -50,17 +50,17 @@ def _primitive(
         raise RuntimeError(f"{name}: the weight must have {rank + 2} dimensions, but got shape {list(weight_shape)}.")
     if operator.index(groups) < 1:
         raise RuntimeError(f"{name}: groups must be positive, but got {groups}.")
-    strides, dilations = _setting(name, "stride", stride, rank, 1), _setting(name, "dilation", dilation, rank, 1)
+    strides, dilations = setting(name, "stride", stride, rank, 1), setting(name, "dilation", dilation, rank, 1)
     window = with_best_method(Window(strides, (0,) * rank, dilations, int(groups)), weight_shape)
     if isinstance(padding, str):
         if output_padding is not None:
             raise TypeError(f"{name}: padding must be numbers, but got {padding!r}.")
         before, after = _named_padding(name, padding, window, weight_shape[2:])
     else:
-        before = after = _setting(name, "padding", padding, rank, 0)
+        before = after = setting(name, "padding", padding, rank, 0)
     if output_padding is None:
         return Convolution(window._replace(padding=before), after)
-    extra = _setting(name, "output_padding", output_padding, rank, 0)
+    extra = setting(name, "output_padding", output_padding, rank, 0)
     if any(size >= max(others) for size, *others in zip(extra, strides, dilations, strict=True)):
         raise RuntimeError(
             f"{name}: output_padding must be smaller than stride or dilation, but got {list(extra)} "
