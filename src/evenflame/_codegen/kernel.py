@@ -46,13 +46,17 @@ class Specialization:
     def name(self) -> str:
         return self.body.__name__
 
+    def define(self, name: str, *, exported: bool) -> None:
+        """Add `i64 name(words, first_task, last_task, scratch)` to the open module. It returns 1 on failure."""
+        with emitter.new_function(name, ["ptr", "i64", "i64", "ptr"], exported=exported) as parameters:
+            words = Pointer(I64, parameters[0])
+            loaded = (words[position] for position in range(1, 1 << 30))
+            self.body(*_rebuild(self.signature, loaded), **dict(self.options))
+
     def source(self, target: Target) -> str:
-        """The LLVM IR of `i64 kernel(words, first_task, last_task, scratch)`, which returns 1 on failure."""
+        """The LLVM IR of a module that holds this kernel alone."""
         with emitter.new_module(target) as module:
-            with emitter.new_function(ENTRY, ["ptr", "i64", "i64", "ptr"], exported=True) as parameters:
-                words = Pointer(I64, parameters[0])
-                loaded = (words[position] for position in range(1, 1 << 30))
-                self.body(*_rebuild(self.signature, loaded), **dict(self.options))
+            self.define(ENTRY, exported=True)
             return module.text()
 
 

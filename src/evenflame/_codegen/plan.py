@@ -13,7 +13,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from evenflame._codegen.buffers import Argument, Buffer, Region, Table, Temporary, contiguous_strides
+from evenflame._codegen.buffers import (
+    ALIGNMENT,
+    Argument,
+    Buffer,
+    Region,
+    Table,
+    Temporary,
+    contiguous_strides,
+    round_up,
+)
 from evenflame._codegen.kernel import KernelCall
 from evenflame._codegen.scalars import I64, Scalar
 from evenflame._codegen.targets import Target
@@ -94,6 +103,10 @@ class Plan:
         fill(own, first, _dense(Argument(1), element, shape))
         identity = (key, self.target.name, source.element, source.shape, source.strides, element, tuple(shape))
         return _dense(Derived(source, identity, math.prod(shape) * element.size, own), element, shape)
+
+    def scratch_size(self) -> int:
+        """The bytes that each thread needs."""
+        return round_up(max((launch.scratch for launch in self.launches), default=0), ALIGNMENT)
 
     def regions(self) -> list[Region]:
         """Every region that is used, in order of first use."""

@@ -6,10 +6,11 @@ import array
 import math
 import struct
 from collections.abc import Callable
+from typing import TypeVar
 
 from evenflame._codegen import jit
 from evenflame._codegen.arena import place_temporaries
-from evenflame._codegen.buffers import ALIGNMENT, Argument, Region, Table, round_up
+from evenflame._codegen.buffers import Argument, Region, Table
 from evenflame._codegen.builtin import MAX_ARGUMENTS, builtins
 from evenflame._codegen.heap import allocate
 from evenflame._codegen.kernel import Specialization
@@ -20,12 +21,14 @@ from evenflame._codegen.threads import pool
 _CYCLES_WORTH_A_THREAD = 6_000
 _CYCLES_WORTH_THE_GIL = 100_000
 
+_Kernel = TypeVar("_Kernel")
+
 
 def encode(
-    plan: Plan, locate: Callable[[Region], tuple[int, int]], kernel_word: Callable[[Specialization], int]
-) -> list[int]:
+    plan: Plan, locate: Callable[[Region], tuple[int, int]], kernel_word: Callable[[Specialization], _Kernel]
+) -> list[int | _Kernel]:
     """The words that the runtime executes. `locate` gives a region's slot and its offset from there."""
-    words = [len(plan.launches)]
+    words: list[int | _Kernel] = [len(plan.launches)]
     for launch in plan.launches:
         call = launch.call
         if len(call.words) > MAX_KERNEL_WORDS:
@@ -48,7 +51,7 @@ class Program:
         if argument_count + len(self.derived) > MAX_ARGUMENTS:
             raise RuntimeError(f"an operator or graph takes at most {MAX_ARGUMENTS} tensors, not {argument_count}.")
         offsets, self.temporaries_size = place_temporaries(plan)
-        self.scratch_size = round_up(max((launch.scratch for launch in plan.launches), default=0), ALIGNMENT)
+        self.scratch_size = plan.scratch_size()
 
         places: dict[Region, tuple[int, int]] = {region: (Slot.TEMPORARIES, at) for region, at in offsets.items()}
         for position, (derived, _) in enumerate(self.derived, argument_count):
