@@ -26,12 +26,16 @@ _UNWATCHED = VersionCounter()
 class RemovableHandle:
     """Returned for a hook, to take it off again."""
 
-    def __init__(self, hooks: dict[int, Any], hook: Callable[..., Any]) -> None:
-        self.id, self._hooks = next(_clock), hooks
-        hooks[self.id] = hook
+    def __init__(self, hooks_dict: dict[int, Any], hook: Any = None, *, extra_dict: Any = ()) -> None:
+        self._tables = [hooks_dict, *([extra_dict] if isinstance(extra_dict, dict) else extra_dict or ())]
+        # An unpickled table holds ids that another process gave out.
+        self.id = max(next(_clock), max(hooks_dict, default=-1) + 1)
+        if hook is not None:
+            hooks_dict[self.id] = hook
 
     def remove(self) -> None:
-        self._hooks.pop(self.id, None)
+        for table in self._tables:
+            table.pop(self.id, None)
 
     def __enter__(self) -> RemovableHandle:
         return self

@@ -1,0 +1,11 @@
+"""The layers, one family to a module."""
+
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from evenflame.nn.modules.container import *
+from evenflame.nn.modules.flatten import *
+from evenflame.nn.modules.linear import *
+from evenflame.nn.modules.module import Module
+
+if not _TYPE_CHECKING:
+    __all__ = [name for name in dir() if name[0].isupper()]

@@ -1,0 +1,1 @@
+"""Tools that act on a model's parameters and gradients."""

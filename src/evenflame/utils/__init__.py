@@ -1,0 +1,11 @@
+"""Data loading, activation checkpointing and small helpers. Each loads on first use."""
+
+import importlib as _importlib
+import importlib.util as _importlib_util
+from typing import Any as _Any
+
+
+def __getattr__(name: str) -> _Any:
+    if _importlib_util.find_spec(f"{__name__}.{name}") is None:
+        raise AttributeError(f"evenflame.utils has no {name!r}. If PyTorch has, it is not built yet.")
+    return _importlib.import_module(f"{__name__}.{name}")
