@@ -38,6 +38,7 @@ from evenflame._core.dtypes import (
     uint32,
     uint64,
 )
+from evenflame._core.generator import Generator, default_generator
 from evenflame._core.grad_mode import (
     enable_grad,
     inference_mode,
@@ -52,6 +53,7 @@ from evenflame._core.types import Size
 from evenflame._functions import *
 from evenflame._ops.untyped_storage import UntypedStorage
 from evenflame._version import __version__, numerics_version
+from evenflame.random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 
 half, float, double = float16, float32, float64
 short, int, long = int16, int32, int64

@@ -24,6 +24,8 @@ def _assert(condition: Any, message: builtins.str) -> None:
     'Raise AssertionError unless `condition` holds.'
 def _assert_async(condition: Tensor, assert_msg: builtins.str = ...) -> None:
     'Raise RuntimeError unless every element is nonzero.'
+def _standard_gamma(input: Tensor, generator: Any = ...) -> Tensor:
+    'Return numbers from the gamma distributions whose shapes are `input`, and whose scale is 1.'
 def abs(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     "Return each element's magnitude."
 def abs_(input: Tensor) -> Tensor:
@@ -32,6 +34,14 @@ def absolute(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     "Return each element's magnitude."
 def absolute_(input: Tensor) -> Tensor:
     "Return each element's magnitude."
+def acos(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the inverse of the cosine.'
+def acos_(input: Tensor) -> Tensor:
+    'Return the inverse of the cosine.'
+def acosh(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the inverse of the hyperbolic cosine.'
+def acosh_(input: Tensor) -> Tensor:
+    'Return the inverse of the hyperbolic cosine.'
 def adaptive_avg_pool1d(input: Tensor, output_size: Any) -> Tensor:
     'Return the means of `output_size` windows that share the input evenly.'
 def add(input: Tensor | builtins.float, other: Tensor | builtins.float, *, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
@@ -78,6 +88,34 @@ def any(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., 
     'Return whether some element is nonzero.'
 def arange(start: Any = ..., end: Any = ..., step: Any = ..., **options: Any) -> Tensor:
     'Return `start`, `start + step` and so on, up to but not including `end`.'
+def arccos(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the inverse of the cosine.'
+def arccos_(input: Tensor) -> Tensor:
+    'Return the inverse of the cosine.'
+def arccosh(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the inverse of the hyperbolic cosine.'
+def arccosh_(input: Tensor) -> Tensor:
+    'Return the inverse of the hyperbolic cosine.'
+def arcsin(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the inverse of the sine.'
+def arcsin_(input: Tensor) -> Tensor:
+    'Return the inverse of the sine.'
+def arcsinh(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the inverse of the hyperbolic sine.'
+def arcsinh_(input: Tensor) -> Tensor:
+    'Return the inverse of the hyperbolic sine.'
+def arctan(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the inverse of the tangent.'
+def arctan2(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+    'Return the angle of the point whose height is `input` and whose distance to the right is `other`.'
+def arctan2_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
+    'Return the angle of the point whose height is `input` and whose distance to the right is `other`.'
+def arctan_(input: Tensor) -> Tensor:
+    'Return the inverse of the tangent.'
+def arctanh(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the inverse of the hyperbolic tangent.'
+def arctanh_(input: Tensor) -> Tensor:
+    'Return the inverse of the hyperbolic tangent.'
 def are_deterministic_algorithms_enabled() -> builtins.bool:
     'Return what `use_deterministic_algorithms` set.'
 def argmax(input: Tensor, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Tensor:
@@ -92,6 +130,26 @@ def as_tensor(data: Any, dtype: Any = ..., device: Any = ...) -> Tensor:
     'Return `data` as a tensor, sharing its memory and history where that is possible.'
 def asarray(obj: Any, *, dtype: Any = ..., device: Any = ..., copy: builtins.bool | None = ..., requires_grad: builtins.bool | None = ...) -> Tensor:
     'As `as_tensor`, and it also reads buffers and storages as raw bytes. `copy` demands or forbids a copy.'
+def asin(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the inverse of the sine.'
+def asin_(input: Tensor) -> Tensor:
+    'Return the inverse of the sine.'
+def asinh(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the inverse of the hyperbolic sine.'
+def asinh_(input: Tensor) -> Tensor:
+    'Return the inverse of the hyperbolic sine.'
+def atan(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the inverse of the tangent.'
+def atan2(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+    'Return the angle of the point whose height is `input` and whose distance to the right is `other`.'
+def atan2_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
+    'Return the angle of the point whose height is `input` and whose distance to the right is `other`.'
+def atan_(input: Tensor) -> Tensor:
+    'Return the inverse of the tangent.'
+def atanh(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the inverse of the hyperbolic tangent.'
+def atanh_(input: Tensor) -> Tensor:
+    'Return the inverse of the hyperbolic tangent.'
 def atleast_1d(*tensors: Any) -> Any:
     'Return each tensor with at least 1 dimensions.'
 def atleast_2d(*tensors: Any) -> Any:
@@ -106,6 +164,8 @@ def baddbmm_(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: builtins.fl
     'Return `beta * input + alpha * bmm(batch1, batch2)`.'
 def batch_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None, training: builtins.bool, momentum: builtins.float, eps: builtins.float, cudnn_enabled: builtins.bool = ...) -> Tensor:
     '`nn.functional.batch_norm`, with the arguments in another order.'
+def bernoulli(input: Tensor, p: builtins.float | None = ..., *, generator: Any = ...) -> Tensor:
+    'Return 1 with probability `input`, or `p` if that is given, and otherwise 0.'
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = ...) -> Tensor:
     'Return `input1 @ weight[o] @ input2 + bias[o]` for each output feature `o`.'
 def bitwise_and(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
@@ -146,6 +206,10 @@ def ceil(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Round up.'
 def ceil_(input: Tensor) -> Tensor:
     'Round up.'
+def celu(input: Tensor, alpha: builtins.float = ..., inplace: builtins.bool = ...) -> Tensor:
+    'Return `input` where it is positive, and `alpha * (exp(input / alpha) - 1)` elsewhere.'
+def celu_(input: Tensor, *args: builtins.float, **kwargs: builtins.float) -> Tensor:
+    'Apply `celu` in place.'
 def chain_matmul(*matrices: Tensor) -> Tensor:
     'Multiply a chain of matrices from left to right.'
 def chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
@@ -194,6 +258,14 @@ def copysign(input: Tensor | builtins.float, other: Tensor | builtins.float, *, 
     "Return `input`'s magnitude with `other`'s sign. Every NaN counts as positive."
 def copysign_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     "Return `input`'s magnitude with `other`'s sign. Every NaN counts as positive."
+def cos(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the cosine.'
+def cos_(input: Tensor) -> Tensor:
+    'Return the cosine.'
+def cosh(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the hyperbolic cosine.'
+def cosh_(input: Tensor) -> Tensor:
+    'Return the hyperbolic cosine.'
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: builtins.int = ..., eps: builtins.float = ...) -> Tensor:
     'Return the cosine of the angle between vectors along `dim`. A norm below `eps` counts as `eps`.'
 def count_nonzero(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ...) -> Tensor:
@@ -210,6 +282,10 @@ def cumsum(input: Tensor, dim: builtins.int, *, dtype: Any = ...) -> Tensor:
     'Return the running sum along `dim`.'
 def cumsum_(input: Tensor, dim: builtins.int, *, dtype: Any = ...) -> Tensor:
     'Return the running sum along `dim`.'
+def deg2rad(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Turn degrees to radians.'
+def deg2rad_(input: Tensor) -> Tensor:
+    'Turn degrees to radians.'
 def detach(input: Tensor) -> Tensor:
     'Return the same memory without a history.'
 def detach_(input: Tensor) -> Tensor:
@@ -220,6 +296,10 @@ def diag_embed(input: Tensor, offset: builtins.int = ..., dim1: builtins.int = .
     "Return matrices that are zero but for a diagonal, which holds `input`'s last dimension."
 def diagonal(input: Tensor, offset: builtins.int = ..., dim1: builtins.int = ..., dim2: builtins.int = ...) -> Tensor:
     'Return a diagonal of two dimensions, as the last dimension. A positive offset is above the main one.'
+def digamma(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the derivative of `lgamma`.'
+def digamma_(input: Tensor) -> Tensor:
+    'Return the derivative of `lgamma`.'
 def digest(x: Any) -> builtins.str:
     'Return the SHA-256, in hex, of a tensor, module, optimizer or state dict.'
 def div(input: Tensor | builtins.float, other: Tensor | builtins.float, *, rounding_mode: builtins.str | None = ..., out: Tensor | None = ...) -> Tensor:
@@ -232,6 +312,10 @@ def divide_(input: Tensor | builtins.float, other: Tensor | builtins.float, *, r
     'Return `input / other`: exact, or rounded by "floor" or "trunc".'
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     "Add the products of two vectors' elements."
+def dropout(input: Tensor, p: builtins.float, train: builtins.bool) -> Tensor:
+    'If `train`, zero each element with probability `p`, and divide the rest by `1 - p`.'
+def dropout_(input: Tensor, p: builtins.float, train: builtins.bool) -> Tensor:
+    'If `train`, zero each element with probability `p`, and divide the rest by `1 - p`.'
 def dstack(tensors: Sequence[Tensor]) -> Tensor:
     'Join along the third dimension.'
 def einsum(*args: Any) -> Tensor:
@@ -248,6 +332,30 @@ def eq_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tenso
     'Return where `input == other`.'
 def equal(input: Tensor, other: Tensor) -> builtins.bool:
     'Return whether two tensors have the same shape and values.'
+def erf(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the error function.'
+def erf_(input: Tensor) -> Tensor:
+    'Return the error function.'
+def erfc(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return `1 - erf(input)`, accurately where that is small.'
+def erfc_(input: Tensor) -> Tensor:
+    'Return `1 - erf(input)`, accurately where that is small.'
+def erfinv(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the inverse of the error function.'
+def erfinv_(input: Tensor) -> Tensor:
+    'Return the inverse of the error function.'
+def exp(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return `e ** input`.'
+def exp2(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return `2 ** input`.'
+def exp2_(input: Tensor) -> Tensor:
+    'Return `2 ** input`.'
+def exp_(input: Tensor) -> Tensor:
+    'Return `e ** input`.'
+def expm1(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return `exp(input) - 1`, accurately near 0.'
+def expm1_(input: Tensor) -> Tensor:
+    'Return `exp(input) - 1`, accurately near 0.'
 def eye(n: builtins.int, m: builtins.int | None = ..., **options: Any) -> Tensor:
     'Return an `n` by `m` matrix with ones on its diagonal.'
 def fill(input: Tensor, value: Tensor | builtins.float) -> Tensor:
@@ -262,6 +370,10 @@ def flatten(input: Tensor, start_dim: builtins.int = ..., end_dim: builtins.int 
     'Merge the dimensions from `start_dim` to `end_dim`, both included.'
 def flip(input: Tensor, *which: Any, dims: Sequence[builtins.int] | None = ...) -> Tensor:
     'Reverse the order along some dimensions.'
+def float_power(input: Tensor | builtins.float, exponent: Tensor | builtins.float) -> Tensor:
+    'Return `input ** exponent`, computed and returned in float64.'
+def float_power_(input: Tensor | builtins.float, exponent: Tensor | builtins.float) -> Tensor:
+    'Return `input ** exponent`, computed and returned in float64.'
 def floor(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Round down.'
 def floor_(input: Tensor) -> Tensor:
@@ -274,6 +386,10 @@ def fmax(input: Tensor, other: Tensor) -> Tensor:
     'Return the larger of each pair, ignoring NaN.'
 def fmin(input: Tensor, other: Tensor) -> Tensor:
     'Return the smaller of each pair, ignoring NaN.'
+def fmod(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+    'Return the remainder of `input / other` that has the sign of `input`.'
+def fmod_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
+    'Return the remainder of `input / other` that has the sign of `input`.'
 def frac(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     "Return what lies after each element's point, with its sign."
 def frac_(input: Tensor) -> Tensor:
@@ -290,6 +406,10 @@ def full_like(input: Tensor, fill_value: Any, **options: Any) -> Tensor:
     "Return a tensor with `input`'s shape, dtype and layout, and `fill_value` everywhere."
 def gather(input: Tensor, dim: builtins.int, index: Tensor, *, sparse_grad: builtins.bool = ...) -> Tensor:
     'Return `input[i, index[i, j, k], k]` for `dim` = 1, and likewise for others.'
+def gcd(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+    'Return the greatest common divisor.'
+def gcd_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
+    'Return the greatest common divisor.'
 def ge(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input >= other`.'
 def ge_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
@@ -318,8 +438,14 @@ def gt(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: T
     'Return where `input > other`.'
 def gt_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return where `input > other`.'
+def hardshrink(input: Tensor, lambd: builtins.float = ...) -> Tensor:
+    'Zero each element that lies within `lambd` of zero.'
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     'Join vectors end to end, or anything larger along its second dimension.'
+def hypot(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+    'Return `sqrt(input ** 2 + other ** 2)`, without overflow.'
+def hypot_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
+    'Return `sqrt(input ** 2 + other ** 2)`, without overflow.'
 def index_add(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
     'Add `alpha` times each slice of `source` to the slice that `index` names, in order.'
 def index_add_(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = ...) -> Tensor:
@@ -374,6 +500,14 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
     'Return the Kronecker product: a copy of `other` for each element of `input`, times that element.'
 def layer_norm(input: Tensor, normalized_shape: builtins.int | Sequence[builtins.int], weight: Tensor | None = ..., bias: Tensor | None = ..., eps: builtins.float = ...) -> Tensor:
     'Return `(input - mean) / sqrt(variance + eps) * weight + bias`, with statistics over the last dimensions.'
+def lcm(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+    'Return the least common multiple.'
+def lcm_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
+    'Return the least common multiple.'
+def ldexp(input: Tensor, other: Tensor) -> Tensor:
+    'Return `input * 2 ** other`.'
+def ldexp_(input: Tensor, other: Tensor) -> Tensor:
+    'Return `input * 2 ** other`.'
 def le(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input <= other`.'
 def le_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
@@ -390,10 +524,34 @@ def less_equal(input: Tensor | builtins.float, other: Tensor | builtins.float, *
     'Return where `input <= other`.'
 def less_equal_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return where `input <= other`.'
+def lgamma(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    "Return the logarithm of the gamma function's magnitude."
+def lgamma_(input: Tensor) -> Tensor:
+    "Return the logarithm of the gamma function's magnitude."
 def linspace(start: Any, end: Any, steps: builtins.int, **options: Any) -> Tensor:
     'Return `steps` evenly spaced values from `start` to `end`, both included.'
+def log(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the natural logarithm.'
+def log10(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the logarithm to base 10.'
+def log10_(input: Tensor) -> Tensor:
+    'Return the logarithm to base 10.'
+def log1p(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return `log(1 + input)`, accurately near 0.'
+def log1p_(input: Tensor) -> Tensor:
+    'Return `log(1 + input)`, accurately near 0.'
+def log2(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the logarithm to base 2.'
+def log2_(input: Tensor) -> Tensor:
+    'Return the logarithm to base 2.'
+def log_(input: Tensor) -> Tensor:
+    'Return the natural logarithm.'
 def log_softmax(input: Tensor, dim: builtins.int, dtype: Any = ...) -> Tensor:
     'Return `input - log(sum(exp(input)))` along `dim`.'
+def logaddexp(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+    'Return `log(exp(input) + exp(other))`, without overflow.'
+def logaddexp2(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+    'Return `log2(2 ** input + 2 ** other)`, without overflow.'
 def logical_and(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return the and of two truths: nonzero is true.'
 def logical_and_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
@@ -410,6 +568,12 @@ def logical_xor(input: Tensor | builtins.float, other: Tensor | builtins.float, 
     'Return the xor of two truths: nonzero is true.'
 def logical_xor_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return the xor of two truths: nonzero is true.'
+def logit(input: Tensor, eps: builtins.float | None = ...) -> Tensor:
+    'Return `log(input / (1 - input))`, after clamping `input` to [eps, 1 - eps] if `eps` is given.'
+def logit_(input: Tensor, eps: builtins.float | None = ...) -> Tensor:
+    'Return `log(input / (1 - input))`, after clamping `input` to [eps, 1 - eps] if `eps` is given.'
+def logspace(start: Any, end: Any, steps: builtins.int, base: builtins.float = ..., **options: Any) -> Tensor:
+    'Return `base ** linspace(start, end, steps)`.'
 def logsumexp(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None, keepdim: builtins.bool = ...) -> Tensor:
     'Return `log(sum(exp(input)))` along `dim`, without overflow.'
 def lt(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
@@ -456,12 +620,18 @@ def mul(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: 
     'Return `input * other`.'
 def mul_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return `input * other`.'
+def multinomial(input: Tensor, num_samples: builtins.int, replacement: builtins.bool = ..., *, generator: Any = ...) -> Tensor:
+    'Return `num_samples` indices into each row of `input`, chosen in proportion to its values.'
 def multiply(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return `input * other`.'
 def multiply_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return `input * other`.'
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     'Multiply a matrix by a vector.'
+def mvlgamma(input: Tensor, p: builtins.int) -> Tensor:
+    'Return the logarithm of the gamma function of `p` variables.'
+def mvlgamma_(input: Tensor, p: builtins.int) -> Tensor:
+    'Return the logarithm of the gamma function of `p` variables.'
 def nan_to_num(input: Tensor, nan: builtins.float | None = ..., posinf: builtins.float | None = ..., neginf: builtins.float | None = ...) -> Tensor:
     "Replace NaN and the infinities; by default with zero and the type's limits."
 def nan_to_num_(input: Tensor, nan: builtins.float | None = ..., posinf: builtins.float | None = ..., neginf: builtins.float | None = ...) -> Tensor:
@@ -490,6 +660,8 @@ def nonzero(input: Tensor, *, as_tuple: builtins.bool = ...) -> Any:
     'Return the indices of the nonzero elements: one row for each, or one vector for each dimension.'
 def norm(input: Tensor, p: builtins.float | builtins.str | None = ..., dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
     'Return the norm of order `p` of the elements along `dim`, taken as one vector. "fro" means 2.'
+def normal(mean: Tensor | builtins.float, std: Tensor | builtins.float = ..., size: Sequence[builtins.int] | None = ..., *, generator: Any = ..., **options: Any) -> Tensor:
+    'Return normal numbers, in the shape of `mean` and `std`, or of `size` if both are numbers.'
 def not_equal(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input != other`.'
 def not_equal_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
@@ -504,20 +676,56 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
     'Return the matrix of each element of `input` times each of `vec2`.'
 def permute(input: Tensor, *order: Any, dims: Sequence[builtins.int] | None = ...) -> Tensor:
     'Reorder the dimensions.'
+def poisson(input: Tensor, generator: Any = ...) -> Tensor:
+    'Return counts from the Poisson distributions whose means are `input`.'
+def polygamma(n: builtins.int, input: Tensor) -> Tensor:
+    'Return the `n`th derivative of `digamma`.'
 def positive(input: Tensor) -> Tensor:
     'Return `input` itself.'
+def pow(input: Tensor | builtins.float, exponent: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+    'Return `input ** exponent`.'
+def pow_(input: Tensor | builtins.float, exponent: Tensor | builtins.float) -> Tensor:
+    'Return `input ** exponent`.'
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    'Return `leaky_relu` with a learnt slope: one for all, or one for each channel (dimension 1).'
 def prod(input: Tensor, dim: builtins.int | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
     'Multiply the elements along `dim`, or all of them.'
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: builtins.bool = ...) -> Tensor:
     'Put or add `source` at positions of the flattened `input`.'
 def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: builtins.bool = ...) -> Tensor:
     'Put or add `source` at positions of the flattened `input`.'
+def rad2deg(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Turn radians to degrees.'
+def rad2deg_(input: Tensor) -> Tensor:
+    'Turn radians to degrees.'
+def rand(*sizes: Any, size: Sequence[builtins.int] | None = ..., generator: Any = ..., **options: Any) -> Tensor:
+    'Return a tensor of the given shape, uniform on [0, 1).'
+def rand_like(input: Tensor, *, generator: Any = ..., **options: Any) -> Tensor:
+    "Return a tensor with `input`'s shape, dtype and layout, uniform on [0, 1)."
+def randint(low: Any = ..., high: Any = ..., size: Sequence[builtins.int] | None = ..., *, generator: Any = ..., **options: Any) -> Tensor:
+    'Return whole numbers from `low`, which may be left out and is then 0, up to but not including `high`.'
+def randint_like(input: Tensor, low: Any = ..., high: Any = ..., *, generator: Any = ..., **options: Any) -> Tensor:
+    "Return `randint` with `input`'s shape, dtype and layout."
+def randn(*sizes: Any, size: Sequence[builtins.int] | None = ..., generator: Any = ..., **options: Any) -> Tensor:
+    'Return a tensor of the given shape, from the standard normal distribution.'
+def randn_like(input: Tensor, *, generator: Any = ..., **options: Any) -> Tensor:
+    "Return a tensor with `input`'s shape, dtype and layout, from the standard normal distribution."
+def randperm(n: builtins.int, *, generator: Any = ..., **options: Any) -> Tensor:
+    'Return the numbers from 0 to `n - 1` in a random order.'
 def ravel(input: Tensor) -> Tensor:
     'Return the elements as a contiguous vector.'
 def reciprocal(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return `1 / input`.'
 def reciprocal_(input: Tensor) -> Tensor:
     'Return `1 / input`.'
+def relu(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return `max(input, 0)`.'
+def relu_(input: Tensor) -> Tensor:
+    'Return `max(input, 0)`.'
+def remainder(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+    'Return `input % other`, which has the sign of `other`.'
+def remainder_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
+    'Return `input % other`, which has the sign of `other`.'
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[builtins.int] | None = ...) -> Tensor:
     'Return the same elements in another shape: a view if the strides allow, or else a copy.'
 def result_type(tensor1: Tensor | builtins.float, tensor2: Tensor | builtins.float) -> DType:
@@ -532,6 +740,14 @@ def round_(input: Tensor, *, decimals: builtins.int = ...) -> Tensor:
     'Round to `decimals` places, ties to even.'
 def row_stack(tensors: Sequence[Tensor]) -> Tensor:
     'Join along the first dimension, taking vectors as rows.'
+def rrelu(input: Tensor, lower: builtins.float = ..., upper: builtins.float = ..., training: builtins.bool = ..., inplace: builtins.bool = ...) -> Tensor:
+    'Return `leaky_relu` with slopes that are uniform on [lower, upper) in training, and their mean otherwise.'
+def rrelu_(input: Tensor, *args: builtins.float, **kwargs: builtins.float) -> Tensor:
+    'Apply `rrelu` in place.'
+def rsqrt(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return `1 / sqrt(input)`.'
+def rsqrt_(input: Tensor) -> Tensor:
+    'Return `1 / sqrt(input)`.'
 def rsub(input: Tensor, other: Tensor | builtins.float, *, alpha: builtins.float = ...) -> Tensor:
     'Return `other - alpha * input`.'
 def scalar_tensor(s: builtins.float, **options: Any) -> Tensor:
@@ -550,6 +766,10 @@ def scatter_reduce_(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor
     'As `scatter`, reducing what meets at a place by "sum", "prod", "mean", "amax" or "amin".'
 def select(input: Tensor, dim: builtins.int, index: builtins.int) -> Tensor:
     'Return one position of a dimension, without that dimension.'
+def selu(input: Tensor, inplace: builtins.bool = ...) -> Tensor:
+    'Return `elu`, scaled so that it keeps a mean of 0 and a variance of 1.'
+def selu_(input: Tensor, *args: builtins.float, **kwargs: builtins.float) -> Tensor:
+    'Apply `selu` in place.'
 def set_deterministic_debug_mode(debug_mode: builtins.int | builtins.str) -> None:
     'Set `use_deterministic_algorithms` by one of "default", "warn" and "error", or 0, 1 and 2.'
 def set_float32_matmul_precision(precision: builtins.str) -> None:
@@ -564,12 +784,28 @@ def sgn(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return -1, 0 or 1 for each element.'
 def sgn_(input: Tensor) -> Tensor:
     'Return -1, 0 or 1 for each element.'
+def sigmoid(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return `1 / (1 + exp(-input))`.'
+def sigmoid_(input: Tensor) -> Tensor:
+    'Return `1 / (1 + exp(-input))`.'
 def sign(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return -1, 0 or 1 for each element.'
 def sign_(input: Tensor) -> Tensor:
     'Return -1, 0 or 1 for each element.'
 def signbit(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     "Return whether each element's sign is negative. No NaN's is."
+def sin(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the sine.'
+def sin_(input: Tensor) -> Tensor:
+    'Return the sine.'
+def sinc(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return `sin(pi * input) / (pi * input)`, and 1 at 0.'
+def sinc_(input: Tensor) -> Tensor:
+    'Return `sin(pi * input) / (pi * input)`, and 1 at 0.'
+def sinh(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the hyperbolic sine.'
+def sinh_(input: Tensor) -> Tensor:
+    'Return the hyperbolic sine.'
 def softmax(input: Tensor, dim: builtins.int, dtype: Any = ...) -> Tensor:
     'Return `exp(input) / sum(exp(input))` along `dim`.'
 def split(tensor: Tensor, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
@@ -612,12 +848,24 @@ def take(input: Tensor, index: Tensor) -> Tensor:
     'Return the elements at positions of the flattened `input`.'
 def take_along_dim(input: Tensor, indices: Tensor, dim: builtins.int | None = ...) -> Tensor:
     'As `gather`, with the other dimensions broadcast. Without `dim`, both are flattened.'
+def tan(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the tangent.'
+def tan_(input: Tensor) -> Tensor:
+    'Return the tangent.'
+def tanh(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the hyperbolic tangent.'
+def tanh_(input: Tensor) -> Tensor:
+    'Return the hyperbolic tangent.'
 def tensor(data: Any, **options: Any) -> Tensor:
     'Return a new tensor with a copy of `data`: a number, nested sequences, an array or a tensor.'
 def tensor_split(input: Tensor, indices_or_sections: builtins.int | Sequence[builtins.int] | Tensor, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
     'Cut a dimension at the given positions, or into that many nearly equal pieces.'
 def tensordot(a: Tensor, b: Tensor, dims: Any = ...) -> Tensor:
     "Sum over `a`'s last `dims` dimensions and `b`'s first, or over two lists of dimensions, pair by pair."
+def threshold(input: Tensor, threshold: builtins.float, value: builtins.float, inplace: builtins.bool = ...) -> Tensor:
+    'Replace each element that is not above `threshold` by `value`.'
+def threshold_(input: Tensor, *args: builtins.float, **kwargs: builtins.float) -> Tensor:
+    'Apply `threshold` in place.'
 def tile(input: Tensor, *counts: Any, dims: Sequence[builtins.int] | None = ...) -> Tensor:
     'As `repeat`, with missing leading counts taken as 1.'
 def to_dlpack(tensor: Tensor) -> Any:
@@ -658,6 +906,10 @@ def vstack(tensors: Sequence[Tensor]) -> Tensor:
     'Join along the first dimension, taking vectors as rows.'
 def where(condition: Tensor, input: Any = ..., other: Any = ..., *, out: Tensor | None = ...) -> Any:
     'Return `input` where `condition` holds and `other` elsewhere; or, given neither, where it holds.'
+def xlogy(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+    'Return `input * log(other)`, or 0 where `input` is 0.'
+def xlogy_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
+    'Return `input * log(other)`, or 0 where `input` is 0.'
 def zero_(input: Tensor) -> Tensor:
     'Set every element to zero.'
 def zeros(*sizes: Any, size: Sequence[builtins.int] | None = ..., **options: Any) -> Tensor:

@@ -81,6 +81,14 @@ class Methods:
         "Return each element's magnitude."
     def absolute_(self, /) -> Tensor:
         "Return each element's magnitude."
+    def acos(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the inverse of the cosine.'
+    def acos_(self, /) -> Tensor:
+        'Return the inverse of the cosine.'
+    def acosh(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the inverse of the hyperbolic cosine.'
+    def acosh_(self, /) -> Tensor:
+        'Return the inverse of the hyperbolic cosine.'
     def add(self, /, other: Tensor | builtins.float, *, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
         'Return `input + alpha * other`.'
     def add_(self, /, other: Tensor | builtins.float, *, alpha: builtins.float = ...) -> Tensor:
@@ -123,6 +131,34 @@ class Methods:
         'Return both `amin` and `amax`.'
     def any(self, /, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ...) -> Tensor:
         'Return whether some element is nonzero.'
+    def arccos(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the inverse of the cosine.'
+    def arccos_(self, /) -> Tensor:
+        'Return the inverse of the cosine.'
+    def arccosh(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the inverse of the hyperbolic cosine.'
+    def arccosh_(self, /) -> Tensor:
+        'Return the inverse of the hyperbolic cosine.'
+    def arcsin(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the inverse of the sine.'
+    def arcsin_(self, /) -> Tensor:
+        'Return the inverse of the sine.'
+    def arcsinh(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the inverse of the hyperbolic sine.'
+    def arcsinh_(self, /) -> Tensor:
+        'Return the inverse of the hyperbolic sine.'
+    def arctan(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the inverse of the tangent.'
+    def arctan2(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+        'Return the angle of the point whose height is `input` and whose distance to the right is `other`.'
+    def arctan2_(self, /, other: Tensor | builtins.float) -> Tensor:
+        'Return the angle of the point whose height is `input` and whose distance to the right is `other`.'
+    def arctan_(self, /) -> Tensor:
+        'Return the inverse of the tangent.'
+    def arctanh(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the inverse of the hyperbolic tangent.'
+    def arctanh_(self, /) -> Tensor:
+        'Return the inverse of the hyperbolic tangent.'
     def argmax(self, /, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Tensor:
         'Return the index of the first greatest element along `dim`, or in the flattened tensor.'
     def argmin(self, /, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Tensor:
@@ -133,12 +169,36 @@ class Methods:
         "Return any window on `input`'s storage."
     def as_strided_(self, /, *args: Any, **kwargs: Any) -> Tensor:
         'Become `as_strided` of this tensor.'
+    def asin(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the inverse of the sine.'
+    def asin_(self, /) -> Tensor:
+        'Return the inverse of the sine.'
+    def asinh(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the inverse of the hyperbolic sine.'
+    def asinh_(self, /) -> Tensor:
+        'Return the inverse of the hyperbolic sine.'
+    def atan(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the inverse of the tangent.'
+    def atan2(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+        'Return the angle of the point whose height is `input` and whose distance to the right is `other`.'
+    def atan2_(self, /, other: Tensor | builtins.float) -> Tensor:
+        'Return the angle of the point whose height is `input` and whose distance to the right is `other`.'
+    def atan_(self, /) -> Tensor:
+        'Return the inverse of the tangent.'
+    def atanh(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the inverse of the hyperbolic tangent.'
+    def atanh_(self, /) -> Tensor:
+        'Return the inverse of the hyperbolic tangent.'
     def backward(self, /, gradient: Tensor | None = ..., retain_graph: builtins.bool | None = ..., create_graph: builtins.bool = ..., inputs: Any = ...) -> None:
         "Add this tensor's gradient to the `grad` of each leaf that it depends on."
     def baddbmm(self, /, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
         'Return `beta * input + alpha * bmm(batch1, batch2)`.'
     def baddbmm_(self, /, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
         'Return `beta * input + alpha * bmm(batch1, batch2)`.'
+    def bernoulli(self, /, p: builtins.float | None = ..., *, generator: Any = ...) -> Tensor:
+        'Return 1 with probability `input`, or `p` if that is given, and otherwise 0.'
+    def bernoulli_(self, /, p: Tensor | builtins.float = ..., *, generator: Any = ...) -> Tensor:
+        'Fill with 1 with probability `p`, and otherwise 0.'
     def bfloat16(self, /, memory_format: Any = ...) -> Tensor:
         'Return this tensor as bfloat16.'
     def bitwise_and(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
@@ -173,6 +233,8 @@ class Methods:
         'Expand to `size`.'
     def byte(self, /, memory_format: Any = ...) -> Tensor:
         'Return this tensor as uint8.'
+    def cauchy_(self, /, median: builtins.float = ..., sigma: builtins.float = ..., *, generator: Any = ...) -> Tensor:
+        'Fill from the Cauchy distribution.'
     def ceil(self, /, *, out: Tensor | None = ...) -> Tensor:
         'Round up.'
     def ceil_(self, /) -> Tensor:
@@ -207,6 +269,14 @@ class Methods:
         "Return `input`'s magnitude with `other`'s sign. Every NaN counts as positive."
     def copysign_(self, /, other: Tensor | builtins.float) -> Tensor:
         "Return `input`'s magnitude with `other`'s sign. Every NaN counts as positive."
+    def cos(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the cosine.'
+    def cos_(self, /) -> Tensor:
+        'Return the cosine.'
+    def cosh(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the hyperbolic cosine.'
+    def cosh_(self, /) -> Tensor:
+        'Return the hyperbolic cosine.'
     def count_nonzero(self, /, dim: builtins.int | Sequence[builtins.int] | None = ...) -> Tensor:
         'Count the elements that are not zero.'
     def cpu(self, /, memory_format: Any = ...) -> Tensor:
@@ -225,6 +295,10 @@ class Methods:
         'Return the running sum along `dim`.'
     def cumsum_(self, /, dim: builtins.int, *, dtype: Any = ...) -> Tensor:
         'Return the running sum along `dim`.'
+    def deg2rad(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Turn degrees to radians.'
+    def deg2rad_(self, /) -> Tensor:
+        'Turn degrees to radians.'
     def detach(self, /) -> Tensor:
         'Return the same memory without a history.'
     def detach_(self, /) -> Tensor:
@@ -235,6 +309,10 @@ class Methods:
         "Return matrices that are zero but for a diagonal, which holds `input`'s last dimension."
     def diagonal(self, /, offset: builtins.int = ..., dim1: builtins.int = ..., dim2: builtins.int = ...) -> Tensor:
         'Return a diagonal of two dimensions, as the last dimension. A positive offset is above the main one.'
+    def digamma(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the derivative of `lgamma`.'
+    def digamma_(self, /) -> Tensor:
+        'Return the derivative of `lgamma`.'
     def dim(self, /) -> builtins.int:
         'Return the number of dimensions.'
     def dim_order(self, /) -> builtins.tuple[builtins.int, ...]:
@@ -259,10 +337,36 @@ class Methods:
         'Return where `input == other`.'
     def equal(self, /, other: Tensor) -> builtins.bool:
         'Return whether two tensors have the same shape and values.'
+    def erf(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the error function.'
+    def erf_(self, /) -> Tensor:
+        'Return the error function.'
+    def erfc(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return `1 - erf(input)`, accurately where that is small.'
+    def erfc_(self, /) -> Tensor:
+        'Return `1 - erf(input)`, accurately where that is small.'
+    def erfinv(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the inverse of the error function.'
+    def erfinv_(self, /) -> Tensor:
+        'Return the inverse of the error function.'
+    def exp(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return `e ** input`.'
+    def exp2(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return `2 ** input`.'
+    def exp2_(self, /) -> Tensor:
+        'Return `2 ** input`.'
+    def exp_(self, /) -> Tensor:
+        'Return `e ** input`.'
     def expand(self, /, *sizes: Any, size: Sequence[builtins.int] | None = ...) -> Tensor:
         'Repeat dimensions of size 1 without copying. -1 keeps a size.'
     def expand_as(self, /, other: Tensor) -> Tensor:
         "Expand to `other`'s shape."
+    def expm1(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return `exp(input) - 1`, accurately near 0.'
+    def expm1_(self, /) -> Tensor:
+        'Return `exp(input) - 1`, accurately near 0.'
+    def exponential_(self, /, lambd: builtins.float = ..., *, generator: Any = ...) -> Tensor:
+        'Fill from the exponential distribution with mean `1 / lambd`.'
     def fill_(self, /, value: Tensor | builtins.float) -> Tensor:
         'Set every element to `value`.'
     def fill_diagonal_(self, /, fill_value: builtins.float, wrap: builtins.bool = ...) -> Tensor:
@@ -277,6 +381,10 @@ class Methods:
         'Reverse the order along some dimensions.'
     def float(self, /, memory_format: Any = ...) -> Tensor:
         'Return this tensor as float32.'
+    def float_power(self, /, exponent: Tensor | builtins.float) -> Tensor:
+        'Return `input ** exponent`, computed and returned in float64.'
+    def float_power_(self, /, exponent: Tensor | builtins.float) -> Tensor:
+        'Return `input ** exponent`, computed and returned in float64.'
     def floor(self, /, *, out: Tensor | None = ...) -> Tensor:
         'Round down.'
     def floor_(self, /) -> Tensor:
@@ -289,16 +397,26 @@ class Methods:
         'Return the larger of each pair, ignoring NaN.'
     def fmin(self, /, other: Tensor) -> Tensor:
         'Return the smaller of each pair, ignoring NaN.'
+    def fmod(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+        'Return the remainder of `input / other` that has the sign of `input`.'
+    def fmod_(self, /, other: Tensor | builtins.float) -> Tensor:
+        'Return the remainder of `input / other` that has the sign of `input`.'
     def frac(self, /, *, out: Tensor | None = ...) -> Tensor:
         "Return what lies after each element's point, with its sign."
     def frac_(self, /) -> Tensor:
         "Return what lies after each element's point, with its sign."
     def gather(self, /, dim: builtins.int, index: Tensor, *, sparse_grad: builtins.bool = ...) -> Tensor:
         'Return `input[i, index[i, j, k], k]` for `dim` = 1, and likewise for others.'
+    def gcd(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+        'Return the greatest common divisor.'
+    def gcd_(self, /, other: Tensor | builtins.float) -> Tensor:
+        'Return the greatest common divisor.'
     def ge(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
         'Return where `input >= other`.'
     def ge_(self, /, other: Tensor | builtins.float) -> Tensor:
         'Return where `input >= other`.'
+    def geometric_(self, /, p: builtins.float, *, generator: Any = ...) -> Tensor:
+        'Fill with the number of trials up to and including the first success, which has probability `p`.'
     def ger(self, /, vec2: Tensor) -> Tensor:
         'Return the matrix of each element of `input` times each of `vec2`.'
     def get_device(self, /) -> builtins.int:
@@ -317,6 +435,12 @@ class Methods:
         'Return where `input > other`.'
     def half(self, /, memory_format: Any = ...) -> Tensor:
         'Return this tensor as float16.'
+    def hardshrink(self, /, lambd: builtins.float = ...) -> Tensor:
+        'Zero each element that lies within `lambd` of zero.'
+    def hypot(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+        'Return `sqrt(input ** 2 + other ** 2)`, without overflow.'
+    def hypot_(self, /, other: Tensor | builtins.float) -> Tensor:
+        'Return `sqrt(input ** 2 + other ** 2)`, without overflow.'
     def index_add(self, /, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
         'Add `alpha` times each slice of `source` to the slice that `index` names, in order.'
     def index_add_(self, /, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = ...) -> Tensor:
@@ -371,6 +495,14 @@ class Methods:
         'Return where `input` is positive infinity.'
     def kron(self, /, other: Tensor) -> Tensor:
         'Return the Kronecker product: a copy of `other` for each element of `input`, times that element.'
+    def lcm(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+        'Return the least common multiple.'
+    def lcm_(self, /, other: Tensor | builtins.float) -> Tensor:
+        'Return the least common multiple.'
+    def ldexp(self, /, other: Tensor) -> Tensor:
+        'Return `input * 2 ** other`.'
+    def ldexp_(self, /, other: Tensor) -> Tensor:
+        'Return `input * 2 ** other`.'
     def le(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
         'Return where `input <= other`.'
     def le_(self, /, other: Tensor | builtins.float) -> Tensor:
@@ -387,8 +519,34 @@ class Methods:
         'Return where `input <= other`.'
     def less_equal_(self, /, other: Tensor | builtins.float) -> Tensor:
         'Return where `input <= other`.'
+    def lgamma(self, /, *, out: Tensor | None = ...) -> Tensor:
+        "Return the logarithm of the gamma function's magnitude."
+    def lgamma_(self, /) -> Tensor:
+        "Return the logarithm of the gamma function's magnitude."
+    def log(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the natural logarithm.'
+    def log10(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the logarithm to base 10.'
+    def log10_(self, /) -> Tensor:
+        'Return the logarithm to base 10.'
+    def log1p(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return `log(1 + input)`, accurately near 0.'
+    def log1p_(self, /) -> Tensor:
+        'Return `log(1 + input)`, accurately near 0.'
+    def log2(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the logarithm to base 2.'
+    def log2_(self, /) -> Tensor:
+        'Return the logarithm to base 2.'
+    def log_(self, /) -> Tensor:
+        'Return the natural logarithm.'
+    def log_normal_(self, /, mean: builtins.float = ..., std: builtins.float = ..., *, generator: Any = ...) -> Tensor:
+        'Fill with numbers whose logarithms are normal, with this mean and standard deviation.'
     def log_softmax(self, /, dim: builtins.int, dtype: Any = ...) -> Tensor:
         'Return `input - log(sum(exp(input)))` along `dim`.'
+    def logaddexp(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+        'Return `log(exp(input) + exp(other))`, without overflow.'
+    def logaddexp2(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+        'Return `log2(2 ** input + 2 ** other)`, without overflow.'
     def logical_and(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
         'Return the and of two truths: nonzero is true.'
     def logical_and_(self, /, other: Tensor | builtins.float) -> Tensor:
@@ -405,6 +563,10 @@ class Methods:
         'Return the xor of two truths: nonzero is true.'
     def logical_xor_(self, /, other: Tensor | builtins.float) -> Tensor:
         'Return the xor of two truths: nonzero is true.'
+    def logit(self, /, eps: builtins.float | None = ...) -> Tensor:
+        'Return `log(input / (1 - input))`, after clamping `input` to [eps, 1 - eps] if `eps` is given.'
+    def logit_(self, /, eps: builtins.float | None = ...) -> Tensor:
+        'Return `log(input / (1 - input))`, after clamping `input` to [eps, 1 - eps] if `eps` is given.'
     def logsumexp(self, /, dim: builtins.int | Sequence[builtins.int] | None, keepdim: builtins.bool = ...) -> Tensor:
         'Return `log(sum(exp(input)))` along `dim`, without overflow.'
     def long(self, /, memory_format: Any = ...) -> Tensor:
@@ -445,12 +607,18 @@ class Methods:
         'Return `input * other`.'
     def mul_(self, /, other: Tensor | builtins.float) -> Tensor:
         'Return `input * other`.'
+    def multinomial(self, /, num_samples: builtins.int, replacement: builtins.bool = ..., *, generator: Any = ...) -> Tensor:
+        'Return `num_samples` indices into each row of `input`, chosen in proportion to its values.'
     def multiply(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
         'Return `input * other`.'
     def multiply_(self, /, other: Tensor | builtins.float) -> Tensor:
         'Return `input * other`.'
     def mv(self, /, vec: Tensor) -> Tensor:
         'Multiply a matrix by a vector.'
+    def mvlgamma(self, /, p: builtins.int) -> Tensor:
+        'Return the logarithm of the gamma function of `p` variables.'
+    def mvlgamma_(self, /, p: builtins.int) -> Tensor:
+        'Return the logarithm of the gamma function of `p` variables.'
     def nan_to_num(self, /, nan: builtins.float | None = ..., posinf: builtins.float | None = ..., neginf: builtins.float | None = ...) -> Tensor:
         "Replace NaN and the infinities; by default with zero and the type's limits."
     def nan_to_num_(self, /, nan: builtins.float | None = ..., posinf: builtins.float | None = ..., neginf: builtins.float | None = ...) -> Tensor:
@@ -495,6 +663,8 @@ class Methods:
         'Return the indices of the nonzero elements: one row for each, or one vector for each dimension.'
     def norm(self, /, p: builtins.float | builtins.str | None = ..., dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
         'Return the norm of order `p` of the elements along `dim`, taken as one vector. "fro" means 2.'
+    def normal_(self, /, mean: builtins.float = ..., std: builtins.float = ..., *, generator: Any = ...) -> Tensor:
+        'Fill from the normal distribution.'
     def not_equal(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
         'Return where `input != other`.'
     def not_equal_(self, /, other: Tensor | builtins.float) -> Tensor:
@@ -509,14 +679,30 @@ class Methods:
         'Reorder the dimensions.'
     def pin_memory(self, /) -> Tensor:
         'Return this tensor: there is no accelerator to pin it for.'
+    def polygamma(self, /, n: builtins.int) -> Tensor:
+        'Return the `n`th derivative of `digamma`.'
+    def polygamma_(self, /, n: builtins.int) -> Tensor:
+        'Return the `n`th derivative of `digamma`.'
     def positive(self, /) -> Tensor:
         'Return `input` itself.'
+    def pow(self, /, exponent: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+        'Return `input ** exponent`.'
+    def pow_(self, /, exponent: Tensor | builtins.float) -> Tensor:
+        'Return `input ** exponent`.'
+    def prelu(self, /, weight: Tensor) -> Tensor:
+        'Return `leaky_relu` with a learnt slope: one for all, or one for each channel (dimension 1).'
     def prod(self, /, dim: builtins.int | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
         'Multiply the elements along `dim`, or all of them.'
     def put(self, /, index: Tensor, source: Tensor, accumulate: builtins.bool = ...) -> Tensor:
         'Put or add `source` at positions of the flattened `input`.'
     def put_(self, /, index: Tensor, source: Tensor, accumulate: builtins.bool = ...) -> Tensor:
         'Put or add `source` at positions of the flattened `input`.'
+    def rad2deg(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Turn radians to degrees.'
+    def rad2deg_(self, /) -> Tensor:
+        'Turn radians to degrees.'
+    def random_(self, /, *bounds: builtins.int | None, generator: Any = ..., **named: builtins.int | None) -> Tensor:
+        'Fill with whole numbers: `random_(from, to)`, `random_(to)`, or from 0 as far as the dtype is exact.'
     def ravel(self, /) -> Tensor:
         'Return the elements as a contiguous vector.'
     def reciprocal(self, /, *, out: Tensor | None = ...) -> Tensor:
@@ -527,6 +713,14 @@ class Methods:
         "Call `hook(grad)` whenever this tensor's gradient is found. It may return a replacement."
     def register_post_accumulate_grad_hook(self, /, hook: Callable[..., Any]) -> Any:
         "Call `hook(tensor)` whenever this leaf's `grad` has been updated."
+    def relu(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return `max(input, 0)`.'
+    def relu_(self, /) -> Tensor:
+        'Return `max(input, 0)`.'
+    def remainder(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+        'Return `input % other`, which has the sign of `other`.'
+    def remainder_(self, /, other: Tensor | builtins.float) -> Tensor:
+        'Return `input % other`, which has the sign of `other`.'
     def repeat(self, /, *repeats: Any) -> Tensor:
         'Return whole copies side by side: so many along each dimension.'
     def reshape(self, /, *sizes: Any, shape: Sequence[builtins.int] | None = ...) -> Tensor:
@@ -545,6 +739,10 @@ class Methods:
         'Round to `decimals` places, ties to even.'
     def round_(self, /, *, decimals: builtins.int = ...) -> Tensor:
         'Round to `decimals` places, ties to even.'
+    def rsqrt(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return `1 / sqrt(input)`.'
+    def rsqrt_(self, /) -> Tensor:
+        'Return `1 / sqrt(input)`.'
     def scatter(self, /, dim: builtins.int, index: Tensor, src: Any = ..., *, value: Any = ..., reduce: builtins.str | None = ..., out: Tensor | None = ...) -> Tensor:
         'Put `src[i, j, k]` at `[i, index[i, j, k], k]`, for `dim` = 1. Of equal indices the last wins.'
     def scatter_(self, /, dim: builtins.int, index: Tensor, src: Any = ..., *, value: Any = ..., reduce: builtins.str | None = ...) -> Tensor:
@@ -567,12 +765,28 @@ class Methods:
         'Return -1, 0 or 1 for each element.'
     def short(self, /, memory_format: Any = ...) -> Tensor:
         'Return this tensor as int16.'
+    def sigmoid(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return `1 / (1 + exp(-input))`.'
+    def sigmoid_(self, /) -> Tensor:
+        'Return `1 / (1 + exp(-input))`.'
     def sign(self, /, *, out: Tensor | None = ...) -> Tensor:
         'Return -1, 0 or 1 for each element.'
     def sign_(self, /) -> Tensor:
         'Return -1, 0 or 1 for each element.'
     def signbit(self, /, *, out: Tensor | None = ...) -> Tensor:
         "Return whether each element's sign is negative. No NaN's is."
+    def sin(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the sine.'
+    def sin_(self, /) -> Tensor:
+        'Return the sine.'
+    def sinc(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return `sin(pi * input) / (pi * input)`, and 1 at 0.'
+    def sinc_(self, /) -> Tensor:
+        'Return `sin(pi * input) / (pi * input)`, and 1 at 0.'
+    def sinh(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the hyperbolic sine.'
+    def sinh_(self, /) -> Tensor:
+        'Return the hyperbolic sine.'
     def softmax(self, /, dim: builtins.int, dtype: Any = ...) -> Tensor:
         'Return `exp(input) / sum(exp(input))` along `dim`.'
     def split(self, /, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
@@ -617,6 +831,14 @@ class Methods:
         'Return the elements at positions of the flattened `input`.'
     def take_along_dim(self, /, indices: Tensor, dim: builtins.int | None = ...) -> Tensor:
         'As `gather`, with the other dimensions broadcast. Without `dim`, both are flattened.'
+    def tan(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the tangent.'
+    def tan_(self, /) -> Tensor:
+        'Return the tangent.'
+    def tanh(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the hyperbolic tangent.'
+    def tanh_(self, /) -> Tensor:
+        'Return the hyperbolic tangent.'
     def tensor_split(self, /, indices_or_sections: builtins.int | Sequence[builtins.int] | Tensor, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
         'Cut a dimension at the given positions, or into that many nearly equal pieces.'
     def tile(self, /, *counts: Any, dims: Sequence[builtins.int] | None = ...) -> Tensor:
@@ -653,6 +875,8 @@ class Methods:
         'Split dimension `dim` into several.'
     def unfold(self, /, dimension: builtins.int, size: builtins.int, step: builtins.int) -> Tensor:
         'Return the windows of `size`, `step` apart, along a dimension. Their elements form a new last one.'
+    def uniform_(self, /, a: builtins.float = ..., to: builtins.float = ..., *, generator: Any = ..., **named: builtins.float) -> Tensor:
+        'Fill with numbers uniform on [a, to). `a` may be given as `from`.'
     def unsqueeze(self, /, dim: builtins.int) -> Tensor:
         'Insert a dimension of size 1.'
     def unsqueeze_(self, /, *args: Any, **kwargs: Any) -> Tensor:
@@ -669,5 +893,9 @@ class Methods:
         "Return a view with `other`'s shape."
     def where(self, /, condition: Tensor, other: Tensor | builtins.float) -> Tensor:
         'Return this tensor where `condition` holds, and `other` elsewhere.'
+    def xlogy(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+        'Return `input * log(other)`, or 0 where `input` is 0.'
+    def xlogy_(self, /, other: Tensor | builtins.float) -> Tensor:
+        'Return `input * log(other)`, or 0 where `input` is 0.'
     def zero_(self, /) -> Tensor:
         'Set every element to zero.'

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from evenflame._core.generator import Generator
     from evenflame._core.primitive import Primitive
     from evenflame._core.tensor import Tensor
 
@@ -20,6 +21,12 @@ class Observer:
 
     def read(self, tensor: Tensor) -> None:
         """Python is about to see the tensor's values, or its address."""
+
+    def drew(self, generator: Generator, draw: tuple[int, int]) -> None:
+        """`next_draw` advanced the generator. A replay must call it too, and pass on what it returns."""
+
+    def used_state(self, generator: Generator) -> None:
+        """Python is about to read or set the generator's state."""
 
 
 class _Modes(threading.local):

@@ -34,6 +34,8 @@ class Primitive:
     saved_outputs: ClassVar[tuple[int, ...]] = ()
     differentiable: ClassVar[bool] = True
     """If not, results never require grad."""
+    takes_draw: ClassVar[bool] = False
+    """Whether the last two operands are what `generator.next_draw` returned."""
 
     @property
     def name(self) -> str:

@@ -41,7 +41,7 @@ class Draw(NamedTuple):
     number: Any
 
 
-def _blocks(draw: Draw, indices: Value) -> tuple[Value, Value]:
+def blocks(draw: Draw, indices: Value) -> tuple[Value, Value]:
     """Words 0 and 1, and words 2 and 3, of each block, packed in uint64s."""
     seed, number, index = draw.seed.to(U64), draw.number.to(U64).splat(indices.lanes), indices.to(U64)
     # Each word sits in a 64-bit lane, as a widening multiply wants it. The upper half is ignored.
@@ -55,7 +55,7 @@ def _blocks(draw: Draw, indices: Value) -> tuple[Value, Value]:
 
 def words_at(draw: Draw, indices: Value) -> Value:
     """The uint32 words at any int64 indices. For consecutive ones `fill_words` is four times as fast."""
-    early, late = _blocks(draw, indices >> 2)
+    early, late = blocks(draw, indices >> 2)
     pair = select((indices & 2) == 0, early, late)
     return select((indices & 1) == 0, pair, pair >> 32).to(U32)
 
@@ -65,7 +65,7 @@ def _fill_blocks(seed: Value, number: Value, first: Value, stop: Value, out: Poi
     lanes = 2 * target().lanes(I64)
     interleaved = [lane + side * lanes for lane in range(lanes) for side in range(2)]
     for block in loop(first, stop, lanes):
-        pairs = shuffle(*_blocks(Draw(seed, number), Span(block, lanes).indices), interleaved)
+        pairs = shuffle(*blocks(Draw(seed, number), Span(block, lanes).indices), interleaved)
         out[Span(4 * (block - first), 4 * lanes)] = pairs.bits_as(U32)
 
 

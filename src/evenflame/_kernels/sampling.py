@@ -1,4 +1,4 @@
-"""Fill a buffer with a function of random words, and the usual such functions."""
+"""Fill a buffer with a function of random words."""
 
 from __future__ import annotations
 
@@ -7,12 +7,7 @@ from typing import NamedTuple
 
 from evenflame._codegen.buffers import contiguous_strides
 from evenflame._codegen.builder import (
-    F32,
-    F64,
-    I32,
-    I64,
     U32,
-    U64,
     Buffer,
     Plan,
     Scalar,
@@ -20,15 +15,12 @@ from evenflame._codegen.builder import (
     kernel,
     minimum,
     scratch,
-    select,
     split_index,
     tasks,
 )
 from evenflame._kernels.epilogue import Destination, Epilogue
-from evenflame._kernels.functions.floats import SQRT_HALF, two_to_the
-from evenflame._kernels.functions.gaussian import inverse_of_erf
 from evenflame._kernels.iteration import Dim, Odometer, merged_dims
-from evenflame._kernels.philox import SPARE_WORDS, Draw, fill_words, unit_float32
+from evenflame._kernels.philox import SPARE_WORDS, Draw, fill_words
 
 _ELEMENTS_PER_TASK = 1024
 
@@ -67,28 +59,3 @@ def sample(plan: Plan, draw: Draw, word: Scalar, law: Epilogue, out: Buffer, sha
         cost=80 + min(width, _ELEMENTS_PER_TASK) * word.size,
         scratch=_ELEMENTS_PER_TASK * word.size + SPARE_WORDS * U32.size,
     )
-
-
-def unit(word: Value) -> Value:
-    """Uniform on [0, 1): a float32 from a uint32, and a float64 from a uint64."""
-    return unit_float32(word) if word.element is U32 else (word >> 11).to(I64).to(F64) * two_to_the(-53)
-
-
-def open_unit(word: Value) -> Value:
-    """Uniform on (0, 1], and finer near 0. It leaves the lowest bit unused."""
-    whole, real = (I32, F32) if word.element is U32 else (I64, F64)
-    return ((word >> 1).to(whole).to(real) + 0.5) * two_to_the(1 - word.element.bits)
-
-
-def standard_normal(word: Value) -> Value:
-    """By inverting the distribution, so that one word makes one number."""
-    tail = open_unit(word)
-    size = inverse_of_erf(1 - tail, tail) * (2 * SQRT_HALF)
-    return select((word & 1) == 0, size, -size)
-
-
-def below(word: Value, bound: Value) -> Value:
-    """The upper half of `word * bound`: uniform on [0, bound) to within `bound / 2^64`."""
-    (a, b), (c, d) = ((x >> 32, x & 0xFFFFFFFF) for x in (word, bound.to(U64)))
-    middle = a * d + (b * d >> 32)
-    return a * c + (middle >> 32) + (b * c + (middle & 0xFFFFFFFF) >> 32)

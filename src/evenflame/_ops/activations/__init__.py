@@ -1,0 +1,3 @@
+"""Activation functions."""
+
+from evenflame._ops.activations import functions

@@ -1,0 +1,62 @@
+"""The logarithm of the gamma function, and its derivatives."""
+
+from __future__ import annotations
+
+import math
+
+from evenflame._core import dtypes
+from evenflame._core.operators import function, operator
+from evenflame._core.tensor import Tensor
+from evenflame._kernels import functions
+from evenflame._ops import scalar_math
+from evenflame._ops.elementary.exponentials import real
+from evenflame._ops.pointwise import unary
+
+_LAST_FINITE_FACTORIAL = 170
+
+
+def _by_order(grad: Tensor) -> Tensor:
+    raise NotImplementedError("zeta: the derivative by its first argument is not implemented.")
+
+
+ZETA = real("zeta", functions.zeta, _by_order, lambda grad, s, q: grad * -s * ZETA(s + 1, q), cost=1000)
+
+lgamma = unary(
+    real("lgamma", functions.lgamma, lambda grad, x: grad * digamma(x), cost=150),
+    "Return the logarithm of the gamma function's magnitude.",
+)
+digamma = unary(
+    real("digamma", functions.digamma, lambda grad, x: grad * polygamma(1, x), cost=150),
+    "Return the derivative of `lgamma`.",
+)
+
+
+def _real_dtype(input: Tensor) -> dtypes.dtype:
+    return input.dtype if input.is_floating_point() else dtypes.get_default_dtype()
+
+
+@function
+def polygamma(n: int, input: Tensor) -> Tensor:
+    """Return the `n`th derivative of `digamma`."""
+    if not 0 <= n <= _LAST_FINITE_FACTORIAL:
+        raise RuntimeError(f"polygamma: n must be from 0 to {_LAST_FINITE_FACTORIAL}, but got {n}.")
+    if n == 0:
+        return digamma(input)
+    factor = float(math.factorial(n) if n % 2 else -math.factorial(n))
+    return (ZETA(n + 1, input.to(dtypes.float64)) * factor).to(_real_dtype(input))
+
+
+@operator(function=False, in_place=True, name="polygamma")
+def _polygamma(input: Tensor, n: int) -> Tensor:
+    """Return the `n`th derivative of `digamma`."""
+    return polygamma(n, input)
+
+
+@operator(in_place=True)
+def mvlgamma(input: Tensor, p: int) -> Tensor:
+    """Return the logarithm of the gamma function of `p` variables."""
+    if p < 1:
+        raise RuntimeError(f"mvlgamma: p must be 1 or more, but got {p}.")
+    wide = input.to(dtypes.float64)
+    terms = lgamma(wide.unsqueeze(-1) - wide.new_tensor(range(p)) / 2)
+    return (terms.sum(-1) + p * (p - 1) / 4 * scalar_math.log(math.pi)).to(_real_dtype(input))
