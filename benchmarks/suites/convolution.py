@@ -47,7 +47,9 @@ class Layer(NamedTuple):
 
     def __str__(self):
         shape = "x".join(map(str, (self.batch, self.inputs, *self.space)))
-        settings = [f"{name} {value}" for name in ("stride", "dilation", "groups") if (value := getattr(self, name)) > 1]
+        settings = [
+            f"{name} {value}" for name in ("stride", "dilation", "groups") if (value := getattr(self, name)) > 1
+        ]
         return ", ".join([f"conv{len(self.space)}d {shape} to {self.outputs}", f"kernel {self.kernel}", *settings])
 
     def _operands(self, t):

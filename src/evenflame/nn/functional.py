@@ -2,6 +2,16 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from evenflame._ops.convolution.operators import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
+from evenflame._ops.convolution.patches import fold, unfold
+from evenflame._ops.padding import pad
 from evenflame._ops.products.matrices import linear
 from evenflame._ops.reductions.norms import normalize
 

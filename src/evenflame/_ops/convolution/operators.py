@@ -69,12 +69,14 @@ def _primitive(
     return TransposedConvolution(window._replace(padding=before), tuple(map(operator.sub, after, extra)))
 
 
-def convolution_primitive(rank: int, weight_shape: Sequence[int], *settings: Any) -> Any:
+def convolution_primitive(
+    rank: int, weight_shape: Sequence[int], *settings: Any
+) -> Convolution | TransposedConvolution:
     """`settings` are stride, padding, dilation, groups and output_padding, which is None unless transposed."""
     return _primitive(rank, tuple(weight_shape), *(tuple(x) if isinstance(x, list) else x for x in settings))
 
 
-def _convolve(rank: int, input: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
+def convolve(rank: int, input: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
     if not (isinstance(input, Tensor) and isinstance(weight, Tensor) and (bias is None or isinstance(bias, Tensor))):
         kinds = ", ".join(type(x).__name__ for x in (input, weight, bias))
         raise TypeError(f"conv{rank}d: input, weight and bias must be tensors, but got {kinds}.")
@@ -95,7 +97,7 @@ def conv1d(
     groups: int = 1,
 ) -> Tensor:
     """Slide `weight`, `(out, in / groups, *taps)`, over `input`, `([batch,] in, length)`."""
-    return _convolve(1, input, weight, bias, stride, padding, dilation, groups, None)
+    return convolve(1, input, weight, bias, stride, padding, dilation, groups, None)
 
 
 @function
@@ -109,7 +111,7 @@ def conv2d(
     groups: int = 1,
 ) -> Tensor:
     """Slide `weight`, `(out, in / groups, *taps)`, over `input`, `([batch,] in, height, width)`."""
-    return _convolve(2, input, weight, bias, stride, padding, dilation, groups, None)
+    return convolve(2, input, weight, bias, stride, padding, dilation, groups, None)
 
 
 @function
@@ -123,7 +125,7 @@ def conv3d(
     groups: int = 1,
 ) -> Tensor:
     """Slide `weight`, `(out, in / groups, *taps)`, over `input`, `([batch,] in, depth, height, width)`."""
-    return _convolve(3, input, weight, bias, stride, padding, dilation, groups, None)
+    return convolve(3, input, weight, bias, stride, padding, dilation, groups, None)
 
 
 @function
@@ -138,7 +140,7 @@ def conv_transpose1d(
     dilation: Sizes = 1,
 ) -> Tensor:
     """The transpose of `conv1d`. `weight` is `(in, out / groups, *taps)`."""
-    return _convolve(1, input, weight, bias, stride, padding, dilation, groups, output_padding)
+    return convolve(1, input, weight, bias, stride, padding, dilation, groups, output_padding)
 
 
 @function
@@ -153,7 +155,7 @@ def conv_transpose2d(
     dilation: Sizes = 1,
 ) -> Tensor:
     """The transpose of `conv2d`. `weight` is `(in, out / groups, *taps)`."""
-    return _convolve(2, input, weight, bias, stride, padding, dilation, groups, output_padding)
+    return convolve(2, input, weight, bias, stride, padding, dilation, groups, output_padding)
 
 
 @function
@@ -168,7 +170,7 @@ def conv_transpose3d(
     dilation: Sizes = 1,
 ) -> Tensor:
     """The transpose of `conv3d`. `weight` is `(in, out / groups, *taps)`."""
-    return _convolve(3, input, weight, bias, stride, padding, dilation, groups, output_padding)
+    return convolve(3, input, weight, bias, stride, padding, dilation, groups, output_padding)
 
 
 @function
@@ -189,4 +191,4 @@ def convolution(
             f"convolution: input and weight need 3, 4 or 5 dimensions each, but got {input._type} and {weight._type}."
         )
     extra = output_padding if transposed else None
-    return _convolve(weight.ndim - 2, input, weight, bias, stride, padding, dilation, groups, extra)
+    return convolve(weight.ndim - 2, input, weight, bias, stride, padding, dilation, groups, extra)

@@ -3,9 +3,12 @@
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from evenflame.nn.modules.container import *
+from evenflame.nn.modules.conv import *
 from evenflame.nn.modules.flatten import *
+from evenflame.nn.modules.fold import *
 from evenflame.nn.modules.linear import *
 from evenflame.nn.modules.module import Module
+from evenflame.nn.modules.padding import *
 
 if not _TYPE_CHECKING:
     __all__ = [name for name in dir() if name[0].isupper()]

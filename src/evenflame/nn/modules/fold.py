@@ -1,0 +1,42 @@
+"""Layers between images and their patches."""
+
+from __future__ import annotations
+
+from evenflame._core.tensor import Tensor
+from evenflame._ops.convolution.operators import Sizes
+from evenflame._ops.convolution.patches import fold, unfold
+from evenflame.nn.modules.module import Module
+
+__all__ = ["Fold", "Unfold"]
+
+
+class _PatchLayer(Module):
+    def __init__(self, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1) -> None:
+        super().__init__()
+        self.kernel_size, self.dilation, self.padding, self.stride = kernel_size, dilation, padding, stride
+
+    def extra_repr(self) -> str:
+        return f"kernel_size={self.kernel_size}, dilation={self.dilation}, padding={self.padding}, stride={self.stride}"
+
+
+class Unfold(_PatchLayer):
+    """Turn `([batch,] channels, height, width)` into `([batch,] channels * taps, positions)`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
+
+
+class Fold(_PatchLayer):
+    """The transpose of `Unfold`: add patches back into an image of `output_size`."""
+
+    def __init__(
+        self, output_size: Sizes, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+    ) -> None:
+        super().__init__(kernel_size, dilation, padding, stride)
+        self.output_size = output_size
+
+    def forward(self, input: Tensor) -> Tensor:
+        return fold(input, self.output_size, self.kernel_size, self.dilation, self.padding, self.stride)
+
+    def extra_repr(self) -> str:
+        return f"output_size={self.output_size}, {super().extra_repr()}"

@@ -1,0 +1,149 @@
+"""Layers that pad. `padding` is one size for every side, or a pair for each dimension, from the last backwards."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from evenflame._core.tensor import Tensor
+from evenflame._ops.padding import pad
+from evenflame.nn.modules.module import Module
+from evenflame.nn.modules.utils import _ntuple
+
+__all__ = [
+    "CircularPad1d",
+    "CircularPad2d",
+    "CircularPad3d",
+    "ConstantPad1d",
+    "ConstantPad2d",
+    "ConstantPad3d",
+    "ReflectionPad1d",
+    "ReflectionPad2d",
+    "ReflectionPad3d",
+    "ReplicationPad1d",
+    "ReplicationPad2d",
+    "ReplicationPad3d",
+    "ZeroPad1d",
+    "ZeroPad2d",
+    "ZeroPad3d",
+]
+
+
+class _Pad(Module):
+    _rank: ClassVar[int]
+    _mode: ClassVar[str] = "constant"
+    value: float = 0.0
+
+    def __init__(self, padding: int | Sequence[int]) -> None:
+        super().__init__()
+        self.padding = _ntuple(2 * self._rank)(padding)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self._mode == "circular" and input.ndim - self._rank not in (1, 2):
+            raise ValueError(
+                f"{type(self).__name__}: expected {self._rank + 1} or {self._rank + 2} dimensions, "
+                f"but got shape {list(input.shape)}."
+            )
+        return pad(input, self.padding, self._mode, self.value)
+
+    def extra_repr(self) -> str:
+        return str(self.padding)
+
+
+class _ConstantPad(_Pad):
+    def __init__(self, padding: int | Sequence[int], value: float) -> None:
+        super().__init__(padding)
+        self.value = value
+
+    def extra_repr(self) -> str:
+        return f"padding={self.padding}, value={self.value}"
+
+
+class ConstantPad1d(_ConstantPad):
+    """Pad the last dimension with `value`."""
+
+    _rank = 1
+
+
+class ConstantPad2d(_ConstantPad):
+    """Pad the last two dimensions with `value`."""
+
+    _rank = 2
+
+
+class ConstantPad3d(_ConstantPad):
+    """Pad the last three dimensions with `value`."""
+
+    _rank = 3
+
+
+class ZeroPad1d(_Pad):
+    """Pad the last dimension with zeros."""
+
+    _rank = 1
+
+
+class ZeroPad2d(_Pad):
+    """Pad the last two dimensions with zeros."""
+
+    _rank = 2
+
+
+class ZeroPad3d(_Pad):
+    """Pad the last three dimensions with zeros."""
+
+    _rank = 3
+
+
+class ReflectionPad1d(_Pad):
+    """Pad the last dimension by mirroring about the edge."""
+
+    _rank, _mode = 1, "reflect"
+
+
+class ReflectionPad2d(_Pad):
+    """Pad the last two dimensions by mirroring about the edge."""
+
+    _rank, _mode = 2, "reflect"
+
+
+class ReflectionPad3d(_Pad):
+    """Pad the last three dimensions by mirroring about the edge."""
+
+    _rank, _mode = 3, "reflect"
+
+
+class ReplicationPad1d(_Pad):
+    """Pad the last dimension by repeating the edge."""
+
+    _rank, _mode = 1, "replicate"
+
+
+class ReplicationPad2d(_Pad):
+    """Pad the last two dimensions by repeating the edge."""
+
+    _rank, _mode = 2, "replicate"
+
+
+class ReplicationPad3d(_Pad):
+    """Pad the last three dimensions by repeating the edge."""
+
+    _rank, _mode = 3, "replicate"
+
+
+class CircularPad1d(_Pad):
+    """Pad the last dimension by wrapping round."""
+
+    _rank, _mode = 1, "circular"
+
+
+class CircularPad2d(_Pad):
+    """Pad the last two dimensions by wrapping round."""
+
+    _rank, _mode = 2, "circular"
+
+
+class CircularPad3d(_Pad):
+    """Pad the last three dimensions by wrapping round."""
+
+    _rank, _mode = 3, "circular"
