@@ -7,7 +7,7 @@ from typing import Unpack
 
 from evenflame._core import dtypes
 from evenflame._core.generator import Generator, next_draw
-from evenflame._core.operators import function, operator
+from evenflame._core.operators import function, operator, ops
 from evenflame._core.tensor import Tensor
 from evenflame._ops.factories import Options, finished, new_type
 from evenflame._ops.random.primitives import Multinomial, Permutation
@@ -29,3 +29,15 @@ def multinomial(
 ) -> Tensor:
     """Return `num_samples` indices into each row of `input`, chosen in proportion to its values."""
     return Multinomial(index(num_samples), bool(replacement))(input, *next_draw(generator))
+
+
+def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Tensor:
+    """Return a differentiable sample of the classes along `dim`: one-hot if `hard`, with the soft one's gradient.
+
+    `eps` cannot matter, since the noise is never infinite.
+    """
+    noise = ops.empty_like(logits, dtype=dtypes.at_least_float32(logits.dtype)).exponential_().log()
+    soft = ((logits - noise) / tau).softmax(dim).to(logits.dtype)
+    if not hard:
+        return soft
+    return ops.zeros_like(soft).scatter(dim, soft.argmax(dim, keepdim=True), 1.0) + (soft - soft.detach())

@@ -2,8 +2,10 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from evenflame.nn.modules.activation import *
 from evenflame.nn.modules.container import *
 from evenflame.nn.modules.conv import *
+from evenflame.nn.modules.dropout import *
 from evenflame.nn.modules.flatten import *
 from evenflame.nn.modules.fold import *
 from evenflame.nn.modules.linear import *
