@@ -9,6 +9,7 @@ from __future__ import annotations
 import heapq
 import sys
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from evenflame._core.graph import AccumulateGrad, Edge, Gradients, Node, unattached
@@ -32,10 +33,12 @@ class BackwardPass:
     def run(self, roots: Sequence[Edge], grads: Sequence[Tensor], create_graph: bool) -> None:
         if self.wanted is not None:
             self._useful = _nodes_leading_to(self.wanted, roots)
-        with changed_modes(grad=create_graph):
+        with changed_modes(grad=create_graph), ExitStack() as compiled:
             self._send(roots, grads)
             while self._queue:
                 node = heapq.heappop(self._queue)[1]
+                if node.deferring is not None and modes.deferral is None:
+                    compiled.enter_context(node.deferring())
                 totals = self._totals.pop(node)
                 if isinstance(node, AccumulateGrad):
                     self._reach_leaf(node, totals)

@@ -90,8 +90,9 @@ def derive_all(program: Program, operands: Sequence[Any]) -> list[tuple[object, 
 
 
 class ViewRunner(Runner):
-    def __init__(self, source: TensorType, inferred: Any, offsets: Sequence[int] | None) -> None:
+    def __init__(self, view: Primitive, source: TensorType, inferred: Any, offsets: Sequence[int] | None) -> None:
         super().__init__(inferred)
+        self.view = view
         skips = [skip * source.dtype.itemsize for skip in offsets or [0] * len(self.output_types)]
         self.windows = list(zip(skips, self.output_types, strict=True))
 
@@ -166,7 +167,7 @@ def plan_runner(
     outputs = [x.changed(place=place if x.place is CPU else None) for x in ((inferred,) if single else inferred)]
     inferred = outputs[0] if single else tuple(outputs)
     if (offsets := getattr(primitive, "offsets", None)) is not None:
-        return ViewRunner(involved[0], inferred, offsets(involved[0]))
+        return ViewRunner(primitive, involved[0], inferred, offsets(involved[0]))
     if outputs[0].place is META:
         return Runner(inferred)
     if outputs[0].place is not CPU:

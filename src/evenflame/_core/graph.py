@@ -55,11 +55,12 @@ class NodeHooks:
 class Node:
     """One step of the backward pass. A node is always younger than those that its edges lead to."""
 
-    __slots__ = ("edges", "output_types", "birth", "hooks", "__weakref__")
+    __slots__ = ("edges", "output_types", "birth", "hooks", "deferring", "__weakref__")
 
     def __init__(self, edges: Sequence[Edge | None], output_types: Sequence[TensorType] = ()) -> None:
         self.edges, self.output_types, self.birth = edges, output_types, next(_clock)
         self.hooks: NodeHooks | None = None
+        self.deferring = None if (deferral := modes.deferral) is None else deferral.for_backward()
 
     def backward(self, grads: Gradients, needs: Sequence[bool]) -> Gradients:
         """From a gradient (or None) for each output to one for each edge."""

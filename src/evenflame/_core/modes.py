@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from evenflame._core.execution import Runner
     from evenflame._core.generator import Generator
     from evenflame._core.primitive import Primitive
+    from evenflame._core.storage import Storage
     from evenflame._core.tensor import Tensor
 
 
@@ -29,11 +31,32 @@ class Observer:
         """Python is about to read or set the generator's state."""
 
 
+class Deferral:
+    """Takes a thread's calls in place of their runners, to run them later and together."""
+
+    def run(self, runner: Runner, operands: Sequence[Any]) -> Any:
+        """As `runner.run`, but the results may get their memory only when it is asked for."""
+        raise NotImplementedError
+
+    def fill(self, runner: Runner, operands: Sequence[Any], targets: Sequence[Tensor]) -> None:
+        """As `runner.fill`."""
+        raise NotImplementedError
+
+    def settle(self, storage: Storage) -> None:
+        """Finish whatever is still to read or write a storage, whose bytes Python is about to reach."""
+        raise NotImplementedError
+
+    def for_backward(self) -> Callable[[], AbstractContextManager[Any]] | None:
+        """What a backward pass enters when it reaches a node that is being made now."""
+        return None
+
+
 class _Modes(threading.local):
     def __init__(self) -> None:
         self.grad = True
         self.inference = False
         self.observers: tuple[Observer, ...] = ()
+        self.deferral: Deferral | None = None
         self.saved_tensor_hooks: tuple[Callable[[Tensor], Any], Callable[[Any], Tensor]] | None = None
         self.device: Any = None
 

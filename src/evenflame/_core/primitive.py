@@ -34,6 +34,10 @@ class Primitive:
     saved_outputs: ClassVar[tuple[int, ...]] = ()
     differentiable: ClassVar[bool] = True
     """If not, results never require grad."""
+    takes_epilogue: ClassVar[bool] = False
+    """Whether `lower` accepts `epilogue=`, and one `out` of any strides and element type."""
+    has_effect: ClassVar[bool] = False
+    """Whether a graph must keep it although nothing uses its result."""
     takes_draw: ClassVar[bool] = False
     """Whether the last two operands are what `generator.next_draw` returned."""
 
@@ -95,7 +99,7 @@ class Primitive:
         if out is not None:
             return write(self, operands, out, key, runner, tracked)
 
-        result = runner.run(operands)
+        result = runner.run(operands) if (deferral := modes.deferral) is None else deferral.run(runner, operands)
         if tracked and self.differentiable and modes.grad:
             record(self, operands, result if type(result) is tuple else (result,))
         for observer in modes.observers:

@@ -217,6 +217,8 @@ class Tensor(Methods):
     def _expose(self) -> None:
         if self._type.place is not CPU:
             raise RuntimeError(f"cannot read the values of a tensor on {self.device}: it has none.")
+        if modes.deferral is not None:
+            modes.deferral.settle(self._storage)
         for observer in modes.observers:
             observer.read(self)
 

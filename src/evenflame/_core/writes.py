@@ -48,7 +48,10 @@ def write(
 
     node = PrimitiveNode(primitive, operands) if recording else None
     destinations = tuple((target._type, at) for target, at in zip(targets, positions, strict=True))
-    runner_for(signature, destinations).fill(operands, targets)
+    if (deferral := modes.deferral) is None:
+        runner_for(signature, destinations).fill(operands, targets)
+    else:
+        deferral.fill(runner_for(signature, destinations), operands, targets)
     for target in targets:
         target._storage.derived = None
         target._counter.version += 1
@@ -88,11 +91,15 @@ def _prepare(name: str, target: Tensor, result: TensorType, recording: bool, *, 
         raise RuntimeError(f"{name}: several elements of the output share one memory location. Write to a clone().")
 
 
+def _distance(x: Tensor, y: Tensor) -> int:
+    """The bytes from `x` to `y`. Within one storage that needs no address, which a deferred result lacks."""
+    return y._offset - x._offset + (0 if x._storage is y._storage else y._storage.address - x._storage.address)
+
+
 def _overlaps(x: Tensor, y: Tensor) -> bool:
     if x._storage is not y._storage and not (x._storage.escaped and y._storage.escaped):
         return False
-    x_start, y_start = x._storage.address + x._offset, y._storage.address + y._offset
-    return x_start < y_start + y._type.extent and y_start < x_start + x._type.extent
+    return -y._type.extent < _distance(x, y) < x._type.extent
 
 
 def _overlaps_any(x: Any, targets: Sequence[Tensor]) -> bool:
@@ -100,4 +107,4 @@ def _overlaps_any(x: Any, targets: Sequence[Tensor]) -> bool:
 
 
 def _coincides(x: Tensor, y: Tensor) -> bool:
-    return x._type is y._type and x._storage.address + x._offset == y._storage.address + y._offset
+    return x._type is y._type and _distance(x, y) == 0

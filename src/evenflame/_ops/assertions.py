@@ -27,6 +27,7 @@ class Assert(Primitive):
 
     message: str
     differentiable = False
+    has_effect = True
 
     def infer(self, condition: TensorType) -> TensorType:
         return condition.new((), dtypes.bool)

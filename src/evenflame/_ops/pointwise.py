@@ -110,7 +110,7 @@ class Pointwise(Primitive):
         if len(given) < len(operands):
             raise TypeError(f"{self.name}: expected a tensor or a number, but got None.")
         shape = broadcast_shape(self.name, *(x.shape for x in given))
-        result = _laid_out_like(tensor_type(self.promotion(self.name, given)[1], shape), given)
+        result = laid_out_like(tensor_type(self.promotion(self.name, given)[1], shape), given)
         return result if self.outputs == 1 else (result,) * self.outputs
 
     def typed_formula(self, *operands: TensorType) -> TypedFormula:
@@ -157,7 +157,7 @@ def broadcast_axes(operands: Sequence[TensorType], outputs: int = 1) -> list[Axi
     return [Axis(tuple(own_dim(x, dim) for x in operands), (dim,) * outputs) for dim in range(len(shape))]
 
 
-def _laid_out_like(result: TensorType, operands: Sequence[TensorType]) -> TensorType:
+def laid_out_like(result: TensorType, operands: Sequence[TensorType]) -> TensorType:
     """Follow the first operand that is not broadcast."""
     for x in operands:
         if x.shape == result.shape and not x.repeats_elements:

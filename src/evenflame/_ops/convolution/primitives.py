@@ -45,6 +45,7 @@ class _Sliding(Primitive):
     padding_after: tuple[int, ...]
     """The window has the padding before each axis. Either may be negative."""
     transposed: ClassVar[bool]
+    takes_epilogue = True
 
     def out_space(self, space: Sequence[int], taps: Sequence[int]) -> tuple[int, ...]:
         raise NotImplementedError

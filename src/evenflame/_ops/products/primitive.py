@@ -27,6 +27,7 @@ class MatMul(Primitive):
     """The operator that errors name."""
     transposes_left: bool = False
     transposes_right: bool = False
+    takes_epilogue = True
 
     @property
     def name(self) -> str:

@@ -1,0 +1,202 @@
+"""A graph made ready to run: optimised, planned, and bound to its folded and packed constants."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from evenflame._codegen.program import Program
+from evenflame._codegen.targets import host_target
+from evenflame._compiler.backends import Backend
+from evenflame._compiler.graph import Constant, Graph, Node, Result, Value, extract
+from evenflame._compiler.interpreter import evaluate
+from evenflame._compiler.lowering import Lowered
+from evenflame._compiler.passes.pipeline import optimized
+from evenflame._compiler.passes.weight_packing import contents_token, pack
+from evenflame._compiler.primitives import Opaque, Relayout, same_layout
+from evenflame._core.modes import changed_modes
+from evenflame._core.tensor import Tensor, uninitialised
+from evenflame._core.types import TensorType
+
+
+class Binding(NamedTuple):
+    """The addresses of a plan's constants and packed forms, and what keeps them alive."""
+
+    words: list[int]
+    owners: list[Any]
+
+
+class Folder:
+    """Computes a graph's constant values, when they are asked for."""
+
+    def __init__(self, data: Mapping[Constant, Tensor]) -> None:
+        self.data = data
+        self._known: dict[Value, Tensor] = {}
+        self._identities: dict[Value, Hashable] = {}
+        self.tokens: list[object] = []
+
+    def tensor(self, x: Value) -> Tensor:
+        """The value, laid out as its type says."""
+        if isinstance(x, Constant):
+            return self.data.get(x, x.data)
+        for node in _unknown_ancestors(x, self._known):
+            given = {y: self.tensor(y) for y in node.values}
+            self._known.update(zip(node.results, evaluate([node], given, node.results), strict=True))
+        result = self._known[x]
+        return result if same_layout(result._type, x.type) else Relayout(x.type.strides)(result)
+
+    def identity(self, x: Any) -> Hashable:
+        """Equal for values that are made alike from the same bytes."""
+        if not isinstance(x, Value):
+            return repr(x)
+        if isinstance(x, Constant):
+            data = self.data.get(x, x.data)
+            self.tokens.append(object() if data._storage.escaped else contents_token(data._storage))
+            return id(self.tokens[-1]), data._offset, data._type
+        for node in _unknown_ancestors(x, self._identities):
+            made = node.primitive, *map(self.identity, node.operands)
+            self._identities.update({y: (made, y.index, y.type) for y in node.results})
+        return self._identities[x]
+
+
+def _unknown_ancestors(x: Value, known: Mapping[Value, Any]) -> list[Node]:
+    """The nodes that must run to give `x`, in order."""
+    order: dict[Node, None] = {}
+    stack = [x]
+    while stack:
+        y = stack[-1]
+        if not isinstance(y, Result) or y in known or y.node in order:
+            stack.pop()
+        elif waiting := [z for z in y.node.values if isinstance(z, Result) and z not in known and z.node not in order]:
+            stack += waiting
+        else:
+            order[y.node] = None
+    return list(order)
+
+
+class Stage:
+    """An optimised graph of our own kernels, as one program."""
+
+    def __init__(self, graph: Graph, output_types: Sequence[TensorType]) -> None:
+        self.graph, self.output_types = graph, output_types
+        self.lowered = Lowered(graph, output_types, host_target())
+        self.program = Program(self.lowered.plan, self.lowered.argument_count)
+
+    def bind(self, folder: Folder) -> Binding:
+        lowered, read = self.lowered, {getattr(x, "position", None) for x in self.lowered.plan.regions()}
+        first = lowered.argument_count - len(lowered.constants)
+        with changed_modes(deferral=None, grad=False, observers=()):
+            # One that is only ever read in packed form need not be kept.
+            tensors = [folder.tensor(x) if at in read else None for at, x in enumerate(lowered.constants, first)]
+            packed = []
+            for region, maker in self.program.derived:
+                source = lowered.constant_of(region.source.region)
+                make = functools.partial(folder.tensor, source)
+                packed.append(pack(region, maker, make, folder.identity(source), folder.tokens))
+        words = [0 if x is None else x._storage.address + x._offset for x in tensors] + [x.address for x in packed]
+        return Binding(words, [*(x._storage.owner for x in tensors if x is not None), *packed])
+
+    def run(self, inputs: Sequence[Any], binding: Binding) -> list[Tensor]:
+        outputs = [uninitialised(type) for type in self.output_types]
+        words = [x._storage.address + x._offset if isinstance(x, Tensor) else x for x in inputs]
+        self.program.run(*words, *[x._storage.address for x in outputs], *binding.words)
+        return outputs
+
+
+class Executable:
+    """Runs a graph on inputs of its inputs' shapes and dtypes. Any number of threads may run it at once.
+
+    Outputs are new tensors, by default dense and laid out as the graph's are. The constants must not change, or else
+    `bind` must be called again.
+    """
+
+    def __init__(
+        self, graph: Graph, backend: Backend | None = None, output_types: Sequence[TensorType] | None = None
+    ) -> None:
+        self.source = graph
+        self.output_types = output_types or [x.type if x.type.is_dense else x.type.new() for x in graph.outputs]
+        self.graph = optimized(graph, backend)
+        self.is_native = not any(isinstance(node.primitive, Opaque) for node in self.graph.nodes)
+        self.stages = [Stage(self.graph, self.output_types)] if self.is_native else []
+        self._schedule = [] if self.is_native else self._cut_at_opaque_nodes()
+        self.bindings = self.bind({})
+
+    def bind(self, data: Mapping[Constant, Tensor]) -> list[Binding]:
+        """Fold and pack, with `data` in place of those constants. An opaque node keeps the ones that it was given."""
+        folder = Folder(data)
+        return [stage.bind(folder) for stage in self.stages]
+
+    def run(self, inputs: Sequence[Any], bindings: list[Binding] | None = None) -> list[Tensor]:
+        """`inputs` must have exactly the graph's types, strides included."""
+        bindings = bindings or self.bindings
+        if self.is_native:
+            return self.stages[0].run(inputs, bindings[0])
+        with changed_modes(deferral=None, grad=False):
+            return self._run_in_stages(inputs, dict(zip(self.stages, bindings, strict=True)))
+
+    def __call__(self, *inputs: Any) -> list[Tensor]:
+        """As `run`, for inputs of any strides. It also counts the writes to those that the graph updates."""
+        declared = self.source.inputs
+        with changed_modes(deferral=None, grad=False):
+            given = [_laid_out(x, value.type) for x, value in zip(inputs, declared, strict=True)]
+            written = [at for at, value in enumerate(declared) if value in self.source.updates]
+            for at in written:
+                given[at]._storage.before_write()
+                given[at]._counter.version += 1
+            outputs = self.run(given)
+            for at in written:
+                if given[at] is not inputs[at]:
+                    inputs[at].copy_(given[at])
+        return outputs
+
+    def _cut_at_opaque_nodes(self) -> list[tuple[Stage | Opaque, list[Value], Sequence[Value]]]:
+        graph = self.graph
+        schedule: list[tuple[Stage | Opaque, list[Value], Sequence[Value]]] = []
+        waiting: list[Node] = []
+        for node in (*graph.nodes, None):
+            if node is not None and not isinstance(node.primitive, Opaque):
+                waiting += [] if node.is_folded else [node]
+                continue
+            if waiting:
+                part, taken, given = extract(graph, waiting)
+                for x, outer in zip(part.inputs, taken, strict=True):
+                    x.type = outer.type if outer in graph.inputs else outer.type.new()
+                self.stages.append(Stage(part, [x.type.new() for x in given]))
+                schedule.append((self.stages[-1], taken, given))
+            if node is not None:
+                assert isinstance(node.primitive, Opaque)
+                schedule.append((node.primitive, node.values, node.results))
+            waiting = []
+        return schedule
+
+    def _run_in_stages(self, inputs: Sequence[Any], bindings: dict[Stage, Binding]) -> list[Tensor]:
+        known: dict[Value, Any] = dict(zip(self.graph.inputs, inputs, strict=True))
+        folder = self._folder
+        for engine, taken, given in self._schedule:
+            operands = [folder.tensor(x) if x.is_constant else known[x] for x in taken]
+            if isinstance(engine, Stage):
+                results = engine.run(
+                    [*map(_laid_out, operands, (x.type for x in engine.graph.inputs))], bindings[engine]
+                )
+            else:
+                results = list(engine(*operands))
+            known.update(zip(given, results, strict=True))
+        types = [*self.output_types, *(x.type.new() for x in self.graph.updates)]
+        finals = zip(self.graph.results, types, strict=True)
+        results = [uninitialised(type).copy_(folder.tensor(x) if x.is_constant else known[x]) for x, type in finals]
+        for target, new in zip(self.graph.updates, results[len(self.output_types) :], strict=True):
+            known[target].data.copy_(new)
+        return results[: len(self.output_types)]
+
+    @functools.cached_property
+    def _folder(self) -> Folder:
+        return Folder({})
+
+
+def _laid_out(x: Any, type: TensorType) -> Any:
+    if not isinstance(x, Tensor) or x._type is type:
+        return x
+    if (x.shape, x.dtype, x._type.place) != (type.shape, type.dtype, type.place):
+        raise RuntimeError(f"the graph takes {type} on the CPU, but got {x._type} on {x.device}.")
+    return Relayout(type.strides)(x)

@@ -1,0 +1,164 @@
+"""Choose where values are written, so that they need not be copied there afterwards.
+
+Working back from the results, each value that has a home offers it to the operands that could live in it: the
+parts of a concatenation, the source of a view or a copy, or the operand that an in-place kernel overwrites.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from evenflame._codegen.buffers import Buffer, Temporary
+from evenflame._compiler.fused import writes_any_layout
+from evenflame._compiler.graph import Graph, Input, Node, Result, Value
+from evenflame._compiler.primitives import Relayout, Update, same_layout
+from evenflame._core.primitive import View
+from evenflame._core.types import TensorType
+from evenflame._ops.conversion import Convert
+from evenflame._ops.joining import Concat
+from evenflame._ops.pointwise import type_of
+from evenflame._ops.views import Permute, Reshape, strides_as
+
+
+class _Home(NamedTuple):
+    """Free for a value that is made after step `since` and not read after step `until`."""
+
+    buffer: Buffer
+    since: float = -1
+    until: float = math.inf
+    tenant: Input | None = None
+    """The input that lives there until `since`."""
+
+
+def is_copy(node: Node) -> bool:
+    """Whether only the layout changes, so that nothing need happen if that is already right."""
+    primitive = node.primitive
+    return isinstance(primitive, Relayout) or (
+        isinstance(primitive, Convert) and primitive.dtype is node.values[0].type.dtype
+    )
+
+
+def fresh_buffer(type: TensorType) -> Buffer:
+    return type.buffer(Temporary(type.extent))
+
+
+def place_values(graph: Graph, outputs: Sequence[Buffer], inputs: dict[Value, Buffer]) -> dict[Value, Buffer]:
+    """The buffers that values must be written to. The others may go anywhere."""
+    placement = _Placement(graph)
+    for target, x in graph.updates.items():
+        placement.offer(x, _Home(inputs[target], placement.last_read(target), tenant=target))
+    for x, buffer in zip(graph.outputs, outputs, strict=True):
+        placement.offer(x, _Home(buffer))
+    for node in reversed(placement.nodes):
+        placement.share_home(node)
+    return {x: home.buffer for x, home in placement.homes.items()}
+
+
+class _Placement:
+    def __init__(self, graph: Graph) -> None:
+        self.nodes = [node for node in graph.nodes if not node.is_folded]
+        self.step = {node: at for at, node in enumerate(self.nodes)}
+        self.homes: dict[Value, _Home] = {}
+        self.origin: dict[Value, Value] = {}
+        """For a value that may share another's memory, the one that owns it."""
+        self.reads: dict[Value, list[float]] = {}
+        for at, node in enumerate(self.nodes):
+            for x in node.values:
+                self.reads.setdefault(self.owner(x), []).append(at)
+            if isinstance(node.primitive, View) or is_copy(node):
+                self.origin.update(dict.fromkeys(node.results, self.owner(node.values[0])))
+        for x in graph.results:
+            self.reads.setdefault(self.owner(x), []).append(math.inf)
+
+    def owner(self, x: Value) -> Value:
+        return self.origin.get(x, x)
+
+    def last_read(self, x: Value, before: float = math.nan) -> float:
+        return next((at for at in reversed(self.reads.get(self.owner(x), [])) if not at >= before), -1)
+
+    def offer(self, x: Value, home: _Home) -> bool:
+        if not isinstance(x, Result) or x.is_constant or x in self.homes or self.last_read(x) > home.until:
+            return False
+        if self._accepts(x, home):
+            self.homes[x] = home
+        return x in self.homes
+
+    def _accepts(self, x: Result, home: _Home) -> bool:
+        node, buffer = x.node, home.buffer
+        if isinstance(node.primitive, Relayout | Update) and not same_layout(x.type, buffer):
+            return False
+        if x in self.origin:
+            inner = _inverted(node, buffer)
+            return inner is not None and self.offer(node.values[0], home._replace(buffer=inner))
+        if self.step[node] < home.since or (self.step[node] == home.since and not self._may_evict(node, home)):
+            return False
+        if same_layout(x.type, buffer):
+            return True
+        is_flexible = writes_any_layout(node.primitive, len(node.operands)) or isinstance(node.primitive, Concat)
+        return is_flexible and _innermost(x.type) == _innermost(buffer)
+
+    def _may_evict(self, node: Node, home: _Home) -> bool:
+        return home.tenant is not None and self._can_overwrite(node, home.tenant)
+
+    def _can_overwrite(self, node: Node, x: Value) -> bool:
+        """Whether the node may write over `x` while it reads it."""
+        if isinstance(node.primitive, Update):
+            return x is node.operands[0]
+        allowed = node.primitive.overwritable(len(node.operands)) or ()
+        operands = enumerate(node.operands)
+        sharing = [(at, y) for at, y in operands if isinstance(y, Value) and self.owner(y) is self.owner(x)]
+        return all(y is x and at in allowed for at, y in sharing)
+
+    def share_home(self, node: Node) -> None:
+        primitive, result = node.primitive, node.results[0]
+        if is_copy(node):
+            if result not in self.homes and not same_layout(result.type, node.values[0].type):
+                self.offer(result, _Home(fresh_buffer(result.type)))
+        elif isinstance(primitive, Concat):
+            home, start = self._home_of(result), 0
+            for part in node.values:
+                size = part.type.shape[primitive.dim]
+                self.offer(part, _Home(home.buffer.narrow(primitive.dim, start, size), home.since, home.until))
+                start += size
+        elif isinstance(primitive, Update):
+            self._update_in_place(node, primitive)
+        elif primitive.overwritable(len(node.operands)):
+            for result in node.results:
+                self._overwrite_an_operand(node, result)
+
+    def _home_of(self, x: Value) -> _Home:
+        return self.homes.get(x) or self.homes.setdefault(x, _Home(fresh_buffer(x.type)))
+
+    def _update_in_place(self, node: Node, update: Update) -> None:
+        (whole, part), home, at = node.values, self._home_of(node.results[0]), self.step[node]
+        is_tenant = whole is home.tenant and home.since == at
+        if is_tenant or self.offer(whole, home._replace(until=at)):
+            made = self.step[whole.node] if isinstance(whole, Result) else -1
+            self.offer(part, _Home(update.window(home.buffer), max(made, self.last_read(whole, before=at)), at))
+
+    def _overwrite_an_operand(self, node: Node, result: Result) -> None:
+        home = self._home_of(result)
+        for x in node.values:
+            is_alike = (x.type.shape, x.type.dtype) == (result.type.shape, result.type.dtype)
+            if not is_alike or not same_layout(x.type, home.buffer) or not self._can_overwrite(node, x):
+                continue
+            if self.offer(x, home._replace(until=self.step[node])):
+                return
+
+
+def _innermost(x: TensorType | Buffer) -> int | None:
+    return next((dim for dim, stride in enumerate(x.strides) if stride == 1 and x.shape[dim] > 1), None)
+
+
+def _inverted(node: Node, result: Buffer) -> Buffer | None:
+    """Where the operand of a view or copy must lie for its result to be `result`."""
+    match node.primitive:
+        case Permute(order):
+            return result.permute(*map(order.index, range(len(order))))
+        case Reshape():
+            shape = tuple(node.values[0].type.shape)
+            strides = strides_as(type_of(result), shape)
+            return None if strides is None else result.strided(shape, strides)
+    return result if is_copy(node) else None

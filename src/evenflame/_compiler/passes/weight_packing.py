@@ -1,0 +1,68 @@
+"""Pack constants once, into the forms that kernels read, and share those among all plans that need them."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from evenflame._codegen.buffers import Buffer, Region
+from evenflame._codegen.heap import allocate
+from evenflame._codegen.plan import Derived, Plan
+from evenflame._codegen.program import Program
+from evenflame._codegen.scalars import Scalar
+from evenflame._codegen.targets import Target
+from evenflame._core.storage import Storage
+from evenflame._core.tensor import Tensor
+
+
+class PackingPlan(Plan):
+    """Keeps only what is derived from constants, and each such thing once. The rest is derived on every run."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.constant_regions: set[Region] = set()
+        self._derived: dict[Hashable, Buffer] = {}
+
+    def derived(
+        self,
+        source: Buffer,
+        key: Hashable,
+        element: Scalar,
+        shape: Sequence[int],
+        fill: Callable[[Plan, Buffer, Buffer], None],
+    ) -> Buffer:
+        if source.region not in self.constant_regions:
+            result = self.temporary(element, shape)
+            fill(self, source, result)
+            return result
+        identity = source, key, element, tuple(shape)
+        if identity not in self._derived:
+            self._derived[identity] = super().derived(source, key, element, shape, fill)
+        return self._derived[identity]
+
+
+def contents_token(storage: Storage) -> object:
+    """An object that stays the storage's `derived` for exactly as long as its bytes stay the same."""
+    if storage.derived is None:
+        storage.derived = {}
+    return storage.derived
+
+
+class Packed:
+    def __init__(self, size: int, tokens: Any) -> None:
+        self.owner, self.address = allocate(size)
+        self.tokens = tokens  # Alive, so that their ids in this entry's key stay theirs.
+
+
+_packed: weakref.WeakValueDictionary[Hashable, Packed] = weakref.WeakValueDictionary()
+
+
+def pack(region: Derived, maker: Program, source: Callable[[], Tensor], identity: Hashable, tokens: Any) -> Packed:
+    """`identity` says how the source is made, and from what: the ids of `tokens`."""
+    key = identity, region.key, region.source.offset
+    if (packed := _packed.get(key)) is None:
+        packed, tensor = Packed(region.size, tokens), source()
+        maker.run(tensor._storage.address + tensor._offset + region.source.offset, packed.address)
+        _packed[key] = packed
+    return packed

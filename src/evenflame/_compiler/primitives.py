@@ -1,0 +1,117 @@
+"""Primitives that only graphs have: they say without mutation what eager code says with it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from evenflame._codegen.builder import Buffer, Plan
+from evenflame._core.primitive import Primitive, View
+from evenflame._core.tensor import Tensor
+from evenflame._core.types import TensorType
+from evenflame._kernels.copy import copy
+from evenflame._ops.pointwise import type_of
+
+
+class ViewStep(NamedTuple):
+    view: View
+    result: int
+
+
+def same_layout(x: TensorType | Buffer, y: TensorType | Buffer) -> bool:
+    """Whether equally shaped arrays place their elements alike."""
+    return all(size <= 1 or left == right for size, left, right in zip(x.shape, x.strides, y.strides, strict=True))
+
+
+def viewed(view: View, source: Buffer) -> list[Buffer]:
+    type = type_of(source)
+    inferred = view.infer(type)
+    types = inferred if isinstance(inferred, tuple) else (inferred,)
+    skips = view.offsets(type) or [0] * len(types)
+    return [x.buffer(source.region, source.offset + skip * source.element.size) for x, skip in zip(types, skips)]  # noqa: B905
+
+
+def _copied_with_strides(x: Tensor, strides: Sequence[int]) -> Tensor:
+    return x.new_empty_strided(x.shape, strides).copy_(x)
+
+
+@dataclass(frozen=True)
+class Relayout(Primitive):
+    """The same values with exactly these strides, for a view that depends on them. It copies only if it must."""
+
+    strides: tuple[int, ...]
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x.strided(x.shape, self.strides)
+
+    def lower(self, plan: Plan, x: Buffer, *, out: Buffer) -> None:
+        copy(plan, x, out)
+
+    def __call__(self, x: Tensor) -> Tensor:  # type: ignore[override]
+        return x if same_layout(x._type, self.infer(x._type)) else _copied_with_strides(x, self.strides)
+
+
+@dataclass(frozen=True)
+class Update(Primitive):
+    """`whole`, laid out with `strides`, after `part` has been written to the window that `steps` lead to."""
+
+    strides: tuple[int, ...]
+    steps: tuple[ViewStep, ...]
+
+    def infer(self, whole: TensorType, part: TensorType) -> TensorType:
+        return whole.strided(whole.shape, self.strides)
+
+    def window(self, whole: Buffer) -> Buffer:
+        whole = whole.strided(whole.shape, self.strides)
+        for view, result in self.steps:
+            whole = viewed(view, whole)[result]
+        return whole
+
+    def window_of(self, whole: Tensor) -> Tensor:
+        for view, result in self.steps:
+            views = view(whole)
+            whole = views[result] if isinstance(views, tuple) else views
+        return whole
+
+    def lower(self, plan: Plan, whole: Buffer, part: Buffer, *, out: Buffer) -> None:
+        window = self.window(out)
+        if part.region is out.region and not is_same_place(part, window):
+            copy(plan, part, part := plan.temporary(part.element, part.shape))
+        copy_unless_there(plan, whole, out)
+        copy_unless_there(plan, part, window)
+
+    def __call__(self, whole: Tensor, part: Tensor) -> Tensor:  # type: ignore[override]
+        result = _copied_with_strides(whole, self.strides)
+        self.window_of(result).copy_(part)
+        return result
+
+
+def is_same_place(x: Buffer, y: Buffer) -> bool:
+    return x.region is y.region and x.offset == y.offset and x.element is y.element and same_layout(x, y)
+
+
+def copy_unless_there(plan: Plan, source: Buffer, out: Buffer) -> None:
+    if not is_same_place(source, out):
+        copy(plan, source, out)
+
+
+class Opaque(Primitive):
+    """A call that another engine runs. `run` maps contiguous tensors to new ones of `types`."""
+
+    name = ""
+    differentiable = False
+
+    def __init__(
+        self, backend: str, run: Callable[..., Sequence[Tensor]], types: Sequence[TensorType], covers: Sequence[str]
+    ) -> None:
+        self.name = self.backend = backend
+        self.run, self.types = run, tuple(x.new() for x in types)
+        self.covers = tuple(covers)
+        """The names of the primitives that it stands for."""
+
+    def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
+        return self.types
+
+    def __call__(self, *operands: Any) -> tuple[Tensor, ...]:  # type: ignore[override]
+        return tuple(self.run(*(x.contiguous() if isinstance(x, Tensor) else x for x in operands)))
