@@ -36,6 +36,7 @@ from evenflame._ops.activations.functions import (
     threshold,
     threshold_,
 )
+from evenflame._ops.attention import multi_head_attention_forward, scaled_dot_product_attention
 from evenflame._ops.convolution.operators import (
     conv1d,
     conv2d,

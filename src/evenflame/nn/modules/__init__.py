@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from evenflame.nn.modules.activation import *
+from evenflame.nn.modules.attention import *
 from evenflame.nn.modules.container import *
 from evenflame.nn.modules.conv import *
 from evenflame.nn.modules.dropout import *
