@@ -13,13 +13,16 @@ def position_type(length: int) -> Scalar:
     return I32 if length < 1 << 30 else I64
 
 
+def positions_of(at: Span, counter: Scalar) -> Value:
+    assert isinstance(at.start, Value)
+    return vector(range(at.lanes), counter) + at.start.to(counter)
+
+
 def _first_extreme(line: Line, value: Track | None, index: Track, x: Track, *, fold: Fold, counter: Scalar) -> None:
     best = line.fold(fold, lambda at: x[at])
 
     def position_if_best(at: Span) -> Value:
-        assert isinstance(at.start, Value)
-        positions = vector(range(at.lanes), counter) + at.start.to(counter)
-        return select((x[at] == best) | is_nan(x[at]), positions, counter.highest)
+        return select((x[at] == best) | is_nan(x[at]), positions_of(at, counter), counter.highest)
 
     index.set(line.fold(LEAST, position_if_best, counter))
     if value is not None:

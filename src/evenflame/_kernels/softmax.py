@@ -23,14 +23,19 @@ def _softmax(line: Line, out: Track, x: Track) -> None:
         out[at] = (out[at] if holds_weights else weight(at)) * scale
 
 
-def _log_softmax(line: Line, out: Track, x: Track) -> None:
+def log_normalizer(line: Line, x: Track) -> tuple[Value, Value]:
+    """What `log_softmax` subtracts, in turn: the maximum, and the logarithm of the weights' sum."""
     top = line.fold(ROUGH_GREATEST, lambda at: x[at])
 
     def weight(at: Span) -> Value:
         x.prefetch_next_line(at)
         return exp_of_nonpositive(x[at] - top)
 
-    log_total = log(line.sum(weight))
+    return top, log(line.sum(weight))
+
+
+def _log_softmax(line: Line, out: Track, x: Track) -> None:
+    top, log_total = log_normalizer(line, x)
     for at in line:
         out[at] = x[at] - top - log_total
 

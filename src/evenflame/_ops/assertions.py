@@ -26,6 +26,7 @@ class Assert(Primitive):
     """Raise unless every element is nonzero. A graph must keep it, although nothing uses its result."""
 
     message: str
+    is_value_error: bool = False
     differentiable = False
     has_effect = True
 
@@ -34,7 +35,8 @@ class Assert(Primitive):
 
     def lower(self, plan: Plan, condition: Buffer, *, out: Buffer) -> None:
         call = _require_all(contiguous(plan, condition, BOOL))
-        plan.launch(call, tasks=condition.numel, cost=1, error=lambda _: RuntimeError(self.message))
+        kind = ValueError if self.is_value_error else RuntimeError
+        plan.launch(call, tasks=condition.numel, cost=1, error=lambda _: kind(self.message))
         copy(plan, 1, out)
 
 

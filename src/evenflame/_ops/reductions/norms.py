@@ -9,7 +9,7 @@ from evenflame._codegen.builder import Buffer, Plan
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
 from evenflame._core.operators import function, operator
-from evenflame._core.shapes import Dims, broadcast_shape
+from evenflame._core.shapes import Dims, broadcast_shape, wrap_dim
 from evenflame._core.tensor import Tensor
 from evenflame._kernels.statistics import euclidean_norm
 from evenflame._ops.reductions.base import Reduction, check_floating, converted, reduced_dims, widened
@@ -99,3 +99,25 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     dtype, shape = dtypes.promote_types(x1.dtype, x2.dtype), broadcast_shape("cosine_similarity", x1.shape, x2.shape)
     first, second = (normalize(widened(x.to(dtype)).expand(shape), 2, dim, eps) for x in (x1, x2))
     return (first * second).sum(dim).to(dtype)
+
+
+@function
+def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
+    """Return the norm of `x1 - x2 + eps` along the last dimension."""
+    return _length("pairwise_distance", x1 - x2 + eps, p, -1, keepdim)
+
+
+@operator
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    """Return the norm of `input - other`, taken as one vector."""
+    return _length("dist", input - other, p, None, False)
+
+
+@operator(in_place=True)
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """Scale down each slice along `dim` whose norm is over `maxnorm`."""
+    if p <= 0 or maxnorm < 0 or input.ndim < 2:
+        raise RuntimeError(f"renorm: needs p > 0, maxnorm >= 0 and 2 dimensions, but got {p}, {maxnorm}, {input._type}.")
+    x, kept = widened(input), wrap_dim("renorm", dim, input.ndim)
+    lengths = _length("renorm", x, p, [at for at in range(x.ndim) if at != kept], True)
+    return (x * (maxnorm / (lengths + 1e-7)).where(lengths > maxnorm, 1)).to(input.dtype)

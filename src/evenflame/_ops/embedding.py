@@ -1,0 +1,147 @@
+"""Looking rows up in a table."""
+
+from __future__ import annotations
+
+from evenflame._core import dtypes
+from evenflame._core.grad_mode import no_grad
+from evenflame._core.modes import modes
+from evenflame._core.operators import ops
+from evenflame._core.tensor import Tensor
+from evenflame._ops.gathering import CheckedIndex, Gather, Scatter
+from evenflame._ops.losses.base import WEIGHTED
+from evenflame._ops.pointwise import Pointwise
+from evenflame._ops.assertions import Assert
+from evenflame._ops.scattering import spread
+
+SCALE_GRADIENT = Pointwise("scale_gradient", lambda x, factor: x, lambda grad, factor: WEIGHTED(grad, factor), None)
+
+
+def padding_row(name: str, padding_idx: int | None, rows: int) -> int | None:
+    if padding_idx is not None and not -rows <= padding_idx < rows:
+        raise AssertionError(f"{name}: padding_idx must be within the {rows} embeddings, but got {padding_idx}.")
+    return None if padding_idx is None else padding_idx % rows
+
+
+def _limit_norms(name: str, weight: Tensor, index: Tensor, max_norm: float, norm_type: float) -> None:
+    with no_grad():
+        places = spread(name, index, weight, 0)
+        rows = Gather(name, 0)(weight, places).renorm(norm_type, 0, max_norm)
+        Scatter(name, 0, "replace")(weight, places, rows, out=weight)
+
+
+def _rows(
+    name: str,
+    weight: Tensor,
+    index: Tensor,
+    padding: int | None,
+    max_norm: float | None,
+    norm_type: float,
+    scale_grad_by_freq: bool,
+    sparse: bool,
+) -> Tensor:
+    """The rows that a vector lists."""
+    if weight.ndim != 2:
+        raise RuntimeError(f"{name}: weight must have 2 dimensions, but has shape {list(weight.shape)}.")
+    learns = modes.grad and weight.requires_grad
+    if sparse and learns:
+        raise NotImplementedError(f"{name}: sparse gradients are not supported. Pass sparse=False.")
+    if max_norm is not None:
+        _limit_norms(name, weight, index, max_norm, norm_type)
+    rows = Gather(name, 0)(weight, spread(name, index, weight, 0))
+    if not learns or (padding is None and not scale_grad_by_freq):
+        return rows
+    factor = rows.new_ones(index.shape) if padding is None else (index != padding).to(rows.dtype)
+    if scale_grad_by_freq:
+        counts = index.new_zeros(len(weight)).index_add(0, index, ops.ones_like(index))
+        factor = factor / counts.index_select(0, index)
+    return SCALE_GRADIENT(rows, factor.unsqueeze(1))
+
+
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """Return `weight[input]`. Row `padding_idx` gets no gradient, and `max_norm` shortens the rows used, in place."""
+    padding = padding_row("embedding", padding_idx, weight.size(0))
+    rows = _rows("embedding", weight, input.reshape(-1), padding, max_norm, norm_type, scale_grad_by_freq, sparse)
+    return rows.view(*input.shape, weight.shape[1])
+
+
+def _bag_numbers(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> tuple[Tensor, int]:
+    """Each entry's bag, and how many bags there are. An entry past the last offset is in one more bag."""
+    if input.ndim == 2:
+        if offsets is not None:
+            raise ValueError("embedding_bag: each row of a 2-d input is a bag, so offsets must be None.")
+        return ops.arange(len(input), device=input.device).unsqueeze(1).expand(input.shape).flatten(), len(input)
+    if input.ndim != 1 or offsets is None or offsets.ndim != 1:
+        raise ValueError(f"embedding_bag: expected a 2-d input, or a 1-d one with 1-d offsets, but got {input._type}.")
+    if offsets.is_floating_point() or len(offsets) < include_last_offset:
+        raise RuntimeError(f"embedding_bag: {offsets._type} cannot be the offsets of bags.")
+    if not len(offsets):
+        return input.new_zeros(input.shape, dtype=dtypes.int64), 0
+    ordered = (offsets >= ops.cat([offsets[:1], offsets[:-1]])) & (offsets <= len(input)) & (offsets[0] == 0)
+    Assert("embedding_bag: offsets must start at 0, never fall, and lie within the input.")(ordered)
+    marks = offsets.new_zeros(len(input) + 1).index_add(0, offsets, ops.ones_like(offsets))
+    return marks[:-1].cumsum(0) - 1, len(offsets) - include_last_offset
+
+
+def _bag_maxima(rows: Tensor, bags: Tensor, count: int) -> Tensor:
+    """The first of equal maxima gets the gradient, and an empty bag is zero."""
+    places, values, past_the_end = spread("embedding_bag", bags, rows, 0), rows.detach(), len(rows)
+    best = values.new_zeros(count, rows.shape[1]).scatter_reduce(0, places, values, "amax", include_self=False)
+    wins = (values == best.gather(0, places)) | (values != values)
+    turns = ops.where(wins, ops.arange(len(rows), device=rows.device).unsqueeze(1), past_the_end)
+    winners = turns.new_full(best.shape, past_the_end).scatter_reduce(0, places, turns, "amin")
+    return ops.cat([rows, rows.new_zeros(1, rows.shape[1])]).gather(0, winners)
+
+
+def embedding_bag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Tensor:
+    """Return the "sum", "mean" or "max" of each bag's rows, taken in order. `padding_idx` belongs to no bag."""
+    name = "embedding_bag"
+    if mode not in ("sum", "mean", "max") or (mode == "max" and scale_grad_by_freq):
+        raise ValueError(f"{name}: mode must be 'sum', 'mean' or, without scale_grad_by_freq, 'max', but got {mode!r}.")
+    if per_sample_weights is not None and per_sample_weights.shape != input.shape:
+        raise ValueError(f"{name}: per_sample_weights is {per_sample_weights._type}, but the input is {input._type}.")
+    if per_sample_weights is not None and mode != "sum":
+        raise NotImplementedError(f"{name}: per_sample_weights needs mode='sum', but got {mode!r}.")
+    (bags, count), index = _bag_numbers(input, offsets, include_last_offset), input.reshape(-1)
+    rows = _rows(name, weight, index, None, max_norm, norm_type, scale_grad_by_freq, sparse)
+    if (padding := padding_row(name, padding_idx, len(weight))) is not None:
+        bags = bags.masked_fill(index == padding, count)
+    if mode == "max":
+        return _bag_maxima(rows, bags, count + 1)[:count]
+    if per_sample_weights is not None:
+        rows = rows * per_sample_weights.reshape(-1, 1)
+    totals = rows.new_zeros(count + 1, rows.shape[1]).index_add(0, bags, rows)[:count]
+    if mode == "sum":
+        return totals
+    return totals / bags.new_zeros(count + 1).index_add(0, bags, ops.ones_like(bags))[:count, None].clamp_min(1)
+
+
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """Return a new last dimension that is 1 at each index. By default there is one class more than the greatest."""
+    if tensor.dtype is not dtypes.int64:
+        raise RuntimeError(f"one_hot: class indices must be int64, but got {tensor.dtype}.")
+    if num_classes == -1:
+        if not tensor.numel():
+            raise RuntimeError("one_hot: an empty tensor does not tell the number of classes. Pass num_classes.")
+        num_classes = max(int(tensor.max()), 0) + 1
+    classes = CheckedIndex("one_hot", tensor.ndim, num_classes)(tensor)
+    return (classes.unsqueeze(-1) == ops.arange(num_classes, device=tensor.device)).long()
