@@ -302,6 +302,8 @@ def digamma_(input: Tensor) -> Tensor:
     'Return the derivative of `lgamma`.'
 def digest(x: Any) -> builtins.str:
     'Return the SHA-256, in hex, of a tensor, module, optimizer or state dict.'
+def dist(input: Tensor, other: Tensor, p: builtins.float = ...) -> Tensor:
+    'Return the norm of `input - other`, taken as one vector.'
 def div(input: Tensor | builtins.float, other: Tensor | builtins.float, *, rounding_mode: builtins.str | None = ..., out: Tensor | None = ...) -> Tensor:
     'Return `input / other`: exact, or rounded by "floor" or "trunc".'
 def div_(input: Tensor | builtins.float, other: Tensor | builtins.float, *, rounding_mode: builtins.str | None = ...) -> Tensor:
@@ -674,6 +676,8 @@ def ones_like(input: Tensor, **options: Any) -> Tensor:
     "Return a tensor with `input`'s shape, dtype and layout, full of ones."
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     'Return the matrix of each element of `input` times each of `vec2`.'
+def pairwise_distance(x1: Tensor, x2: Tensor, p: builtins.float = ..., eps: builtins.float = ..., keepdim: builtins.bool = ...) -> Tensor:
+    'Return the norm of `x1 - x2 + eps` along the last dimension.'
 def permute(input: Tensor, *order: Any, dims: Sequence[builtins.int] | None = ...) -> Tensor:
     'Reorder the dimensions.'
 def poisson(input: Tensor, generator: Any = ...) -> Tensor:
@@ -726,6 +730,10 @@ def remainder(input: Tensor | builtins.float, other: Tensor | builtins.float, *,
     'Return `input % other`, which has the sign of `other`.'
 def remainder_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return `input % other`, which has the sign of `other`.'
+def renorm(input: Tensor, p: builtins.float, dim: builtins.int, maxnorm: builtins.float) -> Tensor:
+    'Scale down each slice along `dim` whose norm is over `maxnorm`.'
+def renorm_(input: Tensor, p: builtins.float, dim: builtins.int, maxnorm: builtins.float) -> Tensor:
+    'Scale down each slice along `dim` whose norm is over `maxnorm`.'
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[builtins.int] | None = ...) -> Tensor:
     'Return the same elements in another shape: a view if the strides allow, or else a copy.'
 def result_type(tensor1: Tensor | builtins.float, tensor2: Tensor | builtins.float) -> DType:

@@ -317,6 +317,8 @@ class Methods:
         'Return the number of dimensions.'
     def dim_order(self, /) -> builtins.tuple[builtins.int, ...]:
         'Return the dimensions from outermost in memory to innermost.'
+    def dist(self, /, other: Tensor, p: builtins.float = ...) -> Tensor:
+        'Return the norm of `input - other`, taken as one vector.'
     def div(self, /, other: Tensor | builtins.float, *, rounding_mode: builtins.str | None = ..., out: Tensor | None = ...) -> Tensor:
         'Return `input / other`: exact, or rounded by "floor" or "trunc".'
     def div_(self, /, other: Tensor | builtins.float, *, rounding_mode: builtins.str | None = ...) -> Tensor:
@@ -721,6 +723,10 @@ class Methods:
         'Return `input % other`, which has the sign of `other`.'
     def remainder_(self, /, other: Tensor | builtins.float) -> Tensor:
         'Return `input % other`, which has the sign of `other`.'
+    def renorm(self, /, p: builtins.float, dim: builtins.int, maxnorm: builtins.float) -> Tensor:
+        'Scale down each slice along `dim` whose norm is over `maxnorm`.'
+    def renorm_(self, /, p: builtins.float, dim: builtins.int, maxnorm: builtins.float) -> Tensor:
+        'Scale down each slice along `dim` whose norm is over `maxnorm`.'
     def repeat(self, /, *repeats: Any) -> Tensor:
         'Return whole copies side by side: so many along each dimension.'
     def reshape(self, /, *sizes: Any, shape: Sequence[builtins.int] | None = ...) -> Tensor:

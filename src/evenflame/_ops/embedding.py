@@ -7,10 +7,10 @@ from evenflame._core.grad_mode import no_grad
 from evenflame._core.modes import modes
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
+from evenflame._ops.assertions import Assert
 from evenflame._ops.gathering import CheckedIndex, Gather, Scatter
 from evenflame._ops.losses.base import WEIGHTED
 from evenflame._ops.pointwise import Pointwise
-from evenflame._ops.assertions import Assert
 from evenflame._ops.scattering import spread
 
 SCALE_GRADIENT = Pointwise("scale_gradient", lambda x, factor: x, lambda grad, factor: WEIGHTED(grad, factor), None)

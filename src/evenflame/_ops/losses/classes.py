@@ -171,5 +171,7 @@ def cross_entropy(
     losses = CrossEntropy()(x, positions, weights)[0]
     if label_smoothing:
         spread = _class_total(widened(x).log_softmax(1), weight)
-        losses = losses * (1 - label_smoothing) - ops.where(target.view(spread.shape) != ignore_index, spread, 0) * share
+        losses = (
+            losses * (1 - label_smoothing) - ops.where(target.view(spread.shape) != ignore_index, spread, 0) * share
+        )
     return _reduced(name, losses, reduction, input, weights)

@@ -9,10 +9,10 @@ from evenflame._codegen.builder import Value, fma, maximum, select
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame._kernels import functions
+from evenflame._ops.assertions import Assert
 from evenflame._ops.losses.base import check_same_shape, chosen_reduction, reduced
 from evenflame._ops.pointwise import Pointwise, floating
 from evenflame._ops.reductions.base import widened
-from evenflame._ops.assertions import Assert
 
 _LEAST_LOGARITHM = -100.0
 _LOG_OF_TWO_PI = 1.8378770664093453

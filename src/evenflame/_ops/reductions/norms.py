@@ -117,7 +117,9 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
 def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     """Scale down each slice along `dim` whose norm is over `maxnorm`."""
     if p <= 0 or maxnorm < 0 or input.ndim < 2:
-        raise RuntimeError(f"renorm: needs p > 0, maxnorm >= 0 and 2 dimensions, but got {p}, {maxnorm}, {input._type}.")
+        raise RuntimeError(
+            f"renorm: needs p > 0, maxnorm >= 0 and 2 dimensions, but got {p}, {maxnorm}, {input._type}."
+        )
     x, kept = widened(input), wrap_dim("renorm", dim, input.ndim)
     lengths = _length("renorm", x, p, [at for at in range(x.ndim) if at != kept], True)
     return (x * (maxnorm / (lengths + 1e-7)).where(lengths > maxnorm, 1)).to(input.dtype)

@@ -2,16 +2,24 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from evenflame.nn.modules._softmax import *
 from evenflame.nn.modules.activation import *
 from evenflame.nn.modules.attention import *
+from evenflame.nn.modules.batchnorm import *
 from evenflame.nn.modules.container import *
 from evenflame.nn.modules.conv import *
+from evenflame.nn.modules.distance import *
 from evenflame.nn.modules.dropout import *
 from evenflame.nn.modules.flatten import *
 from evenflame.nn.modules.fold import *
+from evenflame.nn.modules.instancenorm import *
 from evenflame.nn.modules.linear import *
+from evenflame.nn.modules.loss import *
 from evenflame.nn.modules.module import Module
+from evenflame.nn.modules.normalization import *
 from evenflame.nn.modules.padding import *
+from evenflame.nn.modules.pooling import *
+from evenflame.nn.modules.sparse import *
 
 if not _TYPE_CHECKING:
     __all__ = [name for name in dir() if name[0].isupper()]
