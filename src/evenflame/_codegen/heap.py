@@ -60,6 +60,10 @@ class _Heap:
 
     def take(self, size: int) -> tuple[_Chunk, int]:
         with self.lock:
+            if self.returned and (last := self.returned[-1])[2] - last[1] == size:
+                # The commonest case, and the block that is likeliest to be in cache.
+                self.returned.remove(last)
+                return last[0], last[1]
             self._collect()
             while True:
                 for chunk in self.chunks:

@@ -185,27 +185,29 @@ class PrimitiveNode(Node):
     __slots__ = ("primitive", "operands", "outputs", "holds_tensors")
 
     def __init__(self, primitive: Primitive, operands: Sequence[Any]) -> None:
-        edges = [edge_of(x) for x in operands]
-        super().__init__(edges)
-        self.primitive = primitive
+        self.edges = edges = list(map(edge_of, operands))
+        self.primitive, self.birth, self.hooks = primitive, next(_clock), None
         saved_operands, saved_outputs = primitive.saves([edge is not None for edge in edges])
         self.outputs: Sequence[Any] = saved_outputs  # Their positions, until `finish` has the outputs themselves.
         self.operands: list[Any] | None = [
             x if not isinstance(x, Tensor) else Saved(x) if at in saved_operands else x._type
             for at, x in enumerate(operands)
         ]
-        self.holds_tensors = bool(self.outputs) or any(type(x) is Saved for x in self.operands)
+        self.holds_tensors = bool(self.outputs) or Saved in map(type, self.operands)
 
     def finish(self, results: Sequence[Tensor]) -> None:
         wanted = self.outputs
-        self.output_types = [x._type for x in results]
-        self.outputs = [Saved(x, at) if at in wanted else x._type for at, x in enumerate(results)]
+        self.outputs = self.output_types = [x._type for x in results]
+        if wanted:
+            self.outputs = [Saved(x, at) if at in wanted else x._type for at, x in enumerate(results)]
 
     def backward(self, grads: Gradients, needs: Sequence[bool]) -> Gradients:
         if self.operands is None:
             raise freed_error(self)
-        operands = [x.get(self) if type(x) is Saved else x for x in self.operands]
-        outputs = [x.get(self) if type(x) is Saved else x for x in self.outputs]
+        operands, outputs = self.operands, self.outputs
+        if self.holds_tensors:
+            operands = [x.get(self) if type(x) is Saved else x for x in operands]
+            outputs = [x.get(self) if type(x) is Saved else x for x in outputs]
         return self.primitive.vjp(Call(operands, outputs, needs), *grads)
 
     def release(self) -> None:
@@ -217,7 +219,7 @@ class PrimitiveNode(Node):
 
 
 def record(primitive: Primitive, operands: Sequence[Any], results: Sequence[Tensor]) -> None:
-    if any(x._type.dtype.is_floating_point for x in results):
+    if results[0]._type.dtype.is_floating_point or any(x._type.dtype.is_floating_point for x in results):
         node = PrimitiveNode(primitive, operands)
         node.finish(results)
         for index, result in enumerate(results):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import operator
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self
@@ -20,6 +21,13 @@ if TYPE_CHECKING:
     from evenflame._core.graph import Node
 
 Number = int | float | bool
+
+# Reading one element through these costs a fraction of making a NumPy view.
+_C_TYPES: dict[dtypes.dtype, Any] = {
+    dtypes.float32: ctypes.c_float,
+    dtypes.int64: ctypes.c_int64,
+    dtypes.bool: ctypes.c_bool,
+}
 
 
 class Tensor(Methods):
@@ -238,7 +246,10 @@ class Tensor(Methods):
         """Return the only element as a Python number."""
         if self._type.numel != 1:
             raise RuntimeError(f"item: a tensor with {self._type.numel} elements cannot be converted to a number.")
-        return (self.detach().float() if self.dtype is dtypes.bfloat16 else self)._array().item()
+        if (as_c := _C_TYPES.get(self._type.dtype)) is None:
+            return (self.detach().float() if self.dtype is dtypes.bfloat16 else self)._array().item()
+        self._expose()
+        return as_c.from_address(self._storage.address + self._offset).value
 
     def __bool__(self) -> bool:
         if self._type.numel != 1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import weakref
 from collections.abc import Iterable, Sequence
@@ -60,8 +61,6 @@ def place_of(device: str | int | devices.device | None) -> Place:
 class TensorType:
     """Made by `tensor_type`, which returns one object for equal arguments, so that `is` compares them."""
 
-    __slots__ = ("dtype", "shape", "strides", "place", "is_number", "ndim", "numel", "extent", "__weakref__")
-
     def __init__(self, dtype: DType, shape: Size, strides: tuple[int, ...], place: Place, is_number: bool) -> None:
         self.dtype, self.shape, self.strides, self.place = dtype, shape, strides, place
         self.is_number = is_number
@@ -71,26 +70,26 @@ class TensorType:
         self.extent = (last + 1) * dtype.itemsize if self.numel else 0
         """The bytes from the first element to the end of the last."""
 
-    @property
+    @functools.cached_property
     def is_contiguous(self) -> bool:
         return is_contiguous(self.shape, self.strides)
 
-    @property
+    @functools.cached_property
     def dim_order(self) -> tuple[int, ...]:
         """The dimensions from outermost in memory to innermost."""
         return tuple(sorted(range(self.ndim), key=lambda dim: (-self.strides[dim], self.shape[dim] == 1)))
 
-    @property
+    @functools.cached_property
     def is_dense(self) -> bool:
         """Whether the elements fill their extent once each, in whatever order."""
         order = self.dim_order
         return is_contiguous([self.shape[dim] for dim in order], [self.strides[dim] for dim in order])
 
-    @property
+    @functools.cached_property
     def repeats_elements(self) -> bool:
         return any(size > 1 and stride == 0 for size, stride in zip(self.shape, self.strides, strict=True))
 
-    @property
+    @functools.cached_property
     def is_channels_last(self) -> bool:
         """Whether results should keep channels innermost, as this does."""
         return self.ndim in (4, 5) and not self.is_contiguous and self.dim_order == channels_last_order(self.ndim)
@@ -138,8 +137,13 @@ _types: weakref.WeakValueDictionary[tuple[Any, ...], TensorType] = weakref.WeakV
 def tensor_type(
     dtype: DType, shape: Iterable[int], strides: Iterable[int] | None = None, place: Place = CPU
 ) -> TensorType:
+    return _recent_type(dtype, tuple(shape), None if strides is None else tuple(strides), place)
+
+
+@functools.lru_cache(maxsize=4096)
+def _recent_type(dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...] | None, place: Place) -> TensorType:
     sizes = Size(shape)
-    key = dtype, sizes, contiguous_strides(sizes) if strides is None else tuple(strides), place
+    key = dtype, sizes, contiguous_strides(sizes) if strides is None else strides, place
     if (known := _types.get(key)) is not None:
         return known
     if any(size < 0 for size in sizes):

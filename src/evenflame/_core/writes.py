@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from evenflame._core import dtypes
@@ -16,14 +17,19 @@ from evenflame._core.types import TensorType
 if TYPE_CHECKING:
     from evenflame._core.primitive import Primitive
 
+_type_of = attrgetter("_type")
+
 
 def write(
     primitive: Primitive, operands: tuple[Any, ...], out: Any, signature: tuple[Any, ...], runner: Runner, tracked: bool
 ) -> Any:
     targets: tuple[Tensor, ...] = tuple(out) if isinstance(out, (tuple, list)) else (out,)
     recording = tracked and modes.grad and primitive.differentiable
+    if len(targets) != len(runner.output_types):
+        raise TypeError(f"{primitive.name}: out must be {len(runner.output_types)} tensors, but got {len(targets)}.")
+    given = list(map(id, operands))
     for target, type in zip(targets, runner.output_types, strict=True):
-        _prepare(primitive.name, target, type, recording, resize=not any(target is x for x in operands))
+        _prepare(primitive.name, target, type, recording, id(target) not in given)
 
     overwritable = primitive.overwritable(len(operands))
     if overwritable is None:
@@ -36,10 +42,12 @@ def write(
     saved = primitive.saves([isinstance(x, Tensor) and x.requires_grad for x in operands])[0] if recording else ()
     positions: list[int | None] = [None] * len(targets)
     for at, x in enumerate(operands):
+        if not isinstance(x, Tensor):
+            continue
         for which, target in enumerate(targets):
-            if not isinstance(x, Tensor) or not _overlaps(x, target):
+            if (x._storage is not target._storage and not x._storage.escaped) or not _overlaps(x, target):
                 continue
-            if at in overwritable and at not in saved and _coincides(x, target):
+            if at in overwritable and at not in saved and (x is target or _coincides(x, target)):
                 positions[which] = at if positions[which] is None else positions[which]
             else:
                 operands = (*operands[:at], x.clone(), *operands[at + 1 :])
@@ -47,7 +55,7 @@ def write(
                 break
 
     node = PrimitiveNode(primitive, operands) if recording else None
-    destinations = tuple((target._type, at) for target, at in zip(targets, positions, strict=True))
+    destinations = tuple(zip(map(_type_of, targets), positions, strict=True))
     if (deferral := modes.deferral) is None:
         runner_for(signature, destinations).fill(operands, targets)
     else:
@@ -67,11 +75,11 @@ def write(
 @method
 def _receive(self: Tensor, name: str, result: Tensor, *, resize: bool) -> Tensor:
     """Take the result of an operator that cannot write directly."""
-    _prepare(name, self, result._type, result.requires_grad and modes.grad, resize=resize)
+    _prepare(name, self, result._type, result.requires_grad and modes.grad, resize)
     return self.copy_(result)
 
 
-def _prepare(name: str, target: Tensor, result: TensorType, recording: bool, *, resize: bool) -> None:
+def _prepare(name: str, target: Tensor, result: TensorType, recording: bool, resize: bool) -> None:
     if not isinstance(target, Tensor):
         raise TypeError(f"{name}: out must be a tensor, but got {type(target).__name__}.")
     if modes.grad and (recording or target.requires_grad):
@@ -79,7 +87,7 @@ def _prepare(name: str, target: Tensor, result: TensorType, recording: bool, *, 
             raise RuntimeError(f"{name}: out= does not support autograd, but an argument requires grad.")
         check_writable(name, target)
     target._storage.before_write()
-    if target._type is result and result.extent == result.numel * result.dtype.itemsize:
+    if target._type is result and result.is_dense:
         return
     if not dtypes.can_cast(result.dtype, target.dtype):
         raise RuntimeError(f"{name}: the result is {result.dtype}, which can't be cast to the output's {target.dtype}.")

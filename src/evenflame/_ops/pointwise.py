@@ -101,6 +101,7 @@ class Pointwise(Primitive):
         # Each derivative's parameters, as positions in (*operands, grad, result).
         names = (*parameter_names(formula), "grad", "result") if derivatives else ()
         self._reads = [[names.index(x) for x in parameter_names(rule)] if rule else [] for rule in derivatives]
+        self._saves: dict[tuple[bool, ...], tuple[Sequence[int], Sequence[int]]] = {}
 
     def __repr__(self) -> str:
         return self.name
@@ -122,8 +123,10 @@ class Pointwise(Primitive):
         map_elements(plan, formula, [out] if isinstance(out, Buffer) else out, operands, self.cost)
 
     def saves(self, needs: Sequence[bool]) -> tuple[Sequence[int], Sequence[int]]:
-        read = [at for needed, reads in zip(needs, self._reads, strict=False) if needed for at in reads]
-        return read, (0,) if len(needs) + 1 in read else ()
+        if (known := self._saves.get(needs := tuple(needs))) is None:
+            read = [at for needed, reads in zip(needs, self._reads, strict=False) if needed for at in reads]
+            known = self._saves[needs] = read, (0,) if len(needs) + 1 in read else ()
+        return known
 
     def vjp(self, call: Call, grad: Tensor) -> list[Tensor | None]:
         known = (*call.operands, grad, call.outputs[0])
