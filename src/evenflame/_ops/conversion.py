@@ -164,6 +164,9 @@ def to(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     if moves and self.is_meta:
         raise NotImplementedError("to: cannot copy out of a meta tensor, which has no data. Use to_empty on modules.")
     is_laid_out = memory_format is devices.preserve_format or is_contiguous(self, memory_format)
+    if memory_format in (devices.channels_last, devices.channels_last_3d) and self._type.is_contiguous:
+        # Both layouts fit, as for 1x1 filters, so only the strides can tell a convolution which was meant.
+        is_laid_out = self._type.in_format(memory_format) is self._type
     if dtype is self.dtype and is_laid_out and not moves and not copy:
         return self
     return Convert(dtype, memory_format, to_meta=moves)(self)
