@@ -185,8 +185,8 @@ class PrimitiveNode(Node):
     __slots__ = ("primitive", "operands", "outputs", "holds_tensors")
 
     def __init__(self, primitive: Primitive, operands: Sequence[Any]) -> None:
-        self.edges = edges = list(map(edge_of, operands))
-        self.primitive, self.birth, self.hooks = primitive, next(_clock), None
+        super().__init__(edges := list(map(edge_of, operands)))
+        self.primitive = primitive
         saved_operands, saved_outputs = primitive.saves([edge is not None for edge in edges])
         self.outputs: Sequence[Any] = saved_outputs  # Their positions, until `finish` has the outputs themselves.
         self.operands: list[Any] | None = [
