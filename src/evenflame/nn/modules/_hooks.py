@@ -12,6 +12,7 @@ from evenflame._core.graph import RemovableHandle
 from evenflame._core.modes import modes
 from evenflame._core.tensor import Tensor
 from evenflame.autograd.function import Function
+from evenflame.utils.hooks import _add_hook
 
 if TYPE_CHECKING:
     from evenflame.nn.modules.module import Module
@@ -45,18 +46,18 @@ class Hooked:
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args)`, or `hook(module, args, kwargs)`, before `forward`. It may return new ones."""
-        return add_hook(self._forward_pre_hooks, hook, prepend, (self._forward_pre_hooks_with_kwargs, with_kwargs))
+        return _add_hook(self._forward_pre_hooks, hook, prepend, (self._forward_pre_hooks_with_kwargs, with_kwargs))
 
     def register_forward_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args[, kwargs], output)` after `forward`. It may return a new output."""
         flags = (self._forward_hooks_with_kwargs, with_kwargs), (self._forward_hooks_always_called, always_call)
-        return add_hook(self._forward_hooks, hook, prepend, *flags)
+        return _add_hook(self._forward_hooks, hook, prepend, *flags)
 
     def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_output)` before this module's backward pass. It may return a new one."""
-        return add_hook(self._backward_pre_hooks, hook, prepend)
+        return _add_hook(self._backward_pre_hooks, hook, prepend)
 
     def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_input, grad_output)` after the backward pass. It may return a new `grad_input`."""
@@ -70,18 +71,7 @@ class Hooked:
         if self._backward_hooks and self._is_full_backward_hook is not full:
             raise RuntimeError("a module cannot have both regular backward hooks and full backward hooks.")
         self._is_full_backward_hook = full
-        return add_hook(self._backward_hooks, hook, prepend)
-
-
-def add_hook(
-    table: OrderedDict[int, Hook], hook: Hook, prepend: bool, *flags: tuple[dict[int, bool], bool]
-) -> RemovableHandle:
-    chosen = [flagged for flagged, wanted in flags if wanted]
-    handle = RemovableHandle(table, hook, extra_dict=chosen)
-    table.move_to_end(handle.id, last=not prepend)
-    for flagged in chosen:
-        flagged[handle.id] = True
-    return handle
+        return _add_hook(self._backward_hooks, hook, prepend)
 
 
 every_module = Hooked()

@@ -1,1 +1,3 @@
 """Tools that act on a model's parameters and gradients."""
+
+from evenflame.nn.utils.clip_grad import *

@@ -1,0 +1,56 @@
+"""Adadelta (Zeiler, 2012)."""
+
+from __future__ import annotations
+
+from evenflame._codegen.builder import Value, fma, sqrt
+from evenflame._core.tensor import Tensor
+from evenflame.optim._stepwise import FusedRule, Group, Stepwise, average_square
+from evenflame.optim.optimizer import ParamsT
+
+__all__ = ["Adadelta"]
+
+
+def _adadelta(
+    parameter: Value, grad: Value, square: Value, delta_square: Value, lr: Value, rho: Value, rate: Value, eps: Value
+) -> tuple[Value, ...]:
+    square = average_square(square, grad, rho, rate)
+    delta = sqrt((delta_square + eps) / (square + eps)) * grad
+    return fma(delta, -lr, parameter), square, average_square(delta_square, delta, rho, rate)
+
+
+_ADADELTA = FusedRule("adadelta", _adadelta, 2)
+
+
+class Adadelta(Stepwise):
+    """Scale the gradient by the size of recent steps over the size of recent gradients."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1.0,
+        rho: float = 0.9,
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+        foreach: bool | None = None,
+        *,
+        capturable: bool = False,
+        maximize: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        self._require("rho", rho, 0 <= rho <= 1, "must be in [0, 1]")
+        super().__init__(
+            params,
+            lr=lr,
+            rho=rho,
+            eps=eps,
+            weight_decay=weight_decay,
+            foreach=foreach,
+            capturable=capturable,
+            maximize=maximize,
+            differentiable=differentiable,
+        )
+
+    def _update(self, parameter: Tensor, group: Group) -> None:
+        self._advance(parameter)
+        buffers = self._buffers(parameter, "square_avg", "acc_delta")
+        _ADADELTA(parameter, group, buffers, group["lr"], group["rho"], 1 - group["rho"], group["eps"])

@@ -1,0 +1,54 @@
+"""Adagrad (Duchi, Hazan and Singer, 2011)."""
+
+from __future__ import annotations
+
+from evenflame._codegen.builder import Value, fma, sqrt
+from evenflame._core.tensor import Tensor
+from evenflame.optim._stepwise import FusedRule, Group, Stepwise
+from evenflame.optim.optimizer import ParamsT
+
+__all__ = ["Adagrad"]
+
+
+def _adagrad(parameter: Value, grad: Value, total: Value, lr: Value, eps: Value) -> tuple[Value, ...]:
+    total = fma(grad, grad, total)
+    return parameter - lr * grad / (sqrt(total) + eps), total
+
+
+_ADAGRAD = FusedRule("adagrad", _adagrad, 1)
+
+
+class Adagrad(Stepwise):
+    """Step by the gradient over the root of the sum of all its squares so far."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-2,
+        lr_decay: float = 0,
+        weight_decay: float = 0,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-10,
+        foreach: bool | None = None,
+        *,
+        maximize: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            lr_decay=lr_decay,
+            weight_decay=weight_decay,
+            initial_accumulator_value=initial_accumulator_value,
+            eps=eps,
+            foreach=foreach,
+            maximize=maximize,
+            differentiable=differentiable,
+            fused=fused,
+        )
+
+    def _update(self, parameter: Tensor, group: Group) -> None:
+        lr = group["lr"] / (1 + (self._advance(parameter) - 1) * group["lr_decay"])
+        buffers = self._buffers(parameter, "sum", start=group["initial_accumulator_value"])
+        _ADAGRAD(parameter, group, buffers, lr, group["eps"])

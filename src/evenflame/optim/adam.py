@@ -1,0 +1,92 @@
+"""Adam (Kingma and Ba, 2015), with AMSGrad (Reddi and others, 2018)."""
+
+from __future__ import annotations
+
+import math
+
+from evenflame._codegen.builder import Value, fma, maximum, sqrt
+from evenflame._core.tensor import Tensor
+from evenflame._ops import scalar_math
+from evenflame.optim._stepwise import FusedRule, Group, Stepwise, average, average_square
+from evenflame.optim.optimizer import ParamsT
+
+__all__ = ["Adam"]
+
+
+def _adam(
+    parameter: Value,
+    grad: Value,
+    mean: Value,
+    square: Value,
+    rate1: Value,
+    beta2: Value,
+    rate2: Value,
+    size: Value,
+    unbias: Value,
+    eps: Value,
+) -> tuple[Value, ...]:
+    mean, square = average(mean, grad, rate1), average_square(square, grad, beta2, rate2)
+    return parameter - size * mean / fma(sqrt(square), unbias, eps), mean, square
+
+
+def _amsgrad(
+    parameter: Value,
+    grad: Value,
+    mean: Value,
+    square: Value,
+    peak: Value,
+    rate1: Value,
+    beta2: Value,
+    rate2: Value,
+    size: Value,
+    unbias: Value,
+    eps: Value,
+) -> tuple[Value, ...]:
+    mean, square = average(mean, grad, rate1), average_square(square, grad, beta2, rate2)
+    peak = maximum(peak, square)
+    return parameter - size * mean / fma(sqrt(peak), unbias, eps), mean, square, peak
+
+
+_ADAM, _AMSGRAD = FusedRule("adam", _adam, 2), FusedRule("amsgrad", _amsgrad, 3)
+
+
+class Adam(Stepwise):
+    """Step by the gradient's moving average over the root of its square's."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+        decoupled_weight_decay: bool = False,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            amsgrad=amsgrad,
+            foreach=foreach,
+            maximize=maximize,
+            capturable=capturable,
+            differentiable=differentiable,
+            fused=fused,
+            decoupled_weight_decay=decoupled_weight_decay,
+        )
+
+    def _update(self, parameter: Tensor, group: Group) -> None:
+        step, (beta1, beta2) = self._advance(parameter), map(float, group["betas"])
+        size, unbias = group["lr"] / (1 - scalar_math.pow(beta1, step)), 1 / math.sqrt(1 - scalar_math.pow(beta2, step))
+        rule, peak = (_AMSGRAD, ["max_exp_avg_sq"]) if group["amsgrad"] else (_ADAM, [])
+        buffers = self._buffers(parameter, "exp_avg", "exp_avg_sq", *peak)
+        rule(parameter, group, buffers, 1 - beta1, beta2, 1 - beta2, size, unbias, group["eps"])

@@ -1,0 +1,57 @@
+"""Adamax (Kingma and Ba, 2015)."""
+
+from __future__ import annotations
+
+from evenflame._codegen.builder import Value, maximum
+from evenflame._core.tensor import Tensor
+from evenflame._ops import scalar_math
+from evenflame.optim._stepwise import FusedRule, Group, Stepwise, average
+from evenflame.optim.optimizer import ParamsT
+
+__all__ = ["Adamax"]
+
+
+def _adamax(
+    parameter: Value, grad: Value, mean: Value, peak: Value, rate1: Value, beta2: Value, size: Value, eps: Value
+) -> tuple[Value, ...]:
+    mean, peak = average(mean, grad, rate1), maximum(peak * beta2, abs(grad) + eps)
+    return parameter - size * mean / peak, mean, peak
+
+
+_ADAMAX = FusedRule("adamax", _adamax, 2)
+
+
+class Adamax(Stepwise):
+    """Adam, dividing by a decaying maximum of the gradient's size."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 2e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        foreach: bool | None = None,
+        *,
+        maximize: bool = False,
+        differentiable: bool = False,
+        capturable: bool = False,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            foreach=foreach,
+            maximize=maximize,
+            differentiable=differentiable,
+            capturable=capturable,
+        )
+
+    def _update(self, parameter: Tensor, group: Group) -> None:
+        step, (beta1, beta2) = self._advance(parameter), map(float, group["betas"])
+        buffers = self._buffers(parameter, "exp_avg", "exp_inf")
+        _ADAMAX(
+            parameter, group, buffers, 1 - beta1, beta2, group["lr"] / (1 - scalar_math.pow(beta1, step)), group["eps"]
+        )

@@ -1,0 +1,78 @@
+"""NAdam (Dozat, 2016)."""
+
+from __future__ import annotations
+
+import math
+
+from evenflame._codegen.builder import Value, fma, sqrt
+from evenflame._core.tensor import Tensor
+from evenflame._ops import scalar_math
+from evenflame.optim._stepwise import FusedRule, Group, Stepwise, average, average_square, counter
+from evenflame.optim.optimizer import ParamsT
+
+__all__ = ["NAdam"]
+
+
+def _nadam(
+    parameter: Value,
+    grad: Value,
+    mean: Value,
+    square: Value,
+    rate1: Value,
+    beta2: Value,
+    rate2: Value,
+    of_grad: Value,
+    of_mean: Value,
+    unbias: Value,
+    eps: Value,
+) -> tuple[Value, ...]:
+    mean, square = average(mean, grad, rate1), average_square(square, grad, beta2, rate2)
+    return parameter - fma(grad, of_grad, mean * of_mean) / fma(sqrt(square), unbias, eps), mean, square
+
+
+_NADAM = FusedRule("nadam", _nadam, 2)
+
+
+class NAdam(Stepwise):
+    """Adam with Nesterov's momentum."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 2e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum_decay: float = 4e-3,
+        decoupled_weight_decay: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            momentum_decay=momentum_decay,
+            decoupled_weight_decay=decoupled_weight_decay,
+            foreach=foreach,
+            maximize=maximize,
+            capturable=capturable,
+            differentiable=differentiable,
+        )
+
+    def _update(self, parameter: Tensor, group: Group) -> None:
+        step, (beta1, beta2), state = self._advance(parameter), map(float, group["betas"]), self.state[parameter]
+        mu, next_mu = (beta1 * (1 - scalar_math.pow(0.96, at * group["momentum_decay"]) / 2) for at in (step, step + 1))
+        state["mu_product"] = counter(float(state.get("mu_product", 1)) * mu)
+        product, lr = state["mu_product"].item(), group["lr"]
+        weights = lr * (1 - mu) / (1 - product), lr * next_mu / (1 - product * next_mu)
+        buffers, unbias = (
+            self._buffers(parameter, "exp_avg", "exp_avg_sq"),
+            1 / math.sqrt(1 - scalar_math.pow(beta2, step)),
+        )
+        _NADAM(parameter, group, buffers, 1 - beta1, beta2, 1 - beta2, *weights, unbias, group["eps"])

@@ -1,0 +1,74 @@
+"""RAdam (Liu and others, 2020)."""
+
+from __future__ import annotations
+
+import math
+
+from evenflame._codegen.builder import Value, select, sqrt
+from evenflame._core.tensor import Tensor
+from evenflame._ops import scalar_math
+from evenflame.optim._stepwise import FusedRule, Group, Stepwise, average, average_square
+from evenflame.optim.optimizer import ParamsT
+
+__all__ = ["RAdam"]
+
+
+def _radam(
+    parameter: Value,
+    grad: Value,
+    mean: Value,
+    square: Value,
+    rate1: Value,
+    beta2: Value,
+    rate2: Value,
+    size: Value,
+    adapts: Value,
+    eps: Value,
+) -> tuple[Value, ...]:
+    mean, square = average(mean, grad, rate1), average_square(square, grad, beta2, rate2)
+    return parameter - size * mean / select(adapts != 0, sqrt(square) + eps, 1), mean, square
+
+
+_RADAM = FusedRule("radam", _radam, 2)
+
+
+class RAdam(Stepwise):
+    """Adam, using the gradient's square only as far as enough steps have been seen to trust it."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        decoupled_weight_decay: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            decoupled_weight_decay=decoupled_weight_decay,
+            foreach=foreach,
+            maximize=maximize,
+            capturable=capturable,
+            differentiable=differentiable,
+        )
+
+    def _update(self, parameter: Tensor, group: Group) -> None:
+        step, (beta1, beta2) = self._advance(parameter), map(float, group["betas"])
+        size, bias = group["lr"] / (1 - scalar_math.pow(beta1, step)), scalar_math.pow(beta2, step)
+        longest = 2 / (1 - beta2) - 1
+        length = longest - 2 * step * bias / (1 - bias)
+        if adapts := length > 5:
+            trust = (length - 4) * (length - 2) * longest / ((longest - 4) * (longest - 2) * length)
+            size *= math.sqrt(trust * (1 - bias))
+        buffers = self._buffers(parameter, "exp_avg", "exp_avg_sq")
+        _RADAM(parameter, group, buffers, 1 - beta1, beta2, 1 - beta2, size, adapts, group["eps"])

@@ -1,0 +1,71 @@
+"""RMSprop (Tieleman and Hinton, 2012), centred as by Graves (2013)."""
+
+from __future__ import annotations
+
+import functools
+
+from evenflame._codegen.builder import Value, fma, sqrt
+from evenflame._core.tensor import Tensor
+from evenflame.optim._stepwise import FusedRule, Group, Stepwise, average, average_square
+from evenflame.optim.optimizer import ParamsT
+
+__all__ = ["RMSprop"]
+
+
+def _rmsprop(has_momentum: bool, centered: bool, parameter: Value, grad: Value, *others: Value) -> tuple[Value, ...]:
+    *buffers, lr, alpha, rate, eps, momentum = others
+    variance = buffers[0] = average_square(buffers[0], grad, alpha, rate)
+    if centered:
+        mean = buffers[-1] = average(buffers[-1], grad, rate)
+        variance = fma(mean, -mean, variance)
+    direction = grad / (sqrt(variance) + eps)
+    if has_momentum:
+        direction = buffers[1] = fma(buffers[1], momentum, direction)
+    return fma(direction, -lr, parameter), *buffers
+
+
+def _variant(has_momentum: bool, centered: bool) -> tuple[FusedRule, list[str]]:
+    names = ["square_avg"] + ["momentum_buffer"] * has_momentum + ["grad_avg"] * centered
+    name = "rmsprop" + "_momentum" * has_momentum + "_centered" * centered
+    return FusedRule(name, functools.partial(_rmsprop, has_momentum, centered), len(names)), names
+
+
+_VARIANTS = {(x, y): _variant(x, y) for x in (False, True) for y in (False, True)}
+
+
+class RMSprop(Stepwise):
+    """Step by the gradient over the root of its square's moving average, or of its variance if `centered`."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum: float = 0,
+        centered: bool = False,
+        capturable: bool = False,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            alpha=alpha,
+            eps=eps,
+            weight_decay=weight_decay,
+            momentum=momentum,
+            centered=centered,
+            capturable=capturable,
+            foreach=foreach,
+            maximize=maximize,
+            differentiable=differentiable,
+        )
+
+    def _update(self, parameter: Tensor, group: Group) -> None:
+        self._advance(parameter)
+        rule, names = _VARIANTS[group["momentum"] > 0, bool(group["centered"])]
+        numbers = group["lr"], group["alpha"], 1 - group["alpha"], group["eps"], group["momentum"]
+        rule(parameter, group, self._buffers(parameter, *names), *numbers)

@@ -1,0 +1,62 @@
+"""Rprop (Riedmiller and Braun, 1993)."""
+
+from __future__ import annotations
+
+from evenflame._codegen.builder import Value, maximum, minimum, select
+from evenflame._core.tensor import Tensor
+from evenflame.optim._stepwise import FusedRule, Group, Stepwise
+from evenflame.optim.optimizer import ParamsT
+
+__all__ = ["Rprop"]
+
+
+def _rprop(
+    parameter: Value,
+    grad: Value,
+    previous: Value,
+    size: Value,
+    shrink: Value,
+    grow: Value,
+    smallest: Value,
+    largest: Value,
+) -> tuple[Value, ...]:
+    agreement = grad * previous
+    size = minimum(maximum(size * select(agreement > 0, grow, select(agreement < 0, shrink, 1)), smallest), largest)
+    grad = select(agreement < 0, 0, grad)
+    return parameter - select(grad > 0, size, select(grad < 0, -size, 0)), grad, size
+
+
+_RPROP = FusedRule("rprop", _rprop, 2)
+
+
+class Rprop(Stepwise):
+    """Step by the gradient's sign, further while that stays the same and less far when it flips."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-2,
+        etas: tuple[float, float] = (0.5, 1.2),
+        step_sizes: tuple[float, float] = (1e-6, 50),
+        *,
+        capturable: bool = False,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        self._require("etas", etas, 0 < etas[0] < 1 < etas[1], "must be positive and lie on either side of 1")
+        super().__init__(
+            params,
+            lr=lr,
+            etas=etas,
+            step_sizes=step_sizes,
+            capturable=capturable,
+            foreach=foreach,
+            maximize=maximize,
+            differentiable=differentiable,
+        )
+
+    def _update(self, parameter: Tensor, group: Group) -> None:
+        self._advance(parameter)
+        buffers = self._buffers(parameter, "prev") + self._buffers(parameter, "step_size", start=group["lr"])
+        _RPROP(parameter, group, buffers, *group["etas"], *group["step_sizes"])

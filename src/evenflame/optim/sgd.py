@@ -1,0 +1,66 @@
+"""Stochastic gradient descent."""
+
+from __future__ import annotations
+
+from evenflame._codegen.builder import Value, fma, select
+from evenflame._core.tensor import Tensor
+from evenflame.optim._stepwise import FusedRule, Group, Stepwise
+from evenflame.optim.optimizer import ParamsT
+
+__all__ = ["SGD"]
+
+
+def _plain(parameter: Value, grad: Value, lr: Value) -> tuple[Value, ...]:
+    return (fma(grad, -lr, parameter),)
+
+
+def _with_momentum(
+    parameter: Value, grad: Value, velocity: Value, lr: Value, momentum: Value, rate: Value, nesterov: Value
+) -> tuple[Value, ...]:
+    velocity = fma(grad, rate, velocity * momentum)
+    return fma(select(nesterov != 0, fma(velocity, momentum, grad), velocity), -lr, parameter), velocity
+
+
+_PLAIN, _WITH_MOMENTUM = FusedRule("sgd", _plain, 0), FusedRule("sgd_momentum", _with_momentum, 1)
+
+
+class SGD(Stepwise):
+    """Step against the gradient, or against a decaying sum of gradients if `momentum` is set."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        differentiable: bool = False,
+        fused: bool | None = None,
+    ) -> None:
+        self._require(
+            "nesterov", nesterov, not nesterov or (momentum > 0 and not dampening), "needs a momentum and no dampening"
+        )
+        super().__init__(
+            params,
+            lr=lr,
+            momentum=momentum,
+            dampening=dampening,
+            weight_decay=weight_decay,
+            nesterov=nesterov,
+            maximize=maximize,
+            foreach=foreach,
+            differentiable=differentiable,
+            fused=fused,
+        )
+
+    def _update(self, parameter: Tensor, group: Group) -> None:
+        if not group["momentum"]:
+            return _PLAIN(parameter, group, (), group["lr"])
+        is_first = self.state[parameter].get("momentum_buffer") is None
+        rate = 1 if is_first else 1 - group["dampening"]
+        buffers = self._buffers(parameter, "momentum_buffer")
+        _WITH_MOMENTUM(parameter, group, buffers, group["lr"], group["momentum"], rate, group["nesterov"])
