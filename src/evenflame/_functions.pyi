@@ -436,6 +436,8 @@ def greater_equal_(input: Tensor | builtins.float, other: Tensor | builtins.floa
     'Return where `input >= other`.'
 def group_norm(input: Tensor, num_groups: builtins.int, weight: Tensor | None = ..., bias: Tensor | None = ..., eps: builtins.float = ...) -> Tensor:
     'Normalise each of `num_groups` runs of channels in each image. `weight` and `bias` are per channel.'
+def gru_cell(input: Tensor, hx: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = ..., b_hh: Tensor | None = ...) -> Any:
+    'Return the state after one step of GRU, for an input of shape (batch, features).'
 def gt(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input > other`.'
 def gt_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
@@ -578,6 +580,8 @@ def logspace(start: Any, end: Any, steps: builtins.int, base: builtins.float = .
     'Return `base ** linspace(start, end, steps)`.'
 def logsumexp(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None, keepdim: builtins.bool = ...) -> Tensor:
     'Return `log(sum(exp(input)))` along `dim`, without overflow.'
+def lstm_cell(input: Tensor, hx: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = ..., b_hh: Tensor | None = ...) -> Any:
+    'Return the state after one step of LSTM, for an input of shape (batch, features).'
 def lt(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input < other`.'
 def lt_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
@@ -740,6 +744,10 @@ def result_type(tensor1: Tensor | builtins.float, tensor2: Tensor | builtins.flo
     'Return the dtype that arithmetic on the two would give.'
 def rms_norm(input: Tensor, normalized_shape: builtins.int | Sequence[builtins.int], weight: Tensor | None = ..., eps: builtins.float | None = ...) -> Tensor:
     'Return `input / sqrt(mean(input ** 2) + eps) * weight` over the last dimensions.'
+def rnn_relu_cell(input: Tensor, hx: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = ..., b_hh: Tensor | None = ...) -> Any:
+    'Return the state after one step of RNN_RELU, for an input of shape (batch, features).'
+def rnn_tanh_cell(input: Tensor, hx: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = ..., b_hh: Tensor | None = ...) -> Any:
+    'Return the state after one step of RNN_TANH, for an input of shape (batch, features).'
 def roll(input: Tensor, shifts: builtins.int | Sequence[builtins.int], dims: builtins.int | Sequence[builtins.int] = ...) -> Tensor:
     'Move elements on along `dims`, those that fall off the end coming round. Without `dims`, as if flat.'
 def round(input: Tensor, *, decimals: builtins.int = ...) -> Tensor:

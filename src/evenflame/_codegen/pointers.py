@@ -99,8 +99,8 @@ class Pointer:
         places, stored = (f"<{lanes} x ptr>", self._element_at(indices)), self._storable(operand, lanes)
         self._masked_write("scatter", places, f"v{lanes}p0", constant(1, BOOL, lanes) if mask is None else mask, stored)
 
-    def prefetch(self, *, for_writing: bool = False) -> None:
-        hints = (("i32", str(hint)) for hint in (int(for_writing), 3, 1))
+    def prefetch(self, *, for_writing: bool = False, cache_level: int = 1) -> None:
+        hints = (("i32", str(hint)) for hint in (int(for_writing), 4 - cache_level, 1))
         call("llvm.prefetch.p0", "void", ("ptr", self.name), *hints)
 
     @property

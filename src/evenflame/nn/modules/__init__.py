@@ -19,6 +19,8 @@ from evenflame.nn.modules.module import Module
 from evenflame.nn.modules.normalization import *
 from evenflame.nn.modules.padding import *
 from evenflame.nn.modules.pooling import *
+from evenflame.nn.modules.rnn import *
+from evenflame.nn.modules.rnn_cells import *
 from evenflame.nn.modules.sparse import *
 
 if not _TYPE_CHECKING:

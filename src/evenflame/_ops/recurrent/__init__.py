@@ -1,0 +1,3 @@
+"""Recurrent layers."""
+
+from evenflame._ops.recurrent import layers

@@ -1,0 +1,68 @@
+"""Stacks of recurrent layers, and single steps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from evenflame._core.operators import operator, ops
+from evenflame._core.tensor import Tensor
+from evenflame._kernels.recurrent import CELLS, Weights
+from evenflame._ops.random.dropout import dropout
+from evenflame._ops.recurrent.primitives import Recurrence
+
+
+def _run_layer(
+    mode: str, is_reversed: bool, input: Tensor, batch_sizes: Tensor | None, states: Sequence[Tensor], weights: Weights
+) -> Sequence[Tensor]:
+    """The last states, and then the output."""
+    if len(states) != (count := CELLS[mode].states):
+        raise RuntimeError(f"{mode}: expected {count} state tensors, but got {len(states)}.")
+    layer = Recurrence(mode, is_reversed, keeps_history=input._may_be_saved((*states, *weights)))
+    return layer(input, batch_sizes, *[*states, None][:2], *weights)[: count + 1]
+
+
+def run_layers(
+    mode: str,
+    input: Tensor,
+    batch_sizes: Tensor | None,
+    states: Sequence[Tensor],
+    layers: Sequence[Sequence[Weights]],
+    drop_probability: float,
+) -> tuple[Tensor, list[Tensor]]:
+    """Return the last layer's output, and the last states.
+
+    Each of `layers` has the weights of each direction. A state has one matrix for each of those, in that order.
+    """
+    firsts = zip(*(state.unbind() for state in states), strict=True)
+    lasts = []
+    for depth, directions in enumerate(layers):
+        input = dropout(input, drop_probability, training=depth > 0)
+        results = [
+            _run_layer(mode, direction == 1, input, batch_sizes, next(firsts), weights)
+            for direction, weights in enumerate(directions)
+        ]
+        lasts += [result[:-1] for result in results]
+        input = ops.cat([result[-1] for result in results], -1) if len(results) > 1 else results[0][-1]
+        del results  # Or a whole sequence would outlive its use.
+    return input, [ops.stack(state) for state in zip(*lasts, strict=True)]
+
+
+def run_cell(mode: str, input: Tensor, states: Sequence[Tensor], weights: Weights) -> Sequence[Tensor]:
+    """Return the states after one step."""
+    return _run_layer(mode, False, input.unsqueeze(0), None, states, weights)[:-1]
+
+
+def _publish_cell(mode: str) -> None:
+    def cell(
+        input: Tensor, hx: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None
+    ) -> Any:
+        states = run_cell(mode, input, [hx] if isinstance(hx, Tensor) else hx, Weights(w_ih, w_hh, b_ih, b_hh, None))
+        return states[0] if len(states) == 1 else tuple(states)
+
+    cell.__doc__ = f"Return the state after one step of {mode}, for an input of shape (batch, features)."
+    operator(method=False, name=f"{mode.lower()}_cell")(cell)
+
+
+for _mode in CELLS:
+    _publish_cell(_mode)

@@ -1,0 +1,254 @@
+"""Recurrent layers."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from evenflame._core.operators import ops
+from evenflame._core.tensor import Tensor
+from evenflame._kernels.recurrent import CELLS, Weights
+from evenflame._ops.recurrent.layers import run_layers
+from evenflame.nn import init
+from evenflame.nn.modules.module import Module
+from evenflame.nn.parameter import Parameter
+from evenflame.nn.utils.rnn import PackedSequence
+
+__all__ = ["GRU", "LSTM", "RNN", "RNNBase"]
+
+_WEIGHT_NAMES = Weights("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
+
+
+def _elman_mode(nonlinearity: str) -> str:
+    if nonlinearity not in ("tanh", "relu"):
+        raise ValueError(f"nonlinearity must be 'tanh' or 'relu', but got {nonlinearity!r}.")
+    return f"RNN_{nonlinearity.upper()}"
+
+
+class _Recurrent(Module):
+    """What layers and cells share: sets of weights whose names end in a suffix."""
+
+    mode: str
+    input_size: int
+    hidden_size: int
+    bias: bool
+
+    def _add_weights(self, suffix: str, input_size: int, proj_size: int, **options: Any) -> None:
+        sums = CELLS[self.mode].gates * self.hidden_size
+        bias = (sums,) if self.bias else None
+        projection = (proj_size, self.hidden_size) if proj_size else None
+        shapes = (sums, input_size), (sums, proj_size or self.hidden_size), bias, bias, projection
+        for name, shape in zip(_WEIGHT_NAMES, shapes, strict=True):
+            if shape:
+                setattr(self, name + suffix, Parameter(ops.empty(shape, **options)))
+
+    def _weights(self, suffix: str, projects: bool = False) -> Weights:
+        present = True, True, self.bias, self.bias, projects
+        pairs = zip(_WEIGHT_NAMES, present, strict=True)
+        return Weights(*(getattr(self, name + suffix) if is_present else None for name, is_present in pairs))
+
+    def reset_parameters(self) -> None:
+        """Draw every parameter uniformly from within `1 / sqrt(hidden_size)` of zero."""
+        bound = 1 / math.sqrt(self.hidden_size) if self.hidden_size else 0
+        for parameter in self.parameters():
+            init.uniform_(parameter, -bound, bound)
+
+    def _first_states(self, hx: Any, input: Tensor, shapes: Sequence[Sequence[int]]) -> Sequence[Tensor]:
+        """`hx` as a list, or zeros for None."""
+        name = type(self).__name__
+        if input.shape[-1] != self.input_size:
+            raise RuntimeError(f"{name}: input_size is {self.input_size}, but the input has shape {list(input.shape)}.")
+        if hx is None:
+            return [input.new_zeros(shape) for shape in shapes]
+        states = [hx] if isinstance(hx, Tensor) else list(hx)
+        found, expected = [list(state.shape) for state in states], [list(shape) for shape in shapes]
+        if found != expected:
+            raise RuntimeError(f"{name}: input {list(input.shape)} needs states of shapes {expected}, but got {found}.")
+        return states
+
+    def _describe(self, **defaults: Any) -> str:
+        changed = [f"{name}={getattr(self, name)}" for name, usual in defaults.items() if getattr(self, name) != usual]
+        return ", ".join([str(self.input_size), str(self.hidden_size), *changed])
+
+
+class RNNBase(_Recurrent):
+    """What RNN, GRU and LSTM share.
+
+    Each is called as `output, state = layer(input, state)`. With L steps, a batch of N, and D = 2 if
+    `bidirectional` and 1 if not:
+
+        input   (L, N, input_size), or (N, L, input_size) if `batch_first`, or (L, input_size), or a PackedSequence
+        output  the last layer's h[t] for every t, laid out as `input` is, with D * hidden_size features
+        state   (D * num_layers, N, hidden_size), without N if `input` has none. Zeros if it is not given.
+
+    Layer 0 reads the input. Each later layer l reads the output of the one below, times a mask:
+
+        x[l][t] = h[l-1][t] * mask[l-1][t]
+
+    In training each element of the mask is 0 with probability `dropout`, and otherwise `1 / (1 - dropout)`. Outside
+    training it is 1. There is no mask after the last layer, and none on the state that passes from step to step.
+    A second direction runs from the last step to the first, with parameters whose names end in `_reverse`, and its
+    h[t] is joined on after the first direction's.
+
+    A sequence gives the same bits alone, in any batch, packed, or fed one step at a time.
+    """
+
+    def __init__(
+        self,
+        mode: str,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__()
+        _check_settings(mode, input_size, hidden_size, num_layers, dropout, proj_size)
+        self.mode, self.input_size, self.hidden_size, self.num_layers = mode, input_size, hidden_size, num_layers
+        self.bias, self.batch_first, self.dropout = bias, batch_first, float(dropout)
+        self.bidirectional, self.proj_size = bidirectional, proj_size
+        for depth, suffixes in enumerate(self._suffixes()):
+            features = len(suffixes) * (proj_size or hidden_size) if depth else input_size
+            for suffix in suffixes:
+                self._add_weights(suffix, features, proj_size, device=device, dtype=dtype)
+        self.reset_parameters()
+
+    def _suffixes(self) -> list[list[str]]:
+        directions = ("", "_reverse") if self.bidirectional else ("",)
+        return [[f"_l{depth}{direction}" for direction in directions] for depth in range(self.num_layers)]
+
+    def _layers(self) -> list[list[Weights]]:
+        return [[self._weights(suffix, self.proj_size > 0) for suffix in layer] for layer in self._suffixes()]
+
+    @property
+    def all_weights(self) -> list[list[Tensor]]:
+        """The parameters of each direction of each layer."""
+        return [[x for x in weights if x is not None] for layer in self._layers() for weights in layer]
+
+    def flatten_parameters(self) -> None:
+        """Do nothing: on a CPU, parameters need not lie side by side."""
+
+    def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
+        if isinstance(input, PackedSequence):
+            output, states = self._run_packed(input, hx)
+        elif input.ndim == 2:
+            states = self._states(hx, input)
+            output, states = self._run(input.unsqueeze(1), None, [state.unsqueeze(1) for state in states])
+            output, states = output.squeeze(1), [state.squeeze(1) for state in states]
+        elif input.ndim != 3:
+            raise ValueError(f"{type(self).__name__}: expected 2 or 3 dimensions, but got shape {list(input.shape)}.")
+        elif self.batch_first:
+            output, states = self._run(input.transpose(0, 1), None, self._states(hx, input, input.shape[0]))
+            output = output.transpose(0, 1)
+        else:
+            output, states = self._run(input, None, self._states(hx, input, input.shape[1]))
+        return output, states[0] if len(states) == 1 else tuple(states)
+
+    def _states(self, hx: Any, input: Tensor, *batch: int) -> Sequence[Tensor]:
+        widths = [self.proj_size or self.hidden_size, self.hidden_size][: CELLS[self.mode].states]
+        count = self.num_layers * (2 if self.bidirectional else 1)
+        return self._first_states(hx, input, [(count, *batch, width) for width in widths])
+
+    def _run_packed(self, input: PackedSequence, hx: Any) -> tuple[PackedSequence, Sequence[Tensor]]:
+        def reordered(states: Sequence[Tensor], order: Tensor | None) -> Sequence[Tensor]:
+            return states if order is None else [state.index_select(1, order) for state in states]
+
+        states = reordered(self._states(hx, input.data, int(input.batch_sizes[0])), input.sorted_indices)
+        output, states = self._run(input.data, input.batch_sizes, states)
+        return input._replace(data=output), reordered(states, input.unsorted_indices)
+
+    def _run(self, input: Tensor, batch_sizes: Any, states: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
+        layers = self._layers()
+        if input.dtype is not (dtype := layers[0][0].input.dtype):
+            raise ValueError(f"{type(self).__name__}: the weights are {dtype}, but the input is {input.dtype}.")
+        return run_layers(self.mode, input, batch_sizes, states, layers, self.dropout if self.training else 0)
+
+    def extra_repr(self) -> str:
+        return self._describe(proj_size=0, num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False)
+
+
+def _check_settings(
+    mode: str, input_size: int, hidden_size: int, num_layers: int, dropout: Any, proj_size: int
+) -> None:
+    if mode not in CELLS:
+        raise ValueError(f"mode must be one of {', '.join(CELLS)}, but got {mode!r}.")
+    for name, size in (("input_size", input_size), ("hidden_size", hidden_size), ("num_layers", num_layers)):
+        if not isinstance(size, numbers.Integral):
+            raise TypeError(f"{name} must be an int, but got {type(size).__name__}.")
+        if size <= 0:
+            raise ValueError(f"{name} must be greater than zero, but got {size}.")
+    if isinstance(dropout, bool) or not isinstance(dropout, numbers.Real) or not 0 <= float(dropout) <= 1:
+        raise ValueError(f"dropout must be a probability between 0 and 1, but got {dropout!r}.")
+    if proj_size and mode != "LSTM":
+        raise ValueError("proj_size is supported only by LSTM.")
+    if not 0 <= proj_size < hidden_size:
+        raise ValueError(f"proj_size must be from 0 to below hidden_size ({hidden_size}), but got {proj_size}.")
+    if dropout and num_layers == 1:
+        warnings.warn(f"dropout={dropout} acts between layers, so it does nothing with num_layers=1.", stacklevel=4)
+
+
+class RNN(RNNBase):
+    """Elman's network. Each layer l computes, with relu in place of tanh if that is the `nonlinearity`:
+
+        x = input[t] if l == 0 else h[l-1][t] * mask[l-1][t]
+        h[l][t] = tanh(W_ih @ x + b_ih + W_hh @ h[l][t-1] + b_hh)
+
+    W_ih is `weight_ih_l{l}`, and so on. RNNBase describes the mask, the shapes and the other arguments.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(_elman_mode(nonlinearity), input_size, hidden_size, num_layers, *args, **kwargs)
+        self.nonlinearity = nonlinearity
+
+
+class GRU(RNNBase):
+    """Gated recurrent units. Each layer l computes:
+
+        x = input[t] if l == 0 else h[l-1][t] * mask[l-1][t]
+        r = sigmoid(W_ir @ x + b_ir + W_hr @ h[l][t-1] + b_hr)
+        z = sigmoid(W_iz @ x + b_iz + W_hz @ h[l][t-1] + b_hz)
+        n = tanh(W_in @ x + b_in + r * (W_hn @ h[l][t-1] + b_hn))
+        h[l][t] = (1 - z) * n + z * h[l][t-1]
+
+    `weight_ih_l{l}` stacks W_ir, W_iz and W_in, and the other parameters have the same order.
+    RNNBase describes the mask, the shapes and the arguments.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__("GRU", *args, **kwargs)
+
+
+class LSTM(RNNBase):
+    """Long short-term memory. The state is a pair, (h, c). Each layer l computes:
+
+        x = input[t] if l == 0 else h[l-1][t] * mask[l-1][t]
+        i = sigmoid(W_ii @ x + b_ii + W_hi @ h[l][t-1] + b_hi)
+        f = sigmoid(W_if @ x + b_if + W_hf @ h[l][t-1] + b_hf)
+        g = tanh(W_ig @ x + b_ig + W_hg @ h[l][t-1] + b_hg)
+        o = sigmoid(W_io @ x + b_io + W_ho @ h[l][t-1] + b_ho)
+        c[l][t] = f * c[l][t-1] + i * g
+        m = o * tanh(c[l][t])
+        h[l][t] = W_hr @ m if proj_size else m
+
+    `weight_ih_l{l}` stacks W_ii, W_if, W_ig and W_io, and the other parameters have the same order. W_hr is
+    `weight_hr_l{l}`, and with it h has `proj_size` features. RNNBase describes the mask, the shapes and the arguments.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__("LSTM", *args, **kwargs)

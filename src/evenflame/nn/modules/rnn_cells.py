@@ -1,0 +1,75 @@
+"""Single recurrent steps. Each gives the bits of one step of the whole layer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from evenflame._core.tensor import Tensor
+from evenflame._kernels.recurrent import CELLS
+from evenflame._ops.recurrent.layers import run_cell
+from evenflame.nn.modules.rnn import _elman_mode, _Recurrent
+
+__all__ = ["GRUCell", "LSTMCell", "RNNCell", "RNNCellBase"]
+
+
+class RNNCellBase(_Recurrent):
+    """From an input of (N, input_size) and a state of (N, hidden_size), zeros if not given, to the next state.
+
+    N may be left out. The parameters are `weight_ih`, `weight_hh`, `bias_ih` and `bias_hh`.
+    """
+
+    def __init__(
+        self, input_size: int, hidden_size: int, bias: bool = True, device: Any = None, dtype: Any = None
+    ) -> None:
+        super().__init__()
+        self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
+        self._add_weights("", input_size, 0, device=device, dtype=dtype)
+        if not bias:
+            self.register_parameter("bias_ih", None)
+            self.register_parameter("bias_hh", None)
+        self.reset_parameters()
+
+    def forward(self, input: Tensor, hx: Any = None) -> Any:
+        if input.ndim not in (1, 2):
+            raise ValueError(f"{type(self).__name__}: expected 1 or 2 dimensions, but got shape {list(input.shape)}.")
+        states = self._first_states(hx, input, [(*input.shape[:-1], self.hidden_size)] * CELLS[self.mode].states)
+        if input.ndim == 2:
+            states = run_cell(self.mode, input, states, self._weights(""))
+        else:
+            states = run_cell(self.mode, input.unsqueeze(0), [x.unsqueeze(0) for x in states], self._weights(""))
+            states = [state.squeeze(0) for state in states]
+        return states[0] if len(states) == 1 else tuple(states)
+
+    def extra_repr(self) -> str:
+        return self._describe(bias=True)
+
+
+class RNNCell(RNNCellBase):
+    """One step of one layer of an RNN."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        self.mode, self.nonlinearity = _elman_mode(nonlinearity), nonlinearity
+        super().__init__(input_size, hidden_size, bias, device, dtype)
+
+    def extra_repr(self) -> str:
+        return self._describe(bias=True, nonlinearity="tanh")
+
+
+class GRUCell(RNNCellBase):
+    """One step of one layer of a GRU."""
+
+    mode = "GRU"
+
+
+class LSTMCell(RNNCellBase):
+    """One step of one layer of an LSTM. The state is a pair, (h, c)."""
+
+    mode = "LSTM"
