@@ -25,3 +25,26 @@ class cummin(_Indexed): ...
 class aminmax(NamedTuple):
     min: Tensor
     max: Tensor
+
+
+class sort(_Indexed): ...
+
+
+class topk(_Indexed): ...
+
+
+class kthvalue(_Indexed): ...
+
+
+class median(_Indexed): ...
+
+
+class nanmedian(_Indexed): ...
+
+
+class mode(_Indexed): ...
+
+
+class histogram(NamedTuple):
+    hist: Tensor
+    bin_edges: Tensor

@@ -47,6 +47,7 @@ from evenflame._ops.convolution.operators import (
 )
 from evenflame._ops.convolution.patches import fold, unfold
 from evenflame._ops.embedding import embedding, embedding_bag, one_hot
+from evenflame._ops.interpolation import interpolate, upsample, upsample_bilinear, upsample_nearest
 from evenflame._ops.losses.classes import cross_entropy, nll_loss
 from evenflame._ops.losses.ctc import ctc_loss
 from evenflame._ops.losses.elementwise import (

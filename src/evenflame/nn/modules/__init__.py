@@ -22,6 +22,7 @@ from evenflame.nn.modules.pooling import *
 from evenflame.nn.modules.rnn import *
 from evenflame.nn.modules.rnn_cells import *
 from evenflame.nn.modules.sparse import *
+from evenflame.nn.modules.upsampling import *
 
 if not _TYPE_CHECKING:
     __all__ = [name for name in dir() if name[0].isupper()]

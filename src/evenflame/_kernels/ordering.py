@@ -1,0 +1,174 @@
+"""Sorting and searching along the last dimension. NaN is above every number, and the two zeros are equal."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from evenflame._codegen.builder import (
+    BOOL,
+    I64,
+    U64,
+    Buffer,
+    Plan,
+    Pointer,
+    Value,
+    Variable,
+    constant,
+    is_nan,
+    kernel,
+    local_array,
+    loop,
+    minimum,
+    repeat_while,
+    scratch,
+    select,
+    spans,
+    split_index,
+    tasks,
+    when,
+)
+from evenflame._codegen.scalars import SIGNED_OF_SIZE, UNSIGNED_OF_SIZE
+from evenflame._kernels.copy import contiguous
+from evenflame._kernels.iteration import Odometer, merged_dims
+
+_DIGIT_BITS = 8
+_DIGITS = 1 << _DIGIT_BITS
+_ALWAYS_INSERTED = 48
+_MOST_INSERTED = 256
+_SEARCHES_PER_TASK = 512
+
+
+def _key(x: Value) -> Value:
+    """An unsigned integer that is ordered as `x` is."""
+    if x.element is BOOL or x.element.kind == "unsigned":
+        return x.to(U64)
+    signed = SIGNED_OF_SIZE[x.element.size]
+    bits = x.bits_as(signed)
+    if x.element.is_float:
+        bits = select(is_nan(x), signed.highest, select(bits < 0, signed.lowest - bits, bits))
+    return (bits ^ signed.lowest).bits_as(UNSIGNED_OF_SIZE[signed.size]).to(U64)
+
+
+class _Line(NamedTuple):
+    data: Any
+    step: Any
+
+
+class _Entries(NamedTuple):
+    """Keys, each followed by the position that it came from."""
+
+    words: Pointer
+
+    def key(self, at: Value) -> Value:
+        return self.words[2 * at]
+
+    def position(self, at: Value) -> Value:
+        return self.words[2 * at + 1].bits_as(I64)
+
+    def put(self, at: Value, key: Value, position: Value) -> None:
+        self.words[2 * at], self.words[2 * at + 1] = key, position
+
+
+def _least_by_insertion(x: _Line, flip: Value, length: Value, count: Value) -> _Entries:
+    """Keep the `count` least so far in order. In a long line, one comparison dismisses most elements."""
+    kept, bar = _Entries(scratch(U64) + 2), Variable(constant(0, U64))
+    kept.words[-2] = 0  # No key is below this one, so it ends every search.
+    for position in loop(length):
+        key = _key(x.data[position * x.step]) ^ flip
+        with when((position < count) | (key < bar.value)):
+            last = minimum(position, count - 1)
+            _insert(kept, last, key, position)
+            bar.value = kept.key(last)
+    return kept
+
+
+def _insert(entries: _Entries, last: Value, key: Value, position: Value) -> None:
+    slot = Variable(last)
+    with repeat_while(lambda: entries.key(slot.value - 1) > key):
+        entries.put(slot.value, entries.key(slot.value - 1), entries.position(slot.value - 1))
+        slot.value -= 1
+    entries.put(slot.value, key, position)
+
+
+def _all_by_digits(x: _Line, flip: Value, length: Value) -> _Entries:
+    """A radix sort from the lowest digit, which passes over digits in which no keys differ."""
+    memory, starts = scratch(U64), local_array(I64, _DIGITS)
+    differing, first, half = Variable(constant(0, U64)), _key(x.data[0]) ^ flip, Variable(0)
+    for position in loop(length):
+        key = _key(x.data[position * x.step]) ^ flip
+        _Entries(memory).put(position, key, position)
+        differing.value |= key ^ first
+    for bit in loop(0, 64, _DIGIT_BITS):
+        with when(_digit(differing.value, bit) != 0):
+            source = _Entries(memory + half.value)
+            half.value = 2 * length - half.value
+            _distribute(source, _Entries(memory + half.value), length, bit, starts)
+    return _Entries(memory + half.value)
+
+
+def _digit(key: Value, bit: Value) -> Value:
+    return (key >> bit.bits_as(U64)).bits_as(I64) & (_DIGITS - 1)
+
+
+def _distribute(source: _Entries, out: _Entries, length: Value, bit: Value, starts: Pointer) -> None:
+    for digit in loop(_DIGITS):
+        starts[digit] = 0
+    for at in loop(length):
+        starts[_digit(source.key(at), bit)] += 1
+    total = Variable(0)
+    for digit in loop(_DIGITS):
+        starts[digit], total.value = total.value, total.value + starts[digit]
+    for at in loop(length):
+        key = source.key(at)
+        slot = starts[_digit(key, bit)]
+        starts[_digit(key, bit)] = slot + 1
+        out.put(slot, key, source.position(at))
+
+
+@kernel
+def _order(x: _Line, out: _Line, lines: Odometer, length: Value, count: Value, flip: Value, *, inserts: bool) -> None:
+    for task in tasks():
+        source, result = lines.offsets(task, 2)
+        line, mask = _Line(x.data + source, x.step), flip.bits_as(U64)
+        entries = _least_by_insertion(line, mask, length, count) if inserts else _all_by_digits(line, mask, length)
+        for rank in loop(count):
+            out.data[result + rank * out.step] = entries.position(rank)
+
+
+def order(plan: Plan, x: Buffer, out: Buffer, dim: int, *, descending: bool) -> None:
+    """Plan the first positions of a stable sort along `dim`, as many as `out` has room for."""
+    length, count = x.shape[dim], out.shape[dim]
+    lines = merged_dims([x, out], [at for at in range(x.ndim) if at != dim])
+    inserts = count <= max(_ALWAYS_INSERTED, min(_MOST_INSERTED, length // 16))
+    ends = _Line(x, x.strides[dim]), _Line(out, out.strides[dim])
+    call = _order(*ends, Odometer.over(plan, lines), length, count, -int(descending), inserts=inserts)
+    cost, entries = (5 * length + count * count, count + 1) if inserts else (2000 + 40 * length, 2 * length)
+    plan.launch(call, tasks=math.prod(line.size for line in lines), cost=cost, scratch=2 * U64.size * entries)
+
+
+@kernel
+def _search(
+    rows: Pointer, values: Pointer, out: Pointer, length: Value, width: Value, chunks: Value, right: Value
+) -> None:
+    for task in tasks():
+        row, chunk = split_index(task, chunks)
+        line, first = rows + row * length, chunk * _SEARCHES_PER_TASK
+        for span in spans(row * width + first, row * width + minimum(first + _SEARCHES_PER_TASK, width), lanes=8):
+            key, passed, left = _key(values[span]), Variable(constant(0, I64, span.lanes)), Variable(length)
+            with repeat_while(lambda: left.value > 0):  # noqa: B023
+                # The answer lies from `passed` to `passed + left`, in every lane.
+                step = (left.value + 1) >> 1
+                probe = _key(line.gather(passed.value + (step - 1)))
+                passed.value += select((probe < key) | ((probe == key) & (right != 0)), step, 0)
+                left.value -= step
+            out[span] = passed.value
+
+
+def search(plan: Plan, rows: Buffer, values: Buffer, out: Buffer, *, right: bool) -> None:
+    """Plan how many elements of its sorted row are below each value, or if `right` not above it."""
+    row_count = math.prod(rows.shape[:-1])
+    length, width = rows.shape[-1], values.numel // row_count
+    chunks = -(-width // _SEARCHES_PER_TASK)
+    call = _search(contiguous(plan, rows), contiguous(plan, values), out, length, width, chunks, int(right))
+    plan.launch(call, tasks=row_count * chunks, cost=width / chunks * 4 * (1 + length.bit_length()))

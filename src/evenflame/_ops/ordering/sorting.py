@@ -1,0 +1,69 @@
+"""Sorting, whole or in part."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from evenflame._codegen.builder import Buffer, Plan
+from evenflame._core import dtypes
+from evenflame._core.operators import operator
+from evenflame._core.primitive import Axis, Primitive
+from evenflame._core.shapes import wrap_dim
+from evenflame._core.tensor import Tensor
+from evenflame._core.types import TensorType
+from evenflame._kernels.ordering import order
+from evenflame._ops import return_types
+from evenflame._ops.reductions.base import axes_apart_from
+
+
+@dataclass(frozen=True)
+class Order(Primitive):
+    """The first `count` positions of a stable sort along `dim`."""
+
+    dim: int
+    descending: bool
+    count: int
+    differentiable = False
+
+    def infer(self, x: TensorType) -> TensorType:
+        if not 0 <= self.count <= x.shape[self.dim]:
+            raise RuntimeError(f"k={self.count} is out of range for dimension {self.dim} of shape {list(x.shape)}.")
+        return x.with_size(self.dim, self.count).changed(dtypes.int64)
+
+    def lower(self, plan: Plan, x: Buffer, *, out: Buffer) -> None:
+        order(plan, x, out, self.dim, descending=self.descending)
+
+    def independent_dims(self, x: TensorType) -> list[Axis]:
+        return axes_apart_from([self.dim], x.ndim, 1)
+
+
+def first_positions(name: str, x: Tensor, dim: int, descending: bool, count: int | None = None) -> Tensor:
+    dim, lines = wrap_dim(name, dim, x.ndim), x if x.ndim else x.view(1)
+    positions = Order(dim, bool(descending), lines.shape[dim] if count is None else count.__index__())(lines)
+    return positions if x.ndim else positions.new_zeros(())
+
+
+@operator
+def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = False) -> Tensor:
+    """Return the positions that sort `dim`. Equal elements keep their order, whatever `stable` is."""
+    return first_positions("argsort", input, dim, descending)
+
+
+@operator
+def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = False) -> return_types.sort:
+    """Return the values sorted along `dim`, and their `argsort`."""
+    positions = first_positions("sort", input, dim, descending)
+    return return_types.sort(input.gather(dim, positions), positions)
+
+
+@operator
+def msort(input: Tensor) -> Tensor:
+    """Return the values sorted along the first dimension."""
+    return sort(input, 0).values
+
+
+@operator
+def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> return_types.topk:
+    """Return the first `k` results of `sort`, so the earliest of equal elements. They are always sorted."""
+    positions = first_positions("topk", input, dim, largest, k)
+    return return_types.topk(input.gather(dim, positions), positions)
