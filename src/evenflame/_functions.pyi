@@ -122,6 +122,8 @@ def argmax(input: Tensor, dim: builtins.int | None = ..., keepdim: builtins.bool
     'Return the index of the first greatest element along `dim`, or in the flattened tensor.'
 def argmin(input: Tensor, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Tensor:
     'Return the index of the first least element along `dim`, or in the flattened tensor.'
+def argsort(input: Tensor, dim: builtins.int = ..., descending: builtins.bool = ..., stable: builtins.bool | None = ...) -> Tensor:
+    'Return the positions that sort `dim`. Equal elements keep their order, whatever `stable` is.'
 def argwhere(input: Tensor) -> Tensor:
     'Return the indices of the nonzero elements, one row for each.'
 def as_strided(input: Tensor, size: Sequence[builtins.int], stride: Sequence[builtins.int], storage_offset: builtins.int | None = ...) -> Tensor:
@@ -168,6 +170,8 @@ def bernoulli(input: Tensor, p: builtins.float | None = ..., *, generator: Any =
     'Return 1 with probability `input`, or `p` if that is given, and otherwise 0.'
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = ...) -> Tensor:
     'Return `input1 @ weight[o] @ input2 + bias[o]` for each output feature `o`.'
+def bincount(input: Tensor, weights: Tensor | None = ..., minlength: builtins.int = ...) -> Tensor:
+    'Return how often each of 0, 1, 2... occurs in a vector, or the sum of its `weights`.'
 def bitwise_and(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return the and of each pair of bits.'
 def bitwise_and_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
@@ -200,8 +204,12 @@ def broadcast_tensors(*tensors: Tensor) -> builtins.tuple[Tensor, ...]:
     'Expand all the tensors to their common shape.'
 def broadcast_to(input: Tensor, size: Sequence[builtins.int]) -> Tensor:
     'Expand to `size`.'
+def bucketize(input: Tensor | builtins.float, boundaries: Tensor, *, out_int32: builtins.bool = ..., right: builtins.bool = ...) -> Tensor:
+    'Return `searchsorted(boundaries, input)`, for a vector of boundaries.'
 def cat(tensors: Sequence[Tensor], dim: builtins.int = ...) -> Tensor:
     'Join tensors along an existing dimension. An empty vector joins with anything.'
+def cdist(x1: Tensor, x2: Tensor, p: builtins.float = ..., compute_mode: builtins.str = ...) -> Tensor:
+    'Return the distance from each row of `x1` to each of `x2`. Whatever `compute_mode` is, rows are subtracted.'
 def ceil(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Round up.'
 def ceil_(input: Tensor) -> Tensor:
@@ -444,6 +452,10 @@ def gt_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tenso
     'Return where `input > other`.'
 def hardshrink(input: Tensor, lambd: builtins.float = ...) -> Tensor:
     'Zero each element that lies within `lambd` of zero.'
+def histc(input: Tensor, bins: builtins.int = ..., min: builtins.float = ..., max: builtins.float = ...) -> Tensor:
+    'Count the elements in `bins` equal bins from `min` to `max`, or if those are equal over all values.'
+def histogram(input: Tensor, bins: Tensor | builtins.int = ..., *, range: Sequence[builtins.float] | None = ..., weight: Tensor | None = ..., density: builtins.bool = ...) -> Any:
+    'Return the counts in bins, and their edges. `bins` is the edges, or how many equal bins share `range`.'
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     'Join vectors end to end, or anything larger along its second dimension.'
 def hypot(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
@@ -492,6 +504,8 @@ def isclose(input: Tensor, other: Tensor, rtol: builtins.float = ..., atol: buil
     'Return where `|input - other| <= atol + rtol * |other|`.'
 def isfinite(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input` is neither infinite nor NaN.'
+def isin(elements: Tensor | builtins.float, test_elements: Tensor | builtins.float, *, assume_unique: builtins.bool = ..., invert: builtins.bool = ...) -> Tensor:
+    'Return whether each element equals some one of `test_elements`. Neither needs to be unique.'
 def isinf(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input` is infinite.'
 def isnan(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
@@ -502,6 +516,8 @@ def isposinf(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input` is positive infinity.'
 def kron(input: Tensor, other: Tensor) -> Tensor:
     'Return the Kronecker product: a copy of `other` for each element of `input`, times that element.'
+def kthvalue(input: Tensor, k: builtins.int, dim: builtins.int = ..., keepdim: builtins.bool = ...) -> Any:
+    'Return the element that `sort` puts in place `k`, counting from 1, and its position.'
 def layer_norm(input: Tensor, normalized_shape: builtins.int | Sequence[builtins.int], weight: Tensor | None = ..., bias: Tensor | None = ..., eps: builtins.float = ...) -> Tensor:
     'Return `(input - mean) / sqrt(variance + eps) * weight + bias`, with statistics over the last dimensions.'
 def lcm(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
@@ -556,6 +572,8 @@ def logaddexp(input: Tensor | builtins.float, other: Tensor | builtins.float, *,
     'Return `log(exp(input) + exp(other))`, without overflow.'
 def logaddexp2(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return `log2(2 ** input + 2 ** other)`, without overflow.'
+def logcumsumexp(input: Tensor, dim: builtins.int) -> Tensor:
+    'Return `log(cumsum(exp(input)))` along `dim`, without overflow.'
 def logical_and(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return the and of two truths: nonzero is true.'
 def logical_and_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
@@ -610,6 +628,8 @@ def maximum(input: Tensor | builtins.float, other: Tensor | builtins.float, *, o
     'Return the larger of each pair, or NaN if either is.'
 def mean(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
     'Return the sum along `dim`, or of all elements, divided by their number.'
+def median(input: Tensor, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Any:
+    'Return the lower middle element, or NaN if there is one. With `dim`, return values and indices along it.'
 def meshgrid(*tensors: Any, indexing: builtins.str | None = ...) -> builtins.tuple[Tensor, ...]:
     'Expand each vector along the others\' dimensions. With "xy", the first two dimensions are swapped.'
 def min(input: Tensor, dim: builtins.int | Tensor | None = ..., keepdim: builtins.bool = ..., *, other: Tensor | None = ...) -> Any:
@@ -618,10 +638,14 @@ def minimum(input: Tensor | builtins.float, other: Tensor | builtins.float, *, o
     'Return the smaller of each pair, or NaN if either is.'
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     'Multiply two matrices.'
+def mode(input: Tensor, dim: builtins.int = ..., keepdim: builtins.bool = ...) -> Any:
+    'Return the least of the most frequent values along `dim`, and the last position at which it occurs.'
 def moveaxis(input: Tensor, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]) -> Tensor:
     'Move dimensions to new positions, keeping the order of the others.'
 def movedim(input: Tensor, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]) -> Tensor:
     'Move dimensions to new positions, keeping the order of the others.'
+def msort(input: Tensor) -> Tensor:
+    'Return the values sorted along the first dimension.'
 def mul(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return `input * other`.'
 def mul_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
@@ -644,6 +668,10 @@ def nan_to_num_(input: Tensor, nan: builtins.float | None = ..., posinf: builtin
     "Replace NaN and the infinities; by default with zero and the type's limits."
 def nanmean(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
     'Return the mean of the elements that are not NaN.'
+def nanmedian(input: Tensor, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Any:
+    'As `median`, of the elements that are not NaN.'
+def nanquantile(input: Tensor, q: Tensor | builtins.float, dim: builtins.int | None = ..., keepdim: builtins.bool = ..., *, interpolation: builtins.str = ...) -> Tensor:
+    'As `quantile`, of the elements that are not NaN.'
 def nansum(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
     'Like `sum`, with NaN counted as zero.'
 def narrow(input: Tensor, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
@@ -682,6 +710,8 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
     'Return the matrix of each element of `input` times each of `vec2`.'
 def pairwise_distance(x1: Tensor, x2: Tensor, p: builtins.float = ..., eps: builtins.float = ..., keepdim: builtins.bool = ...) -> Tensor:
     'Return the norm of `x1 - x2 + eps` along the last dimension.'
+def pdist(input: Tensor, p: builtins.float = ...) -> Tensor:
+    'Return the distances between the rows of a matrix: the part of `cdist` above the diagonal, row by row.'
 def permute(input: Tensor, *order: Any, dims: Sequence[builtins.int] | None = ...) -> Tensor:
     'Reorder the dimensions.'
 def poisson(input: Tensor, generator: Any = ...) -> Tensor:
@@ -702,6 +732,8 @@ def put(input: Tensor, index: Tensor, source: Tensor, accumulate: builtins.bool 
     'Put or add `source` at positions of the flattened `input`.'
 def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: builtins.bool = ...) -> Tensor:
     'Put or add `source` at positions of the flattened `input`.'
+def quantile(input: Tensor, q: Tensor | builtins.float, dim: builtins.int | None = ..., keepdim: builtins.bool = ..., *, interpolation: builtins.str = ...) -> Tensor:
+    'Return the value a fraction `q` of the way through the sorted elements. A vector `q` adds a first dimension.'
 def rad2deg(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Turn radians to degrees.'
 def rad2deg_(input: Tensor) -> Tensor:
@@ -738,6 +770,8 @@ def renorm(input: Tensor, p: builtins.float, dim: builtins.int, maxnorm: builtin
     'Scale down each slice along `dim` whose norm is over `maxnorm`.'
 def renorm_(input: Tensor, p: builtins.float, dim: builtins.int, maxnorm: builtins.float) -> Tensor:
     'Scale down each slice along `dim` whose norm is over `maxnorm`.'
+def repeat_interleave(input: Tensor, repeats: Tensor | builtins.int | None = ..., dim: builtins.int | None = ..., *, output_size: builtins.int | None = ...) -> Tensor:
+    'Repeat each slice of `dim`, or each element, where it stands. A lone vector of counts repeats 0, 1, 2...'
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[builtins.int] | None = ...) -> Tensor:
     'Return the same elements in another shape: a view if the strides allow, or else a copy.'
 def result_type(tensor1: Tensor | builtins.float, tensor2: Tensor | builtins.float) -> DType:
@@ -780,6 +814,8 @@ def scatter_reduce(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor,
     'As `scatter`, reducing what meets at a place by "sum", "prod", "mean", "amax" or "amin".'
 def scatter_reduce_(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor, reduce: builtins.str, *, include_self: builtins.bool = ...) -> Tensor:
     'As `scatter`, reducing what meets at a place by "sum", "prod", "mean", "amax" or "amin".'
+def searchsorted(sorted_sequence: Tensor, input: Tensor | builtins.float, *, out_int32: builtins.bool = ..., right: builtins.bool = ..., side: builtins.str | None = ..., sorter: Tensor | None = ...) -> Tensor:
+    'Return where each value would go in the last dimension: before equal elements, or after them if `right`.'
 def select(input: Tensor, dim: builtins.int, index: builtins.int) -> Tensor:
     'Return one position of a dimension, without that dimension.'
 def selu(input: Tensor, inplace: builtins.bool = ...) -> Tensor:
@@ -824,6 +860,8 @@ def sinh_(input: Tensor) -> Tensor:
     'Return the hyperbolic sine.'
 def softmax(input: Tensor, dim: builtins.int, dtype: Any = ...) -> Tensor:
     'Return `exp(input) / sum(exp(input))` along `dim`.'
+def sort(input: Tensor, dim: builtins.int = ..., descending: builtins.bool = ..., stable: builtins.bool | None = ...) -> Any:
+    'Return the values sorted along `dim`, and their `argsort`.'
 def split(tensor: Tensor, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
     'Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece.'
 def split_with_sizes(tensor: Tensor, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
@@ -886,6 +924,8 @@ def tile(input: Tensor, *counts: Any, dims: Sequence[builtins.int] | None = ...)
     'As `repeat`, with missing leading counts taken as 1.'
 def to_dlpack(tensor: Tensor) -> Any:
     "Return a DLPack capsule that shares the tensor's memory. It can be used once."
+def topk(input: Tensor, k: builtins.int, dim: builtins.int = ..., largest: builtins.bool = ..., sorted: builtins.bool = ...) -> Any:
+    'Return the first `k` results of `sort`, so the earliest of equal elements. They are always sorted.'
 def transpose(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:
     'Swap two dimensions.'
 def tril(input: Tensor, diagonal: builtins.int = ...) -> Tensor:
@@ -908,6 +948,10 @@ def unbind(input: Tensor, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...
     'Return every position of a dimension, each without that dimension.'
 def unflatten(input: Tensor, dim: builtins.int, sizes: Sequence[builtins.int]) -> Tensor:
     'Split dimension `dim` into several.'
+def unique(input: Tensor, sorted: builtins.bool = ..., return_inverse: builtins.bool = ..., return_counts: builtins.bool = ..., dim: builtins.int | None = ...) -> Any:
+    'Return the distinct elements or slices of `dim`, always sorted; and if asked, where each went and how many.'
+def unique_consecutive(input: Tensor, return_inverse: builtins.bool = ..., return_counts: builtins.bool = ..., dim: builtins.int | None = ...) -> Any:
+    'As `unique`, but only equal neighbours merge.'
 def unsqueeze(input: Tensor, dim: builtins.int) -> Tensor:
     'Insert a dimension of size 1.'
 def use_deterministic_algorithms(mode: builtins.bool, *, warn_only: builtins.bool = ...) -> None:

@@ -163,6 +163,8 @@ class Methods:
         'Return the index of the first greatest element along `dim`, or in the flattened tensor.'
     def argmin(self, /, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Tensor:
         'Return the index of the first least element along `dim`, or in the flattened tensor.'
+    def argsort(self, /, dim: builtins.int = ..., descending: builtins.bool = ..., stable: builtins.bool | None = ...) -> Tensor:
+        'Return the positions that sort `dim`. Equal elements keep their order, whatever `stable` is.'
     def argwhere(self, /) -> Tensor:
         'Return the indices of the nonzero elements, one row for each.'
     def as_strided(self, /, size: Sequence[builtins.int], stride: Sequence[builtins.int], storage_offset: builtins.int | None = ...) -> Tensor:
@@ -201,6 +203,8 @@ class Methods:
         'Fill with 1 with probability `p`, and otherwise 0.'
     def bfloat16(self, /, memory_format: Any = ...) -> Tensor:
         'Return this tensor as bfloat16.'
+    def bincount(self, /, weights: Tensor | None = ..., minlength: builtins.int = ...) -> Tensor:
+        'Return how often each of 0, 1, 2... occurs in a vector, or the sum of its `weights`.'
     def bitwise_and(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
         'Return the and of each pair of bits.'
     def bitwise_and_(self, /, other: Tensor | builtins.float) -> Tensor:
@@ -439,6 +443,10 @@ class Methods:
         'Return this tensor as float16.'
     def hardshrink(self, /, lambd: builtins.float = ...) -> Tensor:
         'Zero each element that lies within `lambd` of zero.'
+    def histc(self, /, bins: builtins.int = ..., min: builtins.float = ..., max: builtins.float = ...) -> Tensor:
+        'Count the elements in `bins` equal bins from `min` to `max`, or if those are equal over all values.'
+    def histogram(self, /, bins: Tensor | builtins.int = ..., *, range: Sequence[builtins.float] | None = ..., weight: Tensor | None = ..., density: builtins.bool = ...) -> Any:
+        'Return the counts in bins, and their edges. `bins` is the edges, or how many equal bins share `range`.'
     def hypot(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
         'Return `sqrt(input ** 2 + other ** 2)`, without overflow.'
     def hypot_(self, /, other: Tensor | builtins.float) -> Tensor:
@@ -497,6 +505,8 @@ class Methods:
         'Return where `input` is positive infinity.'
     def kron(self, /, other: Tensor) -> Tensor:
         'Return the Kronecker product: a copy of `other` for each element of `input`, times that element.'
+    def kthvalue(self, /, k: builtins.int, dim: builtins.int = ..., keepdim: builtins.bool = ...) -> Any:
+        'Return the element that `sort` puts in place `k`, counting from 1, and its position.'
     def lcm(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
         'Return the least common multiple.'
     def lcm_(self, /, other: Tensor | builtins.float) -> Tensor:
@@ -549,6 +559,8 @@ class Methods:
         'Return `log(exp(input) + exp(other))`, without overflow.'
     def logaddexp2(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
         'Return `log2(2 ** input + 2 ** other)`, without overflow.'
+    def logcumsumexp(self, /, dim: builtins.int) -> Tensor:
+        'Return `log(cumsum(exp(input)))` along `dim`, without overflow.'
     def logical_and(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
         'Return the and of two truths: nonzero is true.'
     def logical_and_(self, /, other: Tensor | builtins.float) -> Tensor:
@@ -595,16 +607,22 @@ class Methods:
         'Return the larger of each pair, or NaN if either is.'
     def mean(self, /, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
         'Return the sum along `dim`, or of all elements, divided by their number.'
+    def median(self, /, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Any:
+        'Return the lower middle element, or NaN if there is one. With `dim`, return values and indices along it.'
     def min(self, /, dim: builtins.int | Tensor | None = ..., keepdim: builtins.bool = ..., *, other: Tensor | None = ...) -> Any:
         'Return the least element; with `dim`, values and indices along it; with a second tensor, `minimum`.'
     def minimum(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
         'Return the smaller of each pair, or NaN if either is.'
     def mm(self, /, mat2: Tensor) -> Tensor:
         'Multiply two matrices.'
+    def mode(self, /, dim: builtins.int = ..., keepdim: builtins.bool = ...) -> Any:
+        'Return the least of the most frequent values along `dim`, and the last position at which it occurs.'
     def moveaxis(self, /, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]) -> Tensor:
         'Move dimensions to new positions, keeping the order of the others.'
     def movedim(self, /, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]) -> Tensor:
         'Move dimensions to new positions, keeping the order of the others.'
+    def msort(self, /) -> Tensor:
+        'Return the values sorted along the first dimension.'
     def mul(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
         'Return `input * other`.'
     def mul_(self, /, other: Tensor | builtins.float) -> Tensor:
@@ -627,6 +645,10 @@ class Methods:
         "Replace NaN and the infinities; by default with zero and the type's limits."
     def nanmean(self, /, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
         'Return the mean of the elements that are not NaN.'
+    def nanmedian(self, /, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Any:
+        'As `median`, of the elements that are not NaN.'
+    def nanquantile(self, /, q: Tensor | builtins.float, dim: builtins.int | None = ..., keepdim: builtins.bool = ..., *, interpolation: builtins.str = ...) -> Tensor:
+        'As `quantile`, of the elements that are not NaN.'
     def nansum(self, /, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
         'Like `sum`, with NaN counted as zero.'
     def narrow(self, /, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
@@ -699,6 +721,8 @@ class Methods:
         'Put or add `source` at positions of the flattened `input`.'
     def put_(self, /, index: Tensor, source: Tensor, accumulate: builtins.bool = ...) -> Tensor:
         'Put or add `source` at positions of the flattened `input`.'
+    def quantile(self, /, q: Tensor | builtins.float, dim: builtins.int | None = ..., keepdim: builtins.bool = ..., *, interpolation: builtins.str = ...) -> Tensor:
+        'Return the value a fraction `q` of the way through the sorted elements. A vector `q` adds a first dimension.'
     def rad2deg(self, /, *, out: Tensor | None = ...) -> Tensor:
         'Turn radians to degrees.'
     def rad2deg_(self, /) -> Tensor:
@@ -729,6 +753,8 @@ class Methods:
         'Scale down each slice along `dim` whose norm is over `maxnorm`.'
     def repeat(self, /, *repeats: Any) -> Tensor:
         'Return whole copies side by side: so many along each dimension.'
+    def repeat_interleave(self, /, repeats: Tensor | builtins.int | None = ..., dim: builtins.int | None = ..., *, output_size: builtins.int | None = ...) -> Tensor:
+        'Repeat each slice of `dim`, or each element, where it stands. A lone vector of counts repeats 0, 1, 2...'
     def reshape(self, /, *sizes: Any, shape: Sequence[builtins.int] | None = ...) -> Tensor:
         'Return the same elements in another shape: a view if the strides allow, or else a copy.'
     def reshape_as(self, /, other: Tensor) -> Tensor:
@@ -795,6 +821,8 @@ class Methods:
         'Return the hyperbolic sine.'
     def softmax(self, /, dim: builtins.int, dtype: Any = ...) -> Tensor:
         'Return `exp(input) / sum(exp(input))` along `dim`.'
+    def sort(self, /, dim: builtins.int = ..., descending: builtins.bool = ..., stable: builtins.bool | None = ...) -> Any:
+        'Return the values sorted along `dim`, and their `argsort`.'
     def split(self, /, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
         'Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece.'
     def split_with_sizes(self, /, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
@@ -851,6 +879,8 @@ class Methods:
         'As `repeat`, with missing leading counts taken as 1.'
     def to(self, /, *args: Any, **kwargs: Any) -> Tensor:
         'Return this tensor with another dtype, device or memory format: itself, if nothing changes.'
+    def topk(self, /, k: builtins.int, dim: builtins.int = ..., largest: builtins.bool = ..., sorted: builtins.bool = ...) -> Any:
+        'Return the first `k` results of `sort`, so the earliest of equal elements. They are always sorted.'
     def transpose(self, /, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         'Swap two dimensions.'
     def transpose_(self, /, *args: Any, **kwargs: Any) -> Tensor:
@@ -883,6 +913,10 @@ class Methods:
         'Return the windows of `size`, `step` apart, along a dimension. Their elements form a new last one.'
     def uniform_(self, /, a: builtins.float = ..., to: builtins.float = ..., *, generator: Any = ..., **named: builtins.float) -> Tensor:
         'Fill with numbers uniform on [a, to). `a` may be given as `from`.'
+    def unique(self, /, sorted: builtins.bool = ..., return_inverse: builtins.bool = ..., return_counts: builtins.bool = ..., dim: builtins.int | None = ...) -> Any:
+        'Return the distinct elements or slices of `dim`, always sorted; and if asked, where each went and how many.'
+    def unique_consecutive(self, /, return_inverse: builtins.bool = ..., return_counts: builtins.bool = ..., dim: builtins.int | None = ...) -> Any:
+        'As `unique`, but only equal neighbours merge.'
     def unsqueeze(self, /, dim: builtins.int) -> Tensor:
         'Insert a dimension of size 1.'
     def unsqueeze_(self, /, *args: Any, **kwargs: Any) -> Tensor:

@@ -2,8 +2,17 @@
 
 from __future__ import annotations
 
-from evenflame._codegen.builder import F64, I64, Buffer, Plan, Variable, as_value, fma, is_nan, select
+from evenflame._codegen.builder import F64, I64, Buffer, Plan, Value, Variable, as_value, fma, is_nan, maximum, select
+from evenflame._kernels.functions import exp_of_nonpositive, log1p
 from evenflame._kernels.lines import Fold, Line, Track, map_lines
+
+
+def _log_sum(x: Value, y: Value) -> Value:
+    gap = select(x == y, 0, -abs(x - y))  # Equal infinities have no gap.
+    return maximum(x, y) + log1p(exp_of_nonpositive(gap))
+
+
+LOG_SUM = Fold(lambda element: element.lowest, _log_sum)
 
 
 def _running_fold(line: Line, out: Track, x: Track, *, fold: Fold) -> None:

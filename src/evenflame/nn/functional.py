@@ -113,7 +113,7 @@ from evenflame._ops.pooling.with_indices import (
 from evenflame._ops.products.matrices import linear
 from evenflame._ops.random.choices import gumbel_softmax
 from evenflame._ops.random.dropout import alpha_dropout, dropout, dropout1d, dropout2d, dropout3d, feature_alpha_dropout
-from evenflame._ops.reductions.norms import cosine_similarity, normalize, pairwise_distance
+from evenflame._ops.reductions.norms import cosine_similarity, normalize, pairwise_distance, pdist
 
 if not _TYPE_CHECKING:
     __all__ = [name for name in dir() if not name.startswith("_")]

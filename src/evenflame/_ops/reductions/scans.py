@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ from evenflame._core.types import TensorType
 from evenflame._kernels import scans
 from evenflame._kernels.lines import PRODUCT, SUM
 from evenflame._ops import return_types
-from evenflame._ops.reductions.base import axes_apart_from, converted, widened
+from evenflame._ops.reductions.base import axes_apart_from, check_floating, converted, widened
 
 
 def _delayed(x: Tensor, dim: int, first: float) -> Tensor:
@@ -86,6 +87,20 @@ class Recurrence(_Scan):
 
 
 @dataclass(frozen=True)
+class LogCumsumExp(_Scan):
+    saved_operands = saved_outputs = (0,)
+
+    def lower(self, plan: Plan, x: Buffer, out: Buffer) -> None:
+        scans.running_fold(plan, scans.LOG_SUM, x, out, self.dim)
+
+    def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
+        x, result = widened(call.operands[0]), widened(call.outputs[0])
+        before, result = _delayed(result, self.dim, -math.inf), result.masked_fill(result == -math.inf, 0)
+        # No exponent is positive, since the result never falls.
+        return ((x - result).exp() * _carried_back(widened(grad), (before - result).exp(), self.dim),)
+
+
+@dataclass(frozen=True)
 class RunningExtreme(_Scan):
     greatest: bool
     saved_outputs = (1,)
@@ -132,3 +147,10 @@ def cummax(input: Tensor, dim: int) -> return_types.cummax:
 def cummin(input: Tensor, dim: int) -> return_types.cummin:
     """Return the running minimum along `dim`, and where it was last seen."""
     return return_types.cummin(*_scan(RunningExtreme(wrap_dim("cummin", dim, input.ndim), greatest=False), input))
+
+
+@operator
+def logcumsumexp(input: Tensor, dim: int) -> Tensor:
+    """Return `log(cumsum(exp(input)))` along `dim`, without overflow."""
+    check_floating("logcumsumexp", input, NotImplementedError)
+    return _scan(LogCumsumExp(wrap_dim("logcumsumexp", dim, input.ndim)), input)
