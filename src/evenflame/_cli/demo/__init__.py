@@ -1,0 +1,1 @@
+"""The demo: its data, its network and its training loop."""
