@@ -55,6 +55,7 @@ def gelu_tanh(x: Value) -> Value:
 
 
 def gelu_tanh_gradient(upstream: Value, x: Value) -> Value:
+    x = hardtanh(x, -_PAST_THE_BELL, _PAST_THE_BELL)
     gate = _gelu_gate(x)
     return upstream * gate * fma(x * (1 - gate), fma(x * x, 3 * GELU_CUBIC, GELU_LINEAR), 1)
 

@@ -19,12 +19,15 @@ from evenflame._codegen.builder import (
     fail,
     kernel,
     loop,
+    select,
     split_index,
     tasks,
     when,
 )
+from evenflame._codegen.threads import get_num_threads
 
 _STEPS_WORTH_PACKING = 16
+_ROWS_THAT_WAIT = 12
 
 
 class Moment(NamedTuple):
@@ -55,13 +58,24 @@ class Work(NamedTuple):
     scratch: int = 0
 
 
+def _mirrored(part: Value, parts: Value, threads: Value) -> Value:
+    """The part at the other end of the same thread's share."""
+    share = split_index((part + 1) * threads - 1, parts)[0]
+    return split_index(parts * share, threads)[0] + split_index(parts * (share + 1), threads)[0] - 1 - part
+
+
 @kernel
-def _sweep(stages: tuple[Stage, ...], starts: Pointer, first_step: Value, direction: Value, parts: Value) -> None:
+def _sweep(
+    stages: tuple[Stage, ...], starts: Pointer, first_step: Value, direction: Value, parts: Value, threads: Value
+) -> None:
     for task in tasks():
         turn, part = split_index(task, parts)
         steps_done, stage = split_index(turn, len(stages))
         bounds = starts + (first_step + direction * steps_done)
-        moment = Moment(bounds[0], bounds[1] - bounds[0], part, parts)
+        rows = bounds[1] - bounds[0]
+        # Few rows wait on the weights. Every other step starts with those that the last one left in the cache.
+        turns_back = ((steps_done & 1) == 1) & (rows <= _ROWS_THAT_WAIT)
+        moment = Moment(bounds[0], rows, select(turns_back, _mirrored(part, parts, threads), part), parts)
         for position in cases(stage, range(len(stages))):
             stages[position].run(moment)
 
@@ -107,7 +121,7 @@ class Timeline(NamedTuple):
         parts = max(work.parts for work in works)
         order = (self.steps - 1, -1) if self.is_reversed else (0, 1)
         plan.launch(
-            _sweep([work.stage for work in works], self.starts, *order, parts),
+            _sweep([work.stage for work in works], self.starts, *order, parts, min(parts, get_num_threads())),
             rounds=self.steps * len(works),
             tasks=parts,
             cost=sum(work.cycles for work in works) / (parts * len(works)),
