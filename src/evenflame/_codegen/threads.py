@@ -6,6 +6,7 @@ import ctypes
 import math
 import mmap
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from evenflame._codegen.jit import keep_forever
@@ -51,6 +52,9 @@ class Pool:
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
 
 
+thread_count_listeners: list[Callable[[], None]] = []
+"""A plan is right for any count, but may be cut to suit the one that it was made under."""
+
 pool = Pool()
 os.register_at_fork(after_in_child=pool.forget_workers)
 
@@ -64,4 +68,7 @@ def set_num_threads(count: int, /) -> None:
     """Set how many threads an operator may use. No result depends on it."""
     if not isinstance(count, int) or not 1 <= count <= MAX_THREADS:
         raise RuntimeError(f"set_num_threads: expected a whole number from 1 to {MAX_THREADS}, but got {count!r}.")
-    pool.threads = count
+    if count != pool.threads:
+        pool.threads = count
+        for listener in thread_count_listeners:
+            listener()

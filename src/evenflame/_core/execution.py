@@ -12,6 +12,7 @@ from evenflame._codegen.buffers import Argument, Number
 from evenflame._codegen.plan import Plan
 from evenflame._codegen.program import Program
 from evenflame._codegen.targets import Target, host_target
+from evenflame._codegen.threads import thread_count_listeners
 from evenflame._core import dtypes
 from evenflame._core.operators import ops
 from evenflame._core.storage import Storage
@@ -137,6 +138,7 @@ def lower_call(
 
 runners: dict[tuple[Any, ...], Runner] = {}
 dtypes.default_dtype_listeners.append(runners.clear)
+thread_count_listeners.append(runners.clear)
 
 
 def runner_for(signature: tuple[Any, ...], destinations: tuple[Destination, ...] | None = None) -> Runner:

@@ -29,7 +29,7 @@ from evenflame._kernels.matrices import Layout, Matrix, layout_of, without_repea
 from evenflame._kernels.transpose import load_columns
 
 _ROWS_AT_ONCE = 4
-_TRANSPOSED_LANES = 8  # As many pointers as fit in registers.
+_TRANSPOSED_LANES = 8
 _ROWS_PER_PACKING_TASK = 32
 _PANELS_PER_PACKING_TASK = 16
 
@@ -57,18 +57,22 @@ def column_pointers(matrix: Matrix, first: Value | int, lanes: int, columns: Val
     return [matrix.at(0, minimum(first + lane, columns - 1)).data for lane in range(lanes)]
 
 
+@subroutine  # Or LLVM works out all the pointers afresh inside the loop.
+def _transpose_piece(columns: Sequence[Pointer], rows: Value, out: Pointer, *, width: int) -> None:
+    """`width` is either less than a vector or a multiple of one."""
+    lanes = min(len(columns), width)
+    for row, (line,) in rows_of_columns([columns], rows):
+        out[Span(row * width, lanes)] = shuffle(line, line, range(lanes))
+
+
 @subroutine
 def pack_panel(source: Matrix, rows: Value, columns: Value, panel: Pointer, *, width: int, layout: Layout) -> None:
     """Copy `source[:rows, :columns]` into lines of `width`. What follows the last column is arbitrary."""
     lanes = target().lanes(panel.element)
-    if layout == "by_column":
-        lanes = min(lanes, _TRANSPOSED_LANES)
     pieces = [Span(first, min(lanes, width - first)) for first in range(0, width, lanes)]
     if layout == "by_column":
-        for piece in pieces:
-            group = column_pointers(source, piece.start, lanes, columns)
-            for row, (line,) in rows_of_columns([group], rows):
-                panel[piece + row * width] = shuffle(line, line, range(piece.lanes))
+        for first in loop(0, minimum(columns, width), lanes):
+            _transpose_piece(column_pointers(source, first, lanes, columns), rows, panel + first, width=width)
     elif layout == "by_row":
         for is_whole in branches(columns >= width):
             masks = [None if is_whole else first_lanes(columns - piece.start, piece.lanes) for piece in pieces]

@@ -114,12 +114,20 @@ def ordered_blocks(length: Value | int, sums: Pointer, size: Value | int, step: 
 
     Afterwards those are the totals. No terms make one empty block, so the totals are then zero.
     """
-    length = as_value(length)
-    for start in loop(0, maximum(length, 1), step):
-        stop = minimum(start + step, length)
-        yield Block(start, stop, (start & (GROUP - 1)) == 0)
-        with when((length > GROUP) & (((stop & (GROUP - 1)) == 0) | (stop == length))):
-            join_group(sums, size, start // GROUP, stop == length)
+    for block in blocks_of(length, step):
+        yield block
+        close_block(block, as_value(length), sums, size)
+
+
+def blocks_of(length: Value | int, step: int = BLOCK) -> Iterator[Block]:
+    """For a caller that keeps several sets of sums, and calls `close_block` on each."""
+    for start in loop(0, maximum(as_value(length), 1), step):
+        yield Block(start, minimum(start + step, length), (start & (GROUP - 1)) == 0)
+
+
+def close_block(block: Block, length: Value, sums: Pointer, size: Value | int) -> None:
+    with when((length > GROUP) & (((block.stop & (GROUP - 1)) == 0) | (block.stop == length))):
+        join_group(sums, size, block.start // GROUP, block.stop == length)
 
 
 def join_parts(parts: Pointer, stride: Value | int, length: Value, sums: Pointer, size: Value | int, step: int) -> None:

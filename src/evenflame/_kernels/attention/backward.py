@@ -160,7 +160,7 @@ class _Gradients:
         ):
             left = Matrix(panels, rules.queries, shape.rows).at(0, top)
             part = size, bottom - top, count
-            multiply_strip(left, right, sums, part, queries.opens_group, None, shape=shape, left_in_panels=True)
+            multiply_strip(left, right, sums, part, queries.opens_group, shape=shape, left_in_panels=True)
 
     def _queries_reaching(self, queries: Block, first_key: Value, key_stop: Value) -> tuple[Value, Value]:
         def misses(query: Value) -> Value:
@@ -211,7 +211,6 @@ class _Gradients:
                     self.query_sums.at(top, column),
                     (rows, depth, self.rules.key_size - column),
                     keys.opens_group,
-                    None,
                     shape=self.shape,
                     left_in_panels=False,
                 )

@@ -40,7 +40,7 @@ from evenflame._kernels.attention.single import attend_singly
 from evenflame._kernels.functions import exp_of_nonpositive
 from evenflame._kernels.matrices import Batch, Matrix, contiguous_matrices, with_dense_rows
 from evenflame._kernels.panels import in_panels, pack_panel, unpack_panel
-from evenflame._kernels.product import BLOCK, Block, TileShape, ordered_blocks, sum_levels, tile_shape
+from evenflame._kernels.product import BLOCK, GROUP, Block, TileShape, ordered_blocks, sum_levels, tile_shape
 from evenflame._kernels.tiles import multiply_strip
 
 _FEWEST_QUERIES = 3
@@ -125,7 +125,6 @@ class _Strip:
             self.lines(rooms.sums).at(1),
             (self.rules.value_size, stop - block.start, self.count),
             block.opens_group,
-            None,
             shape=self.shape,
             left_in_panels=True,
         )
@@ -194,7 +193,7 @@ def attention(plan: Plan, problem: Attention, out: Buffer, statistics: Buffer) -
     query, key, value = (with_dense_rows(plan, x) for x in (problem.query, problem.key, problem.value))
     problem = replace(problem, query=query, key=key, value=value, mask=readable_mask(plan, problem.mask))
     extents = find_extents(plan, problem.mask, problem.is_causal, (*query.shape[:-1], key.shape[-2]))
-    in_strips = query.shape[-2] >= _FEWEST_QUERIES
+    in_strips = query.shape[-2] >= _FEWEST_QUERIES and query.shape[-1] <= GROUP
     if in_strips:
         _plan_strips(plan, problem, [extents, out, statistics])
     attend_singly(plan, problem, [extents, out, statistics], only_failed=in_strips)

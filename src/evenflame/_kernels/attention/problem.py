@@ -119,9 +119,7 @@ def multiply_features(left: Matrix, right: Matrix, out: Matrix, size: Size, shap
     rows, depth, columns = size
     for start in loop(0, maximum(depth, 1), BLOCK):
         part = rows, minimum(depth - start, BLOCK), columns
-        multiply_strip(
-            left.at(0, start), right.at(start), out, part, start == 0, None, shape=shape, left_in_panels=False
-        )
+        multiply_strip(left.at(0, start), right.at(start), out, part, start == 0, shape=shape, left_in_panels=False)
 
 
 def lay_out(sizes: _Rooms, element: Scalar) -> tuple[_Rooms, int]:

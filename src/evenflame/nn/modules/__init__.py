@@ -22,6 +22,7 @@ from evenflame.nn.modules.pooling import *
 from evenflame.nn.modules.rnn import *
 from evenflame.nn.modules.rnn_cells import *
 from evenflame.nn.modules.sparse import *
+from evenflame.nn.modules.transformer import *
 from evenflame.nn.modules.upsampling import *
 
 if not _TYPE_CHECKING:

@@ -1,0 +1,103 @@
+"""The promise for sequence length: padding, the form of a mask and a key-value cache change no bit."""
+
+import math
+
+import pytest
+
+import evenflame as ef
+from evenflame.nn import functional as F
+from evenflame.nn.functional import scaled_dot_product_attention as attend
+from tests.compare import as_array, assert_matches
+from tests.table.attention import attention
+
+LENGTH = 300  # More than one block of keys.
+
+
+def random_inputs(length, features=24):
+    generator = ef.Generator().manual_seed(length)
+    return [ef.randn(2, length, features, generator=generator) for _ in range(3)]
+
+
+def causal(length):
+    return ef.ones(length, length, dtype=ef.bool).tril()
+
+
+def as_bias(mask, hidden):
+    return ef.zeros(mask.shape).masked_fill(~mask, hidden)
+
+
+@pytest.mark.parametrize("hidden", [None, -math.inf, ef.finfo(ef.float32).min])
+def test_every_form_of_a_mask_agrees(hidden):
+    inputs, mask = random_inputs(LENGTH), causal(LENGTH)
+    assert ef.equal(attend(*inputs, mask if hidden is None else as_bias(mask, hidden)), attend(*inputs, is_causal=True))
+
+
+@pytest.mark.parametrize("filling", [1.0, math.nan])
+@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.parametrize(("before", "after"), [(0, 45), (7, 0), (261, 300)])
+def test_padding_changes_no_bit(before, after, is_causal, filling):
+    inputs = random_inputs(LENGTH)
+    padded = [F.pad(x, (0, 0, before, after), value=filling) for x in inputs]
+    is_real = F.pad(ef.ones(1, LENGTH), (before, after)).bool()
+    result = attend(*padded, is_real & causal(is_real.numel()) if is_causal else is_real)
+    assert ef.equal(result[:, before : before + LENGTH], attend(*inputs, is_causal=is_causal))
+
+
+@pytest.mark.parametrize("window", [LENGTH, 270])
+@pytest.mark.parametrize("step", [1, 2, 37])
+def test_decoding_from_a_cache_equals_the_full_pass(step, window):
+    query, key, value = random_inputs(LENGTH)
+    mask = causal(LENGTH).triu(1 - window)
+    whole = attend(query, key, value, mask)
+    for first in (0, 5, 255, LENGTH - step):
+        new, stop = slice(first, first + step), first + step
+        grown = attend(query[:, new], key[:, :stop], value[:, :stop], mask[new, :stop])
+        unwritten = (F.pad(x[:, :stop], (0, 0, 0, LENGTH - stop), value=math.nan) for x in (key, value))
+        assert ef.equal(grown, whole[:, new])
+        assert ef.equal(attend(query[:, new], *unwritten, mask[new]), whole[:, new])
+
+
+@pytest.mark.parametrize(("keys", "features"), [(8500, 8), (9, 300), (9, 8500)])
+def test_long_sums_agree_with_one_query_at_a_time(keys, features):
+    query, key, value = random_inputs(keys, features)
+    together = attend(query[:, :5], key, value)
+    assert_matches(together, attention(*map(as_array, (query[:, :5], key, value))))
+    assert ef.equal(attend(query[:, 4:5], key, value), together[:, 4:])
+
+
+def test_masked_nan_reaches_no_gradient():
+    inputs = [x.requires_grad_() for x in random_inputs(20)]
+    padded = [F.pad(x, (0, 0, 0, 9), value=math.nan) for x in inputs[1:]]
+    found = ef.autograd.grad(attend(inputs[0], *padded, ef.arange(29) < 20).sum(), inputs)
+    assert all(map(ef.equal, found, ef.autograd.grad(attend(*inputs).sum(), inputs)))
+
+
+@pytest.mark.parametrize("queries", [1, LENGTH])
+def test_dropout_drops_what_a_dropout_of_the_weights_would(queries):
+    query, key, value = inputs = [x.requires_grad_() for x in random_inputs(LENGTH)]
+    ef.manual_seed(3)
+    fused = attend(query[:, :queries], key, value, dropout_p=0.3, scale=0.2)
+    ef.manual_seed(3)
+    plain = F.dropout((query[:, :queries] @ key.mT * 0.2).softmax(-1), 0.3) @ value
+    for actual, expected in zip(
+        *([x, *ef.autograd.grad(x.square().sum(), inputs)] for x in (fused, plain)), strict=True
+    ):
+        assert_matches(actual, expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"key": ef.ones(4, 5, 7)}, "features of query"),
+        ({"value": ef.ones(4, 6, 8)}, "length of value"),
+        ({"value": ef.ones(4, 5, 8).double()}, "one floating-point dtype"),
+        ({"query": ef.ones(8)}, "a length and features"),
+        ({"attn_mask": ef.ones(5, 5).long()}, "must be bool"),
+        ({"attn_mask": ef.ones(2, 4, 5, 5)}, "does not broadcast"),
+        ({"dropout_p": 1.5}, "between 0 and 1"),
+        ({"key": ef.ones(3, 5, 8), "enable_gqa": True}, "must divide"),
+    ],
+)
+def test_bad_calls_name_their_cause(change, message):
+    with pytest.raises(RuntimeError, match=message):
+        attend(**(dict.fromkeys(("query", "key", "value"), ef.ones(4, 5, 8)) | change))

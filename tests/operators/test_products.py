@@ -1,0 +1,128 @@
+"""The order in which products are summed, which every path must follow, and the errors of bad calls."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import evenflame as ef
+from evenflame._core import execution
+from evenflame._kernels.matmul import tiled
+from evenflame.nn import functional as F
+
+
+def short_floats(*shape):
+    """With 12 bits each, so that float32 holds a product exactly and NumPy's add is a fused multiply-add."""
+    rng = np.random.default_rng(shape)
+    return np.ldexp(rng.integers(-2047, 2048, shape), rng.integers(-8, 0, shape)).astype(np.float32)
+
+
+def in_order(terms):
+    total = np.float32(0)
+    for term in terms:
+        total = total + term
+    return total
+
+
+def in_tree(terms):
+    half = 1 << (len(terms) - 1).bit_length() >> 1
+    return in_tree(terms[:half]) + in_tree(terms[half:]) if half else terms[0]
+
+
+def documented_product(left, right):
+    terms = [np.outer(column, row) for column, row in zip(left.T, right, strict=True)]
+    blocks = [in_order(terms[start : start + 256]) for start in range(0, len(terms), 256)]
+    return in_tree([in_order(blocks[start : start + 16]) for start in range(0, len(blocks), 16)])
+
+
+def layouts(array):
+    x = ef.tensor(array)
+    return x, x.T.contiguous().T, ef.stack([x, x], 2)[..., 0]
+
+
+def check_order(rows, depth, columns):
+    left, right = short_floats(rows, depth), short_floats(depth, columns)
+    expected = documented_product(left, right)
+    for x in layouts(left):
+        for y in layouts(right):
+            np.testing.assert_array_equal((x @ y).numpy(), expected)
+
+
+@given(st.integers(1, 70), st.integers(1, 600), st.integers(1, 140))
+@settings(max_examples=30)
+def test_every_layout_sums_in_the_documented_order(rows, depth, columns):
+    check_order(rows, depth, columns)
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 21000, 1), (2, 12500, 19), (13, 4100, 70), (7, 20500, 6), (60, 512, 70)], ids=str
+)
+def test_long_sums_join_in_the_documented_order(shape):
+    check_order(*shape)
+
+
+def test_cache_size_changes_no_bit(monkeypatch):
+    x, y = ef.tensor(short_floats(400, 300)), ef.tensor(short_floats(300, 200))
+    expected = ef.digest(x @ y)
+    monkeypatch.setattr(tiled, "cache_bytes", lambda level: 1 << 14)
+    execution.runners.clear()
+    assert ef.digest(x @ y) == expected
+    execution.runners.clear()
+
+
+def test_a_million_terms_stay_accurate():
+    x = ef.full((1 << 20,), 0.1)
+    assert x.dot(x).item() == pytest.approx(float(np.float32(0.1)) ** 2 * (1 << 20), rel=3e-6)
+
+
+@pytest.mark.parametrize("dtype", [ef.uint8, ef.int16, ef.int32, ef.float16, ef.float64], ids=str)
+def test_other_types_give_exact_small_products(dtype):
+    rng = np.random.default_rng(0)
+    left, right = rng.integers(0, 3, (9, 300)), rng.integers(0, 3, (300, 21))
+    x, y = ef.tensor(left).to(dtype), ef.tensor(right).to(dtype)
+    expected = ef.tensor(left @ right).to(dtype)
+    assert ef.equal(x @ y, expected)
+    assert ef.equal(F.linear(x[:1], y.T.contiguous()), expected[:1])
+
+
+def test_out_may_be_an_operand():
+    x = ef.tensor([[1.0, 2.0], [3.0, 4.0]])
+    assert ef.mm(x, x, out=x).tolist() == [[7, 10], [15, 22]]
+    assert x.addmm_(x, ef.eye(2), alpha=2).tolist() == [[21, 30], [45, 66]]
+
+
+BAD_CALLS = [
+    (lambda t: t.ones(2, 3) @ t.ones(4, 5), RuntimeError, r"matmul.*2x3 and 4x5"),
+    (lambda t: t.ones(2, 2, 3) @ t.ones(3, 3, 5), RuntimeError, "do not broadcast"),
+    (lambda t: t.ones(2, 3) @ t.ones(3, 5).double(), RuntimeError, "float32 and torch.float64"),
+    (lambda t: t.ones(()) @ t.ones(3), RuntimeError, "need a dimension"),
+    (lambda t: t.ones(3) @ 2, TypeError, "unsupported operand"),
+    (lambda t: t.mm(t.ones(2, 2).bool(), t.ones(2, 2).bool()), NotImplementedError, "bools"),
+    (lambda t: t.mm(t.ones(1, 2, 3), t.ones(3, 5)), RuntimeError, r"mm.*\[1, 2, 3\]"),
+    (lambda t: t.bmm(t.ones(1, 2, 3), t.ones(2, 3, 5)), RuntimeError, "differ in size"),
+    (lambda t: t.dot(t.ones(3), t.ones(4)), RuntimeError, "dot.*3 terms.*expects 4"),
+    (lambda t: t.addmm(t.ones(3, 2, 5), t.ones(2, 3), t.ones(3, 5)), RuntimeError, "cannot add"),
+    (lambda t: t.nn.functional.linear(t.ones(2, 3), t.ones(5, 4)), RuntimeError, "linear.*2x3 and 4x5"),
+    (lambda t: t.nn.functional.linear(t.ones(2, 3), t.ones(5, 3), t.ones(4)), RuntimeError, "linear"),
+    (lambda t: t.tensordot(t.ones(2, 3), t.ones(4, 5), 1), RuntimeError, "differ in size"),
+    (lambda t: t.einsum("ij,jk", t.ones(2, 3)), RuntimeError, "names 2 operands"),
+    (lambda t: t.einsum("ijk", t.ones(2, 3)), RuntimeError, "do not fit"),
+    (lambda t: t.einsum("ii", t.ones(2, 3)), RuntimeError, "subscript i has size 3"),
+    (lambda t: t.einsum("ij,jk", t.ones(2, 3), t.ones(4, 5)), RuntimeError, "subscript j has size 4"),
+    (lambda t: t.einsum("ij->k", t.ones(2, 3)), RuntimeError, "output subscript k"),
+    (lambda t: t.einsum("i.j", t.ones(2, 3)), RuntimeError, "letters"),
+    (lambda t: t.einsum(t.ones(2), [52]), ValueError, "from 0 to 51"),
+]
+
+
+@pytest.mark.parametrize(("call", "error", "message"), BAD_CALLS)
+def test_bad_calls_name_their_cause(call, error, message):
+    with pytest.raises(error, match=message):
+        call(ef)
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize(("call", "error", "message"), BAD_CALLS)
+def test_pytorch_raises_the_same_types(call, error, message, torch):
+    with pytest.raises(error):
+        call(torch)
