@@ -2,85 +2,83 @@
 
 import argparse
 import json
-import os
-import statistics
-import subprocess
+import platform
+import re
 import sys
-import time
+from importlib import metadata
+from pathlib import Path
 
+from benchmarks import limits, report
+from benchmarks.measure import Sides, measure
+from benchmarks.publish import publish
 from benchmarks.workload import all_workloads
+from evenflame._codegen.targets import host_target, supported_targets
+from evenflame._codegen.threads import usable_cores
 
-THREAD_VARIABLES = ("EVENFLAME_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-SECONDS_FOR_THREADS_TO_SLEEP = 0.03
-
-
-class Sides:
-    """A process for each framework, started when it is first needed."""
-
-    def __init__(self, threads):
-        self.threads, self.processes = threads, {}
-
-    def measure(self, side, name):
-        if side not in self.processes:
-            environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(self.threads))
-            command = [sys.executable, "-m", "benchmarks.side", side, str(self.threads)]
-            pipe = subprocess.PIPE
-            self.processes[side] = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)
-        # The side that ran last may still be spinning. OpenBLAS does for longest.
-        time.sleep(SECONDS_FOR_THREADS_TO_SLEEP * (1 if self.threads == 1 or "numpy" not in self.processes else 5))
-        process = self.processes[side]
-        print(name, file=process.stdin, flush=True)
-        if not (reply := process.stdout.readline()):
-            sys.exit(f"{side} failed on {name}")
-        return json.loads(reply)
-
-    def close(self):
-        while self.processes:
-            self.processes.popitem()[1].communicate()
+RESULTS = Path(__file__).parent.parent / "build" / "benchmarks.json"
 
 
-def duration(seconds):
-    return f"{seconds * 1e6:.3g} us" if seconds < 1e-3 else f"{seconds * 1e3:.4g} ms"
+def machine():
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    peers = ", ".join(f"{name} {metadata.version(name)}" for name in ("torch", "onnxruntime", "openvino", "numpy"))
+    return f"{cpu[1] if cpu else platform.machine()} with {usable_cores()} cores, beside {peers}"
 
 
-def row(workload, sides, rounds):
-    if workload.memory:
-        sides.close()  # Peak memory belongs to a process, so each side needs a fresh one.
-    results = [{side: sides.measure(side, workload.name) for side in workload.sides} for _ in range(rounds)]
-    seconds = {side: statistics.median(result[side]["seconds"] for result in results) for side in workload.sides}
-    peer = min(workload.sides[1:], key=seconds.get)
-    ratios = [result[peer]["seconds"] / result["evenflame"]["seconds"] for result in results]
-    ratio = statistics.median(ratios)
-    notes = [f"{workload.flops / seconds['evenflame'] / 1e9:.0f} GFLOP/s"] if workload.flops else []
-    if workload.memory:
-        ours, theirs = (results[-1][side]["peak"] / 2**20 for side in ("evenflame", peer))
-        notes.append(f"peak {ours:.0f} MiB against {theirs:.0f}")
-    return [
-        workload.name,
-        str(sides.threads),
-        duration(seconds["evenflame"]),
-        f"{duration(seconds[peer])} ({peer})",
-        f"**{ratio:.2f}x** ({min(ratios):.2f}-{max(ratios):.2f})",
-        f"{workload.target:.3g}x" + (" missed" if ratio < workload.target else ""),
-        ", ".join(notes),
-    ]
+def keep(row):
+    """Add a row to the results on disk, so that a run which is stopped, or repeated in part, loses nothing."""
+    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {"machine": machine(), "targets": {}}
+    own = results["targets"].setdefault(row["target"], {"limits": {}, "rows": []})
+    flops, rate = (limit(row["target"], row["threads"]) / 1e9 for limit in (limits.peak_flops, limits.bandwidth))
+    own["limits"][str(row["threads"])] = f"{flops:.0f} GFLOP/s and {rate:.1f} GB/s from memory"
+    order = {name: at for at, name in enumerate(all_workloads())}
+    rows = {(order[x["name"]], x["threads"]): x for x in (*own["rows"], row) if x["name"] in order}
+    own["rows"] = [rows[key] for key in sorted(rows)]
+    RESULTS.parent.mkdir(exist_ok=True)
+    RESULTS.with_suffix(".part").write_text(json.dumps(results))
+    RESULTS.with_suffix(".part").replace(RESULTS)
+    return results
+
+
+def read_options():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", help="run only the rows whose name or group contains one of these")
+    parser.add_argument("--skip", action="append", default=[], help="leave out the rows that this matches")
+    parser.add_argument("--threads", type=int, action="append", help="by default one, and then all")
+    parser.add_argument("--target", action="append", choices=[target.name for target in supported_targets()])
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--write", action="store_true", help="put the results in docs/performance.md")
+    return parser.parse_args()
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", help="run only the workloads whose names contain one of these")
-    parser.add_argument("--threads", type=int, action="append", help="by default one, and then all")
-    parser.add_argument("--rounds", type=int, default=5)
-    options = parser.parse_args()
-    chosen = [x for x in all_workloads().values() if any(part in x.name for part in options.names or [""])]
-    print("| Work | Threads | evenflame | Fastest peer | Speed (range of rounds) | Target | Notes |")
-    print("| --- " * 7 + "|")
-    for threads in options.threads or sorted({1, len(os.sched_getaffinity(0))}):
-        sides = Sides(threads)
-        for workload in chosen:
-            print("| " + " | ".join(row(workload, sides, options.rounds)) + " |", flush=True)
-        sides.close()
+    options, sound = read_options(), True
+
+    def matches(workload, parts):
+        return any(part in workload.name or part in workload.group for part in parts)
+
+    chosen = [x for x in all_workloads().values() if matches(x, options.names or [""]) and not matches(x, options.skip)]
+    for target in options.target or [host_target().name]:
+        print(f"Target {target}\n\n{report.HEADER}")
+        rows = []
+        for threads in options.threads or sorted({1, usable_cores()}):
+            sides = Sides(target, threads)
+            for workload in chosen:
+                try:
+                    row = measure(workload, sides, options.rounds)
+                except RuntimeError as error:
+                    print(error, file=sys.stderr)
+                    row, sound = None, False
+                    sides.close()
+                if row is not None:
+                    rows.append(row)
+                    sound &= row["agrees"] is not False
+                    print(report.line(row), flush=True)
+                    if options.write:
+                        publish(keep(row))
+            sides.close()
+        print(f"\n{report.summary(rows)}\n")
+    return 0 if sound else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

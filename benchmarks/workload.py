@@ -1,9 +1,10 @@
 """A row of the benchmark."""
 
+import functools
 import importlib
 import pkgutil
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -12,6 +13,9 @@ class Workload:
 
     It runs once with evenflame and once with each of `peers`, which are module names, each in a process of its
     own. A peer with another API has its own setup in `peer_setups`, which is given the thread count instead.
+
+    While a setup runs, `randn`, `rand`, `randint` and layers' initial weights are the same on every side. What the
+    first call returns (tensors, arrays or numbers, in any nesting) is compared, so a training step returns its loss.
     """
 
     name: str
@@ -21,6 +25,14 @@ class Workload:
     peers: tuple[str, ...] = ("torch",)
     peer_setups: dict[str, Callable] = field(default_factory=dict)
     flops: float = 0
+    traffic: int = 0
+    """The bytes that must be read and written. With `flops`, it gives the share of the machine's limit."""
+    group: str = ""
+    """Rows are summarised by group: the suite's name, unless this is one of those in `report.GOALS`."""
+    tolerance: float | None = 1e-3
+    """The difference allowed between outputs, relative to the largest. None where they are random."""
+    self_timed: bool = False
+    """The call runs once a round, and returns a dict of its own "seconds", and perhaps "peak" bytes and "output"."""
     memory: bool = False
     """Whether to compare peak memory too."""
 
@@ -29,9 +41,14 @@ class Workload:
         return ("evenflame", *self.peers, *self.peer_setups)
 
 
+@functools.cache
 def all_workloads():
     """Every module in `suites` lists `WORKLOADS`, and imports no framework by itself."""
     from benchmarks import suites
 
     modules = (importlib.import_module(f"{suites.__name__}.{x.name}") for x in pkgutil.iter_modules(suites.__path__))
-    return {workload.name: workload for module in modules for workload in module.WORKLOADS}
+    return {
+        workload.name: replace(workload, group=workload.group or module.__name__.rpartition(".")[2].replace("_", " "))
+        for module in modules
+        for workload in module.WORKLOADS
+    }

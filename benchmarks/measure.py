@@ -1,0 +1,97 @@
+"""Time one workload on all of its sides, in turns."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+
+import numpy as np
+
+from benchmarks import limits
+from evenflame._codegen.targets import supported_targets
+
+THREAD_VARIABLES = ("EVENFLAME_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+HELD_TO_AVX2 = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",  # OpenVINO reads this too.
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+}
+CANNOT_BE_HELD = ("onnxruntime", "onnx runtime")
+SECONDS_FOR_THREADS_TO_SLEEP = 0.03
+
+
+class Sides:
+    """A process for each framework, started when it is first needed."""
+
+    def __init__(self, target, threads):
+        self.target, self.threads, self.processes = target, threads, {}
+        self.held_back = target != supported_targets()[0].name
+        self.environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(threads)) | {"EVENFLAME_ISA": target}
+        self.environment |= HELD_TO_AVX2 if self.held_back else {}
+
+    def of(self, workload):
+        return [side for side in workload.sides if not (self.held_back and side.lower().startswith(CANNOT_BE_HELD))]
+
+    def measure(self, side, name):
+        if side not in self.processes:
+            command, pipe = [sys.executable, "-m", "benchmarks.side", side, str(self.threads)], subprocess.PIPE
+            self.processes[side] = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=self.environment)
+        process = self.processes[side]
+        print(name, file=process.stdin, flush=True)
+        if not (reply := process.stdout.readline()):
+            raise RuntimeError(f"{side} failed on {name}")
+        if self.threads > 1:
+            # Its threads may still be spinning. OpenBLAS's do for longest.
+            time.sleep(SECONDS_FOR_THREADS_TO_SLEEP * (5 if side == "numpy" else 1))
+        return json.loads(reply)
+
+    def close(self):
+        while self.processes:
+            self.processes.popitem()[1].communicate()
+
+
+def _agree(ours, theirs, tolerance):
+    """None if there is nothing to compare."""
+    if tolerance is None or not ours or not theirs:
+        return None
+    return all(
+        len(x) == len(y) and np.allclose(x, y, rtol=0, atol=tolerance * np.abs(y).max(initial=0) + 1e-5)
+        for x, y in zip(ours, theirs, strict=False)
+    )
+
+
+def _share_of_limit(workload, sides, seconds):
+    shares = {}
+    if workload.flops:
+        shares["FMA peak"] = workload.flops / limits.peak_flops(sides.target, sides.threads) / seconds
+    if workload.traffic:
+        shares["bandwidth"] = (
+            workload.traffic / limits.bandwidth(sides.target, sides.threads, workload.traffic) / seconds
+        )
+    return max(shares.items(), key=lambda share: share[1], default=None)
+
+
+def measure(workload, sides, rounds):
+    """A row of results as plain data, or None if no peer can take part."""
+    if len(names := sides.of(workload)) < 2:
+        return None
+    if workload.memory:
+        sides.close()  # Peak memory belongs to a process, so each side needs a fresh one.
+    results = [{side: sides.measure(side, workload.name) for side in names} for _ in range(rounds)]
+    seconds = {side: statistics.median(result[side]["seconds"] for result in results) for side in names}
+    peer, outputs = min(names[1:], key=seconds.get), {side: results[0][side].get("output") for side in names}
+    return {
+        "name": workload.name,
+        "target": sides.target,
+        "threads": sides.threads,
+        "group": workload.group,
+        "goal": workload.target,
+        "seconds": seconds,
+        "ratios": [result[peer]["seconds"] / result["evenflame"]["seconds"] for result in results],
+        "agrees": _agree(outputs["evenflame"], outputs[peer], workload.tolerance),
+        "share": _share_of_limit(workload, sides, seconds["evenflame"]),
+        "peaks": {side: results[-1][side]["peak"] for side in names} if workload.memory else None,
+    }
