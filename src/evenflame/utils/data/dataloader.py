@@ -1,0 +1,187 @@
+"""Iterating over a dataset in batches."""
+
+from __future__ import annotations
+
+import itertools
+import multiprocessing
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, Self, TypeVar
+
+from evenflame._core.generator import Generator
+from evenflame.utils.data._collate import default_collate, default_convert
+from evenflame.utils.data._fetching import Fetcher
+from evenflame.utils.data._pool import WorkerPool
+from evenflame.utils.data._worker import Kind, get_worker_info
+from evenflame.utils.data.dataset import IterableDataset
+from evenflame.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, _draw_seed
+
+__all__ = ["DataLoader", "default_collate", "default_convert", "get_worker_info"]
+
+_Sample = TypeVar("_Sample", covariant=True)
+_FIXED = ("batch_size", "batch_sampler", "sampler", "drop_last", "dataset", "persistent_workers")
+
+
+def _refuse(conflict: Any, message: str) -> None:
+    if conflict:
+        raise ValueError(f"DataLoader: {message}.")
+
+
+class DataLoader(Generic[_Sample]):
+    """Batches of `dataset`, made in this process or by `num_workers` others, and always in the sampler's order."""
+
+    __initialized = False
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[list[Any]] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], Any] | None = None,
+        multiprocessing_context: Any = None,
+        generator: Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+    ) -> None:
+        is_ordered, is_stream = shuffle or sampler is not None, isinstance(dataset, IterableDataset)
+        _refuse(num_workers < 0 or timeout < 0, "num_workers and timeout must not be negative")
+        _refuse(prefetch_factor is not None and prefetch_factor < 1, "prefetch_factor must be positive")
+        _refuse(
+            not num_workers and (prefetch_factor or persistent_workers or multiprocessing_context),
+            "prefetch_factor, persistent_workers and multiprocessing_context need num_workers > 0",
+        )
+        _refuse(
+            is_stream and (is_ordered or batch_sampler is not None), "an IterableDataset takes no shuffle or sampler"
+        )
+        _refuse(shuffle and sampler is not None, "sampler option is mutually exclusive with shuffle")
+        _refuse(
+            batch_sampler is not None and (batch_size != 1 or is_ordered or drop_last),
+            "batch_sampler option is mutually exclusive with batch_size, shuffle, sampler, and drop_last",
+        )
+        _refuse(batch_size is None and drop_last, "drop_last needs a batch_size")
+
+        if is_stream:
+            sampler = _Endless()
+        elif sampler is None:
+            sampler = RandomSampler(dataset, generator=generator) if shuffle else SequentialSampler(dataset)
+        if batch_sampler is not None:
+            batch_size = None
+        elif batch_size is not None:
+            batch_sampler = BatchSampler(sampler, batch_size, drop_last)
+        if isinstance(multiprocessing_context, str):
+            multiprocessing_context = multiprocessing.get_context(multiprocessing_context)
+
+        self.dataset, self.sampler, self.batch_sampler = dataset, sampler, batch_sampler
+        self.batch_size, self.drop_last, self.generator = batch_size, drop_last, generator
+        self.collate_fn = collate_fn or (default_convert if batch_sampler is None else default_collate)
+        self.num_workers, self.persistent_workers, self.timeout = num_workers, persistent_workers, timeout
+        self.worker_init_fn, self.multiprocessing_context = worker_init_fn, multiprocessing_context
+        self.prefetch_factor = prefetch_factor or (2 if num_workers else None)
+        self.pin_memory, self.pin_memory_device, self.in_order = pin_memory, pin_memory_device, in_order
+        self._iterator: _WorkerEpochs | None = None
+        self.__initialized = True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        _refuse(self.__initialized and name in _FIXED, f"{name} should not be set after it is initialized")
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_iterator": None}
+
+    @property
+    def _index_sampler(self) -> Any:
+        return self.sampler if self.batch_sampler is None else self.batch_sampler
+
+    def __len__(self) -> int:
+        if not isinstance(self.dataset, IterableDataset):
+            return len(self._index_sampler)
+        return len(BatchSampler(self.dataset, self.batch_size or 1, self.drop_last))
+
+    def __iter__(self) -> _BaseDataLoaderIter:
+        # Drawn with or without workers, so that their number changes none of the program's other draws.
+        seed = _draw_seed(self.generator)
+        fetcher = Fetcher(
+            self.dataset, self.collate_fn, self.batch_sampler is not None, self.batch_size, self.drop_last
+        )
+        if not self.num_workers:
+            return _LocalEpoch(self._index_sampler, fetcher)
+        epochs = self._iterator
+        if epochs is None or not epochs.pool.close.alive:
+            pool = WorkerPool(
+                fetcher, self.num_workers, self.worker_init_fn, self.multiprocessing_context, self.timeout
+            )
+            epochs = _WorkerEpochs(self._index_sampler, pool, self.persistent_workers)
+            self._iterator = epochs if self.persistent_workers else None
+        return epochs.begin(seed, self.prefetch_factor or 2)
+
+
+class _Endless:
+    """Stands for the sampler of a stream, which ends by itself."""
+
+    def __iter__(self) -> Iterator[None]:
+        return itertools.repeat(None)
+
+
+class _BaseDataLoaderIter(Iterator[Any]):
+    _sampler: Any
+
+    def __len__(self) -> int:
+        return len(self._sampler)
+
+
+class _LocalEpoch(_BaseDataLoaderIter):
+    def __init__(self, sampler: Any, fetcher: Fetcher) -> None:
+        self._sampler, self._indices, self._fetcher = sampler, iter(sampler), fetcher
+
+    def __next__(self) -> Any:
+        return self._fetcher.fetch(next(self._indices))
+
+
+class _WorkerEpochs(_BaseDataLoaderIter):
+    """Workers take turns, and each answers in order, so timing decides nothing."""
+
+    def __init__(self, sampler: Any, pool: WorkerPool, persists: bool) -> None:
+        self._sampler, self.pool, self._persists = sampler, pool, persists
+        self._asked = deque[int]()
+
+    def begin(self, seed: int, ahead: int) -> Self:
+        while self._asked:  # What an abandoned epoch had asked for.
+            self.pool.receive(self._asked.popleft())
+        self._indices, workers = iter(self._sampler), list(range(len(self.pool)))
+        for worker in workers:
+            self.pool.send(worker, Kind.EPOCH, seed)
+        for worker in workers * ahead:
+            self._ask(worker)
+        return self
+
+    def _ask(self, worker: int) -> None:
+        try:
+            indices = next(self._indices)
+        except StopIteration:
+            self._indices = iter(())
+        else:
+            self.pool.send(worker, Kind.FETCH, indices)
+            self._asked.append(worker)
+
+    def __next__(self) -> Any:
+        while self._asked:
+            kind, value = self.pool.receive(worker := self._asked.popleft())
+            if kind is Kind.END:
+                continue
+            self._ask(worker)
+            if kind is Kind.FAILURE:
+                raise value
+            return value
+        if not self._persists:
+            self.pool.close()
+        raise StopIteration
