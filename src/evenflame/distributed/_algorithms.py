@@ -1,0 +1,75 @@
+"""Collectives as rounds, on plain tensors and positions in the group. Reductions combine in rank order."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterator, Sequence
+
+from evenflame._core.operators import ops
+from evenflame._core.tensor import Tensor
+from evenflame.distributed._exchange import LARGEST_ENCLOSURE, Round
+from evenflame.distributed._groups import ProcessGroup
+
+Rounds = Iterator[Round]
+
+
+class ReduceOp(enum.Enum):
+    """How a reduction combines two values. `AVG` divides the sum by the number of ranks."""
+
+    SUM, AVG, PRODUCT, MIN, MAX, BAND, BOR, BXOR = range(8)
+
+
+_OPERATORS = {
+    ReduceOp.SUM: "add",
+    ReduceOp.AVG: "add",
+    ReduceOp.PRODUCT: "mul",
+    ReduceOp.MIN: "minimum",
+    ReduceOp.MAX: "maximum",
+    ReduceOp.BAND: "bitwise_and",
+    ReduceOp.BOR: "bitwise_or",
+    ReduceOp.BXOR: "bitwise_xor",
+}
+
+
+def _combine(op: ReduceOp, parts: Sequence[Tensor], out: Tensor, own: int) -> None:
+    """`out` may be `parts[own]`. The other parts are ours to overwrite."""
+    join, total = getattr(ops, _OPERATORS[op]), parts[0]
+    if len(parts) == 1:
+        out.copy_(total)
+        return
+    for at, part in enumerate(parts[1:], 2):
+        total = join(total, part, out=out if at == len(parts) else parts[own == 0])
+    if op is ReduceOp.AVG:
+        out.div_(len(parts), rounding_mode=None if out.is_floating_point() else "trunc")
+
+
+def reduce_scatter(group: ProcessGroup, pieces: Sequence[Tensor], out: Tensor, op: ReduceOp) -> Rounds:
+    """Each rank gets the reduction of every rank's piece for it."""
+    me = group.rank()
+    parts = [pieces[me] if at == me else pieces[me].new_empty(out.shape) for at in range(group.size())]
+    yield Round(dict(enumerate(pieces)), dict(enumerate(parts)))
+    _combine(op, parts, out, me)
+
+
+def all_gather(group: ProcessGroup, x: Tensor, outs: Sequence[Tensor]) -> Rounds:
+    yield Round(dict.fromkeys(range(group.size()), x), dict(enumerate(outs)))
+
+
+def reduce(group: ProcessGroup, x: Tensor, op: ReduceOp, root: int | None = None) -> Rounds:
+    """Overwrite `x` on `root`, or on every rank. Each rank reduces one slice, so each sends `2 (n - 1) / n` of it."""
+    me, size = group.rank(), group.size()
+    receives = root in (None, me)
+    if x.nbytes <= LARGEST_ENCLOSURE:
+        yield from reduce_scatter(group, [x] * size, x if receives else x.new_empty(x.shape), op)
+        return
+    dense = x.contiguous() if receives else x.new_empty(x.shape).copy_(x)
+    slices = dense.view(-1).tensor_split(size)
+    yield from reduce_scatter(group, slices, slices[me], op)
+    receivers = range(size) if root is None else [root]
+    yield Round(dict.fromkeys(receivers, slices[me]), dict(enumerate(slices)) if receives else {})
+    if receives and dense is not x:
+        x.copy_(dense)
+
+
+def broadcast(group: ProcessGroup, x: Tensor, root: int) -> Rounds:
+    yield Round(dict.fromkeys(range(group.size()), x) if group.rank() == root else {}, {root: x})

@@ -1,0 +1,158 @@
+"""How tensors travel. A collective is a series of rounds, and ranks compare notes before any bulk moves."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Generator, Hashable, Iterable, Mapping, MutableMapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from evenflame._core import dtypes
+from evenflame._core.operators import ops
+from evenflame._core.tensor import Tensor
+from evenflame.distributed._job import post
+from evenflame.distributed._work import DistError, Steps, Work, name_ranks
+
+if TYPE_CHECKING:
+    from evenflame.distributed._groups import ProcessGroup
+
+LARGEST_ENCLOSURE = 4096
+"""Up to this many bytes travel inside a note."""
+
+listeners: list[Callable[[str, str, int | None], None]] = []
+"""Each is told an operation's name and label: with None as it starts, and with the bytes of whatever it sends."""
+
+
+class Round(NamedTuple):
+    """Tensors by rank in the group. A None among `incoming` is replaced by bytes, however many come."""
+
+    outgoing: Mapping[int, Tensor]
+    incoming: MutableMapping[int, Any]
+
+
+class Note(NamedTuple):
+    label: str
+    size: int
+    contents: bytes | int
+    """The bytes themselves, or the tag of the transfer that will bring them."""
+    expects: int | None = None
+
+
+class Parcel:
+    """A tensor as one run of bytes."""
+
+    def __init__(self, tensor: Tensor, *, incoming: bool) -> None:
+        self.tensor = self.dense = tensor
+        if not tensor._type.is_contiguous:
+            self.dense = ops.empty(tensor.shape, dtype=tensor.dtype, device="cpu") if incoming else tensor.contiguous()
+        if incoming:
+            tensor._storage.before_write()
+        self.address, self.size = self.dense._storage.address + self.dense._offset, tensor.nbytes
+
+    def note(self, label: str, rank: int, expects: int | None = None) -> Note:
+        fits = self.size <= LARGEST_ENCLOSURE
+        contents = ctypes.string_at(self.address, self.size) if fits else post().new_tag(rank)
+        return Note(label, self.size, contents, expects)
+
+    def send(self, rank: int, note: Note) -> list[Any]:
+        return post().send(rank, note.contents, self.address, self.size) if isinstance(note.contents, int) else []
+
+    def receive(self, rank: int, note: Note) -> list[Any]:
+        if isinstance(note.contents, int):
+            return post().receive(rank, note.contents, self.address, self.size)
+        ctypes.memmove(self.address, note.contents, self.size)
+        return []
+
+    def unpack(self) -> None:
+        self.tensor._storage.before_write()
+        if self.dense is not self.tensor:
+            self.tensor.copy_(self.dense)
+
+
+def await_notes(
+    label: str, key: Hashable, ranks: Sequence[int], wanted: int
+) -> Generator[tuple[Iterable[int], bool], None, dict[int, Note]]:
+    """Wait for a note from `wanted` of `ranks`."""
+    mail, notes = post(), dict[int, Note]()
+    while True:
+        mail.collect()
+        for rank in ranks:
+            if len(notes) < wanted and rank not in notes and (note := mail.take(rank, key)) is not None:
+                notes[rank] = Note(*note)
+        if len(notes) == wanted:
+            return notes
+        missing = [rank for rank in ranks if rank not in notes]
+        if len(ranks) - len(gone := mail.departed.intersection(missing)) < wanted:
+            raise DistError(f"{label} cannot finish: {name_ranks(gone)} exited without taking part.")
+        yield missing, False
+
+
+def await_transfers(requests: list[Any], ranks: Sequence[int]) -> Steps:
+    while not post().are_done(requests):
+        yield ranks, True
+
+
+def tell_listeners(name: str, label: str, size: int | None = None) -> None:
+    for listener in listeners:
+        listener(name, label, size)
+
+
+def start(group: ProcessGroup, name: str, details: str, rounds: Iterable[Round], results: Any = ()) -> Work:
+    """Start a collective. Every rank must give the same `name` and `details`."""
+    label, turn = f"{name}({details})", group._next_turn()
+
+    def steps() -> Steps:
+        for number, round in enumerate(rounds):
+            yield from _exchange(group, name, label, (*turn, number), round)
+
+    if group.size() > 1:
+        tell_listeners(name, label)
+    return Work(label, steps(), group._timeout, results)
+
+
+def _exchange(group: ProcessGroup, name: str, label: str, key: Hashable, round: Round) -> Steps:
+    me, (outgoing, incoming) = group.rank(), round
+    peers = {rank: member for member, rank in enumerate(group._ranks) if member != me}
+    leaving, written, requests = {}, {}, []
+    packed = {id(x): Parcel(x, incoming=False) for x in {id(x): x for at, x in outgoing.items() if at != me}.values()}
+    for rank, member in peers.items():
+        expects = 0 if member not in incoming else None if incoming[member] is None else incoming[member].nbytes
+        if member in outgoing:
+            leaving[rank] = packed[id(outgoing[member])]
+        written[rank] = leaving[rank].note(label, rank, expects) if rank in leaving else Note(label, 0, b"", expects)
+        requests.append(post().write(rank, key, tuple(written[rank])))
+    if me in incoming and incoming[me] is not outgoing[me]:
+        incoming[me] = outgoing[me] if incoming[me] is None else incoming[me].copy_(outgoing[me])
+    if not peers:
+        return
+
+    notes = yield from await_notes(label, key, list(peers), len(peers))
+    _check_agreement(group._ranks[me], label, written, notes)
+    arriving = []
+    for rank, member in peers.items():
+        if member in incoming:
+            if incoming[member] is None:
+                incoming[member] = ops.empty(notes[rank].size, dtype=dtypes.uint8, device="cpu")
+            arriving.append(Parcel(incoming[member], incoming=True))
+            requests += arriving[-1].receive(rank, notes[rank])
+        if rank in leaving:
+            requests += leaving[rank].send(rank, written[rank])
+    tell_listeners(name, label, sum(parcel.size for parcel in leaving.values()))
+    yield from await_transfers(requests, list(peers))
+    for parcel in arriving:
+        parcel.unpack()
+
+
+def _check_agreement(me: int, label: str, written: Mapping[int, Note], received: Mapping[int, Note]) -> None:
+    callers = {label: [me]}
+    for rank, note in received.items():
+        callers.setdefault(note.label, []).append(rank)
+    if len(callers) > 1:
+        calls = sorted(callers.items(), key=lambda call: min(call[1]))
+        raise DistError(f"mismatched collectives: {'; '.join(f'{name_ranks(by)} called {x}' for x, by in calls)}.")
+    for rank, note in received.items():
+        for sender, sent, receiver, reply in ((me, written[rank], rank, note), (rank, note, me, written[rank])):
+            if reply.expects not in (None, sent.size):
+                raise DistError(
+                    f"mismatched {label}: rank {sender} sends {sent.size} bytes to rank {receiver}, "
+                    f"which expects {reply.expects}."
+                )

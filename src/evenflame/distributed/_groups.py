@@ -1,0 +1,214 @@
+"""Process groups: which ranks take part in an operation, and how long they wait for each other."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import operator
+import os
+from collections.abc import Hashable, Sequence
+from datetime import timedelta
+from typing import Any
+
+from evenflame.distributed._job import join
+
+DEFAULT_TIMEOUT = timedelta(minutes=30)
+
+
+class Backend(str):
+    """The names of back ends. Whichever is chosen, MPI moves the data."""
+
+    GLOO, MPI, NCCL, UNDEFINED = "gloo", "mpi", "nccl", "undefined"
+
+    def __new__(cls, name: str) -> Any:
+        return name.lower()
+
+
+class ProcessGroup:
+    """Some of the job's ranks, in order. Making one needs no communication."""
+
+    __module__ = "evenflame.distributed"
+
+    def __init__(self, ranks: Sequence[int], timeout: timedelta, backend: str, is_shared: bool = False) -> None:
+        self._ranks, self._timeout, self._backend = tuple(ranks), timeout, backend
+        self._rank = self._ranks.index(join().rank)
+        # Every member has made the same number of groups like this one, so they agree on its key.
+        self._key = hash((self._ranks, is_shared, next(_groups_made[self._ranks, is_shared])))
+        self._turns = itertools.count()
+
+    def rank(self) -> int:
+        """Return this process's position in the group."""
+        return self._rank
+
+    def size(self) -> int:
+        """Return the number of ranks."""
+        return len(self._ranks)
+
+    def name(self) -> str:
+        """Return the back end's name."""
+        return self._backend
+
+    def _next_turn(self) -> tuple[int, int]:
+        return self._key, next(self._turns)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> ProcessGroup:
+        return self
+
+    def __repr__(self) -> str:
+        return f"ProcessGroup(ranks={list(self._ranks)})"
+
+
+_groups_made: dict[Hashable, Any] = collections.defaultdict(itertools.count)
+_shared_groups: dict[tuple[int, ...], ProcessGroup] = {}
+
+
+class GroupMember:
+    """`WORLD` is the default group, and `NON_GROUP_MEMBER` what `new_group` gives to ranks outside the group."""
+
+    WORLD: ProcessGroup | None = None
+    NON_GROUP_MEMBER = -100
+
+
+def world() -> ProcessGroup:
+    if GroupMember.WORLD is None:
+        raise ValueError("Default process group has not been initialized. Call init_process_group first.")
+    return GroupMember.WORLD
+
+
+def resolve(group: Any) -> ProcessGroup | None:
+    """The group that an argument means, or None if this rank is not in it."""
+    if group is None:
+        return world()
+    if isinstance(group, ProcessGroup):
+        return group
+    if group != GroupMember.NON_GROUP_MEMBER:
+        raise TypeError(f"group must be a ProcessGroup or None, but got {type(group).__name__}.")
+    return None
+
+
+def shared_group(ranks: tuple[int, ...]) -> ProcessGroup:
+    """The one group of these ranks that all meshes use."""
+    if ranks not in _shared_groups:
+        _shared_groups[ranks] = ProcessGroup(ranks, world()._timeout, world()._backend, is_shared=True)
+    return _shared_groups[ranks]
+
+
+def _checked_backend(backend: str | None) -> str:
+    name = str(backend or "gloo").lower()
+    by_device = dict(part.split(":", 1) if ":" in part else ("cpu", part) for part in name.split(","))
+    if by_device.get("cpu") not in ("gloo", "mpi", "ccl", "ucc"):
+        raise RuntimeError(f"the back end {backend!r} does not serve CPUs. Use 'gloo' or 'mpi': both run on MPI.")
+    return name
+
+
+def _checked_timeout(timeout: timedelta | None, default: timedelta) -> timedelta:
+    if timeout is not None and not isinstance(timeout, timedelta):
+        raise TypeError(f"timeout must be a datetime.timedelta, but got {timeout!r}.")
+    return timeout or default
+
+
+def init_process_group(
+    backend: str | None = None,
+    init_method: str | None = None,
+    timeout: timedelta | None = None,
+    world_size: int = -1,
+    rank: int = -1,
+    store: Any = None,
+    group_name: str = "",
+    pg_options: Any = None,
+    device_id: Any = None,
+) -> None:
+    """Join the job. The launcher has already introduced the ranks, so `init_method` and `store` are not needed."""
+    if GroupMember.WORLD is not None:
+        raise ValueError("trying to initialize the default process group twice!")
+    name, timeout, seat = _checked_backend(backend), _checked_timeout(timeout, DEFAULT_TIMEOUT), join()
+    if world_size == -1 and os.environ.get("WORLD_SIZE", "").isdecimal():
+        world_size = int(os.environ["WORLD_SIZE"])
+    if world_size not in (-1, seat.size) or rank not in (-1, seat.rank):
+        raise RuntimeError(
+            f"init_process_group was given rank {rank} and world size {world_size}, but this process is rank "
+            f"{seat.rank} of {seat.size}. Start the program with `evenflame run --nproc N`, mpiexec or srun."
+        )
+    seat.export()
+    GroupMember.WORLD = ProcessGroup(range(seat.size), timeout, name)
+
+
+def destroy_process_group(group: ProcessGroup | None = None) -> None:
+    """Forget the default group, after which `init_process_group` may be called again. Others hold no resources."""
+    if resolve(group) is world():
+        GroupMember.WORLD = None
+        _shared_groups.clear()
+
+
+def new_group(
+    ranks: Sequence[int] | None = None,
+    timeout: timedelta | None = None,
+    backend: str | None = None,
+    pg_options: Any = None,
+    use_local_synchronization: bool = False,
+    group_desc: str | None = None,
+    device_id: Any = None,
+) -> Any:
+    """Return the group of `ranks`, in increasing order, or `GroupMember.NON_GROUP_MEMBER` on the other ranks."""
+    everyone = world()
+    members = everyone._ranks if ranks is None else sorted(map(operator.index, ranks))
+    if len(set(members)) != len(members) or not set(members) <= set(everyone._ranks):
+        raise ValueError(f"new_group: ranks must be distinct and below {everyone.size()}, but got {list(members)}.")
+    name, timeout = _checked_backend(backend or everyone._backend), _checked_timeout(timeout, everyone._timeout)
+    return ProcessGroup(members, timeout, name) if everyone.rank() in members else GroupMember.NON_GROUP_MEMBER
+
+
+def is_initialized() -> bool:
+    """Return whether `init_process_group` has been called."""
+    return GroupMember.WORLD is not None
+
+
+def get_rank(group: ProcessGroup | None = None) -> int:
+    """Return this process's position in the group, or -1 if it has none."""
+    return -1 if (members := resolve(group)) is None else members.rank()
+
+
+def get_world_size(group: ProcessGroup | None = None) -> int:
+    """Return the number of ranks in the group, or -1 if this is not among them."""
+    return -1 if (members := resolve(group)) is None else members.size()
+
+
+def _own_group(group: Any) -> ProcessGroup:
+    if (members := resolve(group)) is None:
+        raise ValueError("this rank is not in the group.")
+    return members
+
+
+def get_backend(group: ProcessGroup | None = None) -> str:
+    """Return the name of the back end that was asked for."""
+    return _own_group(group).name()
+
+
+def get_process_group_ranks(group: ProcessGroup | None) -> list[int]:
+    """Return the global rank of each member."""
+    return list(_own_group(group)._ranks)
+
+
+def get_group_rank(group: ProcessGroup, global_rank: int) -> int:
+    """Return the position of a global rank in the group."""
+    if global_rank not in (ranks := _own_group(group)._ranks):
+        raise ValueError(f"global rank {global_rank} is not in the group of ranks {list(ranks)}.")
+    return ranks.index(global_rank)
+
+
+def get_global_rank(group: ProcessGroup, group_rank: int) -> int:
+    """Return the global rank at a position in the group."""
+    if not 0 <= group_rank < len(ranks := _own_group(group)._ranks):
+        raise ValueError(f"a group of {len(ranks)} ranks has no rank {group_rank}.")
+    return ranks[group_rank]
+
+
+def member_named(name: str, group: ProcessGroup, rank: int | None, member: int | None, default: Any = None) -> int:
+    """The position of a rank that was given either globally or within the group."""
+    if rank is not None and member is not None:
+        raise ValueError(f"{name}: give the global rank or the rank in the group, not both.")
+    if member is not None:
+        return get_group_rank(group, get_global_rank(group, member))
+    if rank is None and default is None:
+        raise ValueError(f"{name}: give either the global rank or the rank in the group.")
+    return get_group_rank(group, default if rank is None else rank)

@@ -1,0 +1,88 @@
+"""Joining the other ranks, and leaving so that none of them is left waiting."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import os
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+from evenflame._codegen.threads import get_num_threads, set_num_threads, usable_cores
+from evenflame.distributed._environment import Seat, launched_seat
+from evenflame.distributed._post import Post
+
+_SECONDS_BETWEEN_LOOKS = 0.005
+_SECONDS_TO_FORWARD_OUTPUT = 0.2  # A launcher drops what it has not yet read when the job aborts.
+
+
+@functools.cache
+def post() -> Post:
+    """Connect to the other ranks, on the first call."""
+    expected, opened = launched_seat(), Post()
+    if opened.seat.size != expected.size:
+        raise RuntimeError(
+            f"the launcher started {expected.size} ranks, but MPI sees {opened.seat.size}: the two belong to different "
+            "installations. Uninstall the mpich package to use the cluster's MPI, or use `evenflame run --nproc`."
+        )
+    _share_cores(opened.seat.local_size)
+    sys.excepthook = functools.partial(_abort_after_exception, os.getpid())
+    atexit.register(_leave, os.getpid())
+    return opened
+
+
+def join() -> Seat:
+    """This process's seat. One rank alone needs no MPI."""
+    return post().seat if launched_seat().size > 1 else Seat()
+
+
+def _share_cores(ranks: int) -> None:
+    is_chosen = get_num_threads() != usable_cores() or os.environ.keys() & {"EVENFLAME_NUM_THREADS", "OMP_NUM_THREADS"}
+    if not is_chosen:
+        # A launcher that binds each rank to its own cores has shared them already.
+        set_num_threads(max(1, min(usable_cores(), (os.cpu_count() or 1) // ranks)))
+
+
+def abort(status: int, report: str) -> None:
+    """End every rank."""
+    with contextlib.suppress(OSError, ValueError):
+        sys.stdout.flush()
+        sys.stderr.write("".join(f"[rank{post().seat.rank}]: {line}\n" for line in report.splitlines()))
+        sys.stderr.flush()
+    time.sleep(_SECONDS_TO_FORWARD_OUTPUT)
+    post().abort(status)
+
+
+def _abort_after_exception(owner: int, kind: type[BaseException], error: BaseException, trace: Any) -> None:
+    if os.getpid() == owner and post().is_open:
+        abort(1, "".join(traceback.format_exception(kind, error, trace)))
+    sys.__excepthook__(kind, error, trace)
+
+
+def _leave(owner: int) -> None:
+    """Tell any rank that still waits for this one, then sleep until all have finished: MPI's own wait would spin."""
+    mail = post()
+    if os.getpid() != owner or not mail.is_open:
+        return
+    farewells = mail.say_farewell()
+    while not (mail.are_done(farewells) and len(mail.departed) == mail.seat.size):
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        mail.collect()
+
+
+@contextlib.contextmanager
+def as_rank() -> Iterator[None]:
+    """Run a program as one rank of the job that a launcher started."""
+    join().export()
+    owner = os.getpid()
+    try:
+        yield
+    except SystemExit as exit:
+        if exit.code not in (None, 0) and os.getpid() == owner and post().is_open:
+            status = exit.code if isinstance(exit.code, int) else 1
+            abort(status % 256 or 1, f"exited with status {status}." if status is exit.code else str(exit.code))
+        raise

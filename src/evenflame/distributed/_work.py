@@ -1,0 +1,105 @@
+"""Operations in flight. Waiting for any of them moves them all along, so no order of waits can deadlock."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from typing import Any
+
+from evenflame._core.modes import changed_modes
+
+_SECONDS_AWAKE_FOR_ARRIVALS = 0.002
+_SECONDS_AWAKE_FOR_TRANSFERS = 1.0  # A transfer advances only while both ends are inside MPI.
+_LONGEST_NAP = 0.01
+
+Steps = Iterator[tuple[Iterable[int], bool]]
+"""Yields, whenever it must wait, the ranks that it waits for and whether they have already arrived."""
+
+
+class DistError(RuntimeError):
+    """Ranks disagree, or one did not come."""
+
+    __module__ = "evenflame.distributed"
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    *others, last = sorted(ranks)
+    return f"ranks {', '.join(map(str, others))} and {last}" if others else f"rank {last}"
+
+
+_lock = threading.RLock()
+_unfinished: list[Work] = []
+_abandoned: list[Work] = []  # MPI may still write to their memory.
+
+
+class Work:
+    """A handle on an operation that was started with `async_op=True`, `isend` or `irecv`."""
+
+    __module__ = "evenflame.distributed"
+
+    def __init__(self, label: str, steps: Steps, timeout: timedelta, results: Any = ()) -> None:
+        self._label, self._steps, self._timeout, self._results = label, steps, timeout, results
+        self._awaited: tuple[Iterable[int], bool] | None = (), False
+        self._error: Exception | None = None
+        with _lock:
+            _unfinished.append(self)
+        _advance_all()
+
+    def _advance(self) -> None:
+        try:
+            self._awaited = next(self._steps, None)
+        except Exception as error:
+            self._awaited, self._error = None, error
+
+    def is_completed(self) -> bool:
+        """Return whether the operation has ended, without waiting."""
+        _advance_all()
+        return self._awaited is None
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        """Wait until the operation has ended, and raise its error if it had one."""
+        limit, started = (timeout or self._timeout).total_seconds(), time.monotonic()
+        changed, before = started, None
+        while (awaited := self._awaited) is not None:
+            now, (ranks, have_arrived) = time.monotonic(), awaited
+            if have_arrived is not before:
+                changed, before = now, have_arrived
+            if now - started > limit:
+                self._abandon(DistError(f"{self._label} timed out after {limit:g} s, waiting for {name_ranks(ranks)}."))
+            elif now - changed < (_SECONDS_AWAKE_FOR_TRANSFERS if have_arrived else _SECONDS_AWAKE_FOR_ARRIVALS):
+                os.sched_yield()
+            else:
+                time.sleep(min((now - changed) / 32, _LONGEST_NAP))
+            _advance_all()
+        if self._error is not None:
+            raise self._error
+        return True
+
+    def _abandon(self, error: Exception) -> None:
+        with _lock:
+            self._awaited, self._error = None, error
+            _abandoned.append(self)
+
+    def is_success(self) -> bool:
+        """Return whether no error has occurred."""
+        return self._error is None
+
+    def exception(self) -> Exception | None:
+        """Return the operation's error, if it had one."""
+        return self._error
+
+    def result(self) -> list[Any]:
+        """Wait, and return the tensors that were written."""
+        self.wait()
+        return list(self._results)
+
+
+def _advance_all() -> None:
+    with _lock, changed_modes(grad=False, observers=()):
+        for work in _unfinished:
+            if work._awaited is not None:
+                work._advance()
+        _unfinished[:] = [work for work in _unfinished if work._awaited is not None]
