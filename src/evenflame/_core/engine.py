@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import heapq
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -33,7 +33,8 @@ class BackwardPass:
     def run(self, roots: Sequence[Edge], grads: Sequence[Tensor], create_graph: bool) -> None:
         if self.wanted is not None:
             self._useful = _nodes_leading_to(self.wanted, roots)
-        with changed_modes(grad=create_graph), ExitStack() as compiled:
+        callbacks: list[Callable[[], None]] = []
+        with changed_modes(grad=create_graph, after_backward=callbacks), ExitStack() as compiled:
             self._send(roots, grads)
             while self._queue:
                 node = heapq.heappop(self._queue)[1]
@@ -44,6 +45,8 @@ class BackwardPass:
                     self._reach_leaf(node, totals)
                 else:
                     self._run_node(node, totals)
+        for callback in callbacks:
+            callback()
 
     def _needs(self, edge: Edge | None) -> bool:
         if edge is None:
@@ -115,6 +118,8 @@ def _fitted(grad: Tensor, expected: TensorType) -> Tensor:
     """Undo the broadcasting and promotion that the tensor went through."""
     if grad.shape != expected.shape:
         grad = grad.sum_to_size(expected.shape)
+    if (place := grad._type.place) is not expected.place:
+        grad = (place if place.priority > expected.place.priority else expected.place).deliver(grad, expected.place)
     return grad if grad.dtype is expected.dtype else grad.to(expected.dtype)
 
 

@@ -16,11 +16,11 @@ from evenflame._core.writes import write
 class Axis(NamedTuple):
     """A way to cut a call into independent pieces without changing a bit of its result.
 
-    For each operand and each output: the dimension to cut, or None where every piece needs it whole.
+    For each operand and each output: the dimension to cut, or None where every piece needs or makes it whole.
     """
 
     operands: tuple[int | None, ...]
-    outputs: tuple[int, ...]
+    outputs: tuple[int | None, ...]
 
 
 class Primitive:
@@ -72,6 +72,10 @@ class Primitive:
     def independent_dims(self, *operands: Any, **unused: Any) -> Sequence[Axis]:
         """The ways to cut this call, given the operands' types. A dimension that is summed over is not one."""
         return ()
+
+    def part(self, whole_shape: Sequence[int], origin: Sequence[int], shape: Sequence[int]) -> Primitive:
+        """The primitive for one piece of a cut call: the box of `shape` at `origin` of the first result."""
+        return self
 
     def overwritable(self, count: int) -> Sequence[int] | None:
         """Which of `count` operands may be the very memory that `out` is.

@@ -159,7 +159,12 @@ class Tensor(Methods):
             raise TypeError(f"data must be a tensor, but got {type(new).__name__}.")
         if self._requires_grad and not new.dtype.is_floating_point:
             raise RuntimeError(f"a tensor that requires grad must stay floating-point, but got {new.dtype}.")
-        self._rebind(new._storage, new._offset, new._type)
+        self._become(new)
+
+    def _become(self, other: Tensor) -> None:
+        if other._type.place.priority > META.priority:
+            raise RuntimeError(f"a plain tensor cannot take the data of a {type(other).__name__}.")
+        self._rebind(other._storage, other._offset, other._type)
 
     def _rebind(self, storage: Storage, offset: int, type: TensorType) -> None:
         """Become another window, keeping this object's identity and history."""

@@ -50,6 +50,14 @@ class Place:
     def runner(self, primitive: Primitive, operands: Sequence[Any], targets: Sequence[Any] | None) -> Runner:
         raise NotImplementedError
 
+    def on(self, device: devices.device) -> Place:
+        """The place of this kind on another device."""
+        return place_of(device)
+
+    def deliver(self, grad: Any, place: Place) -> Any:
+        """Move a gradient to the place of its tensor. Asked of the higher of the two, if they differ."""
+        return grad
+
 
 CPU, META = Place(devices.CPU_DEVICE, 0), Place(devices.META_DEVICE, 1)
 

@@ -14,6 +14,8 @@ from evenflame._kernels.elementwise import map_elements
 from evenflame._kernels.lines import SUM, Line, Track, map_lines
 from evenflame._kernels.reductions import reduce, temporary_like
 
+Pair = tuple[Buffer, Buffer]
+
 
 def normalized(x: Value, mean: Value, gain: Value, bias: Value) -> Value:
     return fma(x - mean, gain, bias.to(x.element))
@@ -97,6 +99,18 @@ class _Grouping:
     def statistic(self, buffer: Buffer) -> Buffer:
         return self.parameter(buffer) if self.groups is None else self._padded(buffer, self.x.ndim + 1)
 
+    def by_image(self, pair: Pair | None) -> Pair:
+        """Two `(images, channels)` buffers, or else two temporaries like them."""
+        if pair is None:
+            return self.temporary(), self.temporary()
+        return self.data(self._padded(pair[0], self.x.ndim)), self.data(self._padded(pair[1], self.x.ndim))
+
+    def find_moments(self, means: Buffer, variances: Buffer) -> None:
+        map_lines(self.plan, _channel_moments, [means, variances], [self.data(self.x)], self.space, cost=3)
+
+    def find_sums(self, grad: Buffer, mean: Buffer, sums: Pair) -> None:
+        reduce(self.plan, SUM, sums, [self.data(self.x), self.data(grad), mean], self.space, _channel_terms, cost=3)
+
     def temporary(self, *, without: int | None = None) -> Buffer:
         """One element for each channel of each image, but with size 1 in the dimension `without`."""
         model = self.data(self.x)
@@ -114,6 +128,18 @@ class _Grouping:
         return buffer.strided(buffer.shape + (1,) * extra, buffer.strides + (0,) * extra)
 
 
+def image_moments(plan: Plan, x: Buffer, moments: Pair) -> None:
+    """The first stage of `channel_norm` alone: the mean and variance of each channel of each image."""
+    view = _Grouping(plan, x, None)
+    view.find_moments(*view.by_image(moments))
+
+
+def image_sums(plan: Plan, grad: Buffer, x: Buffer, mean: Buffer, sums: Pair) -> None:
+    """The first stage of batch normalisation's `channel_norm_gradients` alone."""
+    view = _Grouping(plan, x, None)
+    view.find_sums(grad, view.statistic(mean), view.by_image(sums))
+
+
 def channel_norm(
     plan: Plan,
     x: Buffer,
@@ -123,12 +149,17 @@ def channel_norm(
     out: Buffer,
     statistics: tuple[Buffer, Buffer, Buffer],
     groups: int | None,
+    moments: Pair | None = None,
 ) -> None:
-    """`statistics` receives the mean, the biased variance and the scale, `1 / sqrt(variance + eps)`."""
+    """`statistics` receives the mean, the biased variance and the scale, `1 / sqrt(variance + eps)`.
+
+    Where `x` is only part of the batch, `moments` are the `image_moments` of all of it.
+    """
     view = _Grouping(plan, x, groups)
     mean, variance, scale = map(view.statistic, statistics)
-    means, variances = view.temporary(), view.temporary()
-    map_lines(plan, _channel_moments, [means, variances], [view.data(x)], view.space, cost=3)
+    means, variances = view.by_image(moments)
+    if moments is None:
+        view.find_moments(means, variances)
     map_lines(plan, _pooled_moments, [mean, variance, scale], [means, variances, eps], [view.pooled], cost=3)
     gain = view.gain(scale, view.parameter(weight, 1))
     map_elements(plan, normalized, [view.data(out)], [view.data(x), mean, gain, view.parameter(bias)])
@@ -142,16 +173,21 @@ def channel_norm_gradients(
     weight: Buffer | None,
     outputs: tuple[Buffer, Buffer, Buffer],
     groups: int | None,
+    sums: Pair | None = None,
 ) -> None:
-    """From the forward pass's mean and scale, plan the gradients of the input, the weight and the bias."""
+    """From the forward pass's mean and scale, plan the gradients of the input, the weight and the bias.
+
+    Where `x` is only part of the batch, `sums` are the `image_sums` of all of it.
+    """
     view = _Grouping(plan, x, groups)
     (mean, scale), weights = map(view.statistic, statistics), view.parameter(weight, 1)
-    data, moments, totals = view.data(x), view.temporary(), view.temporary()
-    reduce(plan, SUM, [moments, totals], [data, view.data(grad), mean], view.space, _channel_terms, cost=3)
+    data, (moments, totals) = view.data(x), view.by_image(sums)
+    if sums is None:
+        view.find_sums(grad, mean, (moments, totals))
     reduce(plan, SUM, [*map(view.parameter, outputs[1:])], [moments, totals, scale], [0], _parameter_terms)
 
     slope, shift = (view.temporary(without=view.pooled) for _ in range(2))
-    count = float(data.shape[view.pooled] * math.prod(x.shape[2:]))
+    count = float(moments.shape[view.pooled] * math.prod(x.shape[2:]))
     map_lines(plan, _pooled_corrections, [slope, shift], [moments, totals, weights, scale, count], [view.pooled])
     operands = [data, view.data(grad), mean, view.gain(scale, weights), slope, shift]
     map_elements(plan, _input_gradient, [view.data(outputs[0])], operands, cost=2)

@@ -41,7 +41,7 @@ def reduce(
 
     The inputs broadcast to the first, and are themselves the terms unless a formula is given.
     """
-    *earlier, last = _runs(dims)
+    *earlier, last = adjacent_runs(dims)
     for run in earlier:
         shape = [1 if dim in run else size for dim, size in enumerate(_leader(inputs).shape)]
         partials = [temporary_like(plan, _leader(inputs), out.element.computed, shape) for out in outputs]
@@ -61,7 +61,7 @@ def _leader(inputs: Sequence[Input]) -> Buffer:
     return inputs[0]
 
 
-def _runs(dims: Sequence[int]) -> list[list[int]]:
+def adjacent_runs(dims: Sequence[int]) -> list[list[int]]:
     """The runs of adjacent dimensions, last first."""
     runs: list[list[int]] = []
     for dim in sorted(dims):

@@ -12,7 +12,7 @@ from evenflame._core import devices, dtypes
 from evenflame._core.dtypes import dtype as DType
 from evenflame._core.execution import plain_operands
 from evenflame._core.operators import function, operator, ops
-from evenflame._core.primitive import Primitive
+from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.shapes import as_sizes
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType, place_of, tensor_type
@@ -53,11 +53,9 @@ def new_type(shape: Sequence[int], options: Options, default_dtype: DType | None
 def like_type(input: Tensor, options: Options) -> TensorType:
     """The type of the tensor that a `*_like` factory is asked for."""
     _check_options(options)
-    moves = options.get("device") is not None and devices.usable_device(options["device"]) != input.device
+    device = input.device if options.get("device") is None else devices.usable_device(options["device"])
     type = input._type.in_format(options.get("memory_format") or devices.preserve_format)
-    return type.changed(
-        dtypes.as_dtype(options.get("dtype"), input.dtype), place_of(options["device"]) if moves else None
-    )
+    return type.changed(dtypes.as_dtype(options.get("dtype"), input.dtype), type.place.on(device))
 
 
 def finished(tensor: Tensor, options: Options) -> Tensor:
@@ -65,9 +63,18 @@ def finished(tensor: Tensor, options: Options) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Empty(Primitive):
+class _Uniform(Primitive):
     type: TensorType
 
+    def independent_dims(self, *operands: TensorType) -> list[Axis]:
+        return [Axis((None,) * len(operands), (dim,)) for dim in range(self.type.ndim)]
+
+    def part(self, whole_shape: Sequence[int], origin: Sequence[int], shape: Sequence[int]) -> Primitive:
+        return type(self)(self.type.new(shape).in_order(self.type.dim_order))
+
+
+@dataclass(frozen=True)
+class Empty(_Uniform):
     def infer(self) -> TensorType:
         return self.type
 
@@ -76,8 +83,7 @@ class Empty(Primitive):
 
 
 @dataclass(frozen=True)
-class Full(Primitive):
-    type: TensorType
+class Full(_Uniform):
     differentiable = False
 
     def infer(self, value: TensorType) -> TensorType:

@@ -73,6 +73,9 @@ class CheckedIndex(Primitive):
     def lower(self, plan: Plan, index: Buffer, *, out: Buffer) -> None:
         copy(plan, _positions(plan, self.caller, index, self.dim, self.size), out)
 
+    def independent_dims(self, index: TensorType) -> list[Axis]:
+        return axes_beside(index.ndim, index.ndim)
+
 
 @dataclass(frozen=True)
 class Gather(Primitive):

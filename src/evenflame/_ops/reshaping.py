@@ -221,7 +221,7 @@ def _becoming(make_view: Callable[..., Tensor]) -> None:
         if modes.grad:
             check_writable(name, self)
         new = make_view(self, *args, **kwargs)
-        self._rebind(new._storage, new._offset, new._type)
+        self._become(new)
         if new._node is not None:
             self._node, self._output_index = new._node, new._output_index
         return self

@@ -139,7 +139,7 @@ def set_(
         geometry = checked_geometry("set_", shape, self._type.new(shape).strides if stride is None else stride)
         source = window_on(storage, self.dtype, storage_offset, *geometry)
     self._counter.version += 1
-    self._rebind(source._storage, source._offset, source._type)
+    self._become(source)
     return self
 
 

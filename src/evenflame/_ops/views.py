@@ -79,6 +79,9 @@ class Reshape(View):
         after = landmarks(self.shape)
         return [Axis((dim,), (after[mark],)) for mark, dim in landmarks(x.shape).items() if mark in after]
 
+    def part(self, whole_shape: Sequence[int], origin: Sequence[int], shape: Sequence[int]) -> Primitive:
+        return Reshape(tuple(shape))
+
 
 @dataclass(frozen=True)
 class Permute(View):
@@ -114,6 +117,9 @@ class Expand(View):
 
     def independent_dims(self, x: TensorType) -> list[Axis]:
         return [Axis(axis.operands[:1], axis.outputs) for axis in broadcast_axes([x, x.new(self.shape)])]
+
+    def part(self, whole_shape: Sequence[int], origin: Sequence[int], shape: Sequence[int]) -> Primitive:
+        return Expand(tuple(shape))
 
 
 class Part(View):
@@ -178,31 +184,38 @@ class Diagonal(Part):
     def offsets(self, x: TensorType) -> list[int]:
         return [self.offset * x.strides[self.columns] if self.offset > 0 else -self.offset * x.strides[self.rows]]
 
+    def independent_dims(self, x: TensorType) -> list[Axis]:
+        others = (dim for dim in range(x.ndim) if dim not in (self.rows, self.columns))
+        return [Axis((dim,), (at,)) for at, dim in enumerate(others)]
+
 
 @dataclass(frozen=True)
 class Surround(Primitive):
-    """The tensor of `shape` whose `part` is the first operand, with the second everywhere else."""
+    """The tensor of `shape` whose `view` is the first operand, with the second everywhere else."""
 
-    part: Part
+    view: Part
     shape: tuple[int, ...]
 
     def infer(self, x: TensorType, filling: TensorType) -> TensorType:
-        if self.part.infer(whole := x.new(self.shape)).shape != x.shape:
-            raise RuntimeError(f"{self.part} of {whole} does not have the shape of {x}.")
+        if self.view.infer(whole := x.new(self.shape)).shape != x.shape:
+            raise RuntimeError(f"{self.view} of {whole} does not have the shape of {x}.")
         return whole
 
     def lower(self, plan: Plan, x: Buffer, filling: Number, *, out: Buffer) -> None:
         whole = type_of(out)
-        window, (skip,) = self.part.infer(whole), self.part.offsets(whole) or (0,)
+        window, (skip,) = self.view.infer(whole), self.view.offsets(whole) or (0,)
         copy(plan, filling, out)
         copy(plan, x, out.strided(window.shape, window.strides, skip))
 
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor, None]:
-        return self.part(grad), None
+        return self.view(grad), None
 
     def independent_dims(self, x: TensorType, filling: TensorType) -> list[Axis]:
-        forward = self.part.independent_dims(x.new(self.shape))
+        forward = self.view.independent_dims(x.new(self.shape))
         return [Axis((cut, None), (whole,)) for (whole,), (cut,) in forward if whole is not None]
+
+    def part(self, whole_shape: Sequence[int], origin: Sequence[int], shape: Sequence[int]) -> Primitive:
+        return Surround(self.view, tuple(shape))
 
 
 @dataclass(frozen=True)

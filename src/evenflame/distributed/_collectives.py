@@ -191,7 +191,9 @@ def reduce_scatter_tensor(
         return None
     out = plain(name, output)
     details = f"{out._type}, {_reduction(name, op, out)}"
-    rounds = algorithms.reduce_scatter(members, _as_pieces(name, members, plain(name, input).contiguous(), out), out, op)
+    rounds = algorithms.reduce_scatter(
+        members, _as_pieces(name, members, plain(name, input).contiguous(), out), out, op
+    )
     return _handle(start(members, name, details, rounds, [output]), async_op)
 
 

@@ -9,7 +9,6 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import Iterator
 from typing import Any
 
 from evenflame._codegen.threads import get_num_threads, set_num_threads, usable_cores
@@ -18,6 +17,8 @@ from evenflame.distributed._post import Post
 
 _SECONDS_BETWEEN_LOOKS = 0.005
 _SECONDS_TO_FORWARD_OUTPUT = 0.2  # A launcher drops what it has not yet read when the job aborts.
+
+_members: set[int] = set()
 
 
 @functools.cache
@@ -30,14 +31,20 @@ def post() -> Post:
             "installations. Uninstall the mpich package to use the cluster's MPI, or use `evenflame run --nproc`."
         )
     _share_cores(opened.seat.local_size)
-    sys.excepthook = functools.partial(_abort_after_exception, os.getpid())
-    atexit.register(_leave, os.getpid())
+    _members.add(os.getpid())
+    sys.excepthook = _abort_after_exception
+    atexit.register(_leave)
     return opened
 
 
 def join() -> Seat:
     """This process's seat. One rank alone needs no MPI."""
     return post().seat if launched_seat().size > 1 else Seat()
+
+
+def is_joined() -> bool:
+    """False in a child that a rank has forked, which must not speak for it."""
+    return os.getpid() in _members and post().is_open
 
 
 def _share_cores(ranks: int) -> None:
@@ -57,32 +64,18 @@ def abort(status: int, report: str) -> None:
     post().abort(status)
 
 
-def _abort_after_exception(owner: int, kind: type[BaseException], error: BaseException, trace: Any) -> None:
-    if os.getpid() == owner and post().is_open:
+def _abort_after_exception(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+    if is_joined():
         abort(1, "".join(traceback.format_exception(kind, error, trace)))
     sys.__excepthook__(kind, error, trace)
 
 
-def _leave(owner: int) -> None:
+def _leave() -> None:
     """Tell any rank that still waits for this one, then sleep until all have finished: MPI's own wait would spin."""
-    mail = post()
-    if os.getpid() != owner or not mail.is_open:
+    if not is_joined():
         return
+    mail = post()
     farewells = mail.say_farewell()
     while not (mail.are_done(farewells) and len(mail.departed) == mail.seat.size):
         time.sleep(_SECONDS_BETWEEN_LOOKS)
         mail.collect()
-
-
-@contextlib.contextmanager
-def as_rank() -> Iterator[None]:
-    """Run a program as one rank of the job that a launcher started."""
-    join().export()
-    owner = os.getpid()
-    try:
-        yield
-    except SystemExit as exit:
-        if exit.code not in (None, 0) and os.getpid() == owner and post().is_open:
-            status = exit.code if isinstance(exit.code, int) else 1
-            abort(status % 256 or 1, f"exited with status {status}." if status is exit.code else str(exit.code))
-        raise

@@ -46,8 +46,13 @@ def find_mpiexec() -> str:
     return found
 
 
+def as_rank(command: Sequence[str]) -> list[str]:
+    """`python -m module ...` or `python -- script ...`, changed to run as a rank of a job."""
+    return [command[0], "-P", "-m", "evenflame.distributed._rank", *command[1:]]
+
+
 def launch(ranks: int, command: Sequence[str]) -> NoReturn:
-    """Replace this process by a job in which each rank runs `command`."""
+    """Replace this process by a job in which each rank runs `command`, which is as for `as_rank`."""
     if not 1 <= ranks <= MOST_RANKS:
         raise RuntimeError(f"the number of ranks must be from 1 to {MOST_RANKS}, but got {ranks}.")
     if launched_seat().size > 1:
@@ -59,6 +64,6 @@ def launch(ranks: int, command: Sequence[str]) -> NoReturn:
     # Ranks on one machine need no network. Left alone, UCX would listen on every interface.
     os.environ.setdefault("UCX_TLS", "self,sm")
     # mpiexec would read a lone colon among the arguments as the start of another program.
-    os.environ["EVENFLAME_RANK_COMMAND"] = repr(list(command))
+    os.environ["EVENFLAME_RANK_COMMAND"] = repr(as_rank(command))
     mpiexec, supervisor = find_mpiexec(), Path(__file__).with_name("_supervisor.py")
     os.execv(mpiexec, [mpiexec, "-n", str(ranks), sys.executable, "-S", str(supervisor)])

@@ -15,7 +15,9 @@ def main() -> None:
         signal.signal(ending, signal.SIG_IGN)  # mpiexec signals the rank too, which may want to save its work first.
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if status:
-        fate = f"was killed by signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exited with {status}"
+        fate = (
+            f"was killed by signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exited with {status}"
+        )
         print(f"evenflame: rank {launched_seat().rank} {fate}.", file=sys.stderr, flush=True)
     sys.exit(128 - status if status < 0 else status)
 

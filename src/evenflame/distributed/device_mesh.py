@@ -43,6 +43,7 @@ class DeviceMesh:
         self._root, self._root_dims = self, tuple(range(ranks.ndim))
         """The mesh that this was cut from, and which of its dimensions these are."""
         self._submeshes = {self._root_dims: self}
+        self._layouts: dict[Any, Any] = {}
         self._flattened: dict[str, DeviceMesh] = {}
 
     @property

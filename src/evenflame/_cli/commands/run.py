@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import os
 
 from evenflame._cli.programs import add_program_arguments, python_command
 from evenflame.compat._alias import pass_to_children
+from evenflame.distributed._environment import launched_seat
+from evenflame.distributed._launch import as_rank, launch
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--nproc", type=int, metavar="N", help="start N ranks on this machine, as torchrun does")
     add_program_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     command = python_command(arguments)
     pass_to_children()
+    if arguments.nproc is not None:
+        launch(arguments.nproc, command)
+    if launched_seat().size > 1 and importlib.util.find_spec("mpi4py"):
+        command = as_rank(command)
     # Becoming the interpreter gives the program Python's own tracebacks, signals and exit status.
     os.execv(command[0], command)

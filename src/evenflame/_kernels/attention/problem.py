@@ -23,6 +23,7 @@ from evenflame._codegen.builder import (
     target,
 )
 from evenflame._kernels.attention.masks import MASKED, bias_of
+from evenflame._kernels.iteration import Odometer
 from evenflame._kernels.matrices import Matrix
 from evenflame._kernels.philox import SPARE_WORDS, Draw, fill_words, is_kept
 from evenflame._kernels.product import BLOCK, TileShape
@@ -37,6 +38,9 @@ class Dropout(NamedTuple):
 
     draw: Draw
     probability: Any
+    first_head: Any
+    heads: Odometer
+    """With these, a part of the batch finds each of its heads' place in the whole."""
 
     def rescaling(self, element: Scalar) -> Value:
         return select(self.probability < 1, 1 / (1 - self.probability), 0).to(element)
@@ -96,7 +100,8 @@ class Rules(NamedTuple):
         return select(is_reached, score, MASKED)
 
     def weight_index(self, head: Value, query: Value, key: Value) -> Value:
-        index: Value = (head * self.queries + query) * self.keys + key
+        (skipped,) = self.dropout.heads.offsets(head, 1)
+        index: Value = ((self.dropout.first_head + skipped) * self.queries + query) * self.keys + key
         return index
 
     def normalizer(self, total: Value) -> Value:

@@ -7,9 +7,10 @@ The operands of both begin with query, key, value and a mask or None. They end w
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from evenflame._codegen.buffers import contiguous_strides
 from evenflame._codegen.builder import Buffer, Plan
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
@@ -18,7 +19,9 @@ from evenflame._core.shapes import broadcast_shape
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 from evenflame._kernels import attention as kernels
+from evenflame._kernels.iteration import Dim, Odometer
 from evenflame._kernels.philox import Draw
+from evenflame._kernels.sampling import Shard
 from evenflame._ops.attention.weights import second_derivatives
 
 NAME = "scaled_dot_product_attention"
@@ -51,17 +54,27 @@ def _laid_out_like(x: TensorType, shape: Sequence[int]) -> TensorType:
 class _Attending(Primitive):
     is_causal: bool
     scale: float
+    shard: Shard | None = field(default=None, kw_only=True)
 
     takes_draw = True
 
-    def problem(self, batch: Sequence[int], operands: Sequence[Any]) -> kernels.Attention:
+    def problem(self, plan: Plan, batch: Sequence[int], operands: Sequence[Any]) -> kernels.Attention:
         query, key, value = (x.expand((*batch, *x.shape[-2:])) for x in operands[:3])
         mask, (probability, *draw) = operands[3], operands[-3:]
         mask = mask and mask.expand((*batch, query.shape[-2], key.shape[-2]))
-        dropout = probability and kernels.Dropout(Draw(*draw), probability)
+        dropout = probability and kernels.Dropout(Draw(*draw), probability, *self._heads(plan, batch))
         return kernels.Attention(query, key, value, mask, self.is_causal, self.scale, dropout)
 
-    def batch_axes(self, operands: Sequence[Any]) -> list[Axis]:
+    def _heads(self, plan: Plan, batch: Sequence[int]) -> tuple[int, Odometer]:
+        whole, origin = self.shard or (batch, [0] * len(batch))
+        steps = contiguous_strides(whole)
+        dims = [Dim(size, (step,)) for size, step in zip(batch, steps, strict=True)]
+        return sum(start * step for start, step in zip(origin, steps, strict=True)), Odometer.over(plan, dims)
+
+    def part(self, whole_shape: Sequence[int], origin: Sequence[int], shape: Sequence[int]) -> Primitive:
+        return replace(self, shard=Shard(tuple(whole_shape[:-2]), tuple(origin[:-2])))
+
+    def independent_dims(self, *operands: Any) -> list[Axis]:
         outputs = self.infer(*operands)
         shape = outputs[0].shape
 
@@ -70,10 +83,6 @@ class _Attending(Primitive):
 
         dims = range(-len(shape), -2)
         return [Axis(tuple(cut(x, dim) for x in operands), (len(shape) + dim,) * len(outputs)) for dim in dims]
-
-    def independent_dims(self, *operands: Any) -> list[Axis]:
-        # Dropout counts weights from the start of the whole.
-        return [] if operands[-1] else self.batch_axes(operands)
 
 
 @dataclass(frozen=True)
@@ -93,7 +102,7 @@ class Attend(_Attending):
         return _laid_out_like(query, (*batch, queries, value.shape[-1])), statistics
 
     def lower(self, plan: Plan, *operands: Any, out: tuple[Buffer, Buffer]) -> None:
-        kernels.attention(plan, self.problem(out[0].shape[:-2], operands), *out)
+        kernels.attention(plan, self.problem(plan, out[0].shape[:-2], operands), *out)
 
     def vjp(self, call: Call, grad: Tensor | None, unused: Tensor | None) -> list[Tensor | None]:
         if grad is None:
@@ -118,7 +127,7 @@ class AttendGradient(_Attending):
 
     def lower(self, plan: Plan, *operands: Any, out: tuple[Buffer, ...]) -> None:
         result, statistics, grad = operands[4:7]
-        problem = self.problem(grad.shape[:-2], operands)
+        problem = self.problem(plan, grad.shape[:-2], operands)
         kernels.attention_backward(plan, problem, result, statistics, grad, [*out] if self.of_mask else [*out, None])
 
     def vjp(self, call: Call, *outer: Tensor | None) -> list[Tensor | None]:

@@ -108,6 +108,13 @@ class LayerNormParameterGradients(_Gradient):
     def vjp(self, call: Call, of_weight: Tensor | None, of_bias: Tensor | None) -> Gradients:
         return self.differentiate(call, None, of_weight, of_bias)
 
+    def independent_dims(self, grad: TensorType, x: TensorType, weight: Any, *statistics: TensorType) -> list[Axis]:
+        features = enumerate(self.dims(grad))
+        return [Axis((dim, dim, None if weight is None else at, None, None), (at, at)) for at, dim in features]
+
+    def part(self, whole_shape: Sequence[int], origin: Sequence[int], shape: Sequence[int]) -> Primitive:
+        return LayerNormParameterGradients(tuple(shape), self.eps, self.centres)
+
 
 @function
 def layer_norm(

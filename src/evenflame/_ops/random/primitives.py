@@ -9,7 +9,7 @@ from typing import Any, Self
 from evenflame._codegen.builder import U32, Buffer, Number, Plan
 from evenflame._core import devices, dtypes
 from evenflame._core.graph import Call
-from evenflame._core.primitive import Primitive
+from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.shapes import broadcast_shape
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
@@ -17,6 +17,7 @@ from evenflame._kernels import choices, distributions
 from evenflame._kernels.epilogue import Epilogue
 from evenflame._kernels.philox import Draw
 from evenflame._kernels.sampling import Shard, sample
+from evenflame._ops.pointwise import broadcast_axes
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,10 @@ class DrawnByElement(Primitive):
     shard: Shard | None = field(default=None, kw_only=True)
     takes_draw = True
 
+    def independent_dims(self, *operands: TensorType) -> list[Axis]:
+        return [Axis(axis.operands[1:], axis.outputs) for axis in broadcast_axes([self.infer(*operands), *operands])]
+
     def part(self, whole_shape: Sequence[int], origin: Sequence[int], shape: Sequence[int]) -> Self:
-        """The primitive for the box of `shape` at `origin` of the result, given that box of each operand."""
         return replace(self, shard=Shard(tuple(whole_shape), tuple(origin)))
 
     def overwritable(self, count: int) -> range:

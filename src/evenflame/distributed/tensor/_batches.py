@@ -1,0 +1,29 @@
+"""Data parallelism that changes no bit."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from evenflame._core.tensor import Tensor
+from evenflame.distributed._nests import map_tensors
+from evenflame.distributed.device_mesh import DeviceMesh, _mesh_or_default
+from evenflame.distributed.tensor._dtensor import relocate
+from evenflame.distributed.tensor._geometry import checked_placements
+from evenflame.distributed.tensor._layout import layout_of
+from evenflame.distributed.tensor.placement_types import Shard
+
+
+def shard_batch(*batch: Any, device_mesh: DeviceMesh | None = None, dim: int = 0) -> Any:
+    """Cut a batch that every rank has whole, so that each works on its own samples. Nothing is communicated.
+
+    Tensors may lie in tuples, lists and dicts. One argument gives one result, and several a tuple. The model and
+    optimizer stay as they are, and get the one-process gradients. The mesh defaults to all ranks.
+    """
+    mesh = _mesh_or_default(device_mesh)
+
+    def cut(x: Tensor) -> Tensor:
+        if not x.ndim:
+            return x
+        return relocate(x, layout_of(mesh, checked_placements([Shard(dim)] * mesh.ndim, mesh, x.ndim), x.device))
+
+    return map_tensors(cut, batch[0] if len(batch) == 1 else batch)

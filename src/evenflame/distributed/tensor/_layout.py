@@ -1,0 +1,71 @@
+"""The place of a DTensor: a mesh, and a placement along each of its dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from evenflame._core import devices
+from evenflame._core.execution import Runner
+from evenflame._core.modes import modes
+from evenflame._core.primitive import Primitive
+from evenflame._core.tensor import Tensor
+from evenflame._core.types import META, Place, TensorType
+from evenflame.distributed.device_mesh import DeviceMesh
+from evenflame.distributed.tensor._geometry import REPLICATE, Placements, common_mesh, seen_on, without_partial
+from evenflame.distributed.tensor._moves import Move, plan_move
+
+
+class Layout(Place):
+    """Made by `layout_of`, which returns one object for equal arguments."""
+
+    plan: ClassVar[Callable[..., Runner]]
+    relocate: ClassVar[Callable[[Tensor, Place], Tensor]]
+    """These two are filled by the modules that need DTensor itself."""
+
+    def __init__(self, mesh: DeviceMesh, placements: Placements, device: devices.device) -> None:
+        super().__init__(device, META.priority + 1)
+        self.mesh, self.placements = mesh, placements
+
+    def runner(self, primitive: Primitive, operands: Sequence[Any], targets: Sequence[Any] | None) -> Runner:
+        return Layout.plan(self, primitive, operands, targets)
+
+    def on(self, device: devices.device) -> Layout:
+        return layout_of(self.mesh, self.placements, device)
+
+    def deliver(self, grad: Tensor, place: Place) -> Tensor:
+        """A gradient lies as its tensor does, except that every term of a Partial gets all of it."""
+        if isinstance(place, Layout):
+            place = layout_of(place.mesh, without_partial(place.placements), place.device)
+        return grad if grad._type.place is place else Layout.relocate(grad, place)
+
+
+def layout_of(mesh: DeviceMesh, placements: Placements, device: devices.device = devices.CPU_DEVICE) -> Layout:
+    if (key := (placements, device)) not in mesh._layouts:
+        mesh._layouts[key] = Layout(mesh, placements, device)
+    return mesh._layouts[key]
+
+
+def placements_on(mesh: DeviceMesh, place: Place) -> Placements:
+    """A plain tensor counts as the same on every rank."""
+    return seen_on(mesh, place.mesh, place.placements) if isinstance(place, Layout) else (REPLICATE,) * mesh.ndim
+
+
+def move_between(whole: TensorType, source: Place, target: Place) -> Move | None:
+    if source is target or not (meshes := [place.mesh for place in (source, target) if isinstance(place, Layout)]):
+        return None
+    mesh = common_mesh(meshes)
+    return plan_move(whole, mesh, placements_on(mesh, source), placements_on(mesh, target))
+
+
+class unrecorded:
+    """Hides the work on local pieces from autograd and observers, which see the whole call."""
+
+    __slots__ = ("before",)
+
+    def __enter__(self) -> None:
+        self.before = modes.grad, modes.observers
+        modes.grad, modes.observers = False, ()
+
+    def __exit__(self, *exception: object) -> None:
+        modes.grad, modes.observers = self.before

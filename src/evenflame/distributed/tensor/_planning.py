@@ -1,0 +1,181 @@
+"""Decide how to cut a call: along each dimension of the mesh, in whichever exact way moves the fewest bytes."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from evenflame._core import devices
+from evenflame._core.execution import Destination, Runner
+from evenflame._core.primitive import Axis, Primitive, View
+from evenflame._core.types import CPU, META, TensorType
+from evenflame._ops.views import AsStrided
+from evenflame.distributed.device_mesh import DeviceMesh
+from evenflame.distributed.tensor._geometry import REPLICATE, Placements, common_mesh, is_well_formed
+from evenflame.distributed.tensor._layout import Layout, layout_of, placements_on
+from evenflame.distributed.tensor._pieces import PieceRunner
+from evenflame.distributed.tensor._stages import StagedRunner, stages_of
+from evenflame.distributed.tensor._sums import Division, Series, TreeRunner, divisions, series_of
+from evenflame.distributed.tensor._views import AsStridedRunner, ViewRunner
+from evenflame.distributed.tensor.placement_types import Placement, Shard, _shard_at, _ShardAt
+
+
+class Way(NamedTuple):
+    """How operands and results lie along one dimension of the mesh."""
+
+    operands: Placements
+    results: Placements
+    division: Division | None = None
+    bytes_of_branches: float = 0
+
+
+class Line(NamedTuple):
+    """A call, as one dimension of the mesh sees it."""
+
+    ranks: int
+    operands: Sequence[Any]
+    results: Sequence[TensorType]
+    held: Placements
+    """How each operand lies now."""
+    wished: Sequence[Placement | None]
+    """How each result must lie in the end, if that is given."""
+
+    def cost(self, way: Way) -> float:
+        inward = zip(self.operands, self.held, way.operands, strict=True)
+        outward = zip(self.results, way.results, self.wished, strict=True)
+        moves = (*inward, *outward)
+        return way.bytes_of_branches + sum(self._bytes_sent(x, old, new) for x, old, new in moves if x and new)
+
+    def _bytes_sent(self, x: TensorType, old: Placement, new: Placement) -> float:
+        if not isinstance(old, Shard) or old == new or not x.numel:
+            return 0
+        distinct = math.prod(size for size, stride in zip(x.shape, x.strides, strict=True) if stride)
+        share = distinct * x.dtype.itemsize / self.ranks
+        if not isinstance(new, Shard):
+            return share * (self.ranks - 1)
+        if new.dim != old.dim:
+            return share * (self.ranks - 1) / self.ranks
+        size = x.shape[old.dim]
+        return (
+            share * sum(abs(a - b) for a, b in zip(*(self.bounds(cut, size) for cut in (old, new)), strict=True)) / size
+        )
+
+    def bounds(self, cut: Shard, size: int) -> list[int]:
+        return [*(cut._run(size, self.ranks, rank)[0] for rank in range(self.ranks)), size]
+
+    def along(self, axis: Axis, cut: Shard) -> Way:
+        operands = tuple(cut._on(dim) if x else REPLICATE for x, dim in zip(self.operands, axis.operands, strict=True))
+        return Way(operands, tuple(map(cut._on, axis.outputs)))
+
+    def ways(self, axes: Sequence[Axis], series: Series | None) -> Iterator[Way]:
+        """Ties go to the earliest: a cut that is already there, and then no cut."""
+        has_cut = False
+        for at, cut in enumerate((*self.held, *self.wished)):
+            if isinstance(cut, Shard):
+                has_cut = True
+                yield from (self.along(axis, cut) for axis in axes if (*axis.operands, *axis.outputs)[at] == cut.dim)
+        yield Way((REPLICATE,) * len(self.operands), (REPLICATE,) * len(self.results))
+        if has_cut:
+            for axis in axes:
+                if axis.outputs[0] is not None and self.results[0].shape[axis.outputs[0]] > 1:
+                    yield self.along(axis, Shard(0))
+        if series is not None and self.ranks > 1:
+            yield from self._trees(series)
+
+    def _trees(self, series: Series) -> Iterator[Way]:
+        cuts = zip(self.held, series.operands, strict=True)
+        if (held := next((x for x, dim in cuts if isinstance(x, Shard) and x.dim == dim), None)) is None:
+            return
+        result = self.results[0]
+        finisher = next((Shard(dim) for dim, size in enumerate(result.shape) if size >= self.ranks), REPLICATE)
+        each = sum(x.numel * x.dtype.itemsize for x in self.results) * (self.ranks - 1)
+        each /= self.ranks if finisher.is_shard() else 1
+        for division in divisions(series, self.bounds(held, series.size)):
+            operands = self.along(Axis(series.operands, ()), _shard_at(0, division.bounds)).operands
+            yield Way(operands, (finisher,) * len(self.results), division, max(map(len, division.branches)) * each)
+
+
+def _fit_together(ways: Sequence[Way]) -> bool:
+    trees = [way for way in ways if way.division]
+    tensors = list(zip(*((*way.operands, *way.results) for way in ways), strict=True))
+    if not trees:
+        return all(map(is_well_formed, tensors))
+    # A tree counts on its own bounds, so nothing else may cut the dimensions that it does.
+    (tree, *more), others = trees, [way for way in ways if way is not trees[0]]
+    shared = (
+        isinstance(own, Shard) and other.is_shard(own.dim)
+        for way in others
+        for own, other in zip((*tree.operands, *tree.results), (*way.operands, *way.results), strict=True)
+    )
+    return not more and not any(shared) and all(map(is_well_formed, tensors))
+
+
+def _cheapest(lines: Sequence[Line], axes: Sequence[Axis], series: Series | None) -> Sequence[Way]:
+    priced = [[(line.cost(way), way) for way in line.ways(axes, series)] for line in lines]
+    choices = sorted(itertools.product(*priced), key=lambda choice: sum(cost for cost, _ in choice))
+    return next(ways for choice in choices if _fit_together(ways := [way for _, way in choice]))
+
+
+def _wish(mesh: DeviceMesh, type: TensorType | None) -> Sequence[Placement | None]:
+    """The placements of a destination, or of the tensor that a factory imitates, where they suit its shape."""
+
+    def suits(cut: Placement) -> bool:
+        if not isinstance(cut, Shard) or type is None:
+            return True
+        return cut.dim < type.ndim and (not isinstance(cut, _ShardAt) or cut.bounds[-1] == type.shape[cut.dim])
+
+    return [None] * mesh.ndim if type is None else [x if suits(x) else None for x in placements_on(mesh, type.place)]
+
+
+def _plain(x: Any) -> Any:
+    return x if x is None or x.is_number else x.changed(place=CPU)
+
+
+def plan_call(
+    layout: Layout, primitive: Primitive, operands: Sequence[Any], destinations: Sequence[Destination] | None
+) -> Runner:
+    if isinstance(primitive, View):
+        return (AsStridedRunner if isinstance(primitive, AsStrided) else ViewRunner)(
+            primitive, _plain(operands[0]), layout
+        )  # type: ignore[arg-type]
+
+    # A factory's result lies as its `type` field says.
+    imitated = type if isinstance(type := getattr(primitive, "type", None), TensorType) else None
+    targets = [type for type, _ in destinations or ()]
+    places = [x.place for x in (*targets, imitated, *operands) if x]
+    mesh = common_mesh(place.mesh for place in places if isinstance(place, Layout))
+    is_meta = any(place.device is devices.META_DEVICE for place in places)
+    if imitated is not None:
+        primitive = dataclasses.replace(primitive, type=imitated.changed(place=META if is_meta else CPU))  # type: ignore[type-var]
+    plain = [*map(_plain, operands)]
+    inferred = primitive.infer(*plain)
+    results = [inferred] if isinstance(inferred, TensorType) else list(inferred)
+    device = devices.META_DEVICE if is_meta else results[0].place.device
+
+    held = [placements_on(mesh, x.place if x else CPU) for x in operands]
+    if (stages := stages_of(primitive, plain, held)) is not None and not is_meta:
+        return StagedRunner(inferred, stages)
+    imitated = imitated if imitated and isinstance(imitated.place, Layout) else None
+    wishes = [_wish(mesh, x) for x in targets or [imitated] * len(results)]
+    lines = [
+        Line(ranks, plain, results, tuple(x[mesh_dim] for x in held), [x[mesh_dim] for x in wishes])
+        for mesh_dim, ranks in enumerate(mesh.shape)
+    ]
+    has_values = not is_meta and mesh._coordinate is not None
+    ways = _cheapest(lines, primitive.independent_dims(*plain), series_of(primitive, plain) if has_values else None)
+
+    def lying(choose: Any) -> list[Layout]:
+        return [layout_of(mesh, placements, device) for placements in zip(*map(choose, ways), strict=True)]
+
+    typed = tuple(x.changed(place=place) for x, place in zip(results, lying(lambda way: way.results), strict=True))
+    call = primitive, operands, lying(lambda way: way.operands), typed if results[0] is not inferred else typed[0]
+    for mesh_dim, way in enumerate(ways):
+        if way.division is not None:
+            return TreeRunner(*call, destinations, mesh_dim, way.division)
+    return PieceRunner(*call, destinations)
+
+
+Layout.plan = plan_call
