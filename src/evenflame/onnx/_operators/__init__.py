@@ -1,0 +1,22 @@
+"""ONNX's operators in terms of ours, one family to a module."""
+
+from evenflame.onnx._operators import (
+    attention,
+    control,
+    convolution,
+    detection,
+    elementwise,
+    indexing,
+    normalization,
+    pooling,
+    products,
+    quantized,
+    random,
+    recurrent,
+    reductions,
+    resize,
+    sequences,
+    shapes,
+    signals,
+)
+from evenflame.onnx._operators.registry import TRANSLATIONS

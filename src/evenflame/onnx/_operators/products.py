@@ -1,0 +1,42 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import evenflame as ef
+from evenflame import Tensor
+from evenflame.nn import functional as F
+from evenflame.onnx._operators.registry import translates
+
+
+@translates("MatMul")
+def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    """ONNX has no `bias`: it is an addition that was recognised after the product."""
+    if bias is None:
+        return a @ b
+    if b.ndim == 2 and bias.shape == b.shape[1:] and a.is_floating_point():
+        return F.linear(a, b.T, bias)
+    return a @ b + bias
+
+
+@translates("Gemm")
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    a, b = a.mT if transA and a.ndim > 1 else a, b.T if transB else b
+    c = None if c is None or beta == 0 else c if beta == 1 else c * beta
+    if alpha == 1:
+        return matmul(a, b, c).to(a.dtype)
+    scaled = (a @ b) * alpha
+    return (scaled if c is None else scaled + c).to(a.dtype)
+
+
+@translates("Einsum")
+def einsum(*inputs: Tensor, equation: str) -> Tensor:
+    return ef.einsum(equation, *inputs).to(inputs[0].dtype)

@@ -1,0 +1,122 @@
+"""Check a node against the standard's description of its operator, and say why we cannot run it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from typing import Any
+
+from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
+
+from evenflame.onnx._graph import Translation
+from evenflame.onnx._tensors import CODES, DTYPES, type_name
+
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
+
+_TYPE_ATTRIBUTES = {"to", "dtype", "output_dtype", "output_datatype", "output_type"}
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def name_of(node: NodeProto) -> str:
+    return f"{node.domain}.{node.op_type}" if _domain(node.domain) else node.op_type
+
+
+def read_opsets(imports: Iterable[Any]) -> dict[str, int]:
+    opsets = {_domain(entry.domain): entry.version for entry in imports}
+    if not all(0 <= version < 1 << 31 for version in opsets.values()):
+        raise ValueError(f"it names impossible operator sets: {opsets}.")
+    return opsets
+
+
+def check_text(node: NodeProto) -> None:
+    # Protocol Buffers hands out bytes where a string is not UTF-8.
+    names = (node.op_type, node.domain, *node.input, *node.output, *(attribute.name for attribute in node.attribute))
+    if damaged := [name for name in names if not isinstance(name, str)]:
+        raise ValueError(f"the name {damaged[0]!r} is not UTF-8.")
+
+
+def checked_schema(node: NodeProto, opsets: Mapping[str, int]) -> defs.OpSchema | None:
+    """The operator's description, if it is a standard one. A node that contradicts it is an error."""
+    domain = _domain(node.domain)
+    if not defs.has(node.op_type, opsets.get(domain, 0), domain):
+        return None
+    schema, where = defs.get_schema(node.op_type, opsets[domain], domain), f"the {node.op_type} node {node.name!r}"
+    if not schema.min_input <= len(node.input) <= schema.max_input:
+        raise ValueError(f"{where} cannot have {len(node.input)} inputs.")
+    if not schema.min_output <= len(node.output) <= schema.max_output:
+        raise ValueError(f"{where} cannot have {len(node.output)} outputs.")
+    for name, formal in zip(node.input, schema.inputs, strict=False):
+        if not name and formal.option == defs.OpSchema.FormalParameterOption.Single:
+            raise ValueError(f"{where} lacks its input {formal.name}.")
+    given, described = {attribute.name: attribute.type for attribute in node.attribute}, schema.attributes
+    for name, kind in given.items():
+        if name not in described or kind != int(described[name].type):
+            raise ValueError(f"{where} has an attribute {name!r} that is unknown or of the wrong type.")
+    if missing := [name for name, attribute in described.items() if attribute.required and name not in given]:
+        raise ValueError(f"{where} lacks the attribute {missing[0]}.")
+    return schema
+
+
+def refusal(
+    node: NodeProto, schema: defs.OpSchema | None, translation: Translation | None, lacking: MutableMapping[str, str]
+) -> str:
+    """What to call the node in the list of those that we cannot run, or nothing if we can."""
+    op = name_of(node)
+    if schema is None:
+        return op
+    if kind := _lacking_type(node, schema, lacking):
+        return f"{op} on {kind}"
+    if translation is None:
+        return "" if schema.has_context_dependent_function else op
+    if schema.since_version > NEWEST_OPSET:
+        return f"{op} of operator set {schema.since_version}"
+    if not translation.takes_any_attribute:
+        for attribute in node.attribute:
+            if attribute.name not in translation.attributes and attribute.name not in translation.inputs:
+                return f"{op} with {attribute.name}"
+    return ""
+
+
+def _lacking_type(node: NodeProto, schema: defs.OpSchema, lacking: MutableMapping[str, str]) -> str:
+    """The name of an element type that the node uses and we lack. Outputs of that type are added to `lacking`."""
+    variables = {
+        formal.type_str: lacking[x] for x, formal in zip(node.input, schema.inputs, strict=False) if x in lacking
+    }
+    codes = [x.i if x.name in _TYPE_ATTRIBUTES else x.t.data_type for x in node.attribute]
+    asked = next((type_name(code) for code in codes if code and code not in DTYPES), "")
+    for name, formal in zip(node.output, schema.outputs, strict=False):
+        if name and (kind := asked or variables.get(formal.type_str)):
+            lacking[name] = kind
+    return next((lacking[name] for name in (*node.input, *node.output) if name in lacking), "")
+
+
+def defaults(schema: defs.OpSchema) -> list[AttributeProto]:
+    return [attribute.default_value for attribute in schema.attributes.values() if attribute.default_value.name]
+
+
+def _version_for(versions: Sequence[int], wanted: int) -> int:
+    return max((version for version in versions if version <= wanted), default=min(versions))
+
+
+def fixed_body(schema: defs.OpSchema, opsets: Mapping[str, int]) -> FunctionProto | None:
+    """The standard's definition of the operator by others, where that does not depend on the inputs' types."""
+    if not schema.has_function:
+        return None
+    version = _version_for(schema.function_opset_versions, opsets[schema.domain])
+    return FunctionProto.FromString(schema.get_function_with_opset_version(version))
+
+
+def body_for_types(
+    node: NodeProto, schema: defs.OpSchema, opsets: Mapping[str, int], types: Sequence[Any]
+) -> FunctionProto:
+    """The definition where it does, for a dtype and a shape, or None, for each input."""
+    protos = [TypeProto() if x is None else helper.make_tensor_type_proto(CODES[x[0]], x[1]) for x in types]
+    version = _version_for(schema.context_dependent_function_opset_versions, opsets[schema.domain])
+    text = schema.get_context_dependent_function_with_opset_version(
+        version, node.SerializeToString(), [proto.SerializeToString() for proto in protos]
+    )
+    if not text:
+        raise NotImplementedError(f"ONNX does not define {schema.name} for these inputs and attributes.")
+    return FunctionProto.FromString(text)

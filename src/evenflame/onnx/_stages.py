@@ -1,0 +1,160 @@
+"""Cut a graph into stages, in each of which every shape follows from what is known when the stage starts."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+from evenflame._compiler.backends import Backend
+from evenflame._compiler.capture import capture
+from evenflame._compiler.executable import Executable
+from evenflame._core.tensor import Tensor
+from evenflame.onnx._evaluation import evaluate, evaluate_shape_arithmetic
+from evenflame.onnx._graph import Node
+from evenflame.onnx._known import Known, as_eager_code, known
+
+_MOST_PLANS = 128
+# Compiling costs as much as some dozens of runs save, so it waits for a sign that these shapes will come again.
+_RUNS_IN_A_ROW_TO_COMPILE = 3
+_RUNS_TO_COMPILE = 100
+
+
+class Plan:
+    """A stage, for one set of shapes."""
+
+    def __init__(self) -> None:
+        self.shapes: dict[str, Known] | None = None
+        """The results of shape arithmetic that other nodes read."""
+        self.executable: Executable | None = None
+        self.runs = 0
+
+
+class Stage:
+    """It runs operator by operator, and as one compiled plan once its shapes repeat. The bits are the same."""
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        arithmetic: Collection[Node],
+        wanted: Collection[str],
+        constants: Mapping[str, Any],
+        backend: Backend | None,
+    ) -> None:
+        self.nodes, self.arithmetic, self.backend = nodes, {node for node in nodes if node in arithmetic}, backend
+        made = {name: node for node in nodes for name in node.outputs if name}
+        used = dict.fromkeys(name for node in nodes for name in node.uses if name not in made)
+        self.constants = {name: constants[name] for name in used if name in constants}
+        self.uses = [name for name in used if name not in constants]
+        read = {name for node in nodes for name in (_values_needed(node) if node in arithmetic else _reads(node))}
+        self.read = [name for name in self.uses if name in read]
+        self.tensors = [name for name in self.uses if name not in read]
+        self.outputs = [name for name in made if name in wanted]
+        self.computed = [name for name in self.outputs if made[name] not in arithmetic]
+        self.work = [node for node in nodes if node not in arithmetic]
+        needed = {*self.outputs, *(name for node in self.work for name in node.uses)}
+        self.shapes = [name for name in made if name in needed and made[name] in arithmetic]
+        self._first_steps = with_last_uses(nodes, {*self.outputs, *self.shapes})
+        self._later_steps = with_last_uses(self.work, self.outputs)
+        self._plans: OrderedDict[Hashable, Plan] = OrderedDict()
+        self._lock = threading.Lock()
+        self.latest: Plan | None = None
+        self._streak = 0
+
+    def run(self, values: dict[str, Any], compiles: bool | None) -> None:
+        """Add the outputs to `values`. `compiles` is None to decide by how often these shapes have come."""
+        read = {name: known(values[name]) for name in self.read}
+        tensors = [values[name] for name in self.tensors]
+        plan = self._plan_for((*[x.key for x in read.values()], *[(x.shape, x.dtype) for x in tensors]))
+        if compiles is None:
+            is_hot = self._streak >= _RUNS_IN_A_ROW_TO_COMPILE or plan.runs >= _RUNS_TO_COMPILE
+            compiles = is_hot or plan.executable is not None or self.backend is not None
+        if compiles and self.computed:
+            executable = plan.executable or self._compile(plan, read, tensors)
+            results = executable(*tensors)
+        else:
+            results = self._interpret(plan, read, tensors)
+        values.update(zip(self.computed, results, strict=True))
+        assert plan.shapes is not None
+        values.update({name: plan.shapes[name] for name in self.outputs if name in plan.shapes})
+
+    def _plan_for(self, key: Hashable) -> Plan:
+        with self._lock:
+            plan = self._plans[key] = self._plans.pop(key, None) or Plan()
+            if len(self._plans) > _MOST_PLANS:
+                self._plans.popitem(last=False)
+            self._streak = self._streak + 1 if plan is self.latest else 1
+            self.latest = plan
+            plan.runs += 1
+        return plan
+
+    def _interpret(self, plan: Plan, read: dict[str, Known], tensors: Sequence[Tensor]) -> list[Tensor]:
+        shapes = plan.shapes
+        values = self.constants | read | dict(zip(self.tensors, tensors, strict=True)) | (shapes or {})
+        for node, finished in self._first_steps if shapes is None else self._later_steps:
+            run = evaluate_shape_arithmetic if node in self.arithmetic else evaluate
+            values.update(zip(node.outputs, run(node, values), strict=False))  # type: ignore[operator]
+            for name in finished:
+                del values[name]
+        if shapes is None:
+            plan.shapes = {name: values[name] for name in self.shapes}
+        return [values[name] for name in self.computed]
+
+    def _compile(self, plan: Plan, read: dict[str, Known], tensors: Sequence[Tensor]) -> Executable:
+        types = [x._type if x._type.is_dense else x._type.new() for x in tensors]
+        with as_eager_code():
+            graph, _ = capture(lambda *given: self._interpret(plan, read, given), types, self.tensors, self.constants)
+            plan.executable = Executable(graph, self.backend, [x.type.new() for x in graph.outputs])
+        return plan.executable
+
+
+def with_last_uses(steps: Sequence[Any], kept: Collection[str]) -> list[tuple[Any, list[str]]]:
+    """Each node or stage, with the values that nothing after it needs."""
+    last = {name: step for step in steps for name in step.uses}
+    return [(step, [name for name in step.uses if last[name] is step and name not in kept]) for step in steps]
+
+
+def _reads(node: Node) -> list[str]:
+    assert node.translation is not None
+    return [node.inputs[at] for at in node.translation.reads if at < len(node.inputs) and node.inputs[at]]
+
+
+def _values_needed(node: Node) -> Sequence[str]:
+    return () if node.op in ("Shape", "Size") else node.uses
+
+
+def shape_arithmetic(nodes: Sequence[Node], constants: Collection[str]) -> set[Node]:
+    """The nodes that are evaluated while planning: they follow from shapes alone, and some shape follows from them."""
+    static, candidates = set(constants), set()
+    for node in nodes:
+        if node.translation and not node.translation.eager and static.issuperset(_values_needed(node)):
+            static.update(node.outputs)
+            candidates.add(node)
+    needed, chosen = set[str](), set()
+    for node in reversed(nodes):
+        if node in candidates and (not _values_needed(node) or not needed.isdisjoint(node.outputs)):
+            chosen.add(node)
+        needed.update(_values_needed(node) if node in chosen else _reads(node))
+    return chosen
+
+
+def cut(nodes: Sequence[Node], arithmetic: Collection[Node]) -> Iterator[Node | list[Node]]:
+    """Each stage's nodes, and between them the nodes that belong to none."""
+    stage: list[Node] = []
+    from_data: set[str] = set()
+    for node in nodes:
+        assert node.translation is not None
+        # An Identity may pass on a sequence, which no plan can hold.
+        is_alone = node.translation.eager or node.op == "Identity"
+        if stage and (is_alone or not from_data.isdisjoint(_reads(node))):
+            yield stage
+            stage, from_data = [], set()
+        if is_alone:
+            yield node
+            continue
+        stage.append(node)
+        if node not in arithmetic:
+            from_data.update(node.outputs)
+    if stage:
+        yield stage
