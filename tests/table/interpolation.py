@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.table.case import Case, floats
+from tests.table.case import Case, floats, uniform
 from tests.table.normalization import functional
 
 
@@ -51,7 +51,36 @@ def resized(label, mode, old, new, matrix, **options):
     return Case(f"interpolate-{mode}_{label}", run, floats(2, 3, *old), reference=reference, batch=1)
 
 
+def bilinear_samples(x, grid):
+    rows, columns = (
+        triangle(((grid[..., at, None] + 1) * size - 1) / 2 - np.arange(size))
+        for at, size in ((1, x.shape[2]), (0, x.shape[3]))
+    )
+    return np.einsum("nchw,nijh,nijw->ncij", x, rows, columns)
+
+
+def affine_places(theta):
+    y, x = np.meshgrid(np.linspace(-1, 1, 3), np.linspace(-1, 1, 5), indexing="ij")
+    return np.einsum("nab,ijb->nija", theta, np.stack([x, y, np.ones_like(x)], -1))
+
+
+def sampled(mode, padding_mode, aligned, reference=None):
+    run = functional("grid_sample", mode, padding_mode, aligned)
+    inputs = floats(2, 3, 5, 6), uniform(-1.6, 1.6, 2, 4, 7, 2)
+    return Case(f"grid_sample-{mode}_{padding_mode}", run, *inputs, reference=reference, batch=2)
+
+
 CASES = [
+    sampled("bilinear", "zeros", False, bilinear_samples),
+    sampled("bicubic", "reflection", True),
+    sampled("nearest", "border", False),
+    Case(
+        "affine_grid-aligned",
+        lambda t, theta: t.nn.functional.affine_grid(theta, (len(theta), 1, 3, 5), align_corners=True),
+        floats(2, 2, 3),
+        reference=affine_places,
+        batch=1,
+    ),
     resized("uneven", "nearest", (7, 5), (3, 19), nearest(0)),
     resized("uneven", "nearest-exact", (7, 5), (3, 19), nearest(0.5)),
     resized("grows", "linear", (5,), (21,), sampling(triangle)),

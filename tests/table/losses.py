@@ -106,6 +106,14 @@ CASES = [
     Case(
         "nll_loss-ignored_and_weighted", functional("nll_loss"), PAIR[0], LABELS, CLASS_WEIGHTS, reference=weighted_mean
     ),
+    Case(
+        "linear_cross_entropy-ignored",
+        functional("linear_cross_entropy"),
+        floats(4, 5),
+        floats(9, 5),
+        LABELS,
+        reference=lambda x, weight, labels: weighted_mean(log_softmax(x @ weight.T), labels, np.ones(9)),
+    ),
     Case("mse_loss-mean", functional("mse_loss"), *PAIR, reference=lambda x, y: ((x - y) ** 2).mean()),
     Case("l1_loss-sum", functional("l1_loss", reduction="sum"), *PAIR, reference=lambda x, y: abs(x - y).sum()),
     each("huber_loss", *PAIR, delta=0.7, reference=lambda x, y: huber(x - y, 0.7)),

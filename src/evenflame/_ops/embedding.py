@@ -67,7 +67,7 @@ def embedding(
     sparse: bool = False,
 ) -> Tensor:
     """Return `weight[input]`. Row `padding_idx` gets no gradient, and `max_norm` shortens the rows used, in place."""
-    padding = padding_row("embedding", padding_idx, weight.size(0))
+    padding = None if padding_idx is None else padding_row("embedding", padding_idx, len(weight))
     rows = _rows("embedding", weight, input.reshape(-1), padding, max_norm, norm_type, scale_grad_by_freq, sparse)
     return rows.view(*input.shape, weight.shape[1])
 

@@ -48,7 +48,7 @@ from evenflame._ops.convolution.operators import (
 from evenflame._ops.convolution.patches import fold, unfold
 from evenflame._ops.embedding import embedding, embedding_bag, one_hot
 from evenflame._ops.interpolation import interpolate, upsample, upsample_bilinear, upsample_nearest
-from evenflame._ops.losses.classes import cross_entropy, nll_loss
+from evenflame._ops.losses.classes import cross_entropy, linear_cross_entropy, nll_loss
 from evenflame._ops.losses.ctc import ctc_loss
 from evenflame._ops.losses.elementwise import (
     binary_cross_entropy,
@@ -114,6 +114,7 @@ from evenflame._ops.products.matrices import linear
 from evenflame._ops.random.choices import gumbel_softmax
 from evenflame._ops.random.dropout import alpha_dropout, dropout, dropout1d, dropout2d, dropout3d, feature_alpha_dropout
 from evenflame._ops.reductions.norms import cosine_similarity, normalize, pairwise_distance, pdist
+from evenflame._ops.warping import affine_grid, grid_sample
 
 if not _TYPE_CHECKING:
     __all__ = [name for name in dir() if not name.startswith("_")]

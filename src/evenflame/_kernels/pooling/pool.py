@@ -28,6 +28,7 @@ from evenflame._codegen.builder import (
     spans,
     split_index,
     tasks,
+    truncated_quotient,
 )
 from evenflame._kernels.elementwise import Access, access_of, map_elements, write
 from evenflame._kernels.extremes import position_type
@@ -177,7 +178,8 @@ def max_pool(plan: Plan, x: Buffer, out: Buffer, indices: Buffer | None, windows
 
 
 def _divided(total: Value, *divisors: Value) -> Value:
-    return total / functools.reduce(operator.mul, (divisor.to(total.element) for divisor in divisors))
+    count = functools.reduce(operator.mul, (divisor.to(total.element) for divisor in divisors))
+    return total / count if total.element.is_float else truncated_quotient(total, count)
 
 
 def _divisors(plan: Plan, x: Buffer, windows: Sequence[Windows], divisor: int | None) -> list[Buffer | float]:

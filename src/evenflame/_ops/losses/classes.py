@@ -17,6 +17,7 @@ from evenflame._kernels import cross_entropy as kernels
 from evenflame._ops.gathering import Gather
 from evenflame._ops.losses.base import WEIGHTED, chosen_reduction, reduced
 from evenflame._ops.normalization.softmax import SoftmaxGradient
+from evenflame._ops.products.matrices import linear
 from evenflame._ops.reductions.base import axes_apart_from, check_floating, widened
 
 
@@ -175,3 +176,25 @@ def cross_entropy(
             losses * (1 - label_smoothing) - ops.where(target.view(spread.shape) != ignore_index, spread, 0) * share
         )
     return _reduced(name, losses, reduction, input, weights)
+
+
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    options: None = None,
+) -> Tensor:
+    """Return `cross_entropy` of a linear layer whose weight is `(classes, *, in_features)`."""
+    if options is not None:
+        raise NotImplementedError("linear_cross_entropy: chunked evaluation is not implemented. Leave options unset.")
+    if input.ndim not in (1, 2) or linear_weight.ndim < 2:
+        raise RuntimeError(f"linear_cross_entropy: weight {linear_weight._type} does not suit input {input._type}.")
+    scores = linear(input, linear_weight.flatten(0, -2), None if linear_bias is None else linear_bias.flatten())
+    scores, ignored = scores.unflatten(-1, linear_weight.shape[:-1]), -100 if ignore_index is None else ignore_index
+    return cross_entropy(scores, target, weight, None, ignored, None, reduction, label_smoothing)

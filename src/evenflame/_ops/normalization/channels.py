@@ -169,6 +169,8 @@ def batch_norm(
     cudnn_enabled: bool = False,
 ) -> Tensor:
     """`nn.functional.batch_norm`, with the arguments in another order."""
+    if input.shape == (0,):
+        return input.clone()
     _check_channels("batch_norm", input)
     _check_running("batch_norm", input, running_mean, running_var)
     if eps < 0 or (training and eps == 0):

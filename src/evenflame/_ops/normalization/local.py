@@ -17,4 +17,5 @@ def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: flo
     x = widened(input)
     # An even window gives one mean too many. Dropping the last leaves it reaching further back than forward.
     means = avg_pool2d(ops.square(x).flatten(2).unsqueeze(1), (size, 1), 1, (size // 2, 0))[:, 0, : x.shape[1]]
-    return (x / (k + alpha * means.reshape(x.shape)).pow(beta)).to(input.dtype)
+    result = x / (k + alpha * means.reshape(x.shape)).pow(beta)
+    return result.to(input.dtype) if input.is_floating_point() else result

@@ -63,6 +63,8 @@ def check_padding(name: str, windows: Sequence[Sliding]) -> None:
 
 def adaptive_windows(name: str, rank: int, x: Tensor, output_size: OutputSize) -> tuple[Adaptive, ...]:
     """None keeps a dimension's size."""
+    if rank > 1 and x.ndim <= rank:
+        raise ValueError(f"{name}: expected at least {rank + 1} dimensions, but got shape {list(x.shape)}.")
     check_rank(name, rank, x)
     wanted = output_size if isinstance(output_size, Sequence) else [output_size] * rank
     if len(wanted) != rank or any(size is not None and size < 0 for size in wanted):

@@ -73,7 +73,8 @@ class AveragePool(_PlaneByPlane):
 
     def infer(self, x: TensorType) -> TensorType:
         name = f"avg_pool{len(self.windows)}d"
-        check_floating(name, x, NotImplementedError)
+        if x.dtype is not dtypes.int64:
+            check_floating(name, x, NotImplementedError)
         return _pooled_type(name, x, self.windows)
 
     def lower(self, plan: Plan, x: Buffer, out: Buffer) -> None:

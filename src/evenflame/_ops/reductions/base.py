@@ -70,7 +70,7 @@ class Reduction(Primitive):
 
     def aligned(self, result: Tensor, shape: Sequence[int]) -> Tensor:
         """A result or its gradient, made to broadcast against an input of `shape`."""
-        return result if self.keepdim else result.reshape(self.result_shape(shape, True))
+        return result if self.keepdim or not result.ndim else result.reshape(self.result_shape(shape, True))
 
     def aligned_buffer(self, out: Buffer, shape: Sequence[int]) -> Buffer:
         if self.keepdim:

@@ -88,16 +88,18 @@ class Recurrence(_Scan):
 
 @dataclass(frozen=True)
 class LogCumsumExp(_Scan):
-    saved_operands = saved_outputs = (0,)
+    saved_operands = (0,)
 
     def lower(self, plan: Plan, x: Buffer, out: Buffer) -> None:
         scans.running_fold(plan, scans.LOG_SUM, x, out, self.dim)
 
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
-        x, result = widened(call.operands[0]), widened(call.outputs[0])
+        # Again in float64: the rounding of a large result would be magnified in the exponents.
+        x = call.operands[0].double()
+        result = self(x)
         before, result = _delayed(result, self.dim, -math.inf), result.masked_fill(result == -math.inf, 0)
         # No exponent is positive, since the result never falls.
-        return ((x - result).exp() * _carried_back(widened(grad), (before - result).exp(), self.dim),)
+        return ((x - result).exp() * _carried_back(grad.double(), (before - result).exp(), self.dim),)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from evenflame.nn.modules._softmax import *
 from evenflame.nn.modules.activation import *
+from evenflame.nn.modules.adaptive import *
 from evenflame.nn.modules.attention import *
 from evenflame.nn.modules.batchnorm import *
 from evenflame.nn.modules.container import *

@@ -1,0 +1,116 @@
+"""Sampling images at given places. A grid's last dimension is (x, y) or (x, y, z), each running from -1 to 1."""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from evenflame._core.operators import ops
+from evenflame._core.tensor import Tensor
+from evenflame._ops.reductions.base import check_floating, widened
+
+_CUBIC_SLOPE = -0.75
+
+
+class _Tap(NamedTuple):
+    """One neighbour of every place, along one dimension."""
+
+    position: Tensor
+    inside: Tensor
+    weight: Tensor
+
+
+def _cubic_weights(fraction: Tensor) -> list[Tensor]:
+    def near(distance: Tensor) -> Tensor:
+        return ((_CUBIC_SLOPE + 2) * distance - (_CUBIC_SLOPE + 3)) * distance * distance + 1
+
+    rest = 1 - fraction
+    both = _CUBIC_SLOPE * fraction * rest
+    return [both * rest, near(fraction), near(rest), both * fraction]
+
+
+@dataclass(frozen=True)
+class _Dimension:
+    size: int
+    padding_mode: str
+    align_corners: bool
+
+    def taps(self, coordinates: Tensor, mode: str) -> list[_Tap]:
+        last = self.size - 1
+        places = (coordinates + 1) * (last / 2) if self.align_corners else (coordinates + 1) * (self.size / 2) - 0.5
+        if mode == "bicubic":
+            below = places.detach().floor()
+            weights = enumerate(_cubic_weights(places - below), -1)
+            return [self._tap(self._brought_inside(below + offset), weight) for offset, weight in weights]
+        places = self._brought_inside(places)
+        if mode == "nearest":
+            return [self._tap(places.detach().round(), ops.ones_like(places))]
+        below = places.detach().floor()
+        return [self._tap(below, below + 1 - places), self._tap(below + 1, places - below)]
+
+    def _tap(self, place: Tensor, weight: Tensor) -> _Tap:
+        return _Tap(place.long().clamp(0, self.size - 1), (place >= 0) & (place < self.size), weight)
+
+    def _brought_inside(self, places: Tensor) -> Tensor:
+        if self.padding_mode == "zeros":
+            return places
+        edge, span = (0, self.size - 1) if self.align_corners else (-0.5, self.size)
+        if self.padding_mode == "reflection" and span:
+            phase = (places - edge).abs().fmod(2 * span)
+            places = phase.where(phase < span, 2 * span - phase) + edge
+        return places.where((places > 0) & (places < self.size - 1), places.detach().clamp(0, self.size - 1))
+
+
+def _aligns(name: str, align_corners: bool | None) -> bool:
+    if align_corners is None:
+        warnings.warn(f"{name}: align_corners defaults to False. Old code expects True.", UserWarning, stacklevel=3)
+    return bool(align_corners)
+
+
+def _check_sampling(x: Tensor, grid: Tensor, mode: str, padding_mode: str) -> None:
+    if mode not in ("bilinear", "nearest", "bicubic"):
+        raise ValueError(f"grid_sample: mode must be 'bilinear', 'nearest' or 'bicubic', but got {mode!r}.")
+    if padding_mode not in ("zeros", "border", "reflection"):
+        raise ValueError(f"grid_sample: padding_mode must be 'zeros', 'border' or 'reflection', not {padding_mode!r}.")
+    check_floating("grid_sample", x, NotImplementedError)
+    if x.ndim not in ((4,) if mode == "bicubic" else (4, 5)) or 0 in x.shape[2:]:
+        raise RuntimeError(f"grid_sample: the {mode} mode cannot sample an input of shape {list(x.shape)}.")
+    if grid.ndim != x.ndim or (len(grid), grid.shape[-1], grid.dtype) != (len(x), x.ndim - 2, x.dtype):
+        raise RuntimeError(f"grid_sample: {grid._type} is not a grid for an input of {x._type}.")
+
+
+def grid_sample(
+    input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
+) -> Tensor:
+    """Return each image's values at the places in its grid. `padding_mode` says what lies outside the image."""
+    _check_sampling(input, grid, mode, padding_mode)
+    aligned, space = _aligns("grid_sample", align_corners), input.shape[2:]
+    pixels, coordinates = widened(input).flatten(2), widened(grid).flatten(1, -2).unsqueeze(1).unbind(-1)
+    by_dim = zip(space, reversed(coordinates), strict=True)
+    total = None
+    for corner in itertools.product(*(_Dimension(size, padding_mode, aligned).taps(at, mode) for size, at in by_dim)):
+        position, inside, weight = corner[0]
+        for size, tap in zip(space[1:], corner[1:], strict=True):
+            position, inside, weight = position * size + tap.position, inside & tap.inside, weight * tap.weight
+        term = pixels.gather(2, position.expand(-1, input.shape[1], -1)).where(inside, 0) * weight
+        total = term if total is None else total + term
+    assert total is not None
+    return total.reshape(*input.shape[:2], *grid.shape[1:-1]).to(input.dtype)
+
+
+def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
+    """Return the grids that (N, 2, 3) or (N, 3, 4) affine matrices make of the pixels of an output of `size`."""
+    check_floating("affine_grid", theta, ValueError)
+    rank, aligned = len(size) - 2, _aligns("affine_grid", align_corners)
+    if rank not in (2, 3):
+        raise NotImplementedError(f"affine_grid: size must have 4 or 5 dimensions, but got {list(size)}.")
+    if theta.shape != (size[0], rank, rank + 1) or min(size) <= 0:
+        raise ValueError(f"affine_grid: matrices of shape {list(theta.shape)} do not suit size {list(size)}.")
+    *factors, grid = widened(theta).reshape(-1, *[1] * rank, rank, rank + 1).unbind(-1)
+    for inner, (factor, count) in enumerate(zip(factors, reversed(size[2:]), strict=True), 1):
+        doubled = ops.arange(1 - count, count, 2, dtype=grid.dtype, device=grid.device)
+        grid = grid + factor * (doubled / max(count - aligned, 1)).view(-1, *[1] * inner)
+    return grid.to(theta.dtype)
