@@ -911,8 +911,8 @@ class Methods:
         'Split dimension `dim` into several.'
     def unfold(self, /, dimension: builtins.int, size: builtins.int, step: builtins.int) -> Tensor:
         'Return the windows of `size`, `step` apart, along a dimension. Their elements form a new last one.'
-    def uniform_(self, /, a: builtins.float = ..., to: builtins.float = ..., *, generator: Any = ..., **named: builtins.float) -> Tensor:
-        'Fill with numbers uniform on [a, to). `a` may be given as `from`.'
+    def uniform_(self, low: builtins.float = ..., /, to: builtins.float = ..., *, generator: Any = ..., **named: builtins.float) -> Tensor:
+        'Fill with numbers uniform on [low, to). `low` may be given as `from`.'
     def unique(self, /, sorted: builtins.bool = ..., return_inverse: builtins.bool = ..., return_counts: builtins.bool = ..., dim: builtins.int | None = ...) -> Any:
         'Return the distinct elements or slices of `dim`, always sorted; and if asked, where each went and how many.'
     def unique_consecutive(self, /, return_inverse: builtins.bool = ..., return_counts: builtins.bool = ..., dim: builtins.int | None = ...) -> Any:

@@ -15,13 +15,12 @@ from evenflame._codegen.builder import Buffer, Plan, Value
 from evenflame._kernels.activations import relu
 from evenflame._kernels.copy import contiguous, copy
 from evenflame._kernels.elementwise import map_elements
-from evenflame._kernels.epilogue import Epilogue
 from evenflame._kernels.functions import sigmoid, tanh
 from evenflame._kernels.matmul import matmul
 from evenflame._kernels.recurrent.cells import Cell
 from evenflame._kernels.recurrent.product import product
 from evenflame._kernels.recurrent.stages import Rows, elementwise
-from evenflame._kernels.recurrent.timeline import Timeline
+from evenflame._kernels.recurrent.timeline import Timeline, Work
 
 
 class Weights(NamedTuple):
@@ -43,16 +42,20 @@ class History(NamedTuple):
 
 Group = Sequence[Value]
 
+_ROWS_WORTH_A_STAGE = 24  # From here, reading the weights at each step costs less than storing every product.
 _FUNCTIONS = SimpleNamespace(relu=relu, sigmoid=sigmoid, tanh=tanh)
+
+
+def _biased(products: Group, biases: Group) -> Group:
+    return list(map(operator.add, products, biases)) if biases else products
 
 
 @dataclass(frozen=True)
 class _Forward:
     cell: Cell
 
-    def __call__(self, states: Group, x: Group, hidden: Group, biases: Group) -> list[Group]:
-        biased = list(map(operator.add, hidden, biases)) if biases else hidden
-        step = self.cell.step(_FUNCTIONS, x, biased, states[-1])
+    def __call__(self, states: Group, x: Group, x_biases: Group, hidden: Group, biases: Group) -> list[Group]:
+        step = self.cell.step(_FUNCTIONS, _biased(x, x_biases), _biased(hidden, biases), states[-1])
         return [[step.carry], [step.output], [step.output], step.kept, states]
 
 
@@ -69,14 +72,22 @@ def _summed(terms: Group) -> list[Group]:
     return [[functools.reduce(operator.add, terms)]]
 
 
-def _input_products(plan: Plan, input: Buffer, weights: Weights, history: History | None, keeps_packed: bool) -> Buffer:
-    """For all steps at once. They wait in the memory that their step's history will overwrite."""
-    rows, width = math.prod(input.shape[:-1]), weights.input.shape[0]
-    x = history.kept.narrow(1, 0, width) if history else plan.temporary(input.element.computed, (rows, width))
+def _input_products(
+    plan: Plan, timeline: Timeline, input: Buffer, weight: Buffer, room: Buffer, history: History | None
+) -> tuple[Rows, list[Work]]:
+    """Where a step finds them, and the stage that makes them if they are not made beforehand.
+
+    `room` has the shape of one step's.
+    """
+    rows, (batch, width), keeps_packed = math.prod(input.shape[:-1]), room.shape, history is None or timeline.is_short
+    if rows >= _ROWS_WORTH_A_STAGE * timeline.steps:
+        packed, x = contiguous(plan, input).reshape(rows, input.shape[-1]), plan.temporary(room.element, room.shape)
+        return Rows.state(x), [product(plan, Rows.packed(packed), weight, Rows.state(x), batch, keeps_packed)]
+    # They wait in the memory that their step's history will overwrite.
+    x = history.kept.narrow(1, 0, width) if history else plan.temporary(room.element, (rows, width))
     by_step = x.strided((*input.shape[:-1], width), contiguous_strides((*input.shape[:-1], x.strides[0])))
-    epilogue = Epilogue().then(operator.add, weights.input_bias) if weights.input_bias else Epilogue()
-    matmul(plan, input, weights.input.permute(1, 0), by_step, epilogue, right_is_constant=keeps_packed)
-    return x
+    matmul(plan, input, weight, by_step, right_is_constant=keeps_packed)
+    return Rows.packed(x), []
 
 
 def recur(
@@ -95,14 +106,17 @@ def recur(
     """
     batch, live, results = states[0].shape[0], list(map(Rows.state, states)), list(map(Rows.packed, outputs))
     keeps_packed = history is None or timeline.is_short
-    x = _input_products(plan, input, weights, history, keeps_packed)
-    products = Rows.state(plan.temporary(x.element, (batch, x.shape[1])))
-    biases = weights.hidden_bias and Rows.state(contiguous(plan, weights.hidden_bias).expand(products.data.shape))
-    terms = [rows.split(cell.gates) if rows else [] for rows in (Rows.packed(x), products, biases)]
+    products = Rows.state(plan.temporary(input.element.computed, (batch, weights.hidden.shape[0])))
+    x, works = _input_products(plan, timeline, input, weights.input.permute(1, 0), products.data, history)
+    x_biases, biases = (
+        bias and Rows.state(contiguous(plan, bias).expand(products.data.shape))
+        for bias in (weights.input_bias, weights.hidden_bias)
+    )
+    terms = [rows.split(cell.gates) if rows else [] for rows in (x, x_biases, products, biases)]
     kept = Rows.packed(history.kept).split(cell.kept) if history else []
     past = list(map(Rows.packed, history.states)) if history else []
 
-    works = [product(plan, live[0], weights.hidden.permute(1, 0), products, batch, keeps_packed)]
+    works.append(product(plan, live[0], weights.hidden.permute(1, 0), products, batch, keeps_packed))
     if weights.projection is None:
         works.append(elementwise(_Forward(cell), [live, *terms], [live[-1:], live[:1], results, kept, past]))
     else:

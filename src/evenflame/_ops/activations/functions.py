@@ -178,9 +178,9 @@ def _in_place(activation: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return in_place
 
 
-celu_, elu_, hardtanh_, leaky_relu_, relu_, rrelu_, selu_, threshold_ = map(
-    _in_place, (celu, elu, hardtanh, leaky_relu, relu, rrelu, selu, threshold)
-)
+relu_, leaky_relu_, rrelu_ = _in_place(relu), _in_place(leaky_relu), _in_place(rrelu)
+elu_, celu_, selu_ = _in_place(elu), _in_place(celu), _in_place(selu)
+hardtanh_, threshold_ = _in_place(hardtanh), _in_place(threshold)
 
 for _definition in (celu, celu_, rrelu, rrelu_, selu, selu_, threshold, threshold_):
     operator(method=False)(_definition)

@@ -10,7 +10,7 @@ from evenflame._core.tensor import Tensor
 from evenflame._kernels import functions
 from evenflame._ops import scalar_math
 from evenflame._ops.elementary.exponentials import real
-from evenflame._ops.pointwise import unary
+from evenflame._ops.pointwise import Pointwise, unary
 
 _LAST_FINITE_FACTORIAL = 170
 
@@ -19,10 +19,10 @@ def _by_order(grad: Tensor) -> Tensor:
     raise NotImplementedError("zeta: the derivative by its first argument is not implemented.")
 
 
-ZETA = real("zeta", functions.zeta, _by_order, lambda grad, s, q: grad * -s * ZETA(s + 1, q), cost=1000)
+ZETA: Pointwise = real("zeta", functions.zeta, _by_order, lambda grad, s, q: grad * -s * ZETA(s + 1, q), cost=1000)
 
 lgamma = unary(
-    real("lgamma", functions.lgamma, lambda grad, x: grad * digamma(x), cost=150),
+    real("lgamma", functions.lgamma, lambda grad, x: grad * x.digamma(), cost=150),
     "Return the logarithm of the gamma function's magnitude.",
 )
 digamma = unary(

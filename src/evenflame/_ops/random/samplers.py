@@ -126,10 +126,10 @@ def random_(self: Tensor, *bounds: int | None, generator: Generator | None = Non
 
 @method
 def uniform_(
-    self: Tensor, a: float = 0, to: float = 1, *, generator: Generator | None = None, **named: float
+    self: Tensor, low: float = 0, /, to: float = 1, *, generator: Generator | None = None, **named: float
 ) -> Tensor:
-    """Fill with numbers uniform on [a, to). `a` may be given as `from`."""
-    low, high = float(named.pop("from", a)), float(to)
+    """Fill with numbers uniform on [low, to). `low` may be given as `from`."""
+    low, high = float(named.pop("from", low)), float(to)
     if named:
         raise TypeError(f"uniform_: unexpected arguments {sorted(named)}.")
     widest = finfo(self.dtype).max if self.is_floating_point() else math.inf

@@ -137,6 +137,7 @@ class RNNBase(_Recurrent):
         """Do nothing: on a CPU, parameters need not lie side by side."""
 
     def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
+        output: Any
         if isinstance(input, PackedSequence):
             output, states = self._run_packed(input, hx)
         elif input.ndim == 2:
