@@ -97,8 +97,9 @@ def distinct_values(*shape):
 def test_overlapping_pool_then_unpool_passes_gradcheck(rank):
     pool = getattr(ef.nn, f"MaxPool{rank}d")(3, 1, return_indices=True)
     unpool = getattr(ef.nn, f"MaxUnpool{rank}d")(3, 1)
-    x = distinct_values(1, 1, *[5] * rank).requires_grad_()
-    assert pool(x)[1].unique().numel() < 3**rank, "the windows must share winners"
+    x = distinct_values(1, 1, 6, *[4] * (rank - 1)).requires_grad_()
+    indices = pool(x)[1]
+    assert indices.unique().numel() < indices.numel(), "the windows must share winners"
     assert ef.autograd.gradcheck(lambda x: unpool(*pool(x)), x)
 
 
