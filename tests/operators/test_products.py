@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import evenflame as ef
 from evenflame._core import execution
-from evenflame._kernels.matmul import tiled
+from evenflame._kernels.matmul import patches
 from evenflame.nn import functional as F
 
 
@@ -64,7 +64,7 @@ def test_long_sums_join_in_the_documented_order(shape):
 def test_cache_size_changes_no_bit(monkeypatch):
     x, y = ef.tensor(short_floats(400, 300)), ef.tensor(short_floats(300, 200))
     expected = ef.digest(x @ y)
-    monkeypatch.setattr(tiled, "cache_bytes", lambda level: 1 << 14)
+    monkeypatch.setattr(patches, "cache_bytes", lambda level: 1 << 14)
     execution.runners.clear()
     assert ef.digest(x @ y) == expected
     execution.runners.clear()
@@ -126,3 +126,9 @@ def test_bad_calls_name_their_cause(call, error, message):
 def test_pytorch_raises_the_same_types(call, error, message, torch):
     with pytest.raises(error):
         call(torch)
+
+
+@pytest.mark.parametrize("shape", [(1, 300, 500), (20, 100, 1100), (20, 600, 300)], ids=str)
+def test_packed_weights_change_no_bit(shape):
+    x, layer = ef.tensor(short_floats(*shape[:2])), ef.nn.Linear(*shape[1:]).requires_grad_(False)
+    assert ef.equal(ef.compile(layer)(x), layer(x))

@@ -25,35 +25,49 @@ def multiply_strip(
     rows, depth, columns = size
     for top in loop(0, rows, shape.rows):
         part = rows - top, depth, columns
-        multiply_tile(
-            left.at(top), right, sums.at(top), part, opens_group, None, shape=shape, left_in_panels=left_in_panels
-        )
+        _multiply_tile(_dense(left.at(top), shape, left_in_panels), right, sums.at(top), part, opens_group, None, shape)
 
 
 @subroutine
-def multiply_tile(
+def multiply_across(
     left: Matrix,
-    right: Matrix,
+    panels: Matrix,
     sums: Matrix,
     size: Size,
     opens_group: Value,
-    upcoming: Lines | None,
+    upcoming: Lines,
     *,
     shape: TileShape,
     left_in_panels: bool,
 ) -> None:
-    """The first tile of a strip. If there are `upcoming` lines to fetch meanwhile, `right` must be a panel."""
+    """The same for at most one tile's height of rows and any number of panels, while fetching `upcoming`."""
+    rows, depth, columns = size
+    for first in loop(0, columns, shape.columns):
+        right, part = Matrix(panels.at(0, first).data, shape.columns, 1), (rows, depth, columns - first)
+        rest = upcoming.after(split_index(first * depth, shape.columns * _TERMS_PER_TURN)[0])
+        out = Matrix(sums.data + first, sums.row_stride, 1)
+        _multiply_tile(_dense(left, shape, left_in_panels), right, out, part, opens_group, rest, shape)
+
+
+def _dense(left: Matrix, shape: TileShape, in_panels: bool) -> Matrix:
+    """With its known strides fixed in the code."""
+    return Matrix(left.data, 1, shape.rows) if in_panels else Matrix(left.data, left.row_stride, 1)
+
+
+def _multiply_tile(
+    left: Matrix, right: Matrix, sums: Matrix, size: Size, opens_group: Value, upcoming: Lines | None, shape: TileShape
+) -> None:
     rows, depth, columns = minimum(size[0], shape.rows), size[1], minimum(size[2], shape.columns)
-    left = Matrix(left.data, 1, shape.rows) if left_in_panels else Matrix(left.data, left.row_stride, 1)
-    right = Matrix(right.data, shape.columns if upcoming else right.row_stride, 1)
     needed = ((rows - 1) >> 1) * shape.vectors + split_index(columns - 1, shape.lanes)[0]
     for case in cases(needed, range(shape.rows // 2 * shape.vectors)):
         tile = Tile(shape._replace(rows=2 * (1 + case // shape.vectors), vectors=1 + case % shape.vectors))
         # Panels are padded. In any other matrix, a spare row repeats the last one.
-        starts = [left.at(row if left_in_panels else minimum(row, rows - 1)) for row in range(tile.shape.rows)]
-        # Only the whole tile is unrolled, as edges take little of the time and most of the code.
-        done = depth & -_TERMS_PER_TURN if tile.shape == shape else 0
-        for k in loop(0, done, _TERMS_PER_TURN) if tile.shape == shape else ():
+        is_padded = isinstance(left.row_stride, int)
+        starts = [left.at(row if is_padded else minimum(row, rows - 1)) for row in range(tile.shape.rows)]
+        # Edges take little of the time, and unrolling them would double the code.
+        is_unrolled = tile.shape == shape
+        done = depth & -_TERMS_PER_TURN if is_unrolled else 0
+        for k in loop(0, done, _TERMS_PER_TURN) if is_unrolled else ():
             if upcoming:
                 upcoming.fetch(split_index(k, _TERMS_PER_TURN)[0])
             terms, line = [start.at(0, k) for start in starts], right.at(k)

@@ -11,6 +11,7 @@ from evenflame._core.methods import Methods
 from evenflame._core.operators import method, ops
 from evenflame._core.tensor import Tensor
 from evenflame._ops.arithmetic import ADD, DIV, MUL, SUB
+from evenflame._ops.products.matrices import matmul
 
 _OPERANDS = (Tensor, float, int, np.ndarray, np.number, np.bool_)
 
@@ -58,12 +59,14 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
 
 @method
 def __matmul__(self: Tensor, other: Any) -> Tensor:
-    return ops.matmul(self, ops.as_tensor(other)) if isinstance(other, (Tensor, np.ndarray)) else NotImplemented
+    if isinstance(other, Tensor):
+        return matmul(self, other)
+    return matmul(self, ops.as_tensor(other)) if isinstance(other, np.ndarray) else NotImplemented
 
 
 @method
 def __rmatmul__(self: Tensor, other: Any) -> Tensor:
-    return ops.matmul(ops.as_tensor(other), self) if isinstance(other, np.ndarray) else NotImplemented
+    return matmul(ops.as_tensor(other), self) if isinstance(other, np.ndarray) else NotImplemented
 
 
 @method

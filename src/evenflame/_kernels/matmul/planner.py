@@ -8,12 +8,19 @@ from evenflame._codegen.builder import Buffer, Plan
 from evenflame._kernels.epilogue import NO_EPILOGUE, Epilogue
 from evenflame._kernels.matmul.long import multiply_in_parts
 from evenflame._kernels.matmul.problem import Problem
-from evenflame._kernels.matmul.skinny import MOST_ROWS, multiply_by_column, multiply_by_panels, multiply_by_row
+from evenflame._kernels.matmul.skinny import (
+    MOST_ROWS,
+    MOST_STREAMED_ROWS,
+    multiply_by_column,
+    multiply_by_panels,
+    multiply_by_row,
+)
 from evenflame._kernels.matmul.tiled import multiply_tiled
 from evenflame._kernels.matrices import layout_of, swapped, with_dense_rows
 from evenflame._kernels.product import BLOCK, GROUP
 
 _FEW_OUTPUTS = 4  # Too few to fill a vector.
+_FEW_COLUMNS = 40
 _FEW_OUTPUTS_FOR_THREADS = 256 * 256
 
 
@@ -50,7 +57,7 @@ def _multiply(plan: Plan, problem: Problem, right_is_constant: bool = False) -> 
     if _is_better_transposed(problem):
         problem, right_is_constant = problem.transposed().merged(), False
     layout = layout_of(problem.right)
-    if problem.rows > MOST_ROWS or layout == "scattered":
+    if problem.rows > _most_skinny_rows(problem.right):
         multiply_tiled(plan, problem, right_is_constant)
         return
     problem = replace(problem, left=with_dense_rows(plan, problem.left))
@@ -62,10 +69,19 @@ def _multiply(plan: Plan, problem: Problem, right_is_constant: bool = False) -> 
         multiply_by_column(plan, problem)
 
 
+def _most_skinny_rows(right: Buffer) -> int:
+    return {"by_row": MOST_STREAMED_ROWS, "by_column": MOST_ROWS, "scattered": 0}[layout_of(right)]
+
+
 def _is_better_transposed(problem: Problem) -> bool:
     """Vectors run along the output's rows, so those should be long, and dense if possible."""
     if min(problem.rows, problem.columns) <= MOST_ROWS:
         return problem.columns < problem.rows
+    if layout_of(problem.left) == "by_column" and problem.columns < problem.rows:
+        # The left operand then needs no turning, which is worth more than scattered stores cost.
+        is_narrow = problem.columns <= _FEW_COLUMNS and 2 * problem.columns <= min(problem.rows, problem.depth)
+        if is_narrow or problem.columns <= MOST_STREAMED_ROWS:
+            return True
     return layout_of(problem.out) == "by_column"
 
 

@@ -24,19 +24,21 @@ from evenflame._codegen.builder import (
     spans,
     split_index,
     subroutine,
+    target,
     tasks,
 )
+from evenflame._codegen.threads import get_num_threads
 from evenflame._kernels.matmul.problem import Operands, Problem, constant_panels
 from evenflame._kernels.matrices import Matrix
 from evenflame._kernels.panels import column_pointers, rows_of_columns
 from evenflame._kernels.product import BLOCK, Tile, TileShape, join_parts, ordered_blocks, sum_levels, tile_shape
 
 MOST_ROWS = 4
+MOST_STREAMED_ROWS = 8
 
 _PANELS_AT_ONCE = 6
 _CHAINS_IN_CACHE = 4096
 _FEWEST_STRETCH_COLUMNS = 256
-_TASKS_WANTED = 4
 
 
 @kernel
@@ -116,7 +118,7 @@ def _sum_pairs(groups: Sequence[Sequence[Pointer]], depth: Value, sums: Pointer)
 @kernel
 def _by_row(operands: Operands, stretches: Value, width: Value, *, shape: TileShape) -> None:
     """Stream along a few rows of `right` at a time, with the chains in memory."""
-    size, step = shape.rows * width, 8 if shape.rows == 1 else 3
+    size, step = shape.rows * width, 8 if shape.rows == 1 else max(3, target().registers * 3 // 4 // shape.rows)
     chains = Matrix(scratch(shape.element), width, 1)
     sums = chains.data + size
     for task in tasks():
@@ -207,7 +209,7 @@ def multiply_by_column(plan: Plan, problem: Problem, *, is_paired: bool = False)
 def multiply_by_row(plan: Plan, problem: Problem) -> None:
     """The rows of both `left` and `right` must be dense."""
     shape = TileShape(problem.element, _rows_of_code(problem), 1, plan.target.lanes(problem.element))
-    for_threads = min(_TASKS_WANTED // problem.batch_count, problem.columns // _FEWEST_STRETCH_COLUMNS)
+    for_threads = min(get_num_threads() // problem.batch_count, problem.columns // _FEWEST_STRETCH_COLUMNS)
     parts = max(-(-problem.columns * shape.rows // _CHAINS_IN_CACHE), for_threads)
     width = round_up(-(-problem.columns // parts), shape.lanes)
     stretches = -(-problem.columns // width)
@@ -221,4 +223,4 @@ def multiply_by_row(plan: Plan, problem: Problem) -> None:
 
 def _rows_of_code(problem: Problem) -> int:
     """Spare rows repeat the last: memory sets the pace, so more variants would only cost compile time."""
-    return 1 if problem.rows == 1 else MOST_ROWS
+    return next(rows for rows in (1, MOST_ROWS, MOST_STREAMED_ROWS) if problem.rows <= rows)

@@ -1,25 +1,24 @@
 """The general matrix product. A task makes one patch of the output, a block of terms at a time.
 
-The patch's block of `left` stays in the second-level cache while panels of `right` pass by. Each operand is packed
-just before its first use, and fetched from memory during the arithmetic before that.
+A stretch of `right` stays in the second-level cache while the patch's rows of `left` pass by. Operands are packed
+just before their first use, and fetched from memory during the arithmetic before that.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 from evenflame._codegen.builder import (
     Plan,
     Pointer,
     Span,
     Value,
+    as_value,
     branches,
     first_lanes,
     kernel,
     loop,
     minimum,
-    round_up,
     scratch,
     select,
     spans,
@@ -28,41 +27,23 @@ from evenflame._codegen.builder import (
     tasks,
     when,
 )
-from evenflame._codegen.caches import cache_bytes
-from evenflame._codegen.threads import get_num_threads
 from evenflame._kernels.epilogue import Destination
 from evenflame._kernels.lookahead import Lookahead
+from evenflame._kernels.matmul.patches import PACKED_ROW, Patches, cut_into_patches
 from evenflame._kernels.matmul.problem import Operands, Problem, constant_panels
 from evenflame._kernels.matrices import Layout, Matrix, layout_of, with_dense_rows
 from evenflame._kernels.panels import pack_panel
-from evenflame._kernels.product import BLOCK, Block, TileShape, blocks_of, close_block, sum_levels, tile_shape
-from evenflame._kernels.tiles import multiply_tile
+from evenflame._kernels.product import BLOCK, Block, TileShape, blocks_of, close_block, tile_shape
+from evenflame._kernels.tiles import multiply_across
 
-_FEWEST_PATCH_ROWS, _MOST_PATCH_ROWS = 144, 384
-_FEWEST_SHARED_ROWS = 48  # Below this, packing `right` again costs more than another thread gains.
-_TASKS_PER_THREAD = 2
-_ALIASING_BYTES = 2048  # Rows that lie a multiple of this apart crowd into a few sets of the cache.
 _TILES_IN_BAND = 8  # Their rows fill whole cache lines of a `left` with dense columns.
-_PACKED_ROW = BLOCK + 16  # Not a power of two, so that rows spread over the cache.
-
-
-class _Patches(NamedTuple):
-    """A kernel argument: how the output is cut."""
-
-    height: Any
-    width: Any
-    down: Any
-    across: Any
-    sums_stride: Any
-    """From one tile's sums to the next's. It is 0 if there is only one block, so that none need be kept."""
-    copies_left: Any
 
 
 @subroutine
 def _copy_rows(source: Matrix, rows: Value, depth: Value, out: Pointer, *, lanes: int) -> None:
     for row in loop(rows):
         for span in spans(depth, lanes=lanes):
-            out[Span(row * _PACKED_ROW + span.start, lanes)] = source.at(row).data[span]
+            out[Span(row * PACKED_ROW + span.start, lanes)] = source.at(row).data[span]
 
 
 @subroutine
@@ -74,7 +55,7 @@ def _pack_band(source: Matrix, rows: Value, depth: Value, out: Pointer, *, heigh
         for k in loop(depth):
             for top in range(0, whole, height) if is_whole else loop(0, minimum(rows, whole), height):
                 span = Span(top, lanes, None if is_whole else first_lanes(rows - top, lanes))
-                (out + k * height)[Span(top * _PACKED_ROW, lanes)] = source.at(0, k).data[span]
+                (out + k * height)[Span(top * PACKED_ROW, lanes)] = source.at(0, k).data[span]
 
 
 class _Patch:
@@ -83,7 +64,7 @@ class _Patch:
     def __init__(
         self,
         operands: Operands,
-        patches: _Patches,
+        patches: Patches,
         task: Value,
         shape: TileShape,
         layouts: tuple[Layout, Layout | None],
@@ -98,57 +79,66 @@ class _Patch:
         self.columns = minimum(patches.width, operands.columns - first)
         self.left, self.right = left.at(top), right.at(0, first)
         self.destination: Destination = destination.at(top, first)
-        self.panel = scratch(shape.element)
-        self.packed_left = self.panel + BLOCK * shape.columns
-        self.sums = self.packed_left + patches.height * _PACKED_ROW
+        self.packed_right = scratch(shape.element)
+        self.packed_left, self.sums = self.packed_right + patches.left_offset, self.packed_right + patches.sums_offset
 
-    def multiply_panel(self, block: Block, column: Value) -> None:
-        shape, depth = self.shape, block.stop - block.start
+    def multiply_stretch(self, block: Block, column: Value) -> None:
+        """Go down the patch, and for each tile's rows across the stretch that starts at `column`."""
+        shape, patches, depth = self.shape, self.patches, block.stop - block.start
         tiles = split_index(self.rows + (shape.rows - 1), shape.rows)[0]
-        panel = self._right_panel(block, column)
-        upcoming, lines, length = self._next_panel(block, column + shape.columns)
+        columns, is_last = minimum(self.columns - column, patches.stretch), block.stop == self.depth
+        panels = self._right_panels(block, column, columns)
+        upcoming, lines, length = self._next_stretch(block, column + patches.stretch)
         share = split_index(lines + tiles - 1, tiles)[0]
+        all_sums = self.sums + column * tiles * patches.sums_per_column
         for tile in loop(tiles):
-            top, lookahead = tile * shape.rows, Lookahead()
-            rows, columns = minimum(self.rows - top, shape.rows), minimum(self.columns - column, shape.columns)
-            left = self._left_rows(block, column, tile, lookahead)
-            out = self.destination.at(top, column)
-            with when((block.stop == self.depth) & (out.strides[1][0] == 1)):
+            top, lookahead = tile * shape.rows, Lookahead(patches.looks_ahead != 0)
+            rows, out = minimum(self.rows - top, shape.rows), self.destination.at(top, column)
+            with when(is_last & (out.strides[1][0] == 1)):
                 lookahead.add(Matrix(out.data[0], out.strides[0][0], 1), rows, columns)
+            left = self._left_rows(block, column, tile, lookahead)
             lookahead.add(upcoming.at(tile * share), minimum(share, lines - tile * share), length)
-            place = split_index(column, shape.columns)[0] * tiles + tile
-            sums = Matrix(self.sums + place * self.patches.sums_stride, shape.columns, 1)
-            multiply_tile(
-                *(left, panel, sums, (rows, depth, columns), block.opens_group, lookahead.lines),
+            sums = Matrix(all_sums + tile * patches.stretch * patches.sums_per_column, patches.stretch, 1)
+            multiply_across(
+                *(left, panels, sums, (rows, depth, columns), block.opens_group, lookahead.lines),
                 shape=shape,
                 left_in_panels=self.left_layout == "by_column",
             )
-            close_block(block, self.depth, sums.data, shape.rows * shape.columns)
-            with when(block.stop == self.depth):
+            close_block(block, self.depth, sums.data, shape.rows * patches.stretch)
+            with when(is_last):
                 for row in loop(rows):
-                    out.at(row).store_run(sums.at(row).data, columns)
+                    self._store_row(sums.at(row).data, columns, out.at(row))
 
-    def _right_panel(self, block: Block, column: Value) -> Matrix:
-        source, width = self.right.at(block.start, column), self.shape.columns
+    def _store_row(self, totals: Pointer, columns: Value, out: Destination) -> None:
+        below = out.at(1).data[0]
+        for span in spans(columns, lanes=self.shape.lanes):
+            (below + span.start).prefetch()
+            out.store(span, totals[span])
+
+    def _right_panels(self, block: Block, column: Value, columns: Value) -> Matrix:
+        source, width, depth = self.right.at(block.start, column), self.shape.columns, block.stop - block.start
         if self.right_layout is None:
-            return Matrix(source.data, width, 1)
-        depth, columns = block.stop - block.start, self.columns - column
-        pack_panel(source, depth, columns, self.panel, width=width, layout=self.right_layout)
-        return Matrix(self.panel, width, 1)
+            return source
+        for first in loop(0, columns, width):
+            panel = self.packed_right + first * depth
+            pack_panel(source.at(0, first), depth, columns - first, panel, width=width, layout=self.right_layout)
+        return Matrix(self.packed_right, width, depth)
 
-    def _next_panel(self, block: Block, column: Value) -> tuple[Matrix, Any, Any]:
+    def _next_stretch(self, block: Block, column: Value) -> tuple[Matrix, Value, Value]:
         """Its dense lines, their number and length. After a patch, a thread most often takes the one beside it."""
         ends_block, ends_patch = column >= self.columns, block.stop == self.depth
         row = select(ends_block, select(ends_patch, 0, block.stop), block.start)
-        panel, depth = self.right.at(row, select(ends_block & ~ends_patch, 0, column)), minimum(self.depth - row, BLOCK)
-        if self.right_layout == "by_column":
-            return panel.transposed, self.shape.columns, depth
-        return panel, depth, self.shape.columns
+        start = self.right.at(row, select(ends_block & ~ends_patch, 0, column))
+        depth, columns = minimum(self.depth - row, BLOCK), self.patches.stretch
+        if self.right_layout is None:
+            # Lines of a panel's width follow one another, on into the next panel if there is only one block.
+            return start, depth * split_index(columns, self.shape.columns)[0], as_value(self.shape.columns)
+        return (start.transposed, columns, depth) if self.right_layout == "by_column" else (start, depth, columns)
 
     def _left_rows(self, block: Block, column: Value, tile: Value, lookahead: Lookahead) -> Matrix:
         height, depth = self.shape.rows, block.stop - block.start
         top = tile * height
-        source, packed = self.left.at(top, block.start), self.packed_left + top * _PACKED_ROW
+        source, packed = self.left.at(top, block.start), self.packed_left + top * PACKED_ROW
         if self.left_layout == "by_column":
             with when(column == 0):
                 band, turn, share = _TILES_IN_BAND * height, tile & (_TILES_IN_BAND - 1), BLOCK // _TILES_IN_BAND
@@ -158,12 +148,12 @@ class _Patch:
                 lookahead.add(upcoming.at(turn * share), share, band)
             return Matrix(packed, 1, height)
         is_copied = self.patches.copies_left != 0
-        with when(column == 0):
-            with when(is_copied):
-                _copy_rows(source, minimum(self.rows - top, height), depth, packed, lanes=self.shape.lanes)
+        with when(is_copied & (column == 0)):
+            _copy_rows(source, minimum(self.rows - top, height), depth, packed, lanes=self.shape.lanes)
+        with when(~is_copied | (column == 0)):
             lookahead.add(self._left_after(block, top + height), height, depth)
         start = Pointer.at(select(is_copied, packed.address, source.data.address), packed.element)
-        return Matrix(start, select(is_copied, _PACKED_ROW, source.row_stride), 1)
+        return Matrix(start, select(is_copied, PACKED_ROW, source.row_stride), 1)
 
     def _left_after(self, block: Block, top: Value) -> Matrix:
         """Past the patch's last row comes the top of its next block."""
@@ -172,62 +162,26 @@ class _Patch:
 
 
 @kernel
-def _tiled(operands: Operands, patches: _Patches, *, shape: TileShape, layouts: tuple[Layout, Layout | None]) -> None:
+def _tiled(operands: Operands, patches: Patches, *, shape: TileShape, layouts: tuple[Layout, Layout | None]) -> None:
     """The right layout is None if `right` is in panels already."""
     for task in tasks():
         patch = _Patch(operands, patches, task, shape, layouts)
         for block in blocks_of(operands.depth):
-            for column in loop(0, patch.columns, shape.columns):
-                patch.multiply_panel(block, column)
-
-
-def _even_part(size: int, parts: int, multiple: int) -> int:
-    return round_up(-(-size // parts), multiple)
-
-
-def _patch_size(problem: Problem, shape: TileShape) -> tuple[int, int]:
-    """As large as the cache allows, and then cut until the threads get even shares."""
-    room, threads = cache_bytes(2) // shape.element.size, get_num_threads()
-    tallest = min(max(room // (4 * _PACKED_ROW), _FEWEST_PATCH_ROWS), _MOST_PATCH_ROWS)
-    down = -(-problem.rows // tallest)
-    widest = max(room // 2 * down // problem.rows, shape.columns) if problem.depth > BLOCK else problem.columns
-    across = -(-problem.columns // widest)
-    while True:
-        height, width = _even_part(problem.rows, down, shape.rows), _even_part(problem.columns, across, shape.columns)
-        count = problem.batch_count * -(-problem.rows // height) * -(-problem.columns // width)
-        if threads == 1 or count >= _TASKS_PER_THREAD * threads * (1 if count % threads == 0 else 3):
-            return height, width
-        # Each cut across repeats the reading of `left`, and each cut down the dearer packing of `right`.
-        if width > max(shape.columns, height // 2):
-            across += 1
-        elif height > _FEWEST_SHARED_ROWS:
-            down += 1
-        else:
-            return height, width
+            for column in loop(0, patch.columns, patches.stretch):
+                patch.multiply_stretch(block, column)
 
 
 def multiply_tiled(plan: Plan, problem: Problem, right_is_constant: bool) -> None:
-    shape, left, right = tile_shape(plan.target, problem.element), problem.left, problem.right
-    if layout_of(left) == "scattered":
-        left = with_dense_rows(plan, left)
+    shape = tile_shape(plan.target, problem.element)
+    if layout_of(problem.left) == "scattered":
+        problem = replace(problem, left=with_dense_rows(plan, problem.left))
+    layouts = layout_of(problem.left), None if right_is_constant else layout_of(problem.right)
     if right_is_constant:
-        right = constant_panels(plan, problem)
-    height, width = _patch_size(problem, shape)
-    tile_sums = sum_levels(problem.depth) * shape.rows * shape.columns
-    patches = _Patches(
-        height,
-        width,
-        down=-(-problem.rows // height),
-        across=-(-problem.columns // width),
-        sums_stride=tile_sums if problem.depth > BLOCK else 0,
-        copies_left=left.element is not shape.element
-        or (width > shape.columns and left.strides[-2] * left.element.size % _ALIASING_BYTES == 0),
-    )
-    layouts = layout_of(left), None if right_is_constant else layout_of(right)
-    sums = tile_sums + height * width // (shape.rows * shape.columns) * patches.sums_stride
+        problem = replace(problem, right=constant_panels(plan, problem))
+    patches, room = cut_into_patches(problem, shape)
     plan.launch(
-        _tiled(Operands.of(plan, replace(problem, left=left, right=right)), patches, shape=shape, layouts=layouts),
+        _tiled(Operands.of(plan, problem), patches, shape=shape, layouts=layouts),
         tasks=problem.batch_count * patches.down * patches.across,
-        cost=100 + height * width * (problem.depth + 4) / (2 * shape.lanes),
-        scratch=(BLOCK * shape.columns + height * _PACKED_ROW + sums) * shape.element.size,
+        cost=100 + patches.height * patches.width * (problem.depth + 4) / (2 * shape.lanes),
+        scratch=room * shape.element.size,
     )

@@ -35,13 +35,13 @@ def _check_ranks(name: str, left: Tensor, right: Tensor, ranks: tuple[int, int])
 
 def _multiply(name: str, left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """A vector on the left is a row, and on the right a column."""
+    if left._type.ndim > 1 < right._type.ndim:
+        return _PRODUCT[name](left, right, bias)
     if not left.ndim or not right.ndim:
         raise RuntimeError(f"{name}: both tensors need a dimension, but got {left._type} and {right._type}.")
     if right.ndim == 1:
         return _multiply(name, left, right.unsqueeze(1), None if bias is None else bias.unsqueeze(-1)).squeeze(-1)
-    if left.ndim == 1:
-        return _PRODUCT[name](left.unsqueeze(0), right, bias).squeeze(-2)
-    return _PRODUCT[name](left, right, bias)
+    return _PRODUCT[name](left.unsqueeze(0), right, bias).squeeze(-2)
 
 
 @operator
@@ -89,7 +89,7 @@ def vdot(input: Tensor, other: Tensor) -> Tensor:
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `input @ weight.T + bias`."""
     check_tensors("linear", input, weight)
-    if weight.ndim == 2 <= input.ndim:
+    if weight._type.ndim == 2 <= input._type.ndim:
         return _LINEAR(input, weight, bias)
     if not input.ndim or weight.ndim not in (1, 2):
         raise RuntimeError(f"linear: expected features and a weight matrix, but got {input._type} and {weight._type}.")

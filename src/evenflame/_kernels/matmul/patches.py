@@ -1,0 +1,90 @@
+"""How the general matrix product is cut to suit the cache and the threads."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from evenflame._codegen.builder import round_up
+from evenflame._codegen.caches import cache_bytes
+from evenflame._codegen.threads import get_num_threads
+from evenflame._kernels.matmul.problem import Problem
+from evenflame._kernels.matrices import layout_of
+from evenflame._kernels.product import BLOCK, TileShape, sum_levels
+
+PACKED_ROW = BLOCK + 16  # Not a power of two, so that rows spread over the cache.
+
+_FEWEST_ROWS, _MOST_ROWS, _MOST_STREAMED_ROWS = 144, 384, 2048
+_FEWEST_SHARED_ROWS = 48  # Below this, packing `right` again costs more than another thread gains.
+_LONGEST_STRETCH = 1024  # A tile's rows of this many sums stay in the first-level cache.
+_TASKS_PER_THREAD = 2
+_ALIASING_BYTES = 2048  # Rows that lie a multiple of this apart crowd into a few sets of the cache.
+_WORTH_LOOKING_AHEAD = 64  # With fewer terms or columns, there is too little arithmetic to hide fetches behind.
+
+
+class Patches(NamedTuple):
+    """A kernel argument."""
+
+    height: Any
+    width: Any
+    down: Any
+    across: Any
+    stretch: Any
+    """The columns of `right` that are packed at once, at the start of the scratch."""
+    left_offset: Any
+    sums_offset: Any
+    sums_per_column: Any
+    """For one tile's rows. It is 0 if there is only one block, so that no sums need be kept."""
+    copies_left: Any
+    looks_ahead: Any
+
+
+def cut_into_patches(problem: Problem, shape: TileShape) -> tuple[Patches, int]:
+    """Also return the elements of scratch that a thread needs."""
+    left, depth, keeps_sums = problem.left, max(min(problem.depth, BLOCK), 1), problem.depth > BLOCK
+    cache = cache_bytes(2) // shape.element.size
+    must_copy = left.element is not shape.element or layout_of(left) == "by_column"
+    # A quarter of the cache goes to `left`, half to the sums, and a fifth to `right`.
+    tallest = min(max(cache // (4 * PACKED_ROW), _FEWEST_ROWS), _MOST_ROWS)
+    down = -(-problem.rows // (tallest if keeps_sums or must_copy else _MOST_STREAMED_ROWS))
+    widest = max(cache // 2 * down // problem.rows, shape.columns) if keeps_sums else problem.columns
+    height, width = _shared_evenly(problem, shape, down, -(-problem.columns // widest))
+    longest = max(min(cache // 5 // depth, _LONGEST_STRETCH) // shape.columns, 1) * shape.columns
+    stretch = _even_part(width, -(-width // longest), shape.columns)
+
+    is_crowded = keeps_sums and width > stretch and left.strides[-2] * left.element.size % _ALIASING_BYTES == 0
+    copies_left = must_copy or is_crowded
+    patches = Patches(
+        height,
+        width,
+        down=-(-problem.rows // height),
+        across=-(-problem.columns // width),
+        stretch=stretch,
+        left_offset=depth * stretch,
+        sums_offset=depth * stretch + copies_left * round_up(height * PACKED_ROW, shape.columns),
+        sums_per_column=keeps_sums * sum_levels(problem.depth) * shape.rows,
+        copies_left=copies_left,
+        looks_ahead=min(depth, problem.columns) >= _WORTH_LOOKING_AHEAD,
+    )
+    kept_sums = height // shape.rows * round_up(width, stretch) * patches.sums_per_column
+    return patches, patches.sums_offset + max(kept_sums, shape.rows * stretch)
+
+
+def _shared_evenly(problem: Problem, shape: TileShape, down: int, across: int) -> tuple[int, int]:
+    """Cut further until the threads get even shares, and return a patch's height and width."""
+    threads = get_num_threads()
+    while True:
+        height, width = _even_part(problem.rows, down, shape.rows), _even_part(problem.columns, across, shape.columns)
+        count = problem.batch_count * -(-problem.rows // height) * -(-problem.columns // width)
+        if threads == 1 or count >= _TASKS_PER_THREAD * threads * (1 if count % threads == 0 else 3):
+            return height, width
+        # Each cut across repeats the reading of `left`, and each cut down the packing of `right`.
+        if width > max(shape.columns, height):
+            across += 1
+        elif height > _FEWEST_SHARED_ROWS:
+            down += 1
+        else:
+            return height, width
+
+
+def _even_part(size: int, parts: int, multiple: int) -> int:
+    return round_up(-(-size // parts), multiple)
