@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import evenflame as ef
 from evenflame._core import execution
 from evenflame._kernels.matmul import patches
+from evenflame._ops.products.primitive import MatMul
 from evenflame.nn import functional as F
 
 
@@ -128,7 +129,12 @@ def test_pytorch_raises_the_same_types(call, error, message, torch):
         call(torch)
 
 
+class OnPackedWeight(MatMul):
+    def lower(self, *arguments, out):
+        super().lower(*arguments, out=out, weight_is_constant=True)
+
+
 @pytest.mark.parametrize("shape", [(1, 300, 500), (20, 100, 1100), (20, 600, 300)], ids=str)
 def test_packed_weights_change_no_bit(shape):
     x, layer = ef.tensor(short_floats(*shape[:2])), ef.nn.Linear(*shape[1:]).requires_grad_(False)
-    assert ef.equal(ef.compile(layer)(x), layer(x))
+    assert ef.equal(OnPackedWeight(transposes_right=True)(x, layer.weight, layer.bias), layer(x))
