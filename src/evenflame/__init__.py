@@ -61,6 +61,7 @@ newaxis = None
 
 # Names that live in higher layers, which load on first use so that importing stays quick.
 _DEFINED_IN = {
+    "compile": "compiler",
     "load": "serialization",
     "save": "serialization",
 }

@@ -5,17 +5,18 @@ from __future__ import annotations
 import array
 import math
 import struct
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
 from evenflame._codegen import jit
 from evenflame._codegen.arena import place_temporaries
 from evenflame._codegen.buffers import Argument, Region, Table
-from evenflame._codegen.builtin import MAX_ARGUMENTS, builtins
+from evenflame._codegen.builtin import MAX_ARGUMENTS, Header, builtins
 from evenflame._codegen.heap import allocate
 from evenflame._codegen.kernel import Specialization
 from evenflame._codegen.plan import Derived, Plan
-from evenflame._codegen.runtime import MAX_KERNEL_WORDS, Slot
+from evenflame._codegen.runtime import MAX_KERNEL_WORDS, Slot, Step
 from evenflame._codegen.threads import pool
 
 _CYCLES_WORTH_A_THREAD = 6_000
@@ -39,6 +40,14 @@ def encode(
             slot, offset = (Slot.ZERO, 0) if region is None else locate(region)
             words += [slot, offset + constant]
     return words
+
+
+class _Stopwatch:
+    report: Callable[[str, tuple[str, str], float, float], None] | None = None
+    """If set, it is told each launch's kernel, label, start and end."""
+
+
+stopwatch = _Stopwatch()
 
 
 class Program:
@@ -72,7 +81,30 @@ class Program:
         threads = pool.threads
         size = self.temporaries_size + threads * self.scratch_size
         _owner, workspace = allocate(size) if size else (None, 0)
-        if failure := self._run(self._address, pool.address, threads, workspace, *arguments):
-            position, detail = struct.unpack("qq", failure)
-            launch = self.plan.launches[position]
-            raise launch.error(detail) if launch.error else RuntimeError(f"{launch.call.code.name} failed.")
+        if stopwatch.report is not None:
+            self._run_timed(stopwatch.report, pool.address, threads, workspace, *arguments)
+        elif failure := self._run(self._address, pool.address, threads, workspace, *arguments):
+            raise self._error(*struct.unpack("qq", failure))
+
+    def label(self, position: int) -> tuple[str, str]:
+        """What a launch is for, and on which shapes, if that is known."""
+        return "", ""
+
+    def _error(self, position: int, detail: int) -> Exception:
+        launch = self.plan.launches[position]
+        return launch.error(detail) if launch.error else RuntimeError(f"{launch.call.code.name} failed.")
+
+    def _run_timed(self, report: Callable[..., None], *arguments: float) -> None:
+        """Run each launch as a program of its own."""
+        header, start, programs = self._words[: len(Header)], len(Header) + 1, []
+        for launch in self.plan.launches:
+            stop = start + len(Step) + 2 * len(launch.call.words)
+            programs.append(header + array.array("q", [1]) + self._words[start:stop])
+            start = stop
+        times = [time.perf_counter()]
+        for position, words in enumerate(programs):
+            if failure := self._run(words.buffer_info()[0], *arguments):
+                raise self._error(position, struct.unpack("qq", failure)[1])
+            times.append(time.perf_counter())
+        for position, launch in enumerate(self.plan.launches):
+            report(launch.call.code.name, self.label(position), *times[position : position + 2])

@@ -12,10 +12,11 @@ from evenflame._compiler.interpreter import evaluate
 from evenflame._compiler.passes.dead_code import remove_dead_code
 from evenflame._compiler.primitives import Relayout
 from evenflame._compiler.trace import Pending, Trace, pending_tensor
-from evenflame._core.modes import Deferral, changed_modes
+from evenflame._core.generator import Generator, default_generator
+from evenflame._core.modes import Deferral, Observer, changed_modes
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, make_tensor
-from evenflame._core.types import CPU, TensorType
+from evenflame._core.types import CPU, NUMBER_TYPES, TensorType
 
 
 class DataDependentError(RuntimeError):
@@ -50,7 +51,7 @@ def capture(
     for x in inputs:
         trace.find(x)
     try:
-        with changed_modes(deferral=trace, grad=False, observers=()):
+        with changed_modes(deferral=trace, grad=False, observers=(trace.draws,)):
             numbers = [trace.find(x) for x in function(*inputs)]
         functional, state = trace.functional()
         functional.graph.outputs = [functional.tensor(number) for number in numbers]
@@ -58,6 +59,7 @@ def capture(
         return Captured(functional.graph, state)
     finally:
         trace.kept.clear()
+        trace.draws.undo()
 
 
 def _window(x: Tensor) -> tuple[Any, ...]:
@@ -76,12 +78,35 @@ class _Unknown(Deferral):
         raise _refuse()
 
 
+class _Draws(Observer):
+    """Draws from the default generator are made afresh on each run. Those of a seed set inside are constants."""
+
+    def __init__(self) -> None:
+        self.fresh: list[tuple[int, int]] = []
+        self._seeded: set[Generator] = set()
+
+    def used_state(self, generator: Generator) -> None:
+        if generator is default_generator:
+            raise NotImplementedError(f"{user_line()}: a graph cannot read or set the default generator's state.")
+        self._seeded.add(generator)
+
+    def drew(self, generator: Generator, draw: tuple[int, int]) -> None:
+        if generator is default_generator:
+            self.fresh.append(draw)
+        elif generator not in self._seeded:
+            raise NotImplementedError(f"{user_line()}: a graph can draw only from the default generator.")
+
+    def undo(self) -> None:
+        default_generator._draws -= len(self.fresh)
+
+
 class _Capturing(Trace):
     """Tells tensors apart by identity where it can: windows that coincide at one size may not at another."""
 
     def __init__(self) -> None:
         super().__init__()
         self.kept: list[Tensor] = []
+        self.draws = _Draws()
         self.names: dict[Any, str] = {}
         self.input_names: dict[int, str] = {}
         self.inputs: set[int] = set()
@@ -97,7 +122,10 @@ class _Capturing(Trace):
         number = self.tensors[id(x), _window(x)] = super().number(x)
         return number
 
-    def run_foreign(self, run: Any, *arguments: Any) -> Any:
+    def holds_whole(self, storage: Storage) -> bool:
+        return id(storage) in self.inputs
+
+    def run_now(self, run: Any, *arguments: Any) -> Any:
         raise NotImplementedError(f"{user_line()}: only operators on plain CPU tensors can be frozen into a graph.")
 
     def functional(self) -> tuple[Functional, list[Tensor]]:
@@ -112,7 +140,14 @@ class _Capturing(Trace):
                 state.append(x)
             return graph.add_input(x._type, name) if is_written else Constant(x, name)
 
-        return Functional(self, source, lambda _, position: self.numbers[position]), state
+        draws = {draw: [Input(NUMBER_TYPES[int]) for _ in draw] for draw in self.draws.fresh}
+        numbers: list[Any] = list(self.numbers)
+        for at in list(self.draw_positions())[::2]:
+            numbers[at : at + 2] = draws.get(tuple(numbers[at : at + 2]), numbers[at : at + 2])
+        functional = Functional(self, source, lambda _, position: numbers[position])
+        functional.graph.inputs += [x for pair in draws.values() for x in pair]
+        functional.graph.draws = len(draws)
+        return functional, state
 
     def settle(self, storage: Storage) -> None:
         if id(storage) in self.inputs or (self.slots.get(id(storage)) in self.written and not self.made(storage)):

@@ -15,6 +15,7 @@ from evenflame._compiler.lowering import Lowered
 from evenflame._compiler.passes.pipeline import optimized
 from evenflame._compiler.passes.weight_packing import contents_token, pack
 from evenflame._compiler.primitives import Opaque, Relayout, same_layout
+from evenflame._compiler.watching import watching
 from evenflame._core.modes import changed_modes
 from evenflame._core.tensor import Tensor, uninitialised
 from evenflame._core.types import TensorType
@@ -30,8 +31,7 @@ class Binding(NamedTuple):
 class Folder:
     """Computes a graph's constant values, when they are asked for."""
 
-    def __init__(self, data: Mapping[Constant, Tensor]) -> None:
-        self.data = data
+    def __init__(self) -> None:
         self._known: dict[Value, Tensor] = {}
         self._identities: dict[Value, Hashable] = {}
         self.tokens: list[object] = []
@@ -39,7 +39,7 @@ class Folder:
     def tensor(self, x: Value) -> Tensor:
         """The value, laid out as its type says."""
         if isinstance(x, Constant):
-            return self.data.get(x, x.data)
+            return x.data
         for node in _unknown_ancestors(x, self._known):
             given = {y: self.tensor(y) for y in node.values}
             self._known.update(zip(node.results, evaluate([node], given, node.results), strict=True))
@@ -51,7 +51,7 @@ class Folder:
         if not isinstance(x, Value):
             return repr(x)
         if isinstance(x, Constant):
-            data = self.data.get(x, x.data)
+            data = x.data
             self.tokens.append(object() if data._storage.escaped else contents_token(data._storage))
             return id(self.tokens[-1]), data._offset, data._type
         for node in _unknown_ancestors(x, self._identities):
@@ -75,13 +75,24 @@ def _unknown_ancestors(x: Value, known: Mapping[Value, Any]) -> list[Node]:
     return list(order)
 
 
+class _GraphProgram(Program):
+    def __init__(self, lowered: Lowered) -> None:
+        super().__init__(lowered.plan, lowered.argument_count)
+        self._launchers = lowered.launchers
+
+    def label(self, position: int) -> tuple[str, str]:
+        if (node := self._launchers[position]) is None:
+            return "results", ""
+        return node.primitive.name, f"{', '.join(repr(x.type) for x in node.values[:2])} -> {node.results[0].type}"
+
+
 class Stage:
     """An optimised graph of our own kernels, as one program."""
 
     def __init__(self, graph: Graph, output_types: Sequence[TensorType]) -> None:
         self.graph, self.output_types = graph, output_types
         self.lowered = Lowered(graph, output_types, host_target())
-        self.program = Program(self.lowered.plan, self.lowered.argument_count)
+        self.program = _GraphProgram(self.lowered)
 
     def bind(self, folder: Folder) -> Binding:
         lowered, read = self.lowered, {getattr(x, "position", None) for x in self.lowered.plan.regions()}
@@ -115,21 +126,24 @@ class Executable:
         self, graph: Graph, backend: Backend | None = None, output_types: Sequence[TensorType] | None = None
     ) -> None:
         self.source = graph
-        self.output_types = output_types or [x.type if x.type.is_dense else x.type.new() for x in graph.outputs]
+        natural = [x.type if x.type.is_dense else x.type.new() for x in graph.outputs]
+        self.output_types = natural if output_types is None else output_types
         self.graph = optimized(graph, backend)
         self.is_native = not any(isinstance(node.primitive, Opaque) for node in self.graph.nodes)
         self.stages = [Stage(self.graph, self.output_types)] if self.is_native else []
         self._schedule = [] if self.is_native else self._cut_at_opaque_nodes()
-        self.bindings = self.bind({})
+        self.bindings = self.bind()
 
-    def bind(self, data: Mapping[Constant, Tensor]) -> list[Binding]:
-        """Fold and pack, with `data` in place of those constants. An opaque node keeps the ones that it was given."""
-        folder = Folder(data)
+    def bind(self) -> list[Binding]:
+        """Fold and pack what the constants hold now. An opaque node keeps the ones that it was given."""
+        folder = Folder()
         return [stage.bind(folder) for stage in self.stages]
 
     def run(self, inputs: Sequence[Any], bindings: list[Binding] | None = None) -> list[Tensor]:
         """`inputs` must have exactly the graph's types, strides included."""
         bindings = bindings or self.bindings
+        if watching.executables is not None:
+            watching.executables.append(self)
         if self.is_native:
             return self.stages[0].run(inputs, bindings[0])
         with changed_modes(deferral=None, grad=False):
@@ -137,7 +151,7 @@ class Executable:
 
     def __call__(self, *inputs: Any) -> list[Tensor]:
         """As `run`, for inputs of any strides. It also counts the writes to those that the graph updates."""
-        declared = self.source.inputs
+        declared, inputs = self.source.inputs, self.source.with_draws(inputs)
         with changed_modes(deferral=None, grad=False):
             given = [_laid_out(x, value.type) for x, value in zip(inputs, declared, strict=True)]
             written = [at for at, value in enumerate(declared) if value in self.source.updates]
@@ -191,7 +205,7 @@ class Executable:
 
     @functools.cached_property
     def _folder(self) -> Folder:
-        return Folder({})
+        return Folder()
 
 
 def _laid_out(x: Any, type: TensorType) -> Any:

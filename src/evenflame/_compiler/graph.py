@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from evenflame._core.generator import next_draw
 from evenflame._core.primitive import Primitive, View
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import NUMBER_TYPES, TensorType
@@ -107,6 +108,12 @@ class Graph:
         self.outputs: list[Value] = []
         self.updates: dict[Input, Value] = {}
         """Inputs that a run overwrites, each with what it holds afterwards."""
+        self.draws = 0
+        """How many random draws a run makes. Each is two number inputs, and those come last."""
+
+    def with_draws(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
+        """The inputs, followed by fresh draws from the default generator."""
+        return *inputs, *(number for _ in range(self.draws) for number in next_draw())
 
     def add_input(self, type: TensorType, name: str = "") -> Input:
         self.inputs.append(Input(type, name))
@@ -156,7 +163,7 @@ class Graph:
     def copy(self) -> Graph:
         """The same inputs and constants, with nodes that can be changed without changing this graph."""
         made = Graph()
-        made.inputs = [*self.inputs]
+        made.inputs, made.draws = [*self.inputs], self.draws
         copies: dict[Value, Value] = {}
         for node in self.nodes:
             operands = [copies.get(x, x) if isinstance(x, Value) else x for x in node.operands]

@@ -40,7 +40,7 @@ def _call(node: Node, operands: list[Any]) -> Any:
 
 def interpret(graph: Graph, inputs: Sequence[Any], constants: dict[Value, Tensor] | None = None) -> list[Tensor]:
     """Return the outputs, after overwriting the inputs that the graph updates."""
-    given: dict[Value, Any] = dict(zip(graph.inputs, inputs, strict=True))
+    given: dict[Value, Any] = dict(zip(graph.inputs, graph.with_draws(inputs), strict=True))
     results = evaluate(graph.nodes, given | (constants or {}), graph.results)
     if graph.updates:
         # A result may be a view of an input that is about to change.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from evenflame._codegen.buffers import Argument, Buffer, Number, Region, Temporary
+from evenflame._codegen.buffers import Argument, Buffer, Number, Region
 from evenflame._codegen.kernel import KernelCall
 from evenflame._codegen.targets import Target
 from evenflame._compiler import graph as ir
@@ -99,8 +99,6 @@ class Lowered:
         except RuntimeError:
             copy(self.plan, source, source := self.plan.temporary(source.element, source.shape))
             results = viewed(view, source)
-        if isinstance(source.region, Temporary) and any(x.offset < 0 for x in results if x.numel):
-            raise RuntimeError(f"{view} reaches outside its operand.")
         return results
 
     def _compute(self, node: Node, operands: list[Any]) -> list[Buffer]:

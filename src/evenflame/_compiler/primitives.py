@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.buffers import Buffer, Region
+from evenflame._codegen.plan import Plan
 from evenflame._core.primitive import Primitive, View
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 from evenflame._kernels.copy import copy
 from evenflame._ops.pointwise import type_of
+from evenflame._ops.views import AsStrided
 
 
 class ViewStep(NamedTuple):
@@ -32,6 +34,18 @@ def viewed(view: View, source: Buffer) -> list[Buffer]:
     return [x.buffer(source.region, source.offset + skip * source.element.size) for x, skip in zip(types, skips)]  # noqa: B905
 
 
+def stays_within(view: AsStrided, x: TensorType) -> bool:
+    window = view.infer(x)
+    fits = 0 <= view.skip * x.dtype.itemsize <= x.extent - window.extent and min(view.strides, default=0) >= 0
+    return fits or not window.numel
+
+
+def _with_strides(x: TensorType, strides: Sequence[int]) -> TensorType:
+    if len(strides) != x.ndim or min(strides, default=0) < 0:
+        raise RuntimeError(f"{x} cannot have strides {list(strides)}.")
+    return x.strided(x.shape, strides)
+
+
 def _copied_with_strides(x: Tensor, strides: Sequence[int]) -> Tensor:
     return x.new_empty_strided(x.shape, strides).copy_(x)
 
@@ -43,7 +57,7 @@ class Relayout(Primitive):
     strides: tuple[int, ...]
 
     def infer(self, x: TensorType) -> TensorType:
-        return x.strided(x.shape, self.strides)
+        return _with_strides(x, self.strides)
 
     def lower(self, plan: Plan, x: Buffer, *, out: Buffer) -> None:
         copy(plan, x, out)
@@ -60,7 +74,11 @@ class Update(Primitive):
     steps: tuple[ViewStep, ...]
 
     def infer(self, whole: TensorType, part: TensorType) -> TensorType:
-        return whole.strided(whole.shape, self.strides)
+        result = _with_strides(whole, self.strides)
+        window = self.window(result.buffer(Region()))
+        if (window.shape, window.element) != (part.shape, part.dtype._scalar):
+            raise RuntimeError(f"{part} does not fit a window of {window.element}{list(window.shape)}.")
+        return result
 
     def window(self, whole: Buffer) -> Buffer:
         whole = whole.strided(whole.shape, self.strides)

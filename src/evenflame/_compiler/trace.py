@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from evenflame._compiler.primitives import stays_within
 from evenflame._core.execution import KernelRunner, Runner, ViewRunner
 from evenflame._core.modes import Deferral
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, make_tensor
 from evenflame._core.types import CPU, TensorType
+from evenflame._ops.views import AsStrided
 
 _new_object = object.__new__
 
@@ -77,16 +79,17 @@ class Trace(Deferral):
 
     def run(self, runner: Runner, operands: Sequence[Any]) -> Any:
         if type(runner) is KernelRunner:
-            operands = self.admitted(operands)
+            if (admitted := self.admitted(operands)) is None:
+                return self.run_now(runner.run, operands)
             with self.lock:
-                self.steps.append(self._step(runner, operands))
+                self.steps.append(self._step(runner, admitted))
                 if runner.single is not None:
                     return self._new_result(runner.single)
                 return tuple(map(self._new_result, runner.output_types))
         if type(runner) is not ViewRunner:
-            return runner.run(operands) if type(runner) is Runner else self.run_foreign(runner.run, operands)
+            return runner.run(operands) if type(runner) is Runner else self.run_now(runner.run, operands)
         views = runner.run(operands)
-        if self.follows_views_of(operands[0]):
+        if self.can_defer(operands[0]) and not self._leaves(runner, *operands) and self.admitted(operands):
             with self.lock:
                 self.steps.append(self._step(runner, operands))
                 for view in views if runner.single is None else (views,):
@@ -94,22 +97,33 @@ class Trace(Deferral):
         return views
 
     def fill(self, runner: Runner, operands: Sequence[Any], targets: Sequence[Tensor]) -> None:
-        if type(runner) is KernelRunner and all(map(self.follows_views_of, targets)):
-            operands = self.admitted((*operands, *targets))
+        is_deferrable = type(runner) is KernelRunner and all(map(self.can_defer, targets))
+        if is_deferrable and (admitted := self.admitted((*operands, *targets))) is not None:
             with self.lock:
-                self.steps.append(self._step(runner, operands))
+                self.steps.append(self._step(runner, admitted))
                 self.written.update(self.slots[id(x._storage)] for x in targets)
         elif type(runner) is not Runner:
-            self.run_foreign(runner.fill, operands, targets)
+            self.run_now(runner.fill, operands, targets)
 
-    def follows_views_of(self, x: Tensor) -> bool:
+    def _leaves(self, runner: ViewRunner, x: Tensor) -> bool:
+        """Whether a view of a tensor from outside reaches beyond that tensor, and so is a tensor from outside too."""
+        if not isinstance(runner.view, AsStrided) or self.made(x._storage) or self.holds_whole(x._storage):
+            return False
+        return not stays_within(runner.view, x._type)
+
+    def holds_whole(self, storage: Storage) -> bool:
+        """Whether the first window on a storage from outside is known to be all of it."""
+        return False
+
+    def can_defer(self, x: Tensor) -> bool:
+        """Whether views of the tensor, and writes to it, can be recorded."""
         return x._type.place is CPU
 
-    def admitted(self, operands: Sequence[Any]) -> Sequence[Any]:
-        """The operands, or stand-ins that can safely be read later."""
+    def admitted(self, operands: Sequence[Any]) -> Sequence[Any] | None:
+        """The operands, or stand-ins that can safely be read later, or None if the call must run now."""
         return operands
 
-    def run_foreign(self, run: Any, *arguments: Any) -> Any:
+    def run_now(self, run: Any, *arguments: Any) -> Any:
         """Deal with a call that cannot be recorded."""
         raise NotImplementedError
 
@@ -158,6 +172,23 @@ class Trace(Deferral):
         self._add_storage(result._storage)
         self.number(result)
         return result
+
+    def name_of(self, x: Tensor) -> str:
+        return ""
+
+    def _recipes(self) -> Iterator[Any]:
+        return (step[0].recipe for step in self.steps if type(step[0]) is KernelRunner)
+
+    def has_effects(self) -> bool:
+        return any(primitive.has_effect for primitive, *_ in self._recipes())
+
+    def draw_positions(self) -> Iterator[int]:
+        """Which of `numbers` are the seeds and counts of random draws."""
+        count = 0
+        for primitive, types, *_ in self._recipes():
+            count += sum(x is not None and x.is_number for x in types)
+            if primitive.takes_draw:
+                yield from (count - 2, count - 1)
 
     def reachable(self) -> tuple[int, ...]:
         """The slots of the storages that were made here and that something else still refers to."""

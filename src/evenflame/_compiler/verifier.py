@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from evenflame._compiler.graph import Constant, Graph, Node, Value, infer, type_of
+from evenflame._compiler.primitives import stays_within
 from evenflame._core.types import TensorType
+from evenflame._ops.views import AsStrided
 
 
 def verify(graph: Graph) -> None:
@@ -37,5 +39,7 @@ def _problem(node: Node, defined: set[Value]) -> str | None:
         inferred = infer(node.primitive, types)
     except (RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
         return f"cannot take {types}: {error}"
+    if isinstance(node.primitive, AsStrided) and not stays_within(node.primitive, types[0]):
+        return f"reaches outside its operand, {types[0]}."
     declared = [x.type for x in node.results]
     return None if _agree(inferred, declared) else f"gives {list(inferred)}, but is declared to give {declared}."

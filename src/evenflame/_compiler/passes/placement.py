@@ -91,7 +91,9 @@ class _Placement:
             return False
         if x in self.origin:
             inner = _inverted(node, buffer)
-            return inner is not None and self.offer(node.values[0], home._replace(buffer=inner))
+            # In another arrangement, a kernel would overwrite the tenant's elements before it had read them.
+            tenant = home.tenant if inner == buffer else None
+            return inner is not None and self.offer(node.values[0], home._replace(buffer=inner, tenant=tenant))
         if self.step[node] < home.since or (self.step[node] == home.since and not self._may_evict(node, home)):
             return False
         if same_layout(x.type, buffer):

@@ -1,0 +1,173 @@
+"""`evenflame.compile`."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from evenflame._compiler.backends import NATIVE, backend_named
+from evenflame._compiler.replay import Replays
+from evenflame._compiler.session import PlanCache, Session
+from evenflame._compiler.structure import tensors_in
+from evenflame._core.modes import changed_modes, modes
+from evenflame.nn.modules._hooks import HOOK_TABLES
+from evenflame.nn.modules.module import Module
+
+_MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+_MISSES_BEFORE_A_REST = 32
+
+_every_compiled: weakref.WeakSet[Compiled] = weakref.WeakSet()
+
+
+class Compiled:
+    """Calls a function with its operators deferred."""
+
+    def __init__(self, function: Callable[..., Any], backend: str = NATIVE, fullgraph: bool = False) -> None:
+        self.function, self.backend, self.fullgraph = function, backend, fullgraph
+        self.reset()
+        _every_compiled.add(self)
+
+    def reset(self) -> None:
+        self.cache, self.replays = PlanCache(backend_named(self.backend)), Replays(self.function)
+        self._misses = self._rest = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self.function, self.backend, self.fullgraph)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if modes.deferral is not None:
+            return self.function(*args, **kwargs)
+        attempt = self.replays.attempt(args, kwargs)
+        if attempt.is_done:
+            return attempt.result
+        if self._rest > 0:
+            self._rest -= 1
+            return self.function(*args, **kwargs)
+        with Session(self.cache, tensors_in((args, kwargs)), fullgraph=self.fullgraph) as session, attempt:
+            result = self.function(*args, **kwargs)
+        attempt.learn(session, result)
+        self._count(session.has_missed)
+        return result
+
+    def _count(self, has_missed: bool) -> None:
+        """Planning costs more than it saves when no shape ever comes again, so then run eagerly for a while."""
+        self._misses = self._misses + 1 if has_missed else 0
+        if self._misses >= _MISSES_BEFORE_A_REST and self.cache.backend is None and not self.fullgraph:
+            self._rest = 4 * self._misses
+
+
+class OptimizedModule(Module):
+    """A module whose calls are compiled. Its attributes are those of the original, which is `_orig_mod`."""
+
+    __module__ = "evenflame.compiler"
+
+    def __init__(self, original: Module, backend: str, fullgraph: bool) -> None:
+        super().__init__()
+        del vars(self)["training"]
+        self._modules["_orig_mod"] = original
+        vars(self)["_compiled"] = Compiled(original, backend, fullgraph)
+
+    def _call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
+        # Hooks on every module must see one call, the original's.
+        has_own_hooks = any(map(vars(self).get, HOOK_TABLES))
+        return (super()._call_impl if has_own_hooks else self._compiled)(*args, **kwargs)
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._compiled(*args, **kwargs)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    def __getattr__(self, name: str) -> Any:
+        if (original := vars(self).get("_modules", {}).get("_orig_mod")) is None:
+            raise AttributeError(name)
+        return original if name == "_orig_mod" else getattr(original, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_orig_mod":
+            self._modules[name] = value
+            vars(self)["_compiled"] = Compiled(value, self._compiled.backend, self._compiled.fullgraph)
+        elif name in vars(self) or name == "_compiled_call_impl":
+            vars(self)[name] = value
+        else:
+            setattr(self._orig_mod, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self._orig_mod, name)
+
+    def __len__(self) -> int:
+        return len(self._orig_mod)
+
+    def __bool__(self) -> bool:
+        return True
+
+
+def compile(
+    model: Callable[..., Any] | None = None,
+    *,
+    fullgraph: bool = False,
+    dynamic: bool | None = None,
+    backend: str = NATIVE,
+    mode: str | None = None,
+    options: dict[str, Any] | None = None,
+    disable: bool = False,
+) -> Any:
+    """Return a module or function that gives the same bits as `model`, sooner. It also serves as a decorator.
+
+    With `fullgraph`, needing a tensor's values in the middle of a call is an error. `dynamic` and `mode` change
+    nothing: kernels take any size, and are chosen by rule and not by timing.
+    """
+    if not isinstance(backend, str):
+        raise NotImplementedError("compile: a backend is given by name. See evenflame.compiler.list_backends().")
+    if mode not in _MODES:
+        raise RuntimeError(f"compile: unrecognized mode={mode!r}. Choose from: {', '.join(_MODES[1:])}.")
+    if options:
+        raise NotImplementedError(f"compile: there are no options, but got {', '.join(map(str, options))}.")
+    backend_named(backend)
+    if model is None:
+        return functools.partial(compile, fullgraph=fullgraph, backend=backend, disable=disable)
+    if not callable(model):
+        raise RuntimeError(f"compile: expected a module or a function, but got {type(model).__name__}.")
+    if disable:
+        return model
+    if isinstance(model, Module):
+        return OptimizedModule(model._orig_mod if isinstance(model, OptimizedModule) else model, backend, fullgraph)
+    compiled = Compiled(model, backend, fullgraph)
+
+    # A true function, so that it binds as a method does.
+    @functools.wraps(model, updated=())
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return compiled(*args, **kwargs)
+
+    vars(call)["_compiled"] = compiled
+    return call
+
+
+def compiled_of(model: Any) -> Compiled | None:
+    """The compiler that calls of `model` go through, if there is one."""
+    found = getattr(getattr(model, "_compiled_call_impl", None) or model, "_compiled", None)
+    return found if isinstance(found, Compiled) else None
+
+
+def reset() -> None:
+    """Drop every compiled function's plans, and the packed weights that they hold."""
+    for compiled in list(_every_compiled):
+        compiled.reset()
+
+
+def disable(fn: Callable[..., Any] | None = None, recursive: bool = True, *, reason: str | None = None) -> Any:
+    """Make a function, and all that it calls, run eagerly even when compiled code calls it."""
+    if fn is None:
+        return functools.partial(disable, reason=reason)
+
+    @functools.wraps(fn, updated=())
+    def eagerly(*args: Any, **kwargs: Any) -> Any:
+        if not isinstance(session := modes.deferral, Session):
+            return fn(*args, **kwargs)
+        session.interrupt(reason or f"compiling is disabled for {getattr(fn, '__name__', type(fn).__name__)}")
+        with changed_modes(deferral=None):
+            return fn(*args, **kwargs)
+
+    return eagerly

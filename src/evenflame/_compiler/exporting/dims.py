@@ -1,0 +1,81 @@
+"""Declaring which sizes of an exported program's inputs may vary."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+from evenflame._compiler.structure import Structure, keys_of
+from evenflame._core.tensor import Tensor
+
+
+class Dim:
+    """A size that may vary from `min` to `max`. Multiplied by or added to an integer, it gives one that follows it."""
+
+    __module__ = "evenflame.export"
+
+    AUTO: ClassVar[Dim]
+    """A size that varies if the model allows it."""
+    DYNAMIC: ClassVar[Dim]
+    """A size that varies, without a name."""
+    STATIC: ClassVar[None] = None
+
+    def __init__(self, name: str, *, min: int | None = None, max: int | None = None) -> None:
+        if not isinstance(name, str) or not name.isidentifier():
+            raise ValueError(f"Dim: the name must be an identifier, but got {name!r}.")
+        if not all(x is None or (type(x) is int and x >= 0) for x in (min, max)) or (
+            max is not None and max < (min or 1)
+        ):
+            raise ValueError(f"Dim: {name} cannot range from {min} to {max}.")
+        self.name, self.min, self.max = name, min, max
+        self._scale, self._shift = 1, 0
+
+    def _derived(self, factor: Any, term: Any) -> Dim:
+        if type(factor) is not int or type(term) is not int or factor < 1 or self in (Dim.AUTO, Dim.DYNAMIC):
+            raise NotImplementedError("a named Dim can be multiplied by a positive integer, and an integer added.")
+        made = copy.copy(self)
+        made._scale, made._shift = self._scale * factor, self._shift * factor + term
+        return made
+
+    def __mul__(self, other: int) -> Dim:
+        return self._derived(other, 0)
+
+    def __add__(self, other: int) -> Dim:
+        return self._derived(1, other)
+
+    def __sub__(self, other: int) -> Dim:
+        return self._derived(1, -other)
+
+    __rmul__, __radd__ = __mul__, __add__
+
+    def __repr__(self) -> str:
+        return linear_text(self.name, self._scale, self._shift)
+
+
+Dim.AUTO, Dim.DYNAMIC = Dim("AUTO"), Dim("DYNAMIC")
+
+
+def linear_text(name: str, scale: int, shift: int) -> str:
+    return (f"{scale}*" if scale != 1 else "") + name + (f" {'+-'[shift < 0]} {abs(shift)}" if shift else "")
+
+
+def dims(*names: str, min: int | None = None, max: int | None = None) -> tuple[Dim, ...]:
+    """Return a `Dim` for each name."""
+    return tuple(Dim(name, min=min, max=max) for name in names)
+
+
+def declarations(structure: Structure, declared: Any, where: str) -> Iterator[dict[int, Any]]:
+    """What `dynamic_shapes` says of each tensor in an argument, by dimension."""
+    if structure.kind is Tensor:
+        if not isinstance(declared, dict | tuple | list | None):
+            raise ValueError(f"dynamic_shapes: {where} needs a dict or list of dimensions, but got {declared!r}.")
+        yield dict(declared) if isinstance(declared, dict) else dict(enumerate(declared or ()))
+        return
+    keys = keys_of(structure) if structure.children else []
+    if isinstance(declared, tuple | list) and len(declared) == len(keys):
+        declared = dict(zip(keys, declared, strict=True))
+    if declared is not None and not (isinstance(declared, dict) and declared.keys() <= set(keys)):
+        raise ValueError(f"dynamic_shapes: {declared!r} does not match {where}, which has {keys or 'no tensors'}.")
+    for key, child in zip(keys, structure.children, strict=True):
+        yield from declarations(child, (declared or {}).get(key), f"{where}[{key!r}]")

@@ -1,0 +1,236 @@
+"""Prove that running some Python again would do just what it did, so that it can be skipped.
+
+The argument is a closed world. We know which code ran, and so every name that it can mention. We walk all that
+those names reach from the function. If each thing is plain data or a function known to be pure, the call depends on
+that data alone; and if the data is the same after the call as before, the call changed nothing. Whatever cannot be
+seen into, such as `print`, a clock, a NumPy array or an iterator, ends the attempt.
+"""
+
+from __future__ import annotations
+
+import builtins
+import collections
+import dis
+import functools
+import gc
+import sys
+import types
+from itertools import chain, repeat
+from operator import is_
+from typing import Any
+
+from evenflame._compiler.structure import PLAIN_TYPES
+from evenflame._core import devices
+from evenflame._core.tensor import Tensor
+from evenflame.nn import functional
+from evenflame.nn.modules._hooks import every_module
+
+_MOST_OBJECTS = 100_000
+_ABSENT = object()
+_END_OF_ITEMS = [_ABSENT]
+
+_INERT = (
+    *(*PLAIN_TYPES, bytes, complex, range, type(...), type(NotImplemented), object, devices.memory_format),
+    *(devices.layout, types.MemberDescriptorType, types.GetSetDescriptorType, type(collections.namedtuple("_", "x").x)),
+)
+_CONTAINERS = (dict, collections.OrderedDict, list, tuple, set, frozenset, types.SimpleNamespace)
+_WRAPPERS = (types.MethodType, types.CellType, functools.partial, staticmethod, classmethod, property, slice)
+_PURE_BUILTINS = {
+    *("abs", "all", "any", "bool", "callable", "dict", "divmod", "enumerate", "filter", "float", "frozenset", "int"),
+    *("isinstance", "issubclass", "iter", "len", "list", "map", "max", "min", "next", "object", "pow", "range"),
+    *("reversed", "round", "set", "slice", "sorted", "str", "sum", "super", "tuple", "type", "zip"),
+}
+_REACH_ANY_ATTRIBUTE = frozenset(("getattr", "hasattr", "vars", "__dict__", "__getattribute__"))
+_REACH_ANYTHING = frozenset(("__globals__", "__closure__", "__subclasses__", "__builtins__", "gi_frame", "tb_frame"))
+_PURE_MODULES = ("math", "_operator", "_functools", "itertools")
+_PURE_PARTS = {
+    *("", "_core", "_ops", "_kernels", "_codegen", "_compiler"),
+    *("nn", "autograd", "linalg", "special", "compiler", "compat"),
+}
+_IMPURE_MODULES = ("evenflame._codegen.threads", "evenflame._ops.settings", "evenflame._core.generator")
+_PURE_BUT_UNGUARDED = frozenset(("storage_offset", "untyped_storage", "is_set_to", "_version"))
+
+
+class UnprovableError(Exception):
+    """Why a call cannot be skipped."""
+
+
+class CodeWatch:
+    """A profile function that notes which code runs."""
+
+    def __init__(self) -> None:
+        self.foreign: dict[types.CodeType, dict[str, Any]] = {}
+        """The user's code, and what that calls outside this package, each with its globals."""
+        self.ours: dict[types.CodeType, str] = {}
+        self.helpers: set[types.CodeType] = set()
+        """The standard library and NumPy, where this package called them."""
+        self.is_ambiguous = False
+
+    def __call__(self, frame: types.FrameType, event: str, _: Any) -> None:
+        if event != "call" or (code := frame.f_code) in self.ours:
+            return
+        module = str(frame.f_globals.get("__name__"))
+        package = module.partition(".")[0]
+        if package == "evenflame":
+            self.ours[code] = module
+            return
+        is_library = package in sys.stdlib_module_names or package.startswith(("numpy", "namedtuple_"))
+        if is_library and frame.f_back is not None and frame.f_back.f_code not in self.foreign:
+            self.helpers.add(code)
+        elif self.foreign.setdefault(code, frame.f_globals) is not frame.f_globals:
+            self.is_ambiguous = True
+
+
+class Guard:
+    """A snapshot, by identity, of all that a call of `function` can reach."""
+
+    def __init__(self, function: Any, watch: CodeWatch) -> None:
+        self.watch, self.seen = watch, dict[int, Any]()
+        self._objects: list[Any] = []
+        self._dicts: list[dict[Any, Any]] = []
+        self._empty: list[Any] = []
+        self._scopes: list[dict[str, Any]] = []
+        self._scoped_names: list[str] = []
+        self._pending = [function, every_module, Tensor]
+        self._learn_names()
+        self._follow_scope(vars(functional), self._names & vars(functional).keys())
+        while self._pending:
+            if id(x := self._pending.pop()) not in self.seen and type(x) not in _INERT:
+                self.seen[id(x)] = x
+                self._visit(x)
+            if len(self.seen) > _MOST_OBJECTS:
+                raise UnprovableError("it can reach too many objects")
+        self._referents, self._sizes, self._keys, self._scoped = self._snapshot()
+
+    def _snapshot(self) -> tuple[list[Any], list[int], list[Any], list[Any]]:
+        return (
+            gc.get_referents(*self._objects),
+            [*map(len, self._dicts), any(self._empty)],
+            [*chain.from_iterable(self._dicts)],
+            [*map(dict.get, self._scopes, self._scoped_names, repeat(_ABSENT))],
+        )
+
+    def holds(self) -> bool:
+        referents, sizes, keys, scoped = self._snapshot()
+        return (
+            sizes == self._sizes
+            and len(referents) == len(self._referents)
+            and all(map(is_, referents, self._referents))
+            and all(map(is_, scoped, self._scoped))
+            and keys == self._keys
+        )
+
+    def _learn_names(self) -> None:
+        watch = self.watch
+        for code, module in watch.ours.items():
+            is_pure = [*module.split("."), ""][1] in _PURE_PARTS and module not in _IMPURE_MODULES
+            if not is_pure or code.co_name in _PURE_BUT_UNGUARDED:
+                raise UnprovableError(f"it calls {code.co_name}")
+        mentioned = self._mentioned = {name for code in watch.foreign for name in code.co_names}
+        if watch.is_ambiguous or mentioned & _REACH_ANYTHING:
+            raise UnprovableError("it inspects functions or frames")
+        self._reaches_any_attribute = bool(mentioned & _REACH_ANY_ATTRIBUTE)
+        layers = (code for code, module in watch.ours.items() if module.startswith("evenflame.nn."))
+        self._names = mentioned | {name for code in layers for name in code.co_names}
+        self._names |= {"_parameters", "_buffers", "_modules", *(["_grad"] if "grad" in mentioned else [])}
+        for code, scope in watch.foreign.items():
+            instructions = list(dis.get_instructions(code))
+            if any(x.opname == "IMPORT_NAME" for x in instructions):
+                raise UnprovableError(f"{code.co_name} imports a module")
+            used = {x.argval for x in instructions if x.opname.endswith(("_GLOBAL", "_NAME"))}
+            self._follow_scope(scope, used)
+            self._follow_scope(vars(builtins), used - scope.keys())
+
+    def _follow_scope(self, scope: dict[str, Any], names: set[str]) -> None:
+        listed = list(names)
+        self._scopes += [scope] * len(listed)
+        self._scoped_names += listed
+        self._pending += [scope[name] for name in listed if name in scope]
+
+    def _visit(self, x: Any) -> None:
+        kind = type(x)
+        if isinstance(x, types.ModuleType):
+            if self._reaches_any_attribute and x.__name__.partition(".")[0] not in ("evenflame", "torch", "math"):
+                raise UnprovableError(f"it may reach anything in {x.__name__}")
+            self._follow_scope(vars(x), set(vars(x)) if self._reaches_any_attribute else self._mentioned)
+        elif kind is types.FunctionType:
+            self._visit_function(x)
+        elif isinstance(x, type):
+            self._visit_class(x)
+        elif kind is types.BuiltinFunctionType:
+            is_builtin = x.__module__ == "builtins" and x.__name__ in _PURE_BUILTINS | _REACH_ANY_ATTRIBUTE
+            if not is_builtin and x.__module__ not in _PURE_MODULES:
+                raise UnprovableError(f"it can call {x.__name__}")
+        elif kind in _WRAPPERS:
+            self._objects.append(x)
+            self._pending += gc.get_referents(x)
+        else:
+            self._visit_instance(x)
+
+    def _visit_function(self, x: types.FunctionType) -> None:
+        if x.__code__ in self.watch.helpers:
+            raise UnprovableError(f"it calls {x.__name__}")
+        is_foreign = not str(x.__globals__.get("__name__")).startswith("evenflame")
+        if is_foreign:
+            self._follow_attributes(vars(x))
+            self._objects.append(x)
+        # Our own wrappers, such as no_grad's, may hold the user's functions.
+        if x.__code__ in self.watch.foreign or (x.__code__ in self.watch.ours and hasattr(x, "__wrapped__")):
+            held = (x.__defaults__, x.__kwdefaults__, x.__closure__) if is_foreign else (vars(x)["__wrapped__"],)
+            self._pending += held
+
+    def _visit_class(self, cls: type) -> None:
+        if cls in _CONTAINERS or cls in _INERT or cls in _WRAPPERS or issubclass(cls, Exception):
+            return
+        if _is_native(cls):
+            is_builtin = cls.__module__ == "builtins" and cls.__name__ in _PURE_BUILTINS
+            if not is_builtin and cls.__module__ not in _PURE_MODULES:
+                raise UnprovableError(f"it can use {cls.__name__}")
+            return
+        (members,) = gc.get_referents(vars(cls))
+        self._pending += cls.__bases__
+        self._objects.append(cls)
+        if cls.__module__.startswith("evenflame"):
+            # Methods of ours are pure, but one may have been replaced.
+            self._objects.append(members)
+            self._pending += [x for x in members.values() if getattr(x, "__code__", None) in self.watch.foreign]
+        else:
+            self._follow_attributes(members)
+            self._pending += [x for x in members.values() if type(x) in (types.FunctionType, *_WRAPPERS)]
+
+    def _visit_instance(self, x: Any) -> None:
+        kind = type(x)
+        if odd := [cls for cls in kind.__mro__[:-1] if _is_native(cls) and cls not in _CONTAINERS]:
+            raise UnprovableError(f"it can reach a {odd[0].__name__}")
+        self._pending.append(kind)
+        if hasattr(x, "__dict__"):
+            self._follow_attributes(vars(x))
+        if kind in _CONTAINERS[:-1] and not x:
+            self._empty.append(x)
+            return
+        self._objects.append(x)
+        if isinstance(x, dict):
+            self._dicts.append(x)
+            self._pending += [*dict.keys(x), *dict.values(x)]
+        elif isinstance(x, list | tuple | set | frozenset):
+            self._objects.append(_END_OF_ITEMS)
+            self._pending += gc.get_referents(x)
+        elif not isinstance(x, Tensor) and any("__slots__" in vars(cls) for cls in kind.__mro__):
+            self._pending += gc.get_referents(x)
+
+    def _follow_attributes(self, attributes: dict[str, Any]) -> None:
+        if attributes:
+            self._objects.append(attributes)
+            self._dicts.append(attributes)
+        else:
+            self._empty.append(attributes)
+        for name, value in attributes.items():
+            is_special = name.startswith("__") or name == "_abc_impl"
+            if name in self._names or (self._reaches_any_attribute and not is_special):
+                self._pending.append(value)
+
+
+def _is_native(cls: type) -> bool:
+    """Whether it is written in C, and so may hold state that we cannot see."""
+    natives = (types.MethodDescriptorType, types.WrapperDescriptorType)
+    return any(isinstance(x, natives) and x.__objclass__ is cls for x in vars(cls).values())

@@ -1,0 +1,61 @@
+"""Compile models, see what that did, and bundle them for C."""
+
+from collections.abc import Callable as _Callable
+from typing import Any as _Any
+from typing import TypeVar as _TypeVar
+
+from evenflame._compiler.backends import list_backends
+from evenflame._compiler.compiled import OptimizedModule, compile, disable, reset
+from evenflame._compiler.explanation import Explanation, explain
+from evenflame._compiler.exporting.bundle import bundle
+from evenflame._compiler.graph import Graph
+from evenflame._compiler.profiler import profile
+from evenflame._compiler.session import GraphBreakError
+from evenflame._compiler.session import Session as _Session
+from evenflame._core.modes import modes as _modes
+
+__all__ = [
+    "Explanation",
+    "Graph",
+    "GraphBreakError",
+    "OptimizedModule",
+    "allow_in_graph",
+    "assume_constant_result",
+    "bundle",
+    "compile",
+    "disable",
+    "explain",
+    "is_compiling",
+    "is_dynamo_compiling",
+    "is_exporting",
+    "list_backends",
+    "profile",
+    "reset",
+]
+
+_Function = _TypeVar("_Function", bound=_Callable[..., _Any])
+
+
+def is_compiling() -> bool:
+    """Return whether this thread is inside a compiled call or an export."""
+    return _modes.deferral is not None
+
+
+def is_exporting() -> bool:
+    """Return whether this thread is inside an export."""
+    return is_compiling() and not isinstance(_modes.deferral, _Session)
+
+
+def is_dynamo_compiling() -> bool:
+    """Return False: Python is run, never translated."""
+    return False
+
+
+def allow_in_graph(fn: _Function) -> _Function:
+    """Return `fn`: every function is allowed."""
+    return fn
+
+
+def assume_constant_result(fn: _Function) -> _Function:
+    """Return `fn`, whose result compiled code takes as it comes."""
+    return fn

@@ -1,0 +1,72 @@
+"""A plain C program gets the same bits, natively and on the other architecture."""
+
+import subprocess
+
+import pytest
+
+import evenflame as ef
+from evenflame import nn
+from evenflame._codegen.targets import host_target
+from tests.compiler.models import Attention, Residual
+from tests.other_cpu import OTHER_ARCHITECTURE, build
+
+MAIN = """
+#include "model.h"
+
+int main(void) {
+    static float image[MODEL_INPUT0_ELEMENTS], scores[MODEL_OUTPUT0_ELEMENTS], states[MODEL_OUTPUT1_ELEMENTS];
+    static int64_t tokens[MODEL_INPUT1_ELEMENTS];
+    model_t model;
+    const char *error = model_open(&model, "model.weights", 2);
+    model.seed = 7;
+    while (!error && fread(image, sizeof image, 1, stdin) && fread(tokens, sizeof tokens, 1, stdin)) {
+        error = model_run(&model, image, tokens, scores, states);
+        fwrite(scores, sizeof scores, 1, stdout);
+        fwrite(states, sizeof states, 1, stdout);
+    }
+    model_close(&model);
+    if (error) fputs(error, stderr);
+    return error != NULL;
+}
+"""
+
+
+class Both(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.vision, self.text = Residual().eval(), Attention()
+        self.register_buffer("calls", ef.zeros(()))
+
+    def forward(self, image, tokens):
+        return self.vision(image) + self.calls.add_(1), nn.functional.dropout(self.text(tokens))
+
+
+def raw(tensors):
+    return b"".join(x.detach().contiguous().numpy().tobytes() for x in tensors)
+
+
+@pytest.mark.parametrize("target", [host_target(), OTHER_ARCHITECTURE], ids=lambda target: target.name)
+def test_a_c_program_gets_the_same_bits(target, tmp_path):
+    model, inputs = Both(), (ef.randn(3, 3, 6, 6), ef.randint(11, (2, 5)))
+    program = ef.export.export(model, (inputs[0][:2], inputs[1]), dynamic_shapes=[{0: ef.export.Dim("batch")}, None])
+    ef.compiler.bundle(program, tmp_path, target.name, sizes={"batch": 3})
+    (tmp_path / "main.c").write_text(MAIN)
+    command = build(target, tmp_path, "-Wall", "-Werror", "main.c", "model.o")
+
+    def run(data):
+        return subprocess.run(command, input=data, capture_output=True, cwd=tmp_path, timeout=100)
+
+    ef.manual_seed(7)
+    assert run(raw(inputs) * 2).stdout == raw([*model(*inputs), *model(*inputs)])
+    assert b"index" in run(raw([inputs[0], inputs[1] + 11])).stderr
+    weights = bytearray((tmp_path / "model.weights").read_bytes())
+    weights[100] ^= 1
+    (tmp_path / "model.weights").write_bytes(weights)
+    assert b"damaged" in run(raw(inputs)).stderr
+
+
+@pytest.mark.parametrize("options", [{"target": "riscv"}, {"name": "a b"}, {"sizes": {"batch": 2}}])
+def test_bad_options_write_nothing(options, tmp_path):
+    with pytest.raises(ValueError):
+        ef.compiler.bundle(ef.export.export(ef.exp, (ef.ones(2),)), tmp_path / "bundle", **options)
+    assert not list(tmp_path.iterdir())

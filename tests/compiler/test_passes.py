@@ -1,0 +1,185 @@
+"""Each pass makes the structure that it should, and the result keeps its bits."""
+
+import xml.etree.ElementTree as ElementTree
+
+import pytest
+
+import evenflame as ef
+from evenflame import nn
+from evenflame._compiler import backends
+from evenflame._compiler.capture import capture
+from evenflame._compiler.executable import Executable
+from evenflame._compiler.graph import Node, extract
+from evenflame._compiler.interpreter import interpret
+from evenflame._compiler.passes.pipeline import optimized
+from evenflame._compiler.primitives import Opaque
+from evenflame._core.primitive import View
+from tests.compiler.models import Attention, Residual, bits, mlp
+
+pytestmark = pytest.mark.usefixtures("inference")
+
+
+def compiled(function, *inputs):
+    graph = capture(lambda *tensors: [function(*tensors)], inputs).graph
+    optimized(graph, verify=True)
+    executable = Executable(graph)
+    assert bits(executable(*inputs)) == bits(interpret(graph, inputs)) == bits(function(*inputs))
+    return executable
+
+
+def computed(executable):
+    nodes = executable.graph.nodes
+    return [node.primitive.name for node in nodes if not node.is_folded and not isinstance(node.primitive, View)]
+
+
+def launches(executable):
+    return [launch.call.code.name for launch in executable.stages[0].program.plan.launches]
+
+
+def test_constant_folding():
+    weight = ef.randn(4, 4)
+    executable = compiled(lambda x: x + (weight @ weight).softmax(0), ef.randn(4, 4))
+    assert computed(executable) == ["add"]
+
+
+def test_a_large_fill_is_not_folded():
+    assert "Full" in computed(compiled(lambda x: ef.cat([x, ef.ones(1 << 19)]), ef.randn(4)))
+
+
+def test_dead_code_goes_but_assertions_stay():
+    def function(x):
+        x.exp().sum()
+        ef._assert_async(x > 0, "negative")
+        return -x
+
+    executable = compiled(function, ef.ones(4))
+    assert computed(executable) == ["gt", "Assert", "neg"]
+    with pytest.raises(RuntimeError, match="negative"):
+        executable(-ef.ones(4))
+
+
+def test_common_subexpressions():
+    assert computed(compiled(lambda x: x.sum(0) * x.sum(0), ef.randn(3, 4))) == ["Sum", "mul"]
+    assert computed(compiled(lambda x: 1 / (x * 0.0) - 1 / (x * -0.0), ef.ones(4)))[0].count("mul") >= 2
+
+
+def test_simplification():
+    executable = compiled(lambda x: -x.T.detach().T.clone().view(12).view(3, 4), ef.randn(3, 4))
+    assert [node.primitive.name for node in executable.graph.nodes] == ["neg"]
+
+
+def test_constant_weights_are_packed_once_and_shared_between_plans():
+    layer = nn.Linear(64, 64)
+    small, large = (compiled(layer, ef.randn(rows, 64)) for rows in (40, 50))
+    assert len(launches(small)) == len(small.stages[0].program.derived) == 1
+    assert small.bindings[0].words[-1] == large.bindings[0].words[-1]
+    assert not compiled(nn.functional.linear, ef.randn(40, 64), layer.weight).stages[0].program.derived
+
+
+def test_convolutions_chain_without_transposes():
+    model = nn.Sequential(nn.Conv2d(3, 16, 3), nn.MaxPool2d(2), nn.Conv2d(16, 16, 2), nn.Conv2d(16, 16, 2))
+    executable = compiled(lambda x: model(x).mean((2, 3)), ef.randn(2, 3, 12, 12))
+    assert all(node.results[0].type.is_channels_last for node in executable.graph.nodes[:4])
+    assert not any("transpose" in name or "elementwise" in name for name in launches(executable)[:4])
+
+
+def test_epilogues_take_bias_batch_norm_residual_and_activation():
+    names = computed(compiled(Residual().eval(), ef.randn(2, 3, 6, 6)))
+    assert names[:2] == ["Convolution+batch_norm_inference+relu", "Convolution+batch_norm_inference+add+relu"]
+
+
+@pytest.mark.parametrize("dtype", [ef.float32, ef.bfloat16, ef.float16])
+def test_fusion_keeps_each_rounding(dtype):
+    layer, x = nn.Linear(6, 20).to(dtype), ef.randn(9, 6).to(dtype)
+    assert computed(compiled(lambda x: (layer(x) * 1.7 + 0.3).tanh().double(), x)) == ["linear+mul+add+tanh+Convert"]
+    assert computed(compiled(lambda x: (x * 1.7 + x) * x.sigmoid(), x)) == ["mul+add+sigmoid+mul"]
+
+
+def test_elementwise_fusion_stops_at_a_reader_in_between():
+    def function(x):
+        y = x * 2 + 1
+        return y * y.cumsum(0) + 1
+
+    assert [name.count("+") for name in computed(compiled(function, ef.randn(4, 4)))] == [1, 0, 1]
+
+
+def test_sibling_products_merge():
+    names = computed(compiled(Attention(), ef.randint(11, (2, 5))))
+    assert sum(name.startswith("linear") for name in names) == 2
+
+
+def test_the_parts_of_a_concatenation_are_written_in_place():
+    executable = compiled(lambda x: ef.cat([x + 1, ef.cat([x * 2, -x], 1)], 1), ef.randn(4, 5))
+    assert len(launches(executable)) == 3 and executable.stages[0].program.temporaries_size == 0
+
+
+def test_a_view_of_the_result_is_written_in_place():
+    def function(x):
+        result = x.new_zeros(1 << 10, 1 << 10)
+        result[3, :4] = x * 2
+        return result.view(-1)
+
+    executable = compiled(function, ef.randn(4))
+    assert len(launches(executable)) == 2 and executable.stages[0].program.temporaries_size == 0
+
+
+def test_the_arena_reuses_memory():
+    report = ef.compiler.explain(nn.Sequential(*(nn.Linear(64, 64) for _ in range(9))), ef.randn(64, 64))
+    assert (report.arena_bytes, report.unshared_bytes) == (2 * 64 * 64 * 4, 8 * 64 * 64 * 4)
+
+
+def test_the_verifier_names_the_node():
+    graph = capture(lambda x: [x.exp().sum()], [ef.ones(3)]).graph
+    graph.nodes.reverse()
+    with pytest.raises(RuntimeError, match=r"node 0 \(Sum\) reads operand 0 before"):
+        graph.verify()
+    graph.nodes.reverse()
+    graph.nodes[0].results[0].type = ef.ones(4)._type
+    with pytest.raises(RuntimeError, match=r"node 0 \(exp\) gives \[float32\[3\]\], but is declared"):
+        graph.verify()
+
+
+def test_text_and_drawing(tmp_path):
+    model = mlp()
+    model.add_module("<b>&\x01", nn.Linear(4, 2))
+    report = ef.compiler.explain(model, ef.randn(30, 6))
+    assert "%0: float32[30, 12] = linear+relu(input0, 0.weight, 0.bias" in str(report.graph)
+    assert "linear+relu" in report.fused and "0.weight float32[12, 6]" in str(report)
+    report.graph.draw(tmp_path / "model.svg")
+    texts = list(ElementTree.parse(tmp_path / "model.svg").getroot().itertext())
+    assert "linear+relu" in texts and "<b>&?.weight: float32[2, 4]" in texts
+
+
+def test_a_backend_runs_the_nodes_that_it_takes(monkeypatch):
+    def take_products(graph):
+        def opaque(node: Node):
+            if node.primitive.name != "linear":
+                return None
+            part, taken, given = extract(graph, [node])
+            frozen = {x: x.data.clone() for x in part.constants}
+            call = Opaque("other", lambda *x: interpret(part, x, frozen), [x.type for x in given], ["linear"])
+            return call, taken
+
+        calls = {node: opaque(node) for node in graph.nodes}
+        graph.rewrite(lambda node: calls[node] and graph.add(calls[node][0], node.operands[0]))
+
+    monkeypatch.setitem(backends.registered, "other", take_products)
+    model, x = mlp(), ef.randn(3, 6)
+    foreign = ef.compile(model, backend="other")
+    for _ in range(3):
+        assert bits(foreign(x)) == bits(foreign(x)) == bits(model(x))
+        model[2].weight.add_(1)
+    assert ef.compiler.explain(foreign, x).engines == {"other": ["linear"] * 2, "evenflame": ["relu"]}
+
+
+def test_the_profiler_times_each_launch(tmp_path):
+    import json
+
+    program, x = ef.export.export(mlp(), (ef.randn(3, 6),)), ef.randn(3, 6)
+    expected = bits(program(x))
+    with ef.compiler.profile() as run:
+        result = program(x)
+    assert bits(result) == expected and "linear+relu" in run.table()
+    run.export_chrome_trace(tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert [event["cat"] for event in events] == ["linear+relu", "linear"] and all(x["dur"] > 0 for x in events)
