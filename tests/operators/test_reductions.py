@@ -55,6 +55,16 @@ def test_masked_padding_changes_no_bit_of_softmax(softmax, length):
     assert ef.equal(softmax(padded, 1)[:, :length], softmax(x, 1))
 
 
+@pytest.mark.parametrize("dtype", [ef.float32, ef.bfloat16], ids=str)
+def test_a_last_dimension_of_one_changes_no_bit_of_batch_norm(dtype):
+    def result_and_gradients(*shape):
+        x, weight = ef.tensor(draw(*shape)).to(dtype).requires_grad_(), ef.tensor(draw(5)).requires_grad_()
+        result = F.batch_norm(x, None, None, weight, training=True)
+        return [ef.digest(part.flatten()) for part in (result, *ef.autograd.grad(result, (x, weight), x * x))]
+
+    assert result_and_gradients(70, 5) == result_and_gradients(70, 5, 1)
+
+
 def test_cross_entropy_has_the_bits_of_its_definition():
     x, labels = ef.tensor(draw(9, 700)) * 9, ef.arange(9) * 70
     assert ef.equal(F.cross_entropy(x, labels), F.nll_loss(x.log_softmax(1), labels))

@@ -65,6 +65,12 @@ CASES = [
         reference=lambda x, weight, bias: standardized(x, (0, 2)) * weight[:, None] + bias[:, None],
     ),
     Case(
+        "batch_norm-without_space",
+        functional("batch_norm", None, None, training=True),
+        floats(40, 3),
+        reference=lambda x: standardized(x, 0),
+    ),
+    Case(
         "batch_norm-running_statistics",
         lambda *arguments: batch_norm_in_training(*arguments)[1:],
         floats(4, 3, 21),

@@ -47,8 +47,12 @@ def _pooled_moments(
     scale.set(1 / sqrt(spread + eps.to(line.element)))
 
 
+def _product_term(x: Value, grad: Value, mean: Value) -> Value:
+    return grad * (x - mean)
+
+
 def _channel_terms(x: Value, grad: Value, mean: Value) -> list[Value]:
-    return [grad * (x - mean), grad]
+    return [_product_term(x, grad, mean), grad]
 
 
 def _parameter_terms(moment: Value, total: Value, scale: Value) -> list[Value]:
@@ -99,10 +103,8 @@ class _Grouping:
     def statistic(self, buffer: Buffer) -> Buffer:
         return self.parameter(buffer) if self.groups is None else self._padded(buffer, self.x.ndim + 1)
 
-    def by_image(self, pair: Pair | None) -> Pair:
-        """Two `(images, channels)` buffers, or else two temporaries like them."""
-        if pair is None:
-            return self.temporary(), self.temporary()
+    def by_image(self, pair: Pair) -> Pair:
+        """Two `(images, channels)` buffers."""
         return self.data(self._padded(pair[0], self.x.ndim)), self.data(self._padded(pair[1], self.x.ndim))
 
     def find_moments(self, means: Buffer, variances: Buffer) -> None:
@@ -110,6 +112,24 @@ class _Grouping:
 
     def find_sums(self, grad: Buffer, mean: Buffer, sums: Pair) -> None:
         reduce(self.plan, SUM, sums, [self.data(self.x), self.data(grad), mean], self.space, _channel_terms, cost=3)
+
+    def moments(self) -> Pair:
+        """What `find_moments` finds. Without space, each channel of an image is its own mean."""
+        if not self.space:
+            return self.data(self.x), self.parameter(None)
+        moments = self.temporary(), self.temporary()
+        self.find_moments(*moments)
+        return moments
+
+    def sums(self, grad: Buffer, mean: Buffer) -> Pair:
+        """What `find_sums` finds. Without space, each sum has one term."""
+        if not self.space:
+            products = self.temporary()
+            map_elements(self.plan, _product_term, [products], [self.data(self.x), self.data(grad), mean])
+            return products, self.data(grad)
+        sums = self.temporary(), self.temporary()
+        self.find_sums(grad, mean, sums)
+        return sums
 
     def temporary(self, *, without: int | None = None) -> Buffer:
         """One element for each channel of each image, but with size 1 in the dimension `without`."""
@@ -157,9 +177,7 @@ def channel_norm(
     """
     view = _Grouping(plan, x, groups)
     mean, variance, scale = map(view.statistic, statistics)
-    means, variances = view.by_image(moments)
-    if moments is None:
-        view.find_moments(means, variances)
+    means, variances = view.moments() if moments is None else view.by_image(moments)
     map_lines(plan, _pooled_moments, [mean, variance, scale], [means, variances, eps], [view.pooled], cost=3)
     gain = view.gain(scale, view.parameter(weight, 1))
     map_elements(plan, normalized, [view.data(out)], [view.data(x), mean, gain, view.parameter(bias)])
@@ -181,9 +199,7 @@ def channel_norm_gradients(
     """
     view = _Grouping(plan, x, groups)
     (mean, scale), weights = map(view.statistic, statistics), view.parameter(weight, 1)
-    data, (moments, totals) = view.data(x), view.by_image(sums)
-    if sums is None:
-        view.find_sums(grad, mean, (moments, totals))
+    data, (moments, totals) = view.data(x), view.sums(grad, mean) if sums is None else view.by_image(sums)
     reduce(plan, SUM, [*map(view.parameter, outputs[1:])], [moments, totals, scale], [0], _parameter_terms)
 
     slope, shift = (view.temporary(without=view.pooled) for _ in range(2))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import warnings
 from collections.abc import Sequence
@@ -88,17 +89,25 @@ def grid_sample(
     """Return each image's values at the places in its grid. `padding_mode` says what lies outside the image."""
     _check_sampling(input, grid, mode, padding_mode)
     aligned, space = _aligns("grid_sample", align_corners), input.shape[2:]
-    pixels, coordinates = widened(input).flatten(2), widened(grid).flatten(1, -2).unsqueeze(1).unbind(-1)
-    by_dim = zip(space, reversed(coordinates), strict=True)
-    total = None
+    by_dim = zip(space, reversed(widened(grid).flatten(1, -2).unbind(-1)), strict=True)
+    positions, weights = [], []
     for corner in itertools.product(*(_Dimension(size, padding_mode, aligned).taps(at, mode) for size, at in by_dim)):
         position, inside, weight = corner[0]
         for size, tap in zip(space[1:], corner[1:], strict=True):
             position, inside, weight = position * size + tap.position, inside & tap.inside, weight * tap.weight
-        term = pixels.gather(2, position.expand(-1, input.shape[1], -1)).where(inside, 0) * weight
-        total = term if total is None else total + term
-    assert total is not None
-    return total.reshape(*input.shape[:2], *grid.shape[1:-1]).to(input.dtype)
+        positions.append(position.where(inside, space.numel()))
+        weights.append(weight)
+
+    # Each pixel's channels lie together, and one more pixel of zeros stands for all that is outside.
+    images, channels = input.shape[:2]
+    pixels = widened(input).flatten(2).transpose(1, 2)
+    pixels = ops.cat([pixels, pixels.new_zeros(images, 1, channels)], 1).contiguous()
+    terms = (
+        pixels.gather(1, position.unsqueeze(2).expand(-1, -1, channels)) * weight.unsqueeze(2)
+        for position, weight in zip(positions, weights, strict=True)
+    )
+    total = functools.reduce(ops.add, terms).transpose(1, 2).contiguous()
+    return total.view(images, channels, *grid.shape[1:-1]).to(input.dtype)
 
 
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:

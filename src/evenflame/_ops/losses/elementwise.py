@@ -17,11 +17,19 @@ from evenflame._ops.reductions.base import widened
 _LEAST_LOGARITHM = -100.0
 _LOG_OF_TWO_PI = 1.8378770664093453
 
+SQUARED_ERROR_SLOPE: Pointwise = Pointwise(
+    "squared_error_slope",
+    lambda x, y, factor: (x - y) * (factor * 2),
+    lambda grad, factor: grad * (factor * 2),
+    lambda grad, factor: grad * (factor * -2),
+    lambda grad, x, y: SQUARED_ERROR_SLOPE(x, y, grad),
+    promotion=floating,
+)
 SQUARED_ERROR = Pointwise(
     "squared_error",
     lambda x, y: (x - y) * (x - y),
-    lambda grad, x, y: (x - y) * (grad * 2),
-    lambda grad, x, y: (y - x) * (grad * 2),
+    lambda grad, x, y: SQUARED_ERROR_SLOPE(x, y, grad),
+    lambda grad, x, y: SQUARED_ERROR_SLOPE(y, x, grad),
     promotion=floating,
 )
 HUBER = Pointwise(
