@@ -62,7 +62,7 @@ class _Bands(NamedTuple):
 
 @kernel
 def _depthwise_channels_last(
-    x: _Source, weights: Pointer, out: Destination, lines: Lines, *, reads: Reads, ragged: bool
+    x: _Source, weights: Pointer, out: Destination, lines: Lines, *, reads: Reads | None, ragged: bool
 ) -> None:
     lanes, segments = target().lanes(weights.element), split_index(lines.width + (_SEGMENT - 1), _SEGMENT)[0]
     for task in tasks():
@@ -80,7 +80,7 @@ def _depthwise_channels_last(
 
 @kernel
 def _depthwise_channels_first(
-    x: _Source, weights: Pointer, out: Destination, lines: Lines, bands: _Bands, *, reads: Reads
+    x: _Source, weights: Pointer, out: Destination, lines: Lines, bands: _Bands, *, reads: Reads | None
 ) -> None:
     lanes = target().lanes(weights.element)
     vector, results = Span(0, lanes), scratch(weights.element) + bands.room * lanes
@@ -121,8 +121,12 @@ def suits_depthwise(weight: Buffer, axes: Sequence[Sequence[Sweep]]) -> bool:
     *taps, in_channels, _, out_channels = weight.shape
     if (in_channels, out_channels) != (1, 1) or math.prod(taps) > BLOCK or STRIP % axes[-1][0].outputs.step:
         return False
-    reads = strip_reads(axes[-1])[1]
-    return bool(reads) and max(reads)[0] < _WIDEST_REACH
+    return _pattern(axes[-1]) is not None or (len(axes[-1]) == 1 and len(axes[-1][0].shifts) == taps[-1])
+
+
+def _pattern(sweeps: Sequence[Sweep]) -> tuple[int, Reads] | None:
+    first, reads = strip_reads(sweeps)
+    return (first, reads) if reads and max(reads)[0] < _WIDEST_REACH else None
 
 
 def depthwise(plan: Plan, x: Buffer, weight: Buffer, out: Buffer, axes: list[list[Sweep]], epilogue: Epilogue) -> None:
@@ -134,9 +138,20 @@ def depthwise(plan: Plan, x: Buffer, weight: Buffer, out: Buffer, axes: list[lis
     *outer_taps, taps = weight.shape[:-3]
     line_strides = contiguous_strides([*sizes, lanes])[:-2] if dims else source.strides[1:-2]
     table = line_table(axes[:-1], outer_taps, sizes[:-1], line_strides)
-    (first_column, reads), sweep = strip_reads(axes[-1]), axes[-1][0]
+    sweep = axes[-1][0]
+    first_column, reads = _pattern(axes[-1]) or (sweep.shifts[0], None)
     advance = STRIP // sweep.outputs.step * sweep.step
-    lines = Lines(len(table), out.shape[-1], sizes[-1], plan.table(table), table.shape[1], taps, first_column, advance)
+    lines = Lines(
+        len(table),
+        out.shape[-1],
+        sizes[-1],
+        plan.table(table),
+        table.shape[1],
+        taps,
+        first_column,
+        advance,
+        sweep.tap_distance,
+    )
     panels = -(-channels // lanes)
     cycles = images * panels * lines.total * lines.width * (4 + lines.tap_lines * taps / 2)
 

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from evenflame._kernels.iteration import Dim
 from evenflame._kernels.product import BLOCK
 
-MOST_TAPS_SKIPPED = 256  # With more, the padding is multiplied: the table of what to skip grows as their square.
+MOST_TAPS_SKIPPED = 512  # With more, the padding is multiplied: the table of what to skip grows as their square.
 _MOST_ROW_DIMS = 4
 
 
@@ -80,7 +80,7 @@ def part_table(parts: Sequence[Part], tile_rows: int) -> np.ndarray:
 def run_tables(parts: Sequence[Part], length: int, step: int) -> tuple[np.ndarray, np.ndarray]:
     """Join runs that continue each other, where terms lie `step` apart, and cut them at the ends of blocks.
 
-    Returns the runs as (offset, first term, stop term), and where those of each part and block start.
+    Returns the runs as (offset, first term, stop term), then an empty one, and where each part's blocks start.
     """
     blocks = length // BLOCK + 1
     span = blocks * BLOCK  # Numbering the terms of all parts in one sequence lets NumPy do them together.
@@ -97,4 +97,4 @@ def run_tables(parts: Sequence[Part], length: int, step: int) -> tuple[np.ndarra
     first = np.maximum(np.repeat(starts, pieces), block * BLOCK) % span
     stop = np.minimum(np.repeat(stops, pieces), (block + 1) * BLOCK) % span
     runs = np.stack([np.repeat(origins, pieces) + first * step, first, stop], axis=1)
-    return runs, np.searchsorted(block, np.arange(len(parts) * blocks + 1))
+    return np.pad(runs, [(0, 1), (0, 0)]), np.searchsorted(block, np.arange(len(parts) * blocks + 1))

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
-
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._kernels.convolution.costs import direct_cycles, planar_cycles
 from evenflame._kernels.convolution.depthwise import depthwise, suits_depthwise
 from evenflame._kernels.convolution.direct import direct
-from evenflame._kernels.convolution.layout import flattened, groups_last, moved
+from evenflame._kernels.convolution.layout import groups_last, moved
+from evenflame._kernels.convolution.pixel_tiles import PixelTiles
+from evenflame._kernels.convolution.planar import planar
 from evenflame._kernels.convolution.window import Sweep, Window
 from evenflame._kernels.convolution.winograd import winograd
 from evenflame._kernels.epilogue import NO_EPILOGUE, Epilogue
-from evenflame._kernels.matmul import matmul
-
-_FEWEST_MATRIX_COLUMNS = 128  # In smaller planes, ragged edges cost a matrix product more than transposing would.
+from evenflame._kernels.product import tile_shape
 
 
 def convolve(
@@ -47,29 +46,9 @@ def _sweep(plan: Plan, x: Buffer, weight: Buffer, out: Buffer, axes: list[list[S
     """`weight` is [*tap, in, group, out]."""
     if suits_depthwise(weight, axes):
         depthwise(plan, x, weight, out, axes, epilogue)
-    elif _suits_matmul(x, epilogue.buffers(out), axes):
-        _as_matmul(plan, x, weight, out, epilogue)
+        return
+    tiles = PixelTiles(tile_shape(plan.target, x.element), axes, x)
+    if planar_cycles(x, weight, epilogue.buffers(out), tiles) < direct_cycles(plan, x, weight, out, axes):
+        planar(plan, x, weight, out, tiles, epilogue)
     else:
         direct(plan, x, weight, out, axes, epilogue)
-
-
-def _suits_matmul(x: Buffer, outputs: list[Buffer], axes: list[list[Sweep]]) -> bool:
-    """Whether this is a 1x1 convolution between large channels-first planes."""
-    if axes != [[Sweep(range(size), 1, {0: 0})] for size in x.shape[2:]]:
-        return False
-    source, out, *operands = (flattened(buffer, 2, x.ndim) for buffer in (x, *outputs))
-    if source is None or out is None or None in operands:
-        return False
-    return source.strides[2] == out.strides[2] == 1 and math.prod(x.shape[2:]) >= _FEWEST_MATRIX_COLUMNS
-
-
-def _as_matmul(plan: Plan, x: Buffer, weight: Buffer, out: Buffer, epilogue: Epilogue) -> None:
-    matrices = weight.strided(weight.shape[-3:], weight.strides[-3:]).permute(1, 2, 0)
-
-    def by_group(buffer: Buffer) -> Buffer:
-        planes = flattened(buffer, 2, buffer.ndim)
-        assert planes is not None
-        return moved(groups_last(planes, 1, matrices.shape[0]), 1, -1)
-
-    result, *operands = map(by_group, epilogue.buffers(out))
-    matmul(plan, matrices, by_group(x), result, epilogue.with_buffers(operands))

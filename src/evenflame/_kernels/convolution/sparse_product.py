@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 from evenflame._codegen.builder import (
     I64,
-    U8,
     Buffer,
     Plan,
     Pointer,
@@ -36,13 +35,17 @@ from evenflame._codegen.builder import (
 )
 from evenflame._kernels.convolution.layout import Tiling
 from evenflame._kernels.convolution.parts import Field, Part, part_table, run_tables
+from evenflame._kernels.convolution.prefetch import LINE_BYTES, Prefetches, lines_in
 from evenflame._kernels.epilogue import Destination
 from evenflame._kernels.iteration import Odometer
 from evenflame._kernels.product import BLOCK, GROUP, Block, Tile, TileShape, ordered_blocks, sum_levels
 
 _BAND_TILES = 24
 _CHUNK_COLUMNS = 128
-_ENOUGH_TASKS = 16
+_FEWEST_BAND_TILES = 6
+_ENOUGH_TASKS = 8
+_FEWEST_TERMS_TO_LOOK_AHEAD = 48  # A shorter tile ends before it has repaid the listing.
+_SMALL_RIGHT_BYTES = 1 << 16  # One task can then write whole rows.
 
 
 class Left(NamedTuple):
@@ -68,6 +71,15 @@ class _Division(NamedTuple):
     columns: Any
     chunk_width: Any
     chunks: Any
+    chunks_outermost: Any
+    """Whether neighbouring tasks share their columns, and not their rows."""
+
+    def locate(self, task: Value) -> tuple[Value, Value, Value]:
+        """A task's band, problem and chunk."""
+        swapped = self.chunks_outermost != 0
+        rest, inner = split_index(task, select(swapped, self.bands, self.chunks))
+        outer, problem = split_index(rest, self.problems)
+        return select(swapped, inner, outer), problem, select(swapped, outer, inner)
 
 
 class _Band:
@@ -116,6 +128,9 @@ class _Pass(NamedTuple):
     panel: Pointer
     upcoming: Pointer
     """The block that the next pass reads."""
+    share: Value
+    """How many lines of that each tile fetches, or 0 if tiles are too short to list what they fetch."""
+    is_first_panel: Value
     block: Block
     finishes: Value
     sums: Pointer
@@ -124,13 +139,29 @@ class _Pass(NamedTuple):
     width: Value
 
 
-def share_to_prefetch(upcoming: Pointer, block: Block, tile: Value, shape: TileShape) -> Pointer:
-    """Each of the first few tiles fetches part of the next block: a byte from here for each element that it reads."""
-    share = minimum(tile, shape.element.size - 1) * (block.stop - block.start)
-    return upcoming.cast(U8) + (share - block.start) * shape.columns
+def _look_ahead(ahead: Prefetches, work: _Pass, band: _Band, position: Value, run: Pointer, shape: TileShape) -> None:
+    """List this tile's outputs, the next tile's rows if nothing has read them yet, and a share of the next block."""
+    first, stop, out = band.edges[position], band.edges[position + 1], work.out
+    for start, row_stride in zip(out.data, out.strides[0], strict=True):
+        with when(work.finishes & (row_stride != 0)):
+            for row in loop(first, stop):
+                ahead.add(
+                    start + band.row_numbers[row] * row_stride, -(-shape.columns * start.element.size // LINE_BYTES)
+                )
+    with when(work.is_first_panel & (work.left.term_stride == 1)):
+        for row in loop(stop, minimum(stop + shape.rows, band.rows.value)):
+            ahead.add(work.left.data + (run[0] + band.offsets[row]), lines_in(run[2] - run[1], work.left.data))
+    ahead.add_share(work.upcoming, position, work.share)
 
 
-def _multiply(work: _Pass, offsets: Pointer, runs: Pointer, count: Value, ahead: Pointer, tiling: Tiling) -> Tile:
+def _fetch_outputs(out: Destination, band: _Band, first: Value, shape: TileShape) -> None:
+    for row in loop(first, minimum(first + shape.rows, band.rows.value)):
+        start = out.at(band.row_numbers[row]).data[0]
+        for column in range(0, shape.columns, LINE_BYTES // start.element.size):
+            (start + column).prefetch()
+
+
+def _multiply(work: _Pass, offsets: Pointer, runs: Pointer, count: Value, ahead: Prefetches, tiling: Tiling) -> Tile:
     shape, tile = tiling.shape, Tile(tiling.shape)
     rows = [offsets[row] for row in range(shape.rows)]
     for position in loop(count):
@@ -142,14 +173,21 @@ def _multiply(work: _Pass, offsets: Pointer, runs: Pointer, count: Value, ahead:
                 tile.multiply_add_lanes(places, work.panel + line)
             else:
                 tile.multiply_add(places, work.panel + line)
-            (ahead + line).prefetch()
+            ahead.step()
             address.value += work.left.term_stride * shape.element.size
     return tile
 
 
-def _do_tile(work: _Pass, band: _Band, position: Value, runs: Pointer, count: Value, tiling: Tiling) -> None:
+def _do_tile(
+    work: _Pass, band: _Band, position: Value, runs: Pointer, count: Value, ahead: Prefetches, tiling: Tiling
+) -> None:
     shape, first, stop = tiling.shape, band.edges[position], band.edges[position + 1]
-    ahead = share_to_prefetch(work.upcoming, work.block, position, shape)
+    for is_long in branches(work.share > 0):
+        if is_long:
+            _look_ahead(ahead, work, band, position, runs, shape)
+        else:
+            _fetch_outputs(work.out, band, stop, shape)
+    ahead.start()
     sums, is_stored = work.sums + first * work.sums_stride, Variable(False)
     for rows in cases(stop - first, range(1, shape.rows + 1)):
         lower = tiling._replace(shape=shape._replace(rows=rows))
@@ -187,24 +225,28 @@ def _sparse_product(
     sums, stride, columns = scratch(tiling.shape.element), division.chunk_width, tiling.shape.columns
     blocks = split_index(length, BLOCK)[0] + 1
     padded_columns = split_index(division.columns + (columns - 1), columns)[0] * columns
+    ahead = Prefetches()
     for task in tasks():
-        rest, chunk = split_index(task, division.chunks)
-        position, problem = split_index(rest, division.problems)
+        position, problem, chunk = division.locate(task)
         band = _Band(tiling.shape.rows)
         band.list_tiles(tables, *(split_index(division.tiles * n, division.bands)[0] for n in (position, position + 1)))
         first_column = chunk * stride
         width = minimum(stride, division.columns - first_column)
         panels = right + (problem * padded_columns + first_column) * length
+        share = lines_in(minimum(length, BLOCK) * columns, right, band.tiles.value)
         for block in ordered_blocks(length, sums, band.rows.value * stride):
             run_starts = tables.run_starts + split_index(block.start, BLOCK)[0]
             for column in loop(0, width, columns):
                 following = column + columns
                 upcoming = select(following < width, following * length + block.start * columns, block.stop * columns)
+                upcoming = select((following >= width) & (block.stop == length), following * length, upcoming)
                 source = left.data + problem * left.problem_stride + (first_column + column) * left.column_stride
                 work = _Pass(
                     left=left._replace(data=source),
                     panel=panels + column * length,
                     upcoming=panels + upcoming,
+                    share=select(length >= _FEWEST_TERMS_TO_LOOK_AHEAD, share, 0),
+                    is_first_panel=column == 0,
                     block=block,
                     finishes=(block.stop == length) & (length <= GROUP),
                     sums=sums + column,
@@ -215,20 +257,27 @@ def _sparse_product(
                 for tile in loop(band.tiles.value):
                     own = run_starts + band.parts[tile] * blocks
                     with when((own[0] < own[1]) | block.opens_group | work.finishes):
-                        _do_tile(work, band, tile, tables.runs + 3 * own[0], own[1] - own[0], tiling)
+                        _do_tile(work, band, tile, tables.runs + 3 * own[0], own[1] - own[0], ahead, tiling)
         with when(length > GROUP):
             _store_rows(sums, stride, out.at(0, problem, first_column), band, (0, band.rows.value), width)
 
 
 def _divide(shape: TileShape, tiles: int, problems: int, columns: int, length: int) -> _Division:
-    """Tasks as large as the caches favour, unless that leaves too few to share among threads."""
-    panels = -(-columns // shape.columns)
-    bands, chunks = -(-tiles // _BAND_TILES), -(-panels // max(_CHUNK_COLUMNS // shape.columns, 1))
-    chunks = min(panels, max(chunks, -(-_ENOUGH_TASKS // (bands * problems))))
+    """Tasks as large as the caches favour, unless that leaves too few to share evenly among threads."""
+    panels, bands = -(-columns // shape.columns), -(-tiles // _BAND_TILES)
+    is_small = columns * length * shape.element.size <= _SMALL_RIGHT_BYTES and tiles >= _ENOUGH_TASKS
+    is_wide = not is_small and columns > tiles * shape.rows
+    chunks = 1 if is_small else -(-panels // max(_CHUNK_COLUMNS // shape.columns, 1))
+    if is_wide:
+        chunks = min(panels, max(chunks, -(-_ENOUGH_TASKS // (bands * problems))))
     chunk_panels = -(-panels // chunks)
     chunks = -(-panels // chunk_panels)
-    bands = max(bands, min(tiles, -(-_ENOUGH_TASKS // 4 // (chunks * problems))))
-    return _Division(tiles, bands, problems, columns, chunk_panels * shape.columns, chunks)
+    others = chunks * problems
+    if bands * others < 4 * _ENOUGH_TASKS:
+        wanted = max(bands, min(-(-_ENOUGH_TASKS // others), tiles // _FEWEST_BAND_TILES))
+        is_odd = wanted * others % 2 and (wanted * others == 1 or tiles > wanted * _FEWEST_BAND_TILES)
+        bands = min(tiles, wanted + is_odd)
+    return _Division(tiles, bands, problems, columns, chunk_panels * shape.columns, chunks, is_wide)
 
 
 def sparse_product(

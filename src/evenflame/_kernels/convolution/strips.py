@@ -1,7 +1,7 @@
 """The register tile of a depthwise convolution: a strip of neighbouring outputs, with vectors across channels.
 
 One load of an input serves every output of the strip that reads it, so the pattern of reads along the last
-axis is fixed in the code. The other axes are a table, and can be anything.
+axis is fixed in the code, unless it is so wide that few loads are shared. The other axes are a table.
 """
 
 from __future__ import annotations
@@ -75,16 +75,19 @@ class Lines(NamedTuple):
     first_column: Any
     advance: Any
     """How many source columns lie between two strips."""
+    tap_distance: Any
 
-    def strips(self, line: Value, first: Value | int, stop: Value, reads: Reads) -> Iterator[Strip]:
+    def strips(self, line: Value, first: Value | int, stop: Value, reads: Reads | None) -> Iterator[Strip]:
         """Loop over part of a line, with one body for the strips that reach into the padding and one for the rest."""
-        reach = 1 + max(reads)[0]
         for start in loop(first, stop, STRIP):
             column = self.first_column + split_index(start, STRIP)[0] * self.advance
-            low, high = maximum(-column, 0), maximum(minimum(self.source_width - column, reach), 0)
-            for is_inside in branches((low == 0) & (high == reach)):
-                present = None if is_inside else (as_value(-1) << low) & ~(as_value(-1) << high)
+            for present in [None] if reads is None else self.padding_cases(column, 1 + max(reads)[0]):
                 yield Strip(self, reads, line, start, column, present)
+
+    def padding_cases(self, column: Value, reach: int) -> Iterator[Value | None]:
+        low, high = maximum(-column, 0), maximum(minimum(self.source_width - column, reach), 0)
+        for is_inside in branches((low == 0) & (high == reach)):
+            yield None if is_inside else (as_value(-1) << low) & ~(as_value(-1) << high)
 
     def filters(self, weights: Pointer, first_channel: Value | int) -> Pointer:
         return weights + self.tap_lines * self.taps * first_channel
@@ -92,7 +95,7 @@ class Lines(NamedTuple):
 
 class Strip(NamedTuple):
     lines: Lines
-    reads: Reads
+    reads: Reads | None
     line: Value
     start: Value
     source_column: Value
@@ -103,15 +106,35 @@ class Strip(NamedTuple):
         """`source` has columns `stride` apart, and `filters` has a vector for each tap."""
         lanes, lines = channels.lanes, self.lines
         chains = [Variable(constant(0, filters.element, lanes)) for _ in range(STRIP)]
-        used = sorted({tap for _, uses in self.reads for _, tap in uses})
         for tap_line in loop(lines.tap_lines):
             offset = lines.table[self.line * lines.tap_lines + tap_line]
             with when(offset >= 0):
                 row = source + (offset + self.source_column * stride)
-                factors = {tap: filters[Span((tap_line * lines.taps + tap) * lanes, lanes)] for tap in used}
-                for column, uses in self.reads:
-                    with nullcontext() if self.present is None else when((self.present & 1 << column) != 0):
-                        pixel = (row + column * stride)[channels]
-                        for output, tap in uses:
-                            chains[output].value = fma(pixel, factors[tap], chains[output].value)
+                add = self._add_any_taps if self.reads is None else self._add_pattern
+                add(chains, row, stride, channels, filters + tap_line * lines.taps * lanes)
         return [0 + chain.value for chain in chains]
+
+    def _add_pattern(
+        self, chains: Sequence[Variable], row: Pointer, stride: Value | int, channels: Span, filters: Pointer
+    ) -> None:
+        assert self.reads is not None
+        used = sorted({tap for _, uses in self.reads for _, tap in uses})
+        factors = {tap: filters[Span(tap * channels.lanes, channels.lanes)] for tap in used}
+        for column, uses in self.reads:
+            with nullcontext() if self.present is None else when((self.present & 1 << column) != 0):
+                pixel = (row + column * stride)[channels]
+                for output, tap in uses:
+                    chains[output].value = fma(pixel, factors[tap], chains[output].value)
+
+    def _add_any_taps(
+        self, chains: Sequence[Variable], row: Pointer, stride: Value | int, channels: Span, filters: Pointer
+    ) -> None:
+        step, width = split_index(self.lines.advance, STRIP)[0], self.lines.source_width
+        for tap in loop(self.lines.taps):
+            shift, factor = tap * self.lines.tap_distance, filters[Span(tap * channels.lanes, channels.lanes)]
+            first, start = self.source_column + shift, row + shift * stride
+            for is_inside in branches((first >= 0) & (first + (STRIP - 1) * step < width)):
+                for output, chain in enumerate(chains):
+                    column = first + output * step
+                    with nullcontext() if is_inside else when((column >= 0) & (column < width)):
+                        chain.value = fma((start + output * step * stride)[channels], factor, chain.value)

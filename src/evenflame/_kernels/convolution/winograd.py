@@ -37,12 +37,12 @@ from evenflame._codegen.builder import (
     when,
 )
 from evenflame._kernels.convolution.layout import Tiling, channels_last, destination, groups_last
-from evenflame._kernels.convolution.sparse_product import share_to_prefetch
+from evenflame._kernels.convolution.prefetch import Prefetches, lines_in
 from evenflame._kernels.convolution.window import Window
 from evenflame._kernels.convolution.winograd_filters import Filters, skewed, transformed_filters
 from evenflame._kernels.convolution.winograd_rules import POINTS, patch_points, square_outputs
 from evenflame._kernels.epilogue import Destination, Epilogue
-from evenflame._kernels.product import Tile, TileShape, ordered_blocks, sum_levels
+from evenflame._kernels.product import BLOCK, Tile, TileShape, ordered_blocks, sum_levels
 
 _FEWEST_CHANNELS = 32  # With fewer, the transforms cost about what they save.
 _MOST_DILATION = 8  # With more, skipping the taps in the padding usually saves more.
@@ -136,16 +136,18 @@ def _multiply_panel(
     """Sum `rows` lines of `left` against a panel, into dense lines at `sums`. What follows them may be overwritten."""
     tiles = split_index(rows + (shape.rows - 1), shape.rows)[0]
     short_height, tall_tiles = split_index(rows, tiles)
+    ahead, share = Prefetches(), lines_in(minimum(length, BLOCK) * shape.columns, panel, tiles)
     for block in ordered_blocks(length, sums, rows * shape.columns):
         for position in loop(tiles):
             first = position * short_height + minimum(position, tall_tiles)
-            ahead = share_to_prefetch(panel + block.stop * shape.columns, block, position, shape)
+            ahead.add_share(panel + block.stop * shape.columns, position, share)
+            ahead.start()
             for height in cases(short_height + (position < tall_tiles).to(I64), range(1, shape.rows + 1)):
                 tile = Tile(shape._replace(rows=height))
                 lines = [left + (first + row) * left_stride for row in range(height)]
                 for term in loop(block.start, block.stop):
                     tile.multiply_add([line + term for line in lines], panel + term * shape.columns)
-                    (ahead + term * shape.columns).prefetch()
+                    ahead.step()
                 tile.add_to(sums + first * shape.columns, shape.columns, block.opens_group)
 
 

@@ -1,0 +1,69 @@
+"""Rough cycle counts, to choose between kernels that give the same bits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from evenflame._codegen.builder import Buffer, Plan, round_up
+from evenflame._kernels.convolution.layout import Tiling
+from evenflame._kernels.convolution.parts import MOST_TAPS_SKIPPED
+from evenflame._kernels.convolution.pixel_tiles import PixelTiles
+from evenflame._kernels.convolution.window import Sweep
+from evenflame._kernels.iteration import merged_dims
+
+_WIDEST_STEP = 4
+_MOST_LANE_MASKS = 1 << 26
+_TRANSPOSING = 1.2  # For each element. The others are for each vector.
+_GATHERING, _EACH_TAP, _STORING, _SCATTERING_A_LANE = 3, 4, 4, 2
+
+
+def _taps_inside(axes: Sequence[Sequence[Sweep]], sizes: Sequence[int]) -> list[int]:
+    """For each axis, how many pairs of an output and a tap do not lie in the padding."""
+    return [
+        sum(len(sweep.inside(tap, size)) for sweep in sweeps for tap in sweep.shifts)
+        for sweeps, size in zip(axes, sizes, strict=True)
+    ]
+
+
+def direct_cycles(plan: Plan, x: Buffer, weight: Buffer, out: Buffer, axes: Sequence[Sequence[Sweep]]) -> float:
+    *_, channels, groups, rows = weight.shape
+    tiling = Tiling.choose(plan, x.element, groups, rows)
+    problems, columns = (rows, groups) if tiling.lanewise else (groups, rows)
+    vectors = x.shape[0] * problems * round_up(columns, tiling.shape.columns) / tiling.shape.lanes
+    per_term = 2 if tiling.lanewise else 1 if tiling.shape.vectors == 1 else 0.55
+    cycles = vectors * (
+        per_term * channels * math.prod(_taps_inside(axes, x.shape[2:])) + _STORING * math.prod(out.shape[2:])
+    )
+    if tiling.lanewise:
+        return cycles + 2 * _TRANSPOSING * (x.numel * round_up(groups, tiling.shape.columns) / groups + out.numel)
+    return cycles + _TRANSPOSING * (x.numel * (x.strides[1] != 1 and channels > 4) + out.numel * (out.strides[1] != 1))
+
+
+def _taps_met(part: Sequence[Sweep], tiles: PixelTiles) -> float:
+    """How many taps a tile multiplies. It can skip the padding only of the axes that it does not span."""
+    taps, spanned = 1.0, 1
+    for sweep, size in reversed(list(zip(part, tiles.sizes, strict=True))):
+        inside = _taps_inside([[sweep]], [size])[0] / len(sweep.outputs)
+        taps *= min(len(sweep.shifts), inside * (1 + tiles.shape.columns / spanned / len(sweep.outputs)))
+        spanned *= len(sweep.outputs)
+    return taps
+
+
+def planar_cycles(x: Buffer, weight: Buffer, outputs: Sequence[Buffer], tiles: PixelTiles) -> float:
+    """Infinite if that kernel cannot do the work."""
+    (*taps, channels, groups, rows), shape = weight.shape, tiles.shape
+    pixels = merged_dims(outputs, range(2, x.ndim))
+    if (
+        len(pixels) != 1
+        or not channels
+        or math.prod(taps) > MOST_TAPS_SKIPPED
+        or tiles.step > _WIDEST_STEP
+        or pixels[0].size * math.prod(taps) > _MOST_LANE_MASKS
+    ):
+        return math.inf
+    is_scattered = [stride * tiles.out_step > 1 for stride in pixels[0].strides]
+    per_tap = _EACH_TAP + channels * (_GATHERING * (1 + tiles.step) / (2 if rows > shape.rows else 3) + 0.55 * rows)
+    per_vector = rows * (_STORING + _SCATTERING_A_LANE * shape.lanes * sum(is_scattered))
+    cycles = sum(tiles.count(part) * (per_vector + per_tap * _taps_met(part, tiles)) for part in tiles.parts)
+    return x.shape[0] * groups * shape.vectors * cycles + _TRANSPOSING * x.numel * (x.strides[-1] != 1)

@@ -1,0 +1,57 @@
+"""Fetch what comes next one line for each term, while a tile multiplies. A burst would stall the arithmetic."""
+
+from __future__ import annotations
+
+from evenflame._codegen.builder import (
+    I64,
+    U8,
+    Pointer,
+    Span,
+    Value,
+    Variable,
+    local_array,
+    loop,
+    maximum,
+    minimum,
+    split_index,
+    vector,
+)
+from evenflame._kernels.product import BLOCK
+
+LINE_BYTES = 64
+_AT_ONCE = 8
+
+
+def lines_in(count: Value, pointer: Pointer, sharers: Value | int = 1) -> Value:
+    """How many lines `count` elements take, for each of `sharers`."""
+    return split_index(count * pointer.element.size + (sharers * LINE_BYTES - 1), sharers * LINE_BYTES)[0]
+
+
+class Prefetches:
+    """A list of lines for one tile: `add` some, `start`, and then `step` up to `BLOCK` times."""
+
+    def __init__(self) -> None:
+        self._addresses = local_array(I64, BLOCK + _AT_ONCE)
+        self._count, self._stale, self._cursor = Variable(0), Variable(BLOCK), Variable(0)
+
+    def add(self, first: Pointer, lines: Value | int) -> None:
+        count, offsets = self._count.value, vector(range(0, _AT_ONCE * LINE_BYTES, LINE_BYTES), I64)
+        self._count.value = minimum(count + lines, BLOCK)
+        is_short = isinstance(lines, int) and lines <= _AT_ONCE
+        for line in [0] if is_short else loop(0, self._count.value - count, _AT_ONCE):
+            self._addresses[Span(count + line, _AT_ONCE)] = offsets + (first.address + line * LINE_BYTES)
+
+    def add_share(self, first: Pointer, position: Value, lines: Value) -> None:
+        """Add one of the equal parts of a long array that several tiles fetch between them."""
+        self.add(first.cast(U8) + position * lines * LINE_BYTES, lines)
+
+    def start(self) -> None:
+        """Steps past the end of the list fetch the list itself, which is at hand."""
+        count = self._count.value
+        for position in loop(count, maximum(self._stale.value, count + 1), _AT_ONCE):
+            self._addresses[Span(position, _AT_ONCE)] = self._addresses.address
+        self._stale.value, self._count.value, self._cursor.value = count, 0, self._addresses.address
+
+    def step(self) -> None:
+        Pointer.at(Pointer.at(self._cursor.value, I64)[0], U8).prefetch(cache_level=2)
+        self._cursor.value += I64.size
