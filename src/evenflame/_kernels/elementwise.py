@@ -29,6 +29,7 @@ Formula = Callable[..., Value | Sequence[Value]]
 Access = Literal["dense", "repeated", "strided"]
 
 _ELEMENTS_PER_TASK = 2048
+_BYTES_AHEAD = 2048  # A long formula fills the core's window, which then cannot reach the next loads by itself.
 
 
 class _Stream(NamedTuple):
@@ -80,6 +81,9 @@ def _elementwise(
             # Loaded once: LLVM cannot tell that the stores below leave them alone.
             repeated = [start[0].splat(lanes) if access == "repeated" else None for start, _, access in places]
             for span in spans(left, minimum(left + tile[1], shape[1]), lanes=lanes):
+                for start, _, access in places:
+                    if access == "dense" and span.mask is None:
+                        (start + (span.start + _BYTES_AHEAD // start.element.size)).prefetch()
                 loaded = (
                     read(start, span, stride, access) if same is None else same
                     for (start, stride, access), same in list(zip(places, repeated, strict=True))[output_count:]
