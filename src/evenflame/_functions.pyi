@@ -78,6 +78,10 @@ def all(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., 
     'Return whether every element is nonzero.'
 def allclose(input: Tensor, other: Tensor, rtol: builtins.float = ..., atol: builtins.float = ..., equal_nan: builtins.bool = ...) -> builtins.bool:
     'Return whether every element `isclose`.'
+def alpha_dropout(input: Tensor, p: builtins.float, train: builtins.bool) -> Tensor:
+    "If `train`, apply the dropout that keeps SELU's mean and variance."
+def alpha_dropout_(input: Tensor, p: builtins.float, train: builtins.bool) -> Tensor:
+    "If `train`, apply the dropout that keeps SELU's mean and variance."
 def amax(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ...) -> Tensor:
     'Return the greatest elements along `dim`. Equal ones share the gradient.'
 def amin(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ...) -> Tensor:
@@ -404,6 +408,8 @@ def frac(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     "Return what lies after each element's point, with its sign."
 def frac_(input: Tensor) -> Tensor:
     "Return what lies after each element's point, with its sign."
+def frexp(input: Tensor) -> Any:
+    'Return a mantissa whose magnitude is in [0.5, 1) and an exponent, which `ldexp` turns back into `input`.'
 def from_dlpack(ext_tensor: Any, *, device: Any = ..., copy: builtins.bool | None = ...) -> Tensor:
     "Return a tensor that shares the memory of another library's array, or of a DLPack capsule."
 def from_numpy(ndarray: np.ndarray) -> Tensor:
@@ -452,6 +458,10 @@ def gt_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tenso
     'Return where `input > other`.'
 def hardshrink(input: Tensor, lambd: builtins.float = ...) -> Tensor:
     'Zero each element that lies within `lambd` of zero.'
+def heaviside(input: Tensor, values: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return 0 where `input` is negative, 1 where it is positive, and `values` where it is zero.'
+def heaviside_(input: Tensor, values: Tensor) -> Tensor:
+    'Return 0 where `input` is negative, 1 where it is positive, and `values` where it is zero.'
 def histc(input: Tensor, bins: builtins.int = ..., min: builtins.float = ..., max: builtins.float = ...) -> Tensor:
     'Count the elements in `bins` equal bins from `min` to `max`, or if those are equal over all values.'
 def histogram(input: Tensor, bins: Tensor | builtins.int = ..., *, range: Sequence[builtins.float] | None = ..., weight: Tensor | None = ..., density: builtins.bool = ...) -> Any:
@@ -690,6 +700,10 @@ def negative_(input: Tensor) -> Tensor:
     'Return `-input`.'
 def nelement(input: Tensor) -> builtins.int:
     'Return the number of elements.'
+def nextafter(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+    'Return the float next to `input` in the direction of `other`.'
+def nextafter_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
+    'Return the float next to `input` in the direction of `other`.'
 def nonzero(input: Tensor, *, as_tuple: builtins.bool = ...) -> Any:
     'Return the indices of the nonzero elements: one row for each, or one vector for each dimension.'
 def norm(input: Tensor, p: builtins.float | builtins.str | None = ..., dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:

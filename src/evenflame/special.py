@@ -5,18 +5,55 @@ from __future__ import annotations
 from evenflame._core.tensor import Tensor
 from evenflame._functions import (
     digamma,
+    erf,
+    erfc,
+    erfinv,
+    exp2,
+    expm1,
     lgamma,
+    log1p,
+    log_softmax,
+    logit,
+    logsumexp,
     mvlgamma,
+    polygamma,
+    round,
     sigmoid,
+    sinc,
+    softmax,
+    xlogy,
 )
 from evenflame._ops.elementary import exponentials as _exponentials
 from evenflame._ops.elementary import gamma as _gamma
 from evenflame._ops.elementary import gaussian as _gaussian
 
 __all__ = [
-    *("digamma", "entr", "erf", "erfc", "erfcx", "erfinv", "exp2", "expit", "expm1", "gammaln", "log1p", "log_ndtr"),
-    *("log_softmax", "logit", "logsumexp", "multigammaln", "ndtr", "ndtri", "polygamma", "psi", "round", "sinc"),
-    *("softmax", "xlog1py", "xlogy", "zeta"),
+    "digamma",
+    "entr",
+    "erf",
+    "erfc",
+    "erfcx",
+    "erfinv",
+    "exp2",
+    "expit",
+    "expm1",
+    "gammaln",
+    "log1p",
+    "log_ndtr",
+    "log_softmax",
+    "logit",
+    "logsumexp",
+    "multigammaln",
+    "ndtr",
+    "ndtri",
+    "polygamma",
+    "psi",
+    "round",
+    "sinc",
+    "softmax",
+    "xlog1py",
+    "xlogy",
+    "zeta",
 ]
 
 expit, gammaln, multigammaln, psi = sigmoid, lgamma, mvlgamma, digamma

@@ -24,6 +24,10 @@ def test_functions_of_python_floats_at_their_ends():
     assert (scalar_math.exp(1e9), scalar_math.log(0), scalar_math.cos(math.pi)) == (math.inf, -math.inf, -1)
 
 
+def test_special_has_every_name_that_it_lists():
+    assert [name for name in ef.special.__all__ if not hasattr(ef.special, name)] == []
+
+
 def test_activations_reach_their_limits():
     x = ef.tensor([-1e30, 1e30], requires_grad=True)
     for activation in (F.relu, F.gelu, lambda x: F.gelu(x, "tanh"), F.silu, F.mish, F.softplus):

@@ -165,5 +165,9 @@ CASES = [
     Case("zeta-pairs", calling("special.zeta"), uniform(1.5, 4, 37).fixed(), uniform(0.5, 4, 37)),
     Case("float_power-widens", calling("float_power", 1.5), uniform(0.5, 2, 37), reference=lambda x: x**1.5),
     Case("ldexp-whole", calling("ldexp"), floats(37), integers(0, 9, 37), reference=np.ldexp),
+    Case("frexp-awkward", calling("frexp"), COLUMNS, reference=np.frexp, grad=0),
+    Case("frexp-denormal", calling("frexp"), given([5e-324, 1.5e308, -3], "float64"), reference=np.frexp, grad=0),
+    Case("nextafter-awkward", calling("nextafter"), ROWS, COLUMNS, grad=0, tolerance=0),
+    Case("heaviside-zeros", calling("heaviside"), given([-2.0, 0, 3]), floats(3), reference=np.heaviside, grad=0),
     Case("logspace-base", calling("logspace", -1, 3, 9, 2), reference=lambda: np.logspace(-1, 3, 9, base=2)),
 ]

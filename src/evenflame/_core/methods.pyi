@@ -411,6 +411,8 @@ class Methods:
         "Return what lies after each element's point, with its sign."
     def frac_(self, /) -> Tensor:
         "Return what lies after each element's point, with its sign."
+    def frexp(self, /) -> Any:
+        'Return a mantissa whose magnitude is in [0.5, 1) and an exponent, which `ldexp` turns back into `input`.'
     def gather(self, /, dim: builtins.int, index: Tensor, *, sparse_grad: builtins.bool = ...) -> Tensor:
         'Return `input[i, index[i, j, k], k]` for `dim` = 1, and likewise for others.'
     def gcd(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
@@ -443,6 +445,10 @@ class Methods:
         'Return this tensor as float16.'
     def hardshrink(self, /, lambd: builtins.float = ...) -> Tensor:
         'Zero each element that lies within `lambd` of zero.'
+    def heaviside(self, /, values: Tensor, *, out: Tensor | None = ...) -> Tensor:
+        'Return 0 where `input` is negative, 1 where it is positive, and `values` where it is zero.'
+    def heaviside_(self, /, values: Tensor) -> Tensor:
+        'Return 0 where `input` is negative, 1 where it is positive, and `values` where it is zero.'
     def histc(self, /, bins: builtins.int = ..., min: builtins.float = ..., max: builtins.float = ...) -> Tensor:
         'Count the elements in `bins` equal bins from `min` to `max`, or if those are equal over all values.'
     def histogram(self, /, bins: Tensor | builtins.int = ..., *, range: Sequence[builtins.float] | None = ..., weight: Tensor | None = ..., density: builtins.bool = ...) -> Any:
@@ -683,6 +689,10 @@ class Methods:
         "Return `tensor(data)` with this tensor's dtype and device."
     def new_zeros(self, /, *sizes: Any, size: Sequence[builtins.int] | None = ..., **options: Any) -> Tensor:
         "Return a tensor with this one's dtype and device, full of zeros."
+    def nextafter(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+        'Return the float next to `input` in the direction of `other`.'
+    def nextafter_(self, /, other: Tensor | builtins.float) -> Tensor:
+        'Return the float next to `input` in the direction of `other`.'
     def nonzero(self, /, *, as_tuple: builtins.bool = ...) -> Any:
         'Return the indices of the nonzero elements: one row for each, or one vector for each dimension.'
     def norm(self, /, p: builtins.float | builtins.str | None = ..., dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:

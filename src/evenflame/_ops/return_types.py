@@ -48,3 +48,8 @@ class mode(_Indexed): ...
 class histogram(NamedTuple):
     hist: Tensor
     bin_edges: Tensor
+
+
+class frexp(NamedTuple):
+    mantissa: Tensor
+    exponent: Tensor

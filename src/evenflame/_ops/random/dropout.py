@@ -83,3 +83,9 @@ def feature_alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False,
 def _dropout(input: Tensor, p: float, train: bool) -> Tensor:
     """If `train`, zero each element with probability `p`, and divide the rest by `1 - p`."""
     return dropout(input, p, train)
+
+
+@operator(method=False, in_place=True, name="alpha_dropout")
+def _alpha_dropout(input: Tensor, p: float, train: bool) -> Tensor:
+    """If `train`, apply the dropout that keeps SELU's mean and variance."""
+    return alpha_dropout(input, p, train)

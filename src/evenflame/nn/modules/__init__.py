@@ -21,7 +21,6 @@ from evenflame.nn.modules.normalization import *
 from evenflame.nn.modules.padding import *
 from evenflame.nn.modules.pooling import *
 from evenflame.nn.modules.rnn import *
-from evenflame.nn.modules.rnn_cells import *
 from evenflame.nn.modules.sparse import *
 from evenflame.nn.modules.transformer import *
 from evenflame.nn.modules.upsampling import *

@@ -12,8 +12,14 @@ from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 
 __all__ = [
-    *("PackedSequence", "invert_permutation", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence"),
-    *("pad_sequence", "unpack_sequence", "unpad_sequence"),
+    "PackedSequence",
+    "invert_permutation",
+    "pack_padded_sequence",
+    "pack_sequence",
+    "pad_packed_sequence",
+    "pad_sequence",
+    "unpack_sequence",
+    "unpad_sequence",
 ]
 
 

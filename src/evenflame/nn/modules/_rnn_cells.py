@@ -7,12 +7,10 @@ from typing import Any
 from evenflame._core.tensor import Tensor
 from evenflame._kernels.recurrent import CELLS
 from evenflame._ops.recurrent.layers import run_cell
-from evenflame.nn.modules.rnn import _elman_mode, _Recurrent
-
-__all__ = ["GRUCell", "LSTMCell", "RNNCell", "RNNCellBase"]
+from evenflame.nn.modules._rnn_base import Recurrent, elman_mode
 
 
-class RNNCellBase(_Recurrent):
+class RNNCellBase(Recurrent):
     """From an input of (N, input_size) and a state of (N, hidden_size), zeros if not given, to the next state.
 
     N may be left out. The parameters are `weight_ih`, `weight_hh`, `bias_ih` and `bias_hh`.
@@ -56,8 +54,12 @@ class RNNCell(RNNCellBase):
         device: Any = None,
         dtype: Any = None,
     ) -> None:
-        self.mode, self.nonlinearity = _elman_mode(nonlinearity), nonlinearity
+        self.nonlinearity = nonlinearity
         super().__init__(input_size, hidden_size, bias, device, dtype)
+
+    @property
+    def mode(self) -> str:  # type: ignore[override]
+        return elman_mode(self.nonlinearity)
 
     def extra_repr(self) -> str:
         return self._describe(bias=True, nonlinearity="tanh")
