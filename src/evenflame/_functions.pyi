@@ -224,6 +224,8 @@ def celu_(input: Tensor, *args: builtins.float, **kwargs: builtins.float) -> Ten
     'Apply `celu` in place.'
 def chain_matmul(*matrices: Tensor) -> Tensor:
     'Multiply a chain of matrices from left to right.'
+def channel_shuffle(input: Tensor, groups: builtins.int) -> Tensor:
+    'Interleave the channels of `groups` equal groups.'
 def chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
     'Cut a dimension into at most `chunks` pieces of one size, the last perhaps smaller.'
 def clamp(input: Tensor, min: Tensor | builtins.float | None = ..., max: Tensor | builtins.float | None = ..., *, out: Tensor | None = ...) -> Tensor:
@@ -728,6 +730,10 @@ def pdist(input: Tensor, p: builtins.float = ...) -> Tensor:
     'Return the distances between the rows of a matrix: the part of `cdist` above the diagonal, row by row.'
 def permute(input: Tensor, *order: Any, dims: Sequence[builtins.int] | None = ...) -> Tensor:
     'Reorder the dimensions.'
+def pixel_shuffle(input: Tensor, upscale_factor: builtins.int) -> Tensor:
+    'Turn (*, C r r, H, W) into (*, C, H r, W r).'
+def pixel_unshuffle(input: Tensor, downscale_factor: builtins.int) -> Tensor:
+    'Turn (*, C, H r, W r) into (*, C r r, H, W).'
 def poisson(input: Tensor, generator: Any = ...) -> Tensor:
     'Return counts from the Poisson distributions whose means are `input`.'
 def polygamma(n: builtins.int, input: Tensor) -> Tensor:

@@ -495,6 +495,8 @@ class Methods:
         'Return whether two tensors have one shape.'
     def is_set_to(self, /, tensor: Tensor) -> builtins.bool:
         'Return whether two tensors are the same window on the same memory.'
+    def is_shared(self, /) -> builtins.bool:
+        "Return whether `share_memory_` has been called on this tensor's storage."
     def is_signed(self, /) -> builtins.bool:
         'Return whether the elements can be negative.'
     def isclose(self, /, other: Tensor, rtol: builtins.float = ..., atol: builtins.float = ..., equal_nan: builtins.bool = ...) -> Tensor:
@@ -805,6 +807,8 @@ class Methods:
         'Return -1, 0 or 1 for each element.'
     def sgn_(self, /) -> Tensor:
         'Return -1, 0 or 1 for each element.'
+    def share_memory_(self, /) -> Tensor:
+        'Move this tensor and its views to memory that processes forked from now on can also write.'
     def short(self, /, memory_format: Any = ...) -> Tensor:
         'Return this tensor as int16.'
     def sigmoid(self, /, *, out: Tensor | None = ...) -> Tensor:

@@ -21,6 +21,9 @@ class Observer:
     def ran(self, primitive: Primitive, operands: tuple[Any, ...], results: tuple[Tensor, ...], wrote: bool) -> None:
         """`wrote` says that the results are existing tensors, which were overwritten."""
 
+    def will_write(self, targets: Sequence[Tensor]) -> None:
+        """A primitive is about to overwrite these tensors."""
+
     def read(self, tensor: Tensor) -> None:
         """Python is about to see the tensor's values, or its address."""
 

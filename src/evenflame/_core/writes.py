@@ -54,6 +54,8 @@ def write(
                 signature = (*signature[: at + 1], operands[at]._type, *signature[at + 2 :])
                 break
 
+    for observer in modes.observers:
+        observer.will_write(targets)
     node = PrimitiveNode(primitive, operands) if recording else None
     destinations = tuple(zip(map(_type_of, targets), positions, strict=True))
     if (deferral := modes.deferral) is None:

@@ -110,10 +110,12 @@ from evenflame._ops.pooling.with_indices import (
     max_pool2d_with_indices,
     max_pool3d_with_indices,
 )
+from evenflame._ops.products.contractions import bilinear
 from evenflame._ops.products.matrices import linear
 from evenflame._ops.random.choices import gumbel_softmax
 from evenflame._ops.random.dropout import alpha_dropout, dropout, dropout1d, dropout2d, dropout3d, feature_alpha_dropout
 from evenflame._ops.reductions.norms import cosine_similarity, normalize, pairwise_distance, pdist
+from evenflame._ops.shuffling import channel_shuffle, pixel_shuffle, pixel_unshuffle
 from evenflame._ops.warping import affine_grid, grid_sample
 
 if not _TYPE_CHECKING:

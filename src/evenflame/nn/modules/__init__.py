@@ -7,6 +7,7 @@ from evenflame.nn.modules.activation import *
 from evenflame.nn.modules.adaptive import *
 from evenflame.nn.modules.attention import *
 from evenflame.nn.modules.batchnorm import *
+from evenflame.nn.modules.channelshuffle import *
 from evenflame.nn.modules.container import *
 from evenflame.nn.modules.conv import *
 from evenflame.nn.modules.distance import *
@@ -14,11 +15,13 @@ from evenflame.nn.modules.dropout import *
 from evenflame.nn.modules.flatten import *
 from evenflame.nn.modules.fold import *
 from evenflame.nn.modules.instancenorm import *
+from evenflame.nn.modules.lazy import *
 from evenflame.nn.modules.linear import *
 from evenflame.nn.modules.loss import *
 from evenflame.nn.modules.module import Module
 from evenflame.nn.modules.normalization import *
 from evenflame.nn.modules.padding import *
+from evenflame.nn.modules.pixelshuffle import *
 from evenflame.nn.modules.pooling import *
 from evenflame.nn.modules.rnn import *
 from evenflame.nn.modules.sparse import *
