@@ -44,6 +44,8 @@ def acosh_(input: Tensor) -> Tensor:
     'Return the inverse of the hyperbolic cosine.'
 def adaptive_avg_pool1d(input: Tensor, output_size: Any) -> Tensor:
     'Return the means of `output_size` windows that share the input evenly.'
+def adaptive_max_pool1d(input: Tensor, output_size: Any) -> Any:
+    '`nn.functional.adaptive_max_pool1d`, always with the indices.'
 def add(input: Tensor | builtins.float, other: Tensor | builtins.float, *, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
     'Return `input + alpha * other`.'
 def add_(input: Tensor | builtins.float, other: Tensor | builtins.float, *, alpha: builtins.float = ...) -> Tensor:
@@ -272,6 +274,8 @@ def copysign(input: Tensor | builtins.float, other: Tensor | builtins.float, *, 
     "Return `input`'s magnitude with `other`'s sign. Every NaN counts as positive."
 def copysign_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     "Return `input`'s magnitude with `other`'s sign. Every NaN counts as positive."
+def corrcoef(input: Tensor) -> Tensor:
+    'Return the correlation coefficients of the rows.'
 def cos(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return the cosine.'
 def cos_(input: Tensor) -> Tensor:
@@ -284,6 +288,8 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: builtins.int = ..., eps: buil
     'Return the cosine of the angle between vectors along `dim`. A norm below `eps` counts as `eps`.'
 def count_nonzero(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ...) -> Tensor:
     'Count the elements that are not zero.'
+def cov(input: Tensor, *, correction: builtins.int = ..., fweights: Tensor | None = ..., aweights: Tensor | None = ...) -> Tensor:
+    'Return the covariances of the rows. Each column counts `fweights` times, with an importance of `aweights`.'
 def cummax(input: Tensor, dim: builtins.int) -> Any:
     'Return the running maximum along `dim`, and where it was last seen.'
 def cummin(input: Tensor, dim: builtins.int) -> Any:
@@ -296,6 +302,8 @@ def cumsum(input: Tensor, dim: builtins.int, *, dtype: Any = ...) -> Tensor:
     'Return the running sum along `dim`.'
 def cumsum_(input: Tensor, dim: builtins.int, *, dtype: Any = ...) -> Tensor:
     'Return the running sum along `dim`.'
+def cumulative_trapezoid(y: Tensor, x: Tensor | None = ..., *, dx: builtins.float | None = ..., dim: builtins.int = ...) -> Tensor:
+    'Return `trapezoid` up to each place but the first.'
 def deg2rad(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Turn degrees to radians.'
 def deg2rad_(input: Tensor) -> Tensor:
@@ -310,6 +318,8 @@ def diag_embed(input: Tensor, offset: builtins.int = ..., dim1: builtins.int = .
     "Return matrices that are zero but for a diagonal, which holds `input`'s last dimension."
 def diagonal(input: Tensor, offset: builtins.int = ..., dim1: builtins.int = ..., dim2: builtins.int = ...) -> Tensor:
     'Return a diagonal of two dimensions, as the last dimension. A positive offset is above the main one.'
+def diff(input: Tensor, n: builtins.int = ..., dim: builtins.int = ..., prepend: Tensor | None = ..., append: Tensor | None = ...) -> Tensor:
+    'Return each element minus the one before it, `n` times over, after joining `prepend` and `append` on.'
 def digamma(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return the derivative of `lgamma`.'
 def digamma_(input: Tensor) -> Tensor:
@@ -336,6 +346,8 @@ def dstack(tensors: Sequence[Tensor]) -> Tensor:
     'Join along the third dimension.'
 def einsum(*args: Any) -> Tensor:
     'Sum products as an equation such as "bij,bjk->bik" says, or as `operand, subscripts, ..., [output]` do.'
+def embedding(weight: Tensor, indices: Tensor, padding_idx: builtins.int = ..., scale_grad_by_freq: builtins.bool = ..., sparse: builtins.bool = ...) -> Tensor:
+    '`nn.functional.embedding`, with the arguments in another order. A negative `padding_idx` means none.'
 def empty(*sizes: Any, size: Sequence[builtins.int] | None = ..., **options: Any) -> Tensor:
     'Return a tensor of the given shape, whose values are arbitrary.'
 def empty_like(input: Tensor, **options: Any) -> Tensor:
@@ -450,7 +462,7 @@ def greater_equal(input: Tensor | builtins.float, other: Tensor | builtins.float
     'Return where `input >= other`.'
 def greater_equal_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return where `input >= other`.'
-def group_norm(input: Tensor, num_groups: builtins.int, weight: Tensor | None = ..., bias: Tensor | None = ..., eps: builtins.float = ...) -> Tensor:
+def group_norm(input: Tensor, num_groups: builtins.int, weight: Tensor | None = ..., bias: Tensor | None = ..., eps: builtins.float = ..., cudnn_enabled: builtins.bool = ...) -> Tensor:
     'Normalise each of `num_groups` runs of channels in each image. `weight` and `bias` are per channel.'
 def gru_cell(input: Tensor, hx: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = ..., b_hh: Tensor | None = ...) -> Any:
     'Return the state after one step of GRU, for an input of shape (batch, features).'
@@ -530,7 +542,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
     'Return the Kronecker product: a copy of `other` for each element of `input`, times that element.'
 def kthvalue(input: Tensor, k: builtins.int, dim: builtins.int = ..., keepdim: builtins.bool = ...) -> Any:
     'Return the element that `sort` puts in place `k`, counting from 1, and its position.'
-def layer_norm(input: Tensor, normalized_shape: builtins.int | Sequence[builtins.int], weight: Tensor | None = ..., bias: Tensor | None = ..., eps: builtins.float = ...) -> Tensor:
+def layer_norm(input: Tensor, normalized_shape: builtins.int | Sequence[builtins.int], weight: Tensor | None = ..., bias: Tensor | None = ..., eps: builtins.float = ..., cudnn_enable: builtins.bool = ...) -> Tensor:
     'Return `(input - mean) / sqrt(variance + eps) * weight + bias`, with statistics over the last dimensions.'
 def lcm(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return the least common multiple.'
@@ -948,6 +960,10 @@ def topk(input: Tensor, k: builtins.int, dim: builtins.int = ..., largest: built
     'Return the first `k` results of `sort`, so the earliest of equal elements. They are always sorted.'
 def transpose(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:
     'Swap two dimensions.'
+def trapezoid(y: Tensor, x: Tensor | None = ..., *, dx: builtins.float | None = ..., dim: builtins.int = ...) -> Tensor:
+    'Integrate values that lie at the places `x`, or `dx` apart, along straight lines between them.'
+def trapz(y: Tensor, x: Tensor | None = ..., *, dx: builtins.float | None = ..., dim: builtins.int = ...) -> Tensor:
+    'Integrate values that lie at the places `x`, or `dx` apart, along straight lines between them.'
 def tril(input: Tensor, diagonal: builtins.int = ...) -> Tensor:
     'Zero what lies above a diagonal of the last two dimensions.'
 def tril_(input: Tensor, diagonal: builtins.int = ...) -> Tensor:

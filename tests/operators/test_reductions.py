@@ -89,6 +89,12 @@ def test_sort_and_topk_agree_with_a_stable_sort(dtype, length, share, descending
     assert x.topk(count, largest=descending).indices.tolist() == expected[:count]
 
 
+def test_elements_equal_to_the_median_share_its_gradient():
+    x = ef.tensor([-ef.inf, 1.0, -ef.inf], requires_grad=True)
+    x.median().backward()
+    assert x.grad.tolist() == [0.5, 0, 0.5]
+
+
 def test_nan_sorts_last_whatever_its_sign():
     x = ef.tensor([0xFFC00001, 0x7F800000, 0x7FC00000], dtype=ef.uint32).view(ef.float32)
     assert x.argsort().tolist() == [1, 0, 2]

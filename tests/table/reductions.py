@@ -21,7 +21,33 @@ def distances(x, y, p):
     return (np.abs(x[..., :, None, :] - y[..., None, :, :]) ** p).sum(-1) ** (1 / p)
 
 
+MATRIX_ORDERS = "fro", 1, -1, np.inf
+
 CASES = [
+    Case(
+        "matrix_norm-orders",
+        lambda t, x: [t.linalg.norm(x, order, (1, 2)) for order in MATRIX_ORDERS],
+        floats(3, 4, 5),
+        reference=lambda x: [np.linalg.norm(x, order, (1, 2)) for order in MATRIX_ORDERS],
+        batch=1,
+    ),
+    Case("diff-twice", calling("diff", n=2), floats(3, 20), reference=lambda x: np.diff(x, 2), batch=1),
+    Case("trapezoid-given_places", calling("trapezoid"), floats(3, 20), floats(20), reference=np.trapezoid, batch=1),
+    Case(
+        "cumulative_trapezoid-columns",
+        calling("cumulative_trapezoid", dx=3, dim=0),
+        floats(5, 4),
+        reference=lambda y: np.cumsum(1.5 * (y[1:] + y[:-1]), 0),
+    ),
+    Case(
+        "cov-weighted",
+        lambda t, x, counts, weights: x.cov(fweights=counts, aweights=weights),
+        floats(3, 20),
+        integers(1, 4, 20),
+        uniform(0.5, 2, 20),
+        reference=lambda x, counts, weights: np.cov(x, fweights=counts, aweights=weights),
+    ),
+    Case("corrcoef-rows", calling("corrcoef"), floats(3, 20), reference=np.corrcoef),
     along("sum", np.sum, "rows_of_several_blocks", floats(3, 1100), 1),
     along("sum", np.sum, "columns_with_an_edge", floats(600, 19), 0),
     along("sum", np.sum, "dims_apart", floats(3, 4, 35), (0, 2)),

@@ -273,6 +273,8 @@ class Methods:
         "Return `input`'s magnitude with `other`'s sign. Every NaN counts as positive."
     def copysign_(self, /, other: Tensor | builtins.float) -> Tensor:
         "Return `input`'s magnitude with `other`'s sign. Every NaN counts as positive."
+    def corrcoef(self, /) -> Tensor:
+        'Return the correlation coefficients of the rows.'
     def cos(self, /, *, out: Tensor | None = ...) -> Tensor:
         'Return the cosine.'
     def cos_(self, /) -> Tensor:
@@ -283,6 +285,8 @@ class Methods:
         'Return the hyperbolic cosine.'
     def count_nonzero(self, /, dim: builtins.int | Sequence[builtins.int] | None = ...) -> Tensor:
         'Count the elements that are not zero.'
+    def cov(self, /, *, correction: builtins.int = ..., fweights: Tensor | None = ..., aweights: Tensor | None = ...) -> Tensor:
+        'Return the covariances of the rows. Each column counts `fweights` times, with an importance of `aweights`.'
     def cpu(self, /, memory_format: Any = ...) -> Tensor:
         'Return this tensor, which is on the CPU unless it is meta.'
     def cuda(self, /, device: Any = ..., non_blocking: builtins.bool = ...) -> Tensor:
@@ -313,6 +317,8 @@ class Methods:
         "Return matrices that are zero but for a diagonal, which holds `input`'s last dimension."
     def diagonal(self, /, offset: builtins.int = ..., dim1: builtins.int = ..., dim2: builtins.int = ...) -> Tensor:
         'Return a diagonal of two dimensions, as the last dimension. A positive offset is above the main one.'
+    def diff(self, /, n: builtins.int = ..., dim: builtins.int = ..., prepend: Tensor | None = ..., append: Tensor | None = ...) -> Tensor:
+        'Return each element minus the one before it, `n` times over, after joining `prepend` and `append` on.'
     def digamma(self, /, *, out: Tensor | None = ...) -> Tensor:
         'Return the derivative of `lgamma`.'
     def digamma_(self, /) -> Tensor:

@@ -89,26 +89,31 @@ def _row_starts(data: _Operands, rows: Odometer, row: Value) -> list[Pointer]:
 @kernel
 def _gather(
     data: _Operands,
-    rows: Odometer,
+    planes: Odometer,
+    row_strides: _Operands,
     strides: _Operands,
     pitch: Value,
-    width: Value,
-    chunks: Value,
+    shape: tuple[Value, Value],
+    band: Value,
+    tile_counts: tuple[Value, Value],
     *,
     accesses: tuple[Access, ...],
 ) -> None:
+    """A task is a band of short rows, or a chunk of a long one."""
     lanes = min(16, target().lanes(data.listed.element))
     for task in tasks():
-        row, chunk = split_index(task, chunks)
-        source, positions, out = _row_starts(data, rows, row)
-        left = chunk * _GATHERED_PER_TASK
-        for span in spans(left, minimum(left + _GATHERED_PER_TASK, width), lanes=lanes):
-            if accesses[1] == "repeated":
-                value = read(source + positions[0] * pitch, span, strides.indexed, accesses[0])
-            else:
-                along = read(positions, span, strides.positions, accesses[1]) * pitch
-                value = source.gather(along + span.indices * strides.indexed, span.mask)
-            write(out, span, strides.listed, accesses[2], value)
+        strip, chunk = split_index(task, tile_counts[1])
+        plane, number = split_index(strip, tile_counts[0])
+        origins, left = _row_starts(data, planes, plane), chunk * _GATHERED_PER_TASK
+        for row in loop(number * band, minimum((number + 1) * band, shape[0])):
+            source, positions, out = (start + row * step for start, step in zip(origins, row_strides, strict=True))
+            for span in spans(left, minimum(left + _GATHERED_PER_TASK, shape[1]), lanes=lanes):
+                if accesses[1] == "repeated":
+                    value = read(source + positions[0] * pitch, span, strides.indexed, accesses[0])
+                else:
+                    along = read(positions, span, strides.positions, accesses[1]) * pitch
+                    value = source.gather(along + span.indices * strides.indexed, span.mask)
+                write(out, span, strides.listed, accesses[2], value)
 
 
 def _aligned(indexed: Buffer, dim: int, positions: Buffer, listed: Buffer) -> _Operands:
@@ -119,16 +124,19 @@ def _aligned(indexed: Buffer, dim: int, positions: Buffer, listed: Buffer) -> _O
 
 def gather(plan: Plan, source: Buffer, dim: int, positions: Buffer, out: Buffer) -> None:
     """Plan `out[i, j, k] = source[i, positions[i, j, k], k]`, for checked positions and `dim` = 1."""
+    if not out.numel:
+        return
     data = _aligned(source, dim, positions, out)
     dims = merged_dims(data, range(out.ndim))
     columns = dims.pop() if dims else Dim(1, (1, 1, 1))
-    chunks = -(-columns.size // _GATHERED_PER_TASK)
-    strides, accesses = _Operands(*columns.strides), _accesses(columns)
-    call = _gather(
-        data, Odometer.over(plan, dims), strides, source.strides[dim], columns.size, chunks, accesses=accesses
-    )
-    cost = 30 + columns.size / chunks * (0.3 if accesses.positions == "repeated" else 2)
-    plan.launch(call, tasks=math.prod(dim.size for dim in dims) * chunks, cost=cost)
+    rows = dims.pop() if dims else Dim(1, (0, 0, 0))
+    band, chunks = min(rows.size, 1 + _GATHERED_PER_TASK // columns.size), -(-columns.size // _GATHERED_PER_TASK)
+    tile_counts, accesses = (-(-rows.size // band), chunks), _accesses(columns)
+    strides = _Operands(*rows.strides), _Operands(*columns.strides), source.strides[dim]
+    tiling = (rows.size, columns.size), band, tile_counts
+    call = _gather(data, Odometer.over(plan, dims), *strides, *tiling, accesses=accesses)
+    cost = 30 + band * (5 + columns.size / chunks * (0.3 if accesses.positions == "repeated" else 2))
+    plan.launch(call, tasks=math.prod(dim.size for dim in dims) * math.prod(tile_counts), cost=cost)
 
 
 @kernel

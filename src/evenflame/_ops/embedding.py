@@ -5,7 +5,7 @@ from __future__ import annotations
 from evenflame._core import dtypes
 from evenflame._core.grad_mode import no_grad
 from evenflame._core.modes import modes
-from evenflame._core.operators import ops
+from evenflame._core.operators import operator, ops
 from evenflame._core.tensor import Tensor
 from evenflame._ops.assertions import Assert
 from evenflame._ops.gathering import CheckedIndex, Gather, Scatter
@@ -145,3 +145,11 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
         num_classes = max(int(tensor.max()), 0) + 1
     classes = CheckedIndex("one_hot", tensor.ndim, num_classes)(tensor)
     return (classes.unsqueeze(-1) == ops.arange(num_classes, device=tensor.device)).long()
+
+
+@operator(method=False, name="embedding")
+def _embedding_with_weight_first(
+    weight: Tensor, indices: Tensor, padding_idx: int = -1, scale_grad_by_freq: bool = False, sparse: bool = False
+) -> Tensor:
+    """`nn.functional.embedding`, with the arguments in another order. A negative `padding_idx` means none."""
+    return embedding(indices, weight, None if padding_idx < 0 else padding_idx, None, 2, scale_grad_by_freq, sparse)

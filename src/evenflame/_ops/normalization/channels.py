@@ -212,7 +212,12 @@ def instance_norm(
 
 @function
 def group_norm(
-    input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    cudnn_enabled: bool = True,
 ) -> Tensor:
     """Normalise each of `num_groups` runs of channels in each image. `weight` and `bias` are per channel."""
     _check_channels("group_norm", input)

@@ -123,6 +123,7 @@ def layer_norm(
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     eps: float = 1e-5,
+    cudnn_enable: bool = True,
 ) -> Tensor:
     """Return `(input - mean) / sqrt(variance + eps) * weight + bias`, with statistics over the last dimensions."""
     return LayerNorm(as_sizes([normalized_shape]), float(eps), centres=True)(input, weight, bias)[0]

@@ -12,8 +12,11 @@ from evenflame._core.tensor import Tensor
 from evenflame._ops import return_types
 from evenflame._ops.assertions import Assert
 from evenflame._ops.ordering.sorting import first_positions, sort
+from evenflame._ops.pointwise import Pointwise
 
 _ROUNDINGS = {"lower": "floor", "higher": "ceil", "nearest": "round"}
+
+WITH_GRADIENT_OF = Pointwise("with_gradient_of", lambda value, stand_in: value, None, lambda grad: grad)
 
 
 def _lines(name: str, x: Tensor, dim: int) -> Tensor:
@@ -44,8 +47,10 @@ def _median(name: str, x: Tensor, dim: int | None, keepdim: bool) -> Any:
         return (x.sum() + math.nan).to(x.dtype)
     if dim is None:
         middle = _median(name, x.detach().flatten(), 0, False).values
-        # Equal elements share the gradient.
-        return x.where((x == middle) | ((x != x) & (middle != middle)), x.new_full((), x.dtype._scalar.lowest)).amax()
+        if not x.requires_grad:
+            return middle
+        equal = (x == middle) | ((x != x) & (middle != middle))
+        return WITH_GRADIENT_OF(middle, x.where(equal, 0).sum() / equal.sum()).to(x.dtype)
     lines = _lines(name, x, dim)
     numbers = (lines == lines).sum(-1, keepdim=True)
     rank = (numbers - 1).clamp_min(0) // 2

@@ -40,7 +40,10 @@ class Search(Primitive):
 
 
 def _in_one_type(first: Tensor | float, second: Tensor | float) -> list[Tensor]:
-    dtype, device = ops.result_type(first, second), (first if isinstance(first, Tensor) else second).device  # type: ignore[union-attr]
+    dtype = ops.result_type(first, second)
+    if not dtype.is_floating_point and not (isinstance(first, Tensor) and isinstance(second, Tensor)):
+        dtype = dtypes.int64  # The number may not fit the tensor's type.
+    device = next(x.device for x in (first, second) if isinstance(x, Tensor))
     return [ops.as_tensor(x, dtype=dtype, device=device) for x in (first, second)]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from evenflame._core import dtypes
 from evenflame._core.modes import modes
-from evenflame._core.operators import function
+from evenflame._core.operators import function, operator
 from evenflame._core.shapes import as_sizes
 from evenflame._core.tensor import Tensor
 from evenflame._kernels.pooling import Sliding, Windows
@@ -136,6 +136,12 @@ def max_pool3d(
 def adaptive_max_pool1d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
     """Return the maxima of `output_size` windows that share the input evenly."""
     return adaptive_max_pool(1, input, output_size, return_indices)
+
+
+@operator(method=False, name="adaptive_max_pool1d")
+def _adaptive_max_pool1d_with_indices(input: Tensor, output_size: OutputSize) -> Any:
+    """`nn.functional.adaptive_max_pool1d`, always with the indices."""
+    return adaptive_max_pool(1, input, output_size, return_indices=True)
 
 
 def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
