@@ -21,6 +21,18 @@ from evenflame._codegen.threads import pool
 
 _CYCLES_WORTH_A_THREAD = 6_000
 _CYCLES_WORTH_THE_GIL = 100_000
+_SPARE_WORKSPACE_BYTES = 1 << 20
+
+_spare_workspaces: list[tuple[object, int]] = []
+
+
+def _borrow_workspace() -> tuple[object, int]:
+    """Allocating one takes longer than a small kernel does, and one that is reused is still in the cache."""
+    try:
+        return _spare_workspaces.pop()
+    except IndexError:
+        return allocate(_SPARE_WORKSPACE_BYTES)
+
 
 _Kernel = TypeVar("_Kernel")
 
@@ -80,11 +92,14 @@ class Program:
     def run(self, *arguments: float) -> None:
         threads = pool.threads
         size = self.temporaries_size + threads * self.scratch_size
-        _owner, workspace = allocate(size) if size else (None, 0)
+        is_borrowed = 0 < size <= _SPARE_WORKSPACE_BYTES
+        owner, workspace = _borrow_workspace() if is_borrowed else allocate(size) if size else (None, 0)
         if stopwatch.report is not None:
             self._run_timed(stopwatch.report, pool.address, threads, workspace, *arguments)
         elif failure := self._run(self._address, pool.address, threads, workspace, *arguments):
             raise self._error(*struct.unpack("qq", failure))
+        if is_borrowed:
+            _spare_workspaces.append((owner, workspace))
 
     def label(self, position: int) -> tuple[str, str]:
         """What a launch is for, and on which shapes, if that is known."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from evenflame._codegen.builder import Buffer, Plan, Scalar, Value
+from evenflame._codegen.builder import Buffer, Plan, Pointer, Scalar, Value, as_value, select
 from evenflame._kernels.copy import contiguous
 from evenflame._kernels.iteration import Odometer, merged_dims
 
@@ -33,6 +33,13 @@ class Matrix(NamedTuple):
     @property
     def transposed(self) -> Matrix:
         return Matrix(self.data, self.column_stride, self.row_stride)
+
+
+def either(condition: Value, first: Matrix, second: Matrix) -> Matrix:
+    """Choose at run time between matrices of one element type."""
+    address = select(condition, first.data.address, second.data.address)
+    strides = (select(condition, as_value(x), y) for x, y in zip(first[1:], second[1:], strict=True))
+    return Matrix(Pointer.at(address, second.data.element), *strides)
 
 
 def layout_of(buffer: Buffer) -> Layout:

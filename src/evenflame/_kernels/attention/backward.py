@@ -73,6 +73,7 @@ class _Rooms(NamedTuple):
     finite_keys: Any
     weights: Any
     weight_grads: Any
+    """They are replaced by the gradients of the same strip of scores."""
     square: Any
     """The gradients of a square of scores. Before that, which of its weights dropout keeps."""
     words: Any
@@ -97,7 +98,6 @@ class _Gradients:
         self.head, self.rules, self.rooms, self.padded, self.shape = head, rules, rooms, padded, shape
         self.square = Matrix(rooms.square, _SQUARE_STRIDE, 1)
         self.query_sums = Matrix(rooms.query_sums, padded.key_columns, 1)
-        self.finite_keys = Matrix(rooms.finite_keys, padded.key_columns, 1)
 
     def lines(self, room: Any) -> Matrix:
         return Matrix(room, self.shape.columns, 1)
@@ -123,9 +123,9 @@ class _Gradients:
         for row in loop(count):
             for span in spans(rules.key_size, lanes=self.shape.lanes):
                 features = head.key.at(keys.start + row).data[span]
-                self.finite_keys.at(row).data[Span(span.start, span.lanes)] = select(
-                    abs(features) < -MASKED, features, 0
-                )
+                first = span.start & -self.shape.columns
+                line = self.lines(rooms.finite_keys + first * BLOCK).at(row).data
+                line[Span(span.start - first, span.lanes)] = select(abs(features) < -MASKED, features, 0)
 
     def draw_dropout(self, index: Value, queries: Block, keys: Block) -> None:
         for query in loop(queries.start, queries.stop):
@@ -154,7 +154,7 @@ class _Gradients:
         for panels, size, right, sums in zip(
             (rooms.query_panels, rooms.grad_panels),
             (rules.key_size, rules.value_size),
-            (score_grads, weights),
+            (self.lines(rooms.weight_grads), weights),
             self._key_sums(column),
             strict=True,
         ):
@@ -194,7 +194,7 @@ class _Gradients:
                 factor = score_grads.data[span] * rules.dropout.rescaling(weight.element)
                 used, weight_grad = weight * factor, weight_grad * factor
             rooms.weights[place] = select(is_masked, 0, used)
-            score_grads.data[span] = select(is_masked, 0, weight * (weight_grad - average))
+            score_grads.data[span] = rooms.weight_grads[place] = select(is_masked, 0, weight * (weight_grad - average))
 
     def _key_sums(self, column: Value) -> tuple[Matrix, Matrix]:
         sums = self.lines(self.rooms.key_sums + column * self.padded.all_lines)
@@ -207,7 +207,7 @@ class _Gradients:
             for column in loop(0, self.rules.key_size, self.shape.columns):
                 multiply_strip(
                     self.square.at(top - queries.start),
-                    self.finite_keys.at(0, column),
+                    self.lines(self.rooms.finite_keys + column * BLOCK),
                     self.query_sums.at(top, column),
                     (rows, depth, self.rules.key_size - column),
                     keys.opens_group,
@@ -264,7 +264,7 @@ def _room_sizes(rules: Rules, padded: _Padded, shape: TileShape) -> _Rooms:
         inverse_totals=rules.queries,
         key_panels=BLOCK * rules.key_size,
         value_panels=BLOCK * rules.value_size,
-        finite_keys=BLOCK * padded.key_columns,
+        finite_keys=BLOCK * round_up(rules.key_size, shape.columns),
         weights=BLOCK * shape.columns,
         weight_grads=BLOCK * shape.columns,
         square=BLOCK * _SQUARE_STRIDE,

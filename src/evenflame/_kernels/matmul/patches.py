@@ -15,6 +15,7 @@ PACKED_ROW = BLOCK + 16  # Not a power of two, so that rows spread over the cach
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_STREAMED_ROWS = 144, 384, 2048
 _FEWEST_SHARED_ROWS = 48  # Below this, packing `right` again costs more than another thread gains.
+_MOST_ROWS_IN_PLACE = 18
 _LONGEST_STRETCH = 1024  # A tile's rows of this many sums stay in the first-level cache.
 _TASKS_PER_THREAD = 2
 _ALIASING_BYTES = 2048  # Rows that lie a multiple of this apart crowd into a few sets of the cache.
@@ -67,6 +68,19 @@ def cut_into_patches(problem: Problem, shape: TileShape) -> tuple[Patches, int]:
     )
     kept_sums = height // shape.rows * round_up(width, stretch) * patches.sums_per_column
     return patches, patches.sums_offset + max(kept_sums, shape.rows * stretch)
+
+
+def suits_reading_in_place(problem: Problem) -> bool:
+    """Whether so few rows use `right` that packing it would not pay, and the cache can hold it as it lies."""
+    right = problem.right
+    row_bytes = right.strides[-2] * right.element.size
+    fits = problem.depth * row_bytes <= cache_bytes(2) and row_bytes % _ALIASING_BYTES != 0
+    return (
+        fits
+        and problem.rows <= _MOST_ROWS_IN_PLACE
+        and right.element is problem.element
+        and layout_of(right) == "by_row"
+    )
 
 
 def _shared_evenly(problem: Problem, shape: TileShape, down: int, across: int) -> tuple[int, int]:

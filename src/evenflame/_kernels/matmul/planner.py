@@ -7,6 +7,7 @@ from dataclasses import replace
 from evenflame._codegen.builder import Buffer, Plan
 from evenflame._kernels.epilogue import NO_EPILOGUE, Epilogue
 from evenflame._kernels.matmul.long import multiply_in_parts
+from evenflame._kernels.matmul.patches import suits_reading_in_place
 from evenflame._kernels.matmul.problem import Problem
 from evenflame._kernels.matmul.skinny import (
     MOST_ROWS,
@@ -57,7 +58,9 @@ def _multiply(plan: Plan, problem: Problem, right_is_constant: bool = False) -> 
     if _is_better_transposed(problem):
         problem, right_is_constant = problem.transposed().merged(), False
     layout = layout_of(problem.right)
-    if problem.rows > _most_skinny_rows(problem.right):
+    if problem.rows > _most_skinny_rows(problem.right) or (
+        problem.rows > MOST_ROWS and suits_reading_in_place(problem)
+    ):
         multiply_tiled(plan, problem, right_is_constant)
         return
     problem = replace(problem, left=with_dense_rows(plan, problem.left))

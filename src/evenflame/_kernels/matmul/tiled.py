@@ -7,6 +7,7 @@ just before their first use, and fetched from memory during the arithmetic befor
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Literal
 
 from evenflame._codegen.builder import (
     Plan,
@@ -29,12 +30,15 @@ from evenflame._codegen.builder import (
 )
 from evenflame._kernels.epilogue import Destination
 from evenflame._kernels.lookahead import Lookahead
-from evenflame._kernels.matmul.patches import PACKED_ROW, Patches, cut_into_patches
+from evenflame._kernels.matmul.patches import PACKED_ROW, Patches, cut_into_patches, suits_reading_in_place
 from evenflame._kernels.matmul.problem import Operands, Problem, constant_panels
-from evenflame._kernels.matrices import Layout, Matrix, layout_of, with_dense_rows
+from evenflame._kernels.matrices import Layout, Matrix, either, layout_of, with_dense_rows
 from evenflame._kernels.panels import pack_panel
 from evenflame._kernels.product import BLOCK, Block, TileShape, blocks_of, close_block, tile_shape
 from evenflame._kernels.tiles import multiply_across
+
+_Layouts = tuple[Layout, Layout | Literal["panels", "in_place"]]
+"""Of `left` and `right`. The second may be packed already, or have dense rows that are read where they lie."""
 
 _TILES_IN_BAND = 8  # Their rows fill whole cache lines of a `left` with dense columns.
 
@@ -67,7 +71,7 @@ class _Patch:
         patches: Patches,
         task: Value,
         shape: TileShape,
-        layouts: tuple[Layout, Layout | None],
+        layouts: _Layouts,
     ) -> None:
         self.patches, self.depth, self.shape = patches, operands.depth, shape
         self.left_layout, self.right_layout = layouts
@@ -100,7 +104,7 @@ class _Patch:
             lookahead.add(upcoming.at(tile * share), minimum(share, lines - tile * share), length)
             sums = Matrix(all_sums + tile * patches.stretch * patches.sums_per_column, patches.stretch, 1)
             multiply_across(
-                *(left, panels, sums, (rows, depth, columns), block.opens_group, lookahead.lines),
+                *(left, *panels, sums, (rows, depth, columns), block.opens_group, lookahead.lines),
                 shape=shape,
                 left_in_panels=self.left_layout == "by_column",
             )
@@ -115,14 +119,16 @@ class _Patch:
             (below + span.start).prefetch()
             out.store(span, totals[span])
 
-    def _right_panels(self, block: Block, column: Value, columns: Value) -> Matrix:
+    def _right_panels(self, block: Block, column: Value, columns: Value) -> tuple[Matrix, Pointer | None]:
         source, width, depth = self.right.at(block.start, column), self.shape.columns, block.stop - block.start
-        if self.right_layout is None:
-            return source
-        for first in loop(0, columns, width):
-            panel = self.packed_right + first * depth
-            pack_panel(source.at(0, first), depth, columns - first, panel, width=width, layout=self.right_layout)
-        return Matrix(self.packed_right, width, depth)
+        if self.right_layout == "panels":
+            return source, None
+        packed, in_place = Matrix(self.packed_right, width, depth), self.right_layout == "in_place"
+        unpacked, layout = (columns & -width, "by_row") if in_place else (0, self.right_layout)
+        for first in loop(unpacked, columns, width):
+            panel = packed.at(0, first).data
+            pack_panel(source.at(0, first), depth, columns - first, panel, width=width, layout=layout)
+        return (source, packed.at(0, unpacked).data) if in_place else (packed, None)
 
     def _next_stretch(self, block: Block, column: Value) -> tuple[Matrix, Value, Value]:
         """Its dense lines, their number and length. After a patch, a thread most often takes the one beside it."""
@@ -130,7 +136,7 @@ class _Patch:
         row = select(ends_block, select(ends_patch, 0, block.stop), block.start)
         start = self.right.at(row, select(ends_block & ~ends_patch, 0, column))
         depth, columns = minimum(self.depth - row, BLOCK), self.patches.stretch
-        if self.right_layout is None:
+        if self.right_layout == "panels":
             # Lines of a panel's width follow one another, on into the next panel if there is only one block.
             return start, depth * split_index(columns, self.shape.columns)[0], as_value(self.shape.columns)
         return (start.transposed, columns, depth) if self.right_layout == "by_column" else (start, depth, columns)
@@ -152,8 +158,7 @@ class _Patch:
             _copy_rows(source, minimum(self.rows - top, height), depth, packed, lanes=self.shape.lanes)
         with when(~is_copied | (column == 0)):
             lookahead.add(self._left_after(block, top + height), height, depth)
-        start = Pointer.at(select(is_copied, packed.address, source.data.address), packed.element)
-        return Matrix(start, select(is_copied, PACKED_ROW, source.row_stride), 1)
+        return either(~is_copied, source, Matrix(packed, PACKED_ROW, 1))
 
     def _left_after(self, block: Block, top: Value) -> Matrix:
         """Past the patch's last row comes the top of its next block."""
@@ -162,8 +167,7 @@ class _Patch:
 
 
 @kernel
-def _tiled(operands: Operands, patches: Patches, *, shape: TileShape, layouts: tuple[Layout, Layout | None]) -> None:
-    """The right layout is None if `right` is in panels already."""
+def _tiled(operands: Operands, patches: Patches, *, shape: TileShape, layouts: _Layouts) -> None:
     for task in tasks():
         patch = _Patch(operands, patches, task, shape, layouts)
         for block in blocks_of(operands.depth):
@@ -175,7 +179,11 @@ def multiply_tiled(plan: Plan, problem: Problem, right_is_constant: bool) -> Non
     shape = tile_shape(plan.target, problem.element)
     if layout_of(problem.left) == "scattered":
         problem = replace(problem, left=with_dense_rows(plan, problem.left))
-    layouts = layout_of(problem.left), None if right_is_constant else layout_of(problem.right)
+    in_place = suits_reading_in_place(problem)
+    layouts = (
+        layout_of(problem.left),
+        "panels" if right_is_constant else "in_place" if in_place else layout_of(problem.right),
+    )
     if right_is_constant:
         problem = replace(problem, right=constant_panels(plan, problem))
     patches, room = cut_into_patches(problem, shape)
