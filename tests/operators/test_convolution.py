@@ -8,6 +8,7 @@ import pytest
 
 import evenflame as ef
 from evenflame import nn
+from evenflame._kernels.convolution import costs, depthwise_gradient, planner
 from evenflame.nn import functional as F
 from tests.compare import assert_matches
 from tests.convolution_reference import Geometry
@@ -84,9 +85,27 @@ def test_layout_threads_and_batch_change_no_bit(seed, threads):
     assert digests(alone[:2]) == digests(whole[-1:] for whole in expected[:2])
 
 
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_the_general_kernel_gives_the_bits_of_the_special_ones(seed, monkeypatch, threads):
+    (geometry, shapes), rng = random_problem(seed), np.random.default_rng(seed)
+    arrays = [rng.random(shape) - 0.5 for shape in shapes]
+    expected = digests(output_and_gradients(geometry, arrays))
+    monkeypatch.setattr(costs, "_MOST_LANE_MASKS", 0)
+    monkeypatch.setattr(planner, "suits_depthwise", lambda *_: False)
+    monkeypatch.setattr(depthwise_gradient, "_MOST_PIXELS", 0)
+    with threads(1):  # It also forgets the plans.
+        assert digests(output_and_gradients(geometry, arrays)) == expected
+
+
 def test_long_sums_are_exact_across_groups_of_blocks():
-    rng, geometry = np.random.default_rng(0), Geometry((1,), (1,), (1,))
-    for shapes in ([(1, 3000, 70), (12, 3000, 3), (1, 12, 70)], [(3, 9, 3000), (12, 9, 3), (3, 12, 3000)]):
+    rng = np.random.default_rng(0)
+    for groups, *shapes in [
+        (1, (1, 3000, 70), (12, 3000, 3), (1, 12, 70)),
+        (1, (1, 3000, 2), (12, 3000, 3), (1, 12, 2)),
+        (1, (3, 9, 3000), (12, 9, 3), (3, 12, 3000)),
+        (3, (3, 3, 3000), (3, 1, 3), (3, 3, 3000)),
+    ]:
+        geometry = Geometry((1,), (1,), (1,), groups)
         arrays = [rng.integers(-3, 4, shape).astype(float) for shape in shapes]
         for actual, expected in zip(
             output_and_gradients(geometry, arrays), by_definition(geometry, *arrays), strict=True

@@ -27,8 +27,8 @@ def _taps_inside(axes: Sequence[Sequence[Sweep]], sizes: Sequence[int]) -> list[
 
 
 def direct_cycles(plan: Plan, x: Buffer, weight: Buffer, out: Buffer, axes: Sequence[Sequence[Sweep]]) -> float:
-    *_, channels, groups, rows = weight.shape
-    tiling = Tiling.choose(plan, x.element, groups, rows)
+    *taps, channels, groups, rows = weight.shape
+    tiling = Tiling.choose(plan, x.element, groups, rows, math.prod(taps))
     problems, columns = (rows, groups) if tiling.lanewise else (groups, rows)
     vectors = x.shape[0] * problems * round_up(columns, tiling.shape.columns) / tiling.shape.lanes
     per_term = 2 if tiling.lanewise else 1 if tiling.shape.vectors == 1 else 0.55

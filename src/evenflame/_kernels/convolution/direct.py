@@ -21,7 +21,10 @@ _MOST_SCATTERED_CHANNELS = 4
 def direct(plan: Plan, x: Buffer, weight: Buffer, out: Buffer, axes: list[list[Sweep]], epilogue: Epilogue) -> None:
     """`weight` is [*tap, in, group, out]."""
     *taps, in_channels, groups, out_channels = weight.shape
-    tiling, skips = Tiling.choose(plan, x.element, groups, out_channels), math.prod(taps) <= MOST_TAPS_SKIPPED
+    tiling, skips = (
+        Tiling.choose(plan, x.element, groups, out_channels, math.prod(taps)),
+        math.prod(taps) <= MOST_TAPS_SKIPPED,
+    )
     margins = [(0, 0) if skips else overhang(sweeps, size) for sweeps, size in zip(axes, x.shape[2:], strict=True)]
     dense_channels = in_channels > _MOST_SCATTERED_CHANNELS
     source, strides = left_operand(plan, groups_last(x, 1, groups), margins, tiling, dense_channels=dense_channels)

@@ -18,6 +18,7 @@ Margins = Sequence[tuple[int, int]]
 
 _OFF_SHAPE_COST = 1.1
 _ONE_LOAD_PER_PRODUCT_COST = 1.25
+_TURNING_COST = 0.75  # Of bringing an element into lanes across groups, which all taps share.
 
 
 class Tiling(NamedTuple):
@@ -27,10 +28,11 @@ class Tiling(NamedTuple):
     lanewise: bool
 
     @staticmethod
-    def choose(plan: Plan, element: Scalar, groups: int, channels: int) -> Tiling:
+    def choose(plan: Plan, element: Scalar, groups: int, channels: int, taps: int) -> Tiling:
         """Waste few lanes on padding, at the price of more loads than the usual tile makes."""
         usual = tile_shape(plan.target, element)
-        across_groups = _ONE_LOAD_PER_PRODUCT_COST * channels * round_up(groups, usual.lanes)
+        turning = _TURNING_COST * usual.lanes / taps
+        across_groups = (_ONE_LOAD_PER_PRODUCT_COST * channels + turning) * round_up(groups, usual.lanes)
         lanewise = across_groups < groups * round_up(channels, usual.lanes)
         needed = -(-(groups if lanewise else channels) // usual.lanes)
         costs = {2: _OFF_SHAPE_COST, 3: _OFF_SHAPE_COST, 1: _ONE_LOAD_PER_PRODUCT_COST} | {usual.vectors: 1}

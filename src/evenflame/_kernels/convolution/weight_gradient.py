@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from evenflame._codegen.buffers import contiguous_strides
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._kernels.convolution.depthwise_gradient import depthwise_gradient, fits_scratch
 from evenflame._kernels.convolution.layout import Tiling, destination, groups_last, left_operand, right_operand
 from evenflame._kernels.convolution.parts import MOST_TAPS_SKIPPED, Part, Runs, grid
 from evenflame._kernels.convolution.sparse_product import Left, sparse_product
@@ -26,8 +27,11 @@ def weight_gradient(plan: Plan, x: Buffer, grad: Buffer, out: Buffer, window: Wi
         copy(plan, 0.0, out)
         return
     out_channels, in_channels, *taps = out.shape
-    tiling = Tiling.choose(plan, x.element, window.groups, out_channels // window.groups)
     axes = window.sweeps(taps, grad.shape[2:])
+    if (in_channels, out_channels) == (1, window.groups) and fits_scratch(x, axes):
+        depthwise_gradient(plan, x, grad, out, axes)
+        return
+    tiling = Tiling.choose(plan, x.element, window.groups, out_channels // window.groups, math.prod(taps))
     skips = in_channels >= _FEWEST_CHANNELS_SKIPPED and math.prod(taps) <= MOST_TAPS_SKIPPED
     margins = [(0, 0) if skips else overhang(sweeps, size) for sweeps, size in zip(axes, x.shape[2:], strict=True)]
     source, strides = left_operand(plan, groups_last(x, 1, window.groups), margins, tiling, dense_channels=False)

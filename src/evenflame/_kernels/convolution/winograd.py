@@ -207,7 +207,7 @@ def winograd(
     plan: Plan, x: Buffer, weight: Buffer, out: Buffer, window: Window, epilogue: Epilogue, *, flipped: bool
 ) -> None:
     """`weight` is [out, in, 3, 3], with its taps in reverse order if `flipped`."""
-    shape = Tiling.choose(plan, x.element, 1, out.shape[1]).shape
+    shape = Tiling.choose(plan, x.element, 1, out.shape[1], POINTS).shape
     source, filters = channels_last(plan, x), transformed_filters(plan, weight, shape, flipped=flipped)
     grid, chunks = (
         _grid(plan, source, out, window, _BAND_TILES * shape.rows),
