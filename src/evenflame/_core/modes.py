@@ -62,8 +62,8 @@ class _Modes(threading.local):
         self.deferral: Deferral | None = None
         self.saved_tensor_hooks: tuple[Callable[[Tensor], Any], Callable[[Any], Tensor]] | None = None
         self.device: Any = None
-        self.after_backward: list[Callable[[], None]] = []
-        """What to call when the running backward pass has finished."""
+        self.after_backward: list[Callable[[], None]] | None = None
+        """What to call when the running backward pass has finished, or None outside one."""
 
 
 modes = _Modes()

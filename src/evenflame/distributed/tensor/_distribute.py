@@ -69,15 +69,19 @@ def _scatter(x: Tensor, result: DTensor, source: int | None) -> None:
     start(group, name, f"{x._type}, to {', '.join(map(str, placements))}", [round]).wait()
 
 
-def replace_parameters(module: Module, convert: Callable[[str, Tensor], Tensor]) -> None:
-    """Make each of the module's own plain parameters a DTensor. One that modules share stays shared."""
+def replace_parameter(module: Module, name: str, spread: Any) -> None:
+    """Put a DTensor in the place of a parameter. One that modules share stays shared, if they spread it alike."""
+    old: Any = module._parameters[name]
+    if (new := vars(old).get("_successor")) is None or new._layout is not spread._layout:
+        new = old._successor = Parameter(spread, old.requires_grad)
+    module._parameters[name] = new
+
+
+def replace_parameters(module: Module, spread: Callable[[str, Tensor], Tensor]) -> None:
+    """Spread each of the module's own plain parameters."""
     for name, parameter in module._parameters.items():
         if parameter is not None and not isinstance(parameter, DTensor):
-            made: Any = convert(name, parameter.detach())
-            twin = vars(parameter).get("_distributed")
-            if twin is None or twin._layout is not made._layout:
-                twin = vars(parameter)["_distributed"] = Parameter(made, parameter.requires_grad)
-            module._parameters[name] = twin
+            replace_parameter(module, name, spread(name, parameter.detach()))
 
 
 def distribute_module(

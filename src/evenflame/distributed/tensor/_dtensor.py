@@ -140,6 +140,10 @@ class DTensor(Tensor):
         with unrecorded():
             return self.full_tensor()._array()
 
+    def item(self) -> Any:
+        with unrecorded():
+            return self.full_tensor().item()
+
     def _refuse_address(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise RuntimeError("a DTensor's values are not in one memory. Use full_tensor() or to_local() first.")
 

@@ -156,7 +156,8 @@ def plan_call(
     device = devices.META_DEVICE if is_meta else results[0].place.device
 
     held = [placements_on(mesh, x.place if x else CPU) for x in operands]
-    if (stages := stages_of(primitive, plain, held)) is not None and not is_meta:
+    has_values = not is_meta and mesh._coordinate is not None
+    if has_values and (stages := stages_of(primitive, plain, mesh, held)) is not None:
         return StagedRunner(inferred, stages)
     imitated = imitated if imitated and isinstance(imitated.place, Layout) else None
     wishes = [_wish(mesh, x) for x in targets or [imitated] * len(results)]
@@ -164,7 +165,6 @@ def plan_call(
         Line(ranks, plain, results, tuple(x[mesh_dim] for x in held), [x[mesh_dim] for x in wishes])
         for mesh_dim, ranks in enumerate(mesh.shape)
     ]
-    has_values = not is_meta and mesh._coordinate is not None
     ways = _cheapest(lines, primitive.independent_dims(*plain), series_of(primitive, plain) if has_values else None)
 
     def lying(choose: Any) -> list[Layout]:

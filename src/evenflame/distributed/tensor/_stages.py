@@ -6,8 +6,9 @@ Each stage is the kernel's own arithmetic, so no bit changes. Only small statist
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan
@@ -21,13 +22,23 @@ from evenflame._ops.normalization.base import statistic_type
 from evenflame._ops.normalization.channels import ChannelNorm, ChannelNormGradients
 from evenflame._ops.products.primitive import MatMul
 from evenflame._ops.reductions.base import Reduction, widened
+from evenflame._ops.reductions.extremes import Extreme
 from evenflame._ops.reductions.norms import EuclideanNorm
 from evenflame._ops.reductions.statistics import Mean
-from evenflame._ops.reductions.totals import Sum
-from evenflame.distributed.tensor._dtensor import DTensor, assemble, laid_out
-from evenflame.distributed.tensor._geometry import Placements, cuts_of, piece_type
+from evenflame._ops.reductions.totals import Quantifier, Sum
+from evenflame.distributed.device_mesh import DeviceMesh
+from evenflame.distributed.tensor._dtensor import DTensor, assemble, laid_out, whole_shape
+from evenflame.distributed.tensor._geometry import (
+    Placements,
+    box_of,
+    coordinates_along,
+    cuts_of,
+    piece_type,
+    without_partial,
+)
 from evenflame.distributed.tensor._layout import unrecorded
 from evenflame.distributed.tensor._pieces import WritingRunner
+from evenflame.distributed.tensor.placement_types import Shard
 
 
 class StagedRunner(WritingRunner):
@@ -47,7 +58,9 @@ def _fresh(x: DTensor, type: TensorType) -> DTensor:
     return assemble(type.changed(place=x._layout), laid_out(local, piece_type(type, local.shape)))
 
 
-def stages_of(primitive: Primitive, operands: Sequence[Any], held: Sequence[Placements]) -> Callable[..., Any] | None:
+def stages_of(
+    primitive: Primitive, operands: Sequence[Any], mesh: DeviceMesh, held: Sequence[Placements]
+) -> Callable[..., Any] | None:
     x = operands[0] if operands else None
     if x is None or not x.numel:
         return None
@@ -57,6 +70,8 @@ def stages_of(primitive: Primitive, operands: Sequence[Any], held: Sequence[Plac
             return None
         case Sum() | Mean() | EuclideanNorm() if any(cuts_of(held[0], dim) for dim in primitive.dims):
             return functools.partial(_reduction, primitive)
+        case Extreme() | Quantifier() if _shrinks_on_every_rank(x, mesh, held[0], primitive.dims):
+            return functools.partial(_in_any_order, primitive)
         case MatMul() if operands[2] and is_wide and cuts_of(held[0], x.ndim - 1 - primitive.transposes_left):
             return lambda left, right, bias: primitive(left, right, None) + bias
         case ChannelNorm(groups=None) if type(primitive) is ChannelNorm and cuts_of(held[0], 0):
@@ -77,6 +92,24 @@ def _reduction(primitive: Reduction, x: Tensor) -> Tensor:
     if not isinstance(primitive, Sum):
         total = total / float(primitive.count(x.shape)) if isinstance(primitive, Mean) else total.sqrt()
     return total.to(primitive.result_dtype(x._type)).reshape(primitive.result_shape(x.shape, primitive.keepdim))
+
+
+def _shrinks_on_every_rank(x: TensorType, mesh: DeviceMesh, placements: Placements, dims: Sequence[int]) -> bool:
+    if placements != without_partial(placements) or not any(cuts_of(placements, dim) for dim in dims):
+        return False
+    boxes = (box_of(x.shape, mesh, placements, at) for at in coordinates_along(mesh, range(mesh.ndim)))
+    return all(math.prod(len(box[dim]) for dim in dims) > 1 for box in boxes)
+
+
+def _in_any_order(primitive: Reduction, x: DTensor) -> Tensor:
+    """Each rank reduces its own piece, and their results are reduced in turn."""
+    local, mesh = replace(primitive, keepdim=True)(x._local_tensor), x.device_mesh
+    placements = tuple(
+        Shard(cut.dim) if isinstance(cut, Shard) and cut.dim in primitive.dims else cut for cut in x.placements
+    )
+    ranks = whole_shape([1] * x.ndim, mesh, placements)
+    shape = [ranks[dim] if dim in primitive.dims else size for dim, size in enumerate(x.shape)]
+    return primitive(DTensor.from_local(local, mesh, placements, shape=shape))
 
 
 def _norm_gradients(primitive: ChannelNormGradients, *operands: Any) -> Any:

@@ -1,0 +1,13 @@
+"""Data parallelism by wrapping a module."""
+
+import importlib
+from typing import Any
+
+__all__ = ["DistributedDataParallel"]
+
+
+def __getattr__(name: str) -> Any:
+    # It is defined in a higher layer, which loads on first use.
+    if name in __all__:
+        return getattr(importlib.import_module("evenflame.distributed._replicas"), name)
+    raise AttributeError(f"{__name__} has no {name!r}. If PyTorch has, it is not built yet.")

@@ -1,0 +1,5 @@
+"""Another path to `DistributedDataParallel`."""
+
+from evenflame.nn.parallel import DistributedDataParallel
+
+__all__ = ["DistributedDataParallel"]
