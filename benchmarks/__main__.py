@@ -43,6 +43,7 @@ def read_options():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", help="run only the rows whose name or group contains one of these")
     parser.add_argument("--skip", action="append", default=[], help="leave out the rows that this matches")
+    parser.add_argument("--without", action="append", default=[], help="leave out a peer, such as torch.compile")
     parser.add_argument("--threads", type=int, action="append", help="by default one, and then all")
     parser.add_argument("--target", action="append", choices=[target.name for target in supported_targets()])
     parser.add_argument("--rounds", type=int, default=3)
@@ -61,7 +62,7 @@ def main():
         print(f"Target {target}\n\n{report.HEADER}")
         rows = []
         for threads in options.threads or sorted({1, usable_cores()}):
-            sides = Sides(target, threads)
+            sides = Sides(target, threads, options.without)
             for workload in chosen:
                 try:
                     row = measure(workload, sides, options.rounds)

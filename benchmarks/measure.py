@@ -26,14 +26,15 @@ SECONDS_FOR_THREADS_TO_SLEEP = 0.03
 class Sides:
     """A process for each framework, started when it is first needed."""
 
-    def __init__(self, target, threads):
-        self.target, self.threads, self.processes = target, threads, {}
+    def __init__(self, target, threads, without=()):
+        self.target, self.threads, self.without, self.processes = target, threads, without, {}
         self.held_back = target != supported_targets()[0].name
         self.environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(threads)) | {"EVENFLAME_ISA": target}
         self.environment |= HELD_TO_AVX2 if self.held_back else {}
 
     def of(self, workload):
-        return [side for side in workload.sides if not (self.held_back and side.lower().startswith(CANNOT_BE_HELD))]
+        wanted = (side for side in workload.sides if side not in self.without)
+        return [side for side in wanted if not (self.held_back and side.lower().startswith(CANNOT_BE_HELD))]
 
     def measure(self, side, name):
         if side not in self.processes:
