@@ -88,8 +88,9 @@ class Embedding(_Table):
         sparse: bool = False,
     ) -> Self:
         """Make a layer that shares the memory of `embeddings`."""
+        rows, width = _table_shape(embeddings)
         options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
-        return cls(*_table_shape(embeddings), *options, _weight=embeddings, _freeze=freeze)
+        return cls(rows, width, *options, _weight=embeddings, _freeze=freeze)
 
 
 class EmbeddingBag(_Table):
@@ -136,4 +137,5 @@ class EmbeddingBag(_Table):
     ) -> Self:
         """Make a layer that shares the memory of `embeddings`."""
         options = max_norm, norm_type, scale_grad_by_freq, mode, sparse, embeddings, include_last_offset, padding_idx
-        return cls(*_table_shape(embeddings), *options).requires_grad_(not freeze)
+        rows, width = _table_shape(embeddings)
+        return cls(rows, width, *options).requires_grad_(not freeze)
