@@ -16,7 +16,7 @@ from evenflame._core.types import TensorType
 from evenflame._ops.pointwise import Pointwise
 from evenflame.optim.optimizer import Optimizer, ParamsT
 
-Group = State = dict[str, Any]
+Group = dict[str, Any]
 
 _NOT_NEGATIVE = (
     "lr",

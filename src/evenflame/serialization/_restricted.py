@@ -188,7 +188,7 @@ class RestrictedUnpickler(pickle._Unpickler):
         if type(target) is OrderedDict:
             set_attributes(target, self.stack.pop())
         elif id(type(target)) in self._safe and not isinstance(target, Tensor):
-            pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
+            pickle._Unpickler.dispatch[pickle.BUILD[0]](self)  # type: ignore[arg-type]
         else:
             kind = f"{type(target).__module__}.{type(target).__qualname__}"
             raise CheckpointError(f"Weights only load failed: the file sets the state of a {kind}, not declared safe.")

@@ -45,7 +45,7 @@ def write(file: Any, pickled: bytes, storages: Storages) -> None:
     records: dict[str, Any] = {"data.pkl": pickled, "byteorder": b"little"}
     records |= {f"data/{key}": bytes_of(storage) for storage, (key, _) in storages.items()}
     records["version"] = f"{_VERSION}\n".encode()
-    with zipfile.ZipFile(counted := _Counting(file), "w") as archive:  # type: ignore[call-overload]
+    with zipfile.ZipFile(counted := _Counting(file), "w") as archive:
         for name, data in records.items():
             entry, is_large = zipfile.ZipInfo(f"archive/{name}"), len(data) >= _ZIP64_FROM
             # An extra field pads the header, so that mapped records are aligned.

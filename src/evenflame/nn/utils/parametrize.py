@@ -104,7 +104,8 @@ class _Parametrized:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         own = type(self)
-        twin = memo[id(self)] = object.__new__(type(own.__name__, own.__bases__, dict(vars(own))))
+        twin: Any = object.__new__(type(own.__name__, own.__bases__, dict(vars(own))))
+        memo[id(self)] = twin
         vars(twin).update(copy.deepcopy(vars(self), memo))
         return twin
 
