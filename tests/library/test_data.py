@@ -3,6 +3,8 @@ import multiprocessing
 import os
 import random
 import signal
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -134,3 +136,21 @@ def test_a_stuck_worker_times_out_and_is_stopped():
 def test_refuses_conflicting_options(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         data.DataLoader([1], **options)
+
+
+def test_rows_of_tensors_are_batched_like_any_samples():
+    rows = data.Subset(data.TensorDataset(ef.arange(12.0).view(2, 6).T, ef.arange(6)), [5, -2, 0])
+    (batch,) = data.DataLoader(rows, 3)
+    assert ef.digest(batch) == ef.digest(data.default_collate(list(rows)))
+    assert batch[0].is_contiguous()
+
+
+def test_workers_end_when_their_loader_is_killed():
+    program = """
+import os, evenflame as ef
+batches = iter(ef.utils.data.DataLoader(range(99), num_workers=2))
+print(next(batches).item(), flush=True)
+os.kill(os.getpid(), 9)
+"""
+    # The output ends only once every process that holds it has.
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60).stdout == b"0\n"

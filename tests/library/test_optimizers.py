@@ -134,3 +134,29 @@ def test_pickles_with_its_parameters():
 def test_refusals(make, error, message):
     with pytest.raises(error, match=message):
         make(ef.ones(2, requires_grad=True))
+
+
+@pytest.mark.parametrize("name", ["SGD", "AdamW", "NAdam"])
+def test_layout_sharing_and_threads_change_no_bit(name, threads):
+    def stepped(lay_out):
+        values = ef.linspace(-3, 3, 6000).view(60, 100)
+        parameter = ef.nn.Parameter(lay_out(values))
+        optimizer = getattr(ef.optim, name)([parameter], lr=0.1, weight_decay=0.1)
+        for _ in range(3):
+            parameter.grad = parameter.detach().sin().contiguous()
+            optimizer.step()
+        return ef.digest([parameter, optimizer])
+
+    with threads(3):
+        others = [stepped(lambda x: x.T.contiguous().T), stepped(lambda x: ef.from_numpy(x.numpy()))]
+    assert others == [stepped(ef.clone)] * 2
+
+
+def test_a_step_is_seen_by_packed_weights_and_saved_tensors():
+    layer, x = ef.nn.Linear(64, 64, bias=False), ef.ones(1, 64, requires_grad=True)
+    stale = [layer(x).sum() for _ in range(3)]
+    layer.weight.grad = layer.weight.detach().clone()
+    ef.optim.SGD(layer.parameters(), lr=1).step()
+    assert not layer(x).any()
+    with pytest.raises(RuntimeError, match="inplace"):
+        stale[0].backward()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ from evenflame._core.graph import PrimitiveNode, check_writable, rebase
 from evenflame._core.modes import modes
 from evenflame._core.operators import method
 from evenflame._core.tensor import Tensor
-from evenflame._core.types import TensorType
+from evenflame._core.types import CPU, TensorType
 
 if TYPE_CHECKING:
     from evenflame._core.primitive import Primitive
@@ -72,6 +72,34 @@ def write(
     for observer in modes.observers:
         observer.ran(primitive, operands, targets, True)
     return out
+
+
+def write_each(primitive: Primitive, rows: Iterable[Sequence[Tensor]], numbers: Sequence[float], count: int) -> None:
+    """`primitive(*row, *numbers, out=row[:count])` for each row, at a fraction of the cost. Autograd must be off.
+
+    The primitive is elementwise, and keeps the type of operands that all have the same.
+    """
+    is_unwatched = modes.deferral is None and not modes.observers
+    programs: dict[TensorType, Any] = {}
+    for row in rows:
+        type = row[0]._type
+        # Storages of our own cannot overlap unless they are the same.
+        addresses = [
+            storage.address
+            for x in row
+            if x._type is type and not (x._offset or (storage := x._storage).escaped or storage.read_only)
+        ]
+        if not (is_unwatched and type.place is CPU and len(set(addresses)) == len(row) and type.is_dense):
+            primitive(*row, *numbers, out=tuple(row[:count]))
+            continue
+        if (program := programs.get(type)) is None:
+            signature = primitive, *[type] * len(row), *(number.__class__ for number in numbers)
+            runner: Any = runner_for(signature, tuple((type, at) for at in range(count)))
+            program = programs[type] = runner.program
+        program.run(*addresses, *numbers, *addresses[:count])
+        for target in row[:count]:
+            target._storage.derived = None
+            target._counter.version += 1
 
 
 @method

@@ -47,8 +47,12 @@ class Adafactor(Stepwise):
             maximize=maximize,
         )
 
-    def _update(self, parameter: Tensor, group: Group) -> None:
-        step, state, grad = self._advance(parameter), self.state[parameter], parameter.grad
+    def _update(self, parameters: list[Tensor], group: Group, step: float) -> None:
+        for parameter in parameters:
+            self._update_one(parameter, group, step)
+
+    def _update_one(self, parameter: Tensor, group: Group, step: float) -> None:
+        state, grad = self.state[parameter], parameter.grad
         assert grad is not None
         tiny, smallest_scale = finfo(grad.dtype).eps if group["eps"][0] is None else group["eps"][0], group["eps"][1]
 

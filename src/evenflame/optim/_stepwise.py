@@ -1,9 +1,9 @@
-"""What the built-in optimizers share: each updates one parameter at a time, most of them with one kernel."""
+"""What the built-in optimizers share: each updates every parameter on its own, most of them with one kernel."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from evenflame._codegen.builder import Value, fma, select
@@ -13,6 +13,8 @@ from evenflame._core.modes import changed_modes
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
+from evenflame._core.writes import write_each
+from evenflame._ops.arithmetic import ADD
 from evenflame._ops.pointwise import Pointwise
 from evenflame.optim.optimizer import Optimizer, ParamsT
 
@@ -59,29 +61,42 @@ class Stepwise(Optimizer):
         loss = None if closure is None else enable_grad()(closure)()
         with changed_modes(grad=False):
             for group in self.param_groups:
-                settings = {name: x.item() if isinstance(x, Tensor) else x for name, x in group.items()}
-                for parameter in group["params"]:
-                    if parameter.grad is not None:
-                        self._update(parameter, settings)
+                self._step_group({name: x.item() if isinstance(x, Tensor) else x for name, x in group.items()})
         return loss
 
-    def _update(self, parameter: Tensor, group: Group) -> None:
+    def _step_group(self, group: Group) -> None:
+        parameters = [parameter for parameter in group["params"] if parameter._grad is not None]
+        by_stage: dict[Hashable, list[Tensor]] = {}
+        for parameter, stage in zip(parameters, self._advance(parameters, group), strict=True):
+            by_stage.setdefault(stage, []).append(parameter)
+        for stage, alike in by_stage.items():
+            self._update(alike, group, stage)
+
+    def _advance(self, parameters: list[Tensor], group: Group) -> list[Any]:
+        """Count a step, and return each parameter's stage: what its update's numbers depend on, here the count."""
+        states = [self.state[parameter] for parameter in parameters]
+        steps = [state["step"] if "step" in state else state.setdefault("step", counter(0)) for state in states]
+        write_each(ADD, zip(steps), (1,), 1)
+        return [step.item() for step in steps]
+
+    def _update(self, parameters: list[Tensor], group: Group, stage: Any, /) -> None:
         raise NotImplementedError
 
-    def _advance(self, parameter: Tensor) -> float:
-        """Count a step, and return its number, from 1."""
-        state = self.state[parameter]
-        if "step" not in state:
-            state["step"] = counter(0)
-        return state["step"].add_(1).item()
-
-    def _buffers(self, parameter: Tensor, *names: str, start: float = 0) -> list[Tensor]:
-        """The state that has the parameter's shape."""
-        state = self.state[parameter]
-        for name in names:
-            if state.get(name) is None:
-                state[name] = ops.full_like(parameter, start)
-        return [state[name] for name in names]
+    def _apply(self, rule: FusedRule, parameters: list[Tensor], group: Group, *numbers: float, **starts: float) -> None:
+        """A buffer that does not exist yet is filled with its value in `starts`, or zero."""
+        rows = []
+        for parameter in parameters:
+            state, row = self.state[parameter] if rule.buffers else {}, [parameter]
+            for name in rule.buffers:
+                if (buffer := state.get(name)) is None:
+                    buffer = state[name] = ops.full_like(parameter, starts.get(name, 0))
+                row.append(buffer)
+            rows.append((*row, parameter._grad))
+        sign, decay, shrink = -1 if group["maximize"] else 1, group.get("weight_decay", 0), 1
+        if group.get("decoupled_weight_decay"):
+            decay, shrink = 0, 1 - group["lr"] * decay
+        operands = [float(number) for number in (sign, decay, shrink, *numbers)]
+        write_each(rule.primitive, rows, operands, 1 + len(rule.buffers))  # type: ignore[arg-type]
 
 
 def counter(value: float) -> Tensor:
@@ -102,21 +117,15 @@ class FusedRule:
     `maximize` and both after weight decay. Numbers are operands, so a new learning rate needs no new plan.
     """
 
-    def __init__(self, name: str, rule: Callable[..., Sequence[Value]], buffers: int) -> None:
-        def formula(parameter: Value, grad: Value, sign: Value, decay: Value, shrink: Value, *others: Value) -> Any:
+    def __init__(self, name: str, rule: Callable[..., Sequence[Value]], *buffers: str) -> None:
+        def formula(parameter: Value, *others: Value) -> Any:
+            grad, sign, decay, shrink, *numbers = others[len(buffers) :]
             grad = select(decay == 0, grad * sign, fma(parameter, decay, grad * sign))
-            return rule(parameter * shrink, grad, *others)
+            return rule(parameter * shrink, grad, *others[: len(buffers)], *numbers)
 
+        self.buffers, count = buffers, 1 + len(buffers)
         self.primitive = Pointwise(
-            f"{name}_step", formula, promotion=_in_parameters_precision, cost=4 + 6 * buffers, outputs=1 + buffers
-        )
-
-    def __call__(self, parameter: Tensor, group: Group, buffers: Sequence[Tensor], *numbers: float) -> None:
-        sign, decay, shrink = -1.0 if group["maximize"] else 1.0, float(group.get("weight_decay", 0)), 1.0
-        if group.get("decoupled_weight_decay"):
-            decay, shrink = 0.0, 1 - group["lr"] * decay
-        self.primitive(
-            parameter, parameter.grad, sign, decay, shrink, *buffers, *map(float, numbers), out=(parameter, *buffers)
+            f"{name}_step", formula, promotion=_in_parameters_precision, cost=5 * count, outputs=count
         )
 
 

@@ -18,7 +18,7 @@ def _adadelta(
     return fma(delta, -lr, parameter), square, average_square(delta_square, delta, rho, rate)
 
 
-_ADADELTA = FusedRule("adadelta", _adadelta, 2)
+_ADADELTA = FusedRule("adadelta", _adadelta, "square_avg", "acc_delta")
 
 
 class Adadelta(Stepwise):
@@ -50,7 +50,5 @@ class Adadelta(Stepwise):
             differentiable=differentiable,
         )
 
-    def _update(self, parameter: Tensor, group: Group) -> None:
-        self._advance(parameter)
-        buffers = self._buffers(parameter, "square_avg", "acc_delta")
-        _ADADELTA(parameter, group, buffers, group["lr"], group["rho"], 1 - group["rho"], group["eps"])
+    def _update(self, parameters: list[Tensor], group: Group, step: float) -> None:
+        self._apply(_ADADELTA, parameters, group, group["lr"], group["rho"], 1 - group["rho"], group["eps"])

@@ -15,7 +15,7 @@ def _adagrad(parameter: Value, grad: Value, total: Value, lr: Value, eps: Value)
     return parameter - lr * grad / (sqrt(total) + eps), total
 
 
-_ADAGRAD = FusedRule("adagrad", _adagrad, 1)
+_ADAGRAD = FusedRule("adagrad", _adagrad, "sum")
 
 
 class Adagrad(Stepwise):
@@ -48,7 +48,6 @@ class Adagrad(Stepwise):
             fused=fused,
         )
 
-    def _update(self, parameter: Tensor, group: Group) -> None:
-        lr = group["lr"] / (1 + (self._advance(parameter) - 1) * group["lr_decay"])
-        buffers = self._buffers(parameter, "sum", start=group["initial_accumulator_value"])
-        _ADAGRAD(parameter, group, buffers, lr, group["eps"])
+    def _update(self, parameters: list[Tensor], group: Group, step: float) -> None:
+        lr = group["lr"] / (1 + (step - 1) * group["lr_decay"])
+        self._apply(_ADAGRAD, parameters, group, lr, group["eps"], sum=group["initial_accumulator_value"])

@@ -47,7 +47,10 @@ def _amsgrad(
     return parameter - size * mean / fma(sqrt(peak), unbias, eps), mean, square, peak
 
 
-_ADAM, _AMSGRAD = FusedRule("adam", _adam, 2), FusedRule("amsgrad", _amsgrad, 3)
+_ADAM, _AMSGRAD = (
+    FusedRule("adam", _adam, "exp_avg", "exp_avg_sq"),
+    FusedRule("amsgrad", _amsgrad, "exp_avg", "exp_avg_sq", "max_exp_avg_sq"),
+)
 
 
 class Adam(Stepwise):
@@ -84,9 +87,8 @@ class Adam(Stepwise):
             decoupled_weight_decay=decoupled_weight_decay,
         )
 
-    def _update(self, parameter: Tensor, group: Group) -> None:
-        step, (beta1, beta2) = self._advance(parameter), map(float, group["betas"])
+    def _update(self, parameters: list[Tensor], group: Group, step: float) -> None:
+        beta1, beta2 = map(float, group["betas"])
         size, unbias = group["lr"] / (1 - scalar_math.pow(beta1, step)), 1 / math.sqrt(1 - scalar_math.pow(beta2, step))
-        rule, peak = (_AMSGRAD, ["max_exp_avg_sq"]) if group["amsgrad"] else (_ADAM, [])
-        buffers = self._buffers(parameter, "exp_avg", "exp_avg_sq", *peak)
-        rule(parameter, group, buffers, 1 - beta1, beta2, 1 - beta2, size, unbias, group["eps"])
+        rule = _AMSGRAD if group["amsgrad"] else _ADAM
+        self._apply(rule, parameters, group, 1 - beta1, beta2, 1 - beta2, size, unbias, group["eps"])

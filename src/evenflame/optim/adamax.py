@@ -18,7 +18,7 @@ def _adamax(
     return parameter - size * mean / peak, mean, peak
 
 
-_ADAMAX = FusedRule("adamax", _adamax, 2)
+_ADAMAX = FusedRule("adamax", _adamax, "exp_avg", "exp_inf")
 
 
 class Adamax(Stepwise):
@@ -49,9 +49,7 @@ class Adamax(Stepwise):
             capturable=capturable,
         )
 
-    def _update(self, parameter: Tensor, group: Group) -> None:
-        step, (beta1, beta2) = self._advance(parameter), map(float, group["betas"])
-        buffers = self._buffers(parameter, "exp_avg", "exp_inf")
-        _ADAMAX(
-            parameter, group, buffers, 1 - beta1, beta2, group["lr"] / (1 - scalar_math.pow(beta1, step)), group["eps"]
-        )
+    def _update(self, parameters: list[Tensor], group: Group, step: float) -> None:
+        beta1, beta2 = map(float, group["betas"])
+        size = group["lr"] / (1 - scalar_math.pow(beta1, step))
+        self._apply(_ADAMAX, parameters, group, 1 - beta1, beta2, size, group["eps"])

@@ -16,7 +16,7 @@ def _asgd(parameter: Value, grad: Value, mean: Value, keep: Value, eta: Value, m
     return parameter, select(mu == 1, parameter, average(mean, parameter, mu))
 
 
-_ASGD = FusedRule("asgd", _asgd, 1)
+_ASGD = FusedRule("asgd", _asgd, "ax")
 
 
 class ASGD(Stepwise):
@@ -48,9 +48,15 @@ class ASGD(Stepwise):
             capturable=capturable,
         )
 
-    def _update(self, parameter: Tensor, group: Group) -> None:
-        step, state, lr, lambd = self._advance(parameter), self.state[parameter], group["lr"], group["lambd"]
-        eta, mu = float(state.get("eta", lr)), float(state.get("mu", 1))
-        _ASGD(parameter, group, self._buffers(parameter, "ax"), 1 - lambd * eta, eta, mu)
-        state["eta"] = counter(lr / scalar_math.pow(1 + lambd * lr * step, group["alpha"]))
-        state["mu"] = counter(1 / max(1, step - group["t0"]))
+    def _advance(self, parameters: list[Tensor], group: Group) -> list[tuple[float, float]]:
+        stages, lr = [], group["lr"]
+        for parameter, step in zip(parameters, super()._advance(parameters, group), strict=True):
+            state = self.state[parameter]
+            stages.append((float(state.get("eta", lr)), float(state.get("mu", 1))))
+            state["eta"] = counter(lr / scalar_math.pow(1 + group["lambd"] * lr * step, group["alpha"]))
+            state["mu"] = counter(1 / max(1, step - group["t0"]))
+        return stages
+
+    def _update(self, parameters: list[Tensor], group: Group, stage: tuple[float, float]) -> None:
+        eta, mu = stage
+        self._apply(_ASGD, parameters, group, 1 - group["lambd"] * eta, eta, mu)

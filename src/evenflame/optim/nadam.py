@@ -30,7 +30,7 @@ def _nadam(
     return parameter - fma(grad, of_grad, mean * of_mean) / fma(sqrt(square), unbias, eps), mean, square
 
 
-_NADAM = FusedRule("nadam", _nadam, 2)
+_NADAM = FusedRule("nadam", _nadam, "exp_avg", "exp_avg_sq")
 
 
 class NAdam(Stepwise):
@@ -65,14 +65,21 @@ class NAdam(Stepwise):
             differentiable=differentiable,
         )
 
-    def _update(self, parameter: Tensor, group: Group) -> None:
-        step, (beta1, beta2), state = self._advance(parameter), map(float, group["betas"]), self.state[parameter]
-        mu, next_mu = (beta1 * (1 - scalar_math.pow(0.96, at * group["momentum_decay"]) / 2) for at in (step, step + 1))
-        state["mu_product"] = counter(float(state.get("mu_product", 1)) * mu)
-        product, lr = state["mu_product"].item(), group["lr"]
+    def _advance(self, parameters: list[Tensor], group: Group) -> list[tuple[float, float]]:
+        stages = []
+        for parameter, step in zip(parameters, super()._advance(parameters, group), strict=True):
+            state = self.state[parameter]
+            state["mu_product"] = counter(float(state.get("mu_product", 1)) * _momentum(group, step))
+            stages.append((step, state["mu_product"].item()))
+        return stages
+
+    def _update(self, parameters: list[Tensor], group: Group, stage: tuple[float, float]) -> None:
+        (step, product), (beta1, beta2), lr = stage, map(float, group["betas"]), group["lr"]
+        mu, next_mu = _momentum(group, step), _momentum(group, step + 1)
         weights = lr * (1 - mu) / (1 - product), lr * next_mu / (1 - product * next_mu)
-        buffers, unbias = (
-            self._buffers(parameter, "exp_avg", "exp_avg_sq"),
-            1 / math.sqrt(1 - scalar_math.pow(beta2, step)),
-        )
-        _NADAM(parameter, group, buffers, 1 - beta1, beta2, 1 - beta2, *weights, unbias, group["eps"])
+        unbias = 1 / math.sqrt(1 - scalar_math.pow(beta2, step))
+        self._apply(_NADAM, parameters, group, 1 - beta1, beta2, 1 - beta2, *weights, unbias, group["eps"])
+
+
+def _momentum(group: Group, step: float) -> float:
+    return float(group["betas"][0]) * (1 - scalar_math.pow(0.96, step * group["momentum_decay"]) / 2)

@@ -29,7 +29,7 @@ def _radam(
     return parameter - size * mean / select(adapts != 0, sqrt(square) + eps, 1), mean, square
 
 
-_RADAM = FusedRule("radam", _radam, 2)
+_RADAM = FusedRule("radam", _radam, "exp_avg", "exp_avg_sq")
 
 
 class RAdam(Stepwise):
@@ -62,13 +62,12 @@ class RAdam(Stepwise):
             differentiable=differentiable,
         )
 
-    def _update(self, parameter: Tensor, group: Group) -> None:
-        step, (beta1, beta2) = self._advance(parameter), map(float, group["betas"])
+    def _update(self, parameters: list[Tensor], group: Group, step: float) -> None:
+        beta1, beta2 = map(float, group["betas"])
         size, bias = group["lr"] / (1 - scalar_math.pow(beta1, step)), scalar_math.pow(beta2, step)
         longest = 2 / (1 - beta2) - 1
         length = longest - 2 * step * bias / (1 - bias)
         if adapts := length > 5:
             trust = (length - 4) * (length - 2) * longest / ((longest - 4) * (longest - 2) * length)
             size *= math.sqrt(trust * (1 - bias))
-        buffers = self._buffers(parameter, "exp_avg", "exp_avg_sq")
-        _RADAM(parameter, group, buffers, 1 - beta1, beta2, 1 - beta2, size, adapts, group["eps"])
+        self._apply(_RADAM, parameters, group, 1 - beta1, beta2, 1 - beta2, size, adapts, group["eps"])

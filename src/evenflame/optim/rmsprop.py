@@ -24,10 +24,10 @@ def _rmsprop(has_momentum: bool, centered: bool, parameter: Value, grad: Value, 
     return fma(direction, -lr, parameter), *buffers
 
 
-def _variant(has_momentum: bool, centered: bool) -> tuple[FusedRule, list[str]]:
+def _variant(has_momentum: bool, centered: bool) -> FusedRule:
     names = ["square_avg"] + ["momentum_buffer"] * has_momentum + ["grad_avg"] * centered
     name = "rmsprop" + "_momentum" * has_momentum + "_centered" * centered
-    return FusedRule(name, functools.partial(_rmsprop, has_momentum, centered), len(names)), names
+    return FusedRule(name, functools.partial(_rmsprop, has_momentum, centered), *names)
 
 
 _VARIANTS = {(x, y): _variant(x, y) for x in (False, True) for y in (False, True)}
@@ -64,8 +64,6 @@ class RMSprop(Stepwise):
             differentiable=differentiable,
         )
 
-    def _update(self, parameter: Tensor, group: Group) -> None:
-        self._advance(parameter)
-        rule, names = _VARIANTS[group["momentum"] > 0, bool(group["centered"])]
-        numbers = group["lr"], group["alpha"], 1 - group["alpha"], group["eps"], group["momentum"]
-        rule(parameter, group, self._buffers(parameter, *names), *numbers)
+    def _update(self, parameters: list[Tensor], group: Group, step: float) -> None:
+        rule, alpha = _VARIANTS[group["momentum"] > 0, bool(group["centered"])], group["alpha"]
+        self._apply(rule, parameters, group, group["lr"], alpha, 1 - alpha, group["eps"], group["momentum"])

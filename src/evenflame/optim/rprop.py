@@ -26,7 +26,7 @@ def _rprop(
     return parameter - select(grad > 0, size, select(grad < 0, -size, 0)), grad, size
 
 
-_RPROP = FusedRule("rprop", _rprop, 2)
+_RPROP = FusedRule("rprop", _rprop, "prev", "step_size")
 
 
 class Rprop(Stepwise):
@@ -56,7 +56,5 @@ class Rprop(Stepwise):
             differentiable=differentiable,
         )
 
-    def _update(self, parameter: Tensor, group: Group) -> None:
-        self._advance(parameter)
-        buffers = self._buffers(parameter, "prev") + self._buffers(parameter, "step_size", start=group["lr"])
-        _RPROP(parameter, group, buffers, *group["etas"], *group["step_sizes"])
+    def _update(self, parameters: list[Tensor], group: Group, step: float) -> None:
+        self._apply(_RPROP, parameters, group, *group["etas"], *group["step_sizes"], step_size=group["lr"])

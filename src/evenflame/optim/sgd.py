@@ -21,7 +21,7 @@ def _with_momentum(
     return fma(select(nesterov != 0, fma(velocity, momentum, grad), velocity), -lr, parameter), velocity
 
 
-_PLAIN, _WITH_MOMENTUM = FusedRule("sgd", _plain, 0), FusedRule("sgd_momentum", _with_momentum, 1)
+_PLAIN, _WITH_MOMENTUM = FusedRule("sgd", _plain), FusedRule("sgd_momentum", _with_momentum, "momentum_buffer")
 
 
 class SGD(Stepwise):
@@ -57,10 +57,13 @@ class SGD(Stepwise):
             fused=fused,
         )
 
-    def _update(self, parameter: Tensor, group: Group) -> None:
+    def _advance(self, parameters: list[Tensor], group: Group) -> list[bool]:
+        if not (group["momentum"] and group["dampening"]):
+            return [False] * len(parameters)
+        return [self.state[parameter].get("momentum_buffer") is None for parameter in parameters]
+
+    def _update(self, parameters: list[Tensor], group: Group, is_first: bool) -> None:
         if not group["momentum"]:
-            return _PLAIN(parameter, group, (), group["lr"])
-        is_first = self.state[parameter].get("momentum_buffer") is None
+            return self._apply(_PLAIN, parameters, group, group["lr"])
         rate = 1 if is_first else 1 - group["dampening"]
-        buffers = self._buffers(parameter, "momentum_buffer")
-        _WITH_MOMENTUM(parameter, group, buffers, group["lr"], group["momentum"], rate, group["nesterov"])
+        self._apply(_WITH_MOMENTUM, parameters, group, group["lr"], group["momentum"], rate, group["nesterov"])

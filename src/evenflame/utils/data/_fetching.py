@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from evenflame.utils.data.dataset import IterableDataset, _samples_at
+from evenflame._core.operators import ops
+from evenflame._core.tensor import Tensor
+from evenflame.utils.data._collate import default_collate
+from evenflame.utils.data.dataset import IterableDataset, Subset, TensorDataset, _samples_at
 from evenflame.utils.data.sampler import BatchSampler
 
 
@@ -24,9 +27,23 @@ class Fetcher:
 
     def fetch(self, indices: Any) -> Any:
         """A stream has no indices: it gives its next batch, or raises StopIteration."""
+        if self.is_batched and self.collate is default_collate and (batch := _gathered(self.dataset, indices)):
+            return batch
         if not isinstance(self.dataset, IterableDataset):
             return self.collate(_samples_at(self.dataset, indices) if self.is_batched else self.dataset[indices])
         if self._stream is None:
             source = BatchSampler(self.dataset, self.batch_size, self.drop_last) if self.batch_size else self.dataset
             self._stream = iter(source)
         return self.collate(next(self._stream))
+
+
+def _gathered(dataset: Any, indices: Any) -> list[Tensor] | None:
+    """The batch that collating a TensorDataset's samples would give, in one operator for each tensor."""
+    if type(dataset) is Subset:
+        return _gathered(dataset.dataset, [dataset.indices[at] for at in indices]) if type(indices) is list else None
+    if type(dataset) is not TensorDataset or type(indices) is not list or set(map(type, indices)) != {int}:
+        return None
+    if not all(type(x) is Tensor and not x.requires_grad for x in dataset.tensors):
+        return None
+    rows = ops.tensor(indices, device="cpu")
+    return [x[rows].contiguous() for x in dataset.tensors]
