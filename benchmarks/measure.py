@@ -91,7 +91,7 @@ def measure(workload, sides, rounds):
         "group": workload.group,
         "goal": workload.target,
         "seconds": seconds,
-        "ratios": [result[peer]["seconds"] / result["evenflame"]["seconds"] for result in results],
+        "ratios": [result[peer][workload.judged_by] / result["evenflame"][workload.judged_by] for result in results],
         "agrees": _agree(outputs["evenflame"], outputs[peer], workload.tolerance),
         "share": _share_of_limit(workload, sides, seconds["evenflame"]),
         "peaks": {side: results[-1][side]["peak"] for side in names} if workload.memory else None,

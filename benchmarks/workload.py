@@ -35,6 +35,8 @@ class Workload:
     """The call runs once a round, and returns a dict of its own "seconds", and perhaps "peak" bytes and "output"."""
     memory: bool = False
     """Whether to compare peak memory too."""
+    judged_by: str = "seconds"
+    """What `target` is about. With "peak", it is how many times less memory to use."""
 
     @property
     def sides(self):

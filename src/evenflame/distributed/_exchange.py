@@ -44,6 +44,7 @@ class Parcel:
         self.tensor = self.dense = tensor
         if not tensor._type.is_contiguous:
             self.dense = ops.empty(tensor.shape, dtype=tensor.dtype, device="cpu") if incoming else tensor.contiguous()
+        self.dense._expose()
         if incoming:
             tensor._storage.before_write()
         self.address, self.size = self.dense._storage.address + self.dense._offset, tensor.nbytes

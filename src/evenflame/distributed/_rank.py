@@ -5,6 +5,7 @@ It joins the job first, so that a rank which leaves before `init_process_group` 
 
 from __future__ import annotations
 
+import atexit
 import os
 import runpy
 import sys
@@ -23,6 +24,8 @@ def _run(kind: str, program: str) -> None:
 
 def main() -> None:
     kind, sys.argv = sys.argv[1], sys.argv[2:]
+    if pipe := os.environ.pop("EVENFLAME_FAREWELL", None):
+        atexit.register(os.write, int(pipe), b".")
     join().export()
     try:
         _run(kind, sys.argv[0])

@@ -103,7 +103,8 @@ class _Region:
         self.dropped: list[weakref.ref[_Dropped]] = []
         self.versions: list[tuple[Tensor, int]] = []
         self.stops_early = True
-        self.modes = {name: x for name, x in vars(modes).items() if name not in ("observers", "deferral")}
+        of_the_moment = "observers", "deferral", "after_backward"
+        self.modes = {name: x for name, x in vars(modes).items() if name not in of_the_moment}
 
     def run(self) -> Any:
         hooks = functools.partial(_Dropped, self), _Dropped.get

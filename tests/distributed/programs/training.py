@@ -16,6 +16,7 @@ from evenflame.distributed.tensor.parallel import (
     parallelize_module,
 )
 from evenflame.nn.parallel import DistributedDataParallel
+from evenflame.utils.checkpoint import checkpoint
 from tests.distributed.programs.checks import assert_same, raises, run_checks, say
 
 dist.init_process_group("gloo")
@@ -152,11 +153,25 @@ def check_two_dimensional_meshes_change_no_bit():
     assert trained(GPT, functools.partial(split_layers, mesh=mesh["tensor"]), feed) == trained(GPT)
     assert trained(GPT, functools.partial(split_and_shard, sequence=True), feed) == trained(GPT)
     assert trained(calm_gpt, functools.partial(split_and_shard, local=True), feed) == trained(calm_gpt)
-    assert trained(mlp, functools.partial(shard_layers, mesh=mesh), dist_over(mesh)) == trained(mlp)
+    feed = functools.partial(dist.shard_batch, device_mesh=mesh)
+    assert trained(mlp, functools.partial(shard_layers, mesh=mesh), feed) == trained(mlp)
 
 
-def dist_over(mesh):
-    return functools.partial(dist.shard_batch, device_mesh=mesh)
+def check_checkpointing_and_compiling_change_no_bit():
+    def checkpointed(model):
+        for block in model.blocks:
+            block.forward = functools.partial(checkpoint, block.forward, use_reentrant=False)
+        shard_layers(model)
+
+    assert trained(GPT, checkpointed, dist.shard_batch) == trained(GPT)
+    assert trained(mlp, lambda model: shard_layers(model).compile(), dist.shard_batch) == trained(mlp)
+    for model in (DistributedDataParallel(mlp()), shard_layers(mlp())):
+        x, found = ef.randn(BATCH, 7) + RANK, []
+        for call in (model, *[ef.compile(model)] * 2):
+            model.zero_grad()
+            call(x).sum().backward()
+            found.append(ef.digest([parameter.grad for parameter in model.parameters()]))
+        assert len(set(found)) == 1
 
 
 def averaged_gradients(build, batches):
