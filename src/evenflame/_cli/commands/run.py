@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import importlib.util
 import os
+from pathlib import Path
 
 from evenflame._cli.programs import add_program_arguments, python_command
 from evenflame.compat._alias import pass_to_children
@@ -14,11 +15,12 @@ from evenflame.distributed._launch import as_rank, launch
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--nproc", type=int, metavar="N", help="start N ranks on this machine, as torchrun does")
+    parser.add_argument("--record", type=Path, metavar="FILE", help="write a trace of every result, for `diff`")
     add_program_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    command = python_command(arguments)
+    command = python_command(arguments, arguments.record)
     pass_to_children()
     if arguments.nproc is not None:
         launch(arguments.nproc, command)

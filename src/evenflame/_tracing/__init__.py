@@ -1,0 +1,1 @@
+"""Record every operator's result, and find where two runs part."""

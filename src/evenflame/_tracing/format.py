@@ -1,0 +1,123 @@
+"""The trace file: a line of JSON for each fact, so that any prefix of it is a trace. docs/verifying.md describes it."""
+
+from __future__ import annotations
+
+import codecs
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+VERSION = 1
+LONGEST_LINE = 1 << 20
+_FORMAT = "evenflame trace"
+
+
+class Site(NamedTuple):
+    """An operator at one place in a program, with the types that it gave there."""
+
+    operator: str
+    types: str
+    file: str
+    line: int
+    module: str
+
+
+class Event(NamedTuple):
+    site: Site
+    step: int
+    results: str
+    """Fingerprints, with spaces between."""
+    inputs: str
+    """For each operand, an `Origin`'s letter and then a fingerprint or a number, with spaces between."""
+
+
+class Origin:
+    COMPUTED, OUTSIDE, SHARED, NUMBER, SEED = "cosnr"
+
+
+class TraceWriter:
+    def __init__(self, path: str, settings: dict[str, Any]) -> None:
+        self._file = open(path, "w", encoding="ascii")  # noqa: SIM115
+        self._sites = 0
+        self._write({"format": _FORMAT, "version": VERSION, **settings})
+        self.flush()
+
+    def _write(self, fact: dict[str, Any]) -> None:
+        self._file.write(json.dumps(fact) + "\n")
+
+    def add_site(self, site: Site) -> int:
+        self._write({"site": self._sites, **site._asdict()})
+        self._sites += 1
+        return self._sites - 1
+
+    def add_event(self, site: int, step: int, results: str, inputs: str) -> None:
+        self._file.write(f'[{site},{step},"{results}","{inputs}"]\n')
+
+    def flush(self) -> None:
+        if not self._file.closed:
+            self._file.flush()
+
+    def close(self) -> None:
+        self._write({"end": True})
+        self._file.close()
+
+
+class TraceReader:
+    """Iterate for the events. After that, `complete` says whether the run reached its end."""
+
+    def __init__(self, path: Path, file: BinaryIO) -> None:
+        self.path, self._file, self._line_number, self.complete = path, file, 0, False
+        first = self._next_line().removeprefix(codecs.BOM_UTF8)
+        try:
+            self.settings = self._parse(first)
+        except ValueError:
+            self.settings = None
+        if not isinstance(self.settings, dict) or self.settings.get("format") != _FORMAT:
+            why = "it is empty" if not first else "it is UTF-16 or binary" if b"\0" in first else "its header is wrong"
+            raise ValueError(f"{path} is not an evenflame trace: {why}.")
+        if (version := self.settings.get("version")) != VERSION:
+            raise ValueError(f"{path} is a trace of version {version!r}, and this evenflame reads up to {VERSION}.")
+
+    def _next_line(self) -> bytes:
+        self._line_number += 1
+        if len(line := self._file.readline(LONGEST_LINE + 1)) > LONGEST_LINE:
+            raise self._damaged(f"it is over the limit of {LONGEST_LINE:,} bytes")
+        return line
+
+    def _damaged(self, why: str) -> ValueError:
+        return ValueError(f"{self.path} is damaged at line {self._line_number}: {why}.")
+
+    def _parse(self, line: bytes) -> Any:
+        try:
+            return json.loads(line.decode())
+        except (ValueError, RecursionError):
+            raise self._damaged("it is not JSON") from None
+
+    def __iter__(self) -> Iterator[Event]:
+        sites: list[Site] = []
+        while line := self._next_line():
+            if line.isspace():
+                continue
+            try:
+                fact = self._parse(line)
+            except ValueError:
+                if line.endswith(b"\n"):
+                    raise
+                return  # The writer was killed in the middle of this line.
+            match fact:
+                case [int(site), int(step), str(results), str(inputs)] if 0 <= site < len(sites):
+                    yield Event(sites[site], step, results, inputs)
+                case {
+                    "site": int(number),
+                    "operator": str(operator),
+                    "types": str(types),
+                    "file": str(file),
+                    "line": int(line_number),
+                    "module": str(module),
+                } if number == len(sites):
+                    sites.append(Site(operator, types, file, line_number, module))
+                case {"end": True}:
+                    self.complete = True
+                case _:
+                    raise self._damaged("it is no event, site or end")
