@@ -74,6 +74,9 @@ def adjacent_runs(dims: Sequence[int]) -> list[list[int]]:
 
 def _fold_terms(line: Line, *operands: Track | Value, fold: Fold, terms: Formula | None, count: int) -> None:
     def terms_at(at: Span) -> Sequence[Value]:
+        for x in operands[count:]:
+            if isinstance(x, Track):
+                x.prefetch_ahead(at)
         values = [x[at] if isinstance(x, Track) else x for x in operands[count:]]
         results = values if terms is None else terms(*values)
         return [results] if isinstance(results, Value) else results

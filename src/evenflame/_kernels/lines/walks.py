@@ -37,6 +37,7 @@ BLOCK = 512
 _TREE_DEPTH = 48
 _CACHE_LINE = 64
 _ROWS_AHEAD = 4
+_BYTES_AHEAD = 8192
 
 Terms = Callable[[Span], Sequence[Value]]
 
@@ -72,6 +73,11 @@ class Track:
         """Call from a pass that is busy with arithmetic, so that memory works meanwhile."""
         if at.lanes > 1 and self.access == "dense":
             (self.start + (self.across + at.start)).prefetch()
+
+    def prefetch_ahead(self, at: Span) -> None:
+        """Call from a pass that streams from memory: hardware does not look past the end of a page."""
+        if at.lanes > 1 and self.access == "dense":
+            (self.start + (at.start + _BYTES_AHEAD // self.element.size)).prefetch()
 
 
 class _Slots:
