@@ -160,3 +160,13 @@ def test_a_step_is_seen_by_packed_weights_and_saved_tensors():
     assert not layer(x).any()
     with pytest.raises(RuntimeError, match="inplace"):
         stale[0].backward()
+
+
+def test_muon_keeps_the_gradients_singular_vectors_and_levels_its_values():
+    (parameter := ef.nn.Parameter(ef.zeros(12, 3))).grad = ef.arange(36.0).view(12, 3).square().sin()
+    ef.optim.Muon([parameter], lr=1.0).step()
+    left, values, right = np.linalg.svd(as_array(parameter.grad), full_matrices=False)
+    values /= np.linalg.norm(values)
+    for _ in range(5):
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    assert_matches(parameter, -2 * (left * values) @ right, 1e-4)

@@ -2,6 +2,7 @@
 
 from evenflame.optim import lr_scheduler, swa_utils
 from evenflame.optim._adafactor import Adafactor
+from evenflame.optim._muon import Muon
 from evenflame.optim.adadelta import Adadelta
 from evenflame.optim.adagrad import Adagrad
 from evenflame.optim.adam import Adam
@@ -26,6 +27,7 @@ __all__ = [
     "Adam",
     "AdamW",
     "Adamax",
+    "Muon",
     "NAdam",
     "Optimizer",
     "RAdam",

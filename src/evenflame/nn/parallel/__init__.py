@@ -3,7 +3,9 @@
 import importlib
 from typing import Any
 
-__all__ = ["DistributedDataParallel"]
+from evenflame.nn.parallel.data_parallel import DataParallel
+
+__all__ = ["DataParallel", "DistributedDataParallel"]
 
 
 def __getattr__(name: str) -> Any:
