@@ -93,12 +93,14 @@ def test_files_pass_both_ways(torch, zipped):
 @pytest.mark.peers
 def test_whole_models_pass_both_ways(torch):
     for writer, reader in [(ef, torch), (torch, ef)]:
+        writer.manual_seed(0)
         nn, x = writer.nn, writer.ones(2, 1, 4, 4)
         model = nn.Sequential(nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.ReLU(), nn.Flatten(), nn.Linear(8, 3)).eval()
+        model.append(nn.TransformerEncoderLayer(3, 1, 4).eval())
         model.activation = nn.functional.relu
         twin = reader.load(io.BytesIO(saved(model, t=writer)), weights_only=False)
         assert twin.activation is reader.nn.functional.relu
-        np.testing.assert_allclose(as_array(twin(reader.ones(2, 1, 4, 4))), as_array(model(x)), atol=1e-6)
+        np.testing.assert_allclose(as_array(twin(reader.ones(2, 1, 4, 4))), as_array(model(x)), atol=1e-5)
 
 
 @pytest.mark.peers

@@ -96,7 +96,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     if odd := [list(x.shape) for x in tensors if x.shape != shape]:
         raise RuntimeError(f"stack: every tensor must have the same shape, but got {list(shape)} and {odd[0]}.")
     dim = wrap_dim("stack", dim, len(shape) + 1)
-    if dim < len(shape) > 1:
+    if dim < len(shape) and shape != (0,):
         # Joined as they are, which saves a view of each.
         return cat(tensors, dim).unflatten(dim, (len(tensors), shape[dim])).contiguous()
     return cat([x.unsqueeze(dim) for x in tensors], dim).contiguous()

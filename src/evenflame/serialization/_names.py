@@ -29,6 +29,11 @@ UNTYPED = Name("torch.storage", "UntypedStorage")
 STORAGE_OF = {dtype: Name("torch", f"{short}Storage") for short, dtype in SHORT_NAMES.items()}
 DTYPE_OF = {name: dtype for dtype, name in STORAGE_OF.items()} | {UNTYPED: dtypes.uint8}
 
+_PYTORCH_HOMES = {
+    f"evenflame.nn.modules.{ours}": f"evenflame.nn.modules.{theirs}"
+    for ours, theirs in {"attention": "activation", "_softmax": "activation", "_rnn_cells": "rnn"}.items()
+}
+
 
 def _renamed(module: str, old: str, new: str) -> str:
     root, dot, rest = module.partition(".")
@@ -40,7 +45,7 @@ def stored_name(x: Any, name: str) -> Name | None:
     home = getattr(x, "__module__", None) or ""
     if home.partition(".")[0] != "evenflame":
         return None
-    for module in (home.partition("._")[0], "evenflame", "evenflame.nn.functional"):
+    for module in (_PYTORCH_HOMES.get(home, home).partition("._")[0], "evenflame", "evenflame.nn.functional"):
         if getattr(sys.modules.get(module), name, None) is x:
             return Name(_renamed(module, "evenflame", "torch"), name)
     return None

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, Self, TypeVar
 
 from evenflame._core.generator import Generator
-from evenflame.utils.data._collate import default_collate, default_convert
-from evenflame.utils.data._fetching import Fetcher
-from evenflame.utils.data._pool import WorkerPool
-from evenflame.utils.data._worker import Kind, get_worker_info
+from evenflame.utils.data._utils.collate import default_collate, default_convert
+from evenflame.utils.data._utils.fetching import Fetcher
+from evenflame.utils.data._utils.pool import WorkerPool
+from evenflame.utils.data._utils.worker import Kind, get_worker_info
 from evenflame.utils.data.dataset import IterableDataset
 from evenflame.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, _draw_seed
 

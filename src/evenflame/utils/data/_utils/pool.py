@@ -13,9 +13,9 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from evenflame.utils.data._channel import Channel, pack
-from evenflame.utils.data._fetching import Fetcher
-from evenflame.utils.data._worker import Kind, work
+from evenflame.utils.data._utils.channel import Channel, pack
+from evenflame.utils.data._utils.fetching import Fetcher
+from evenflame.utils.data._utils.worker import Kind, work
 
 _SECONDS_TO_STOP = 1.0
 

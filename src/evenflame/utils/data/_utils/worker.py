@@ -20,8 +20,8 @@ import numpy as np
 
 from evenflame._codegen.threads import set_num_threads
 from evenflame._core.generator import default_generator
-from evenflame.utils.data._channel import Channel, pack
-from evenflame.utils.data._fetching import Fetcher
+from evenflame.utils.data._utils.channel import Channel, pack
+from evenflame.utils.data._utils.fetching import Fetcher
 
 
 class Kind(enum.Enum):

@@ -8,7 +8,7 @@ from typing import Any
 
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
-from evenflame.utils.data._collate import default_collate
+from evenflame.utils.data._utils.collate import default_collate
 from evenflame.utils.data.dataset import IterableDataset, Subset, TensorDataset, _samples_at
 from evenflame.utils.data.sampler import BatchSampler
 

@@ -1,0 +1,1 @@
+"""How a DataLoader works. Other libraries import `collate` and `worker` from here, as they do in PyTorch."""
