@@ -7,6 +7,7 @@ from typing import Any as _Any
 
 from evenflame._codegen.threads import get_num_threads, set_num_threads
 from evenflame._core.devices import (
+    _mkldnn,
     channels_last,
     channels_last_3d,
     contiguous_format,

@@ -6,13 +6,10 @@ import pytest
 
 import evenflame as ef
 from evenflame import nn
-from evenflame._compiler import backends
 from evenflame._compiler.capture import capture
 from evenflame._compiler.executable import Executable
-from evenflame._compiler.graph import Node, extract
 from evenflame._compiler.interpreter import interpret
 from evenflame._compiler.passes.pipeline import optimized
-from evenflame._compiler.primitives import Opaque
 from evenflame._core.primitive import View
 from tests.compiler.models import Attention, Residual, bits, mlp
 
@@ -148,28 +145,6 @@ def test_text_and_drawing(tmp_path):
     report.graph.draw(tmp_path / "model.svg")
     texts = list(ElementTree.parse(tmp_path / "model.svg").getroot().itertext())
     assert "linear+relu" in texts and "<b>&?.weight: float32[2, 4]" in texts
-
-
-def test_a_backend_runs_the_nodes_that_it_takes(monkeypatch):
-    def take_products(graph):
-        def opaque(node: Node):
-            if node.primitive.name != "linear":
-                return None
-            part, taken, given = extract(graph, [node])
-            frozen = {x: x.data.clone() for x in part.constants}
-            call = Opaque("other", lambda *x: interpret(part, x, frozen), [x.type for x in given], ["linear"])
-            return call, taken
-
-        calls = {node: opaque(node) for node in graph.nodes}
-        graph.rewrite(lambda node: calls[node] and graph.add(calls[node][0], node.operands[0]))
-
-    monkeypatch.setitem(backends.registered, "other", take_products)
-    model, x = mlp(), ef.randn(3, 6)
-    foreign = ef.compile(model, backend="other")
-    for _ in range(3):
-        assert bits(foreign(x)) == bits(foreign(x)) == bits(model(x))
-        model[2].weight.add_(1)
-    assert ef.compiler.explain(foreign, x).engines == {"other": ["linear"] * 2, "evenflame": ["relu"]}
 
 
 def test_the_profiler_times_each_launch(tmp_path):

@@ -1,10 +1,10 @@
-"""The engines that may be asked to run parts of a graph. Higher layers add them."""
+"""The engines that may be asked to run parts of a graph. A higher layer has them, and loads on first use."""
 
 from __future__ import annotations
 
 import importlib
-import importlib.util
 from collections.abc import Callable
+from typing import Any
 
 from evenflame._compiler.graph import Graph
 
@@ -13,24 +13,17 @@ Backend = Callable[[Graph], None]
 
 NATIVE = "evenflame"
 
-registered: dict[str, Backend] = {}
-
 # What PyTorch calls its own compilers, all of which mean ours.
 _ALSO_NATIVE = (NATIVE, "inductor", "eager", "aot_eager")
-_PROVIDER = "evenflame._backends"
 
 
-def backend_named(name: str) -> Backend | None:
-    """None stands for our own kernels."""
-    if name in _ALSO_NATIVE:
+def backend_for(choice: Any) -> Backend | None:
+    """Read a `backend=` argument. None stands for our own kernels."""
+    if isinstance(choice, str) and choice in _ALSO_NATIVE:
         return None
-    if name not in list_backends():
-        raise ValueError(f"compile: there is no backend {name!r}. Choose from: {', '.join(list_backends())}.")
-    return registered[name]
+    return importlib.import_module("evenflame._backends.partitioner").graph_pass(choice)
 
 
 def list_backends() -> list[str]:
     """Return the names that `compile` accepts as `backend`."""
-    if importlib.util.find_spec(_PROVIDER):
-        importlib.import_module(_PROVIDER)
-    return [NATIVE, *registered]
+    return [NATIVE, *importlib.import_module("evenflame._backends.registry").names()]

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from evenflame._compiler.backends import NATIVE, backend_named
+from evenflame._compiler.backends import NATIVE, backend_for
 from evenflame._compiler.replay import Replays
 from evenflame._compiler.session import PlanCache, Session
 from evenflame._compiler.structure import tensors_in
@@ -24,13 +24,13 @@ _every_compiled: weakref.WeakSet[Compiled] = weakref.WeakSet()
 class Compiled:
     """Calls a function with its operators deferred."""
 
-    def __init__(self, function: Callable[..., Any], backend: str = NATIVE, fullgraph: bool = False) -> None:
+    def __init__(self, function: Callable[..., Any], backend: Any = NATIVE, fullgraph: bool = False) -> None:
         self.function, self.backend, self.fullgraph = function, backend, fullgraph
         self.reset()
         _every_compiled.add(self)
 
     def reset(self) -> None:
-        self.cache, self.replays = PlanCache(backend_named(self.backend)), Replays(self.function)
+        self.cache, self.replays = PlanCache(backend_for(self.backend)), Replays(self.function)
         self._misses = self._rest = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -63,7 +63,7 @@ class OptimizedModule(Module):
 
     __module__ = "evenflame.compiler"
 
-    def __init__(self, original: Module, backend: str, fullgraph: bool) -> None:
+    def __init__(self, original: Module, backend: Any, fullgraph: bool) -> None:
         super().__init__()
         del vars(self)["training"]
         self._modules["_orig_mod"] = original
@@ -109,7 +109,7 @@ def compile(
     *,
     fullgraph: bool = False,
     dynamic: bool | None = None,
-    backend: str = NATIVE,
+    backend: Any = NATIVE,
     mode: str | None = None,
     options: dict[str, Any] | None = None,
     disable: bool = False,
@@ -119,13 +119,11 @@ def compile(
     With `fullgraph`, needing a tensor's values in the middle of a call is an error. `dynamic` and `mode` change
     nothing: kernels take any size, and are chosen by rule and not by timing.
     """
-    if not isinstance(backend, str):
-        raise NotImplementedError("compile: a backend is given by name. See evenflame.compiler.list_backends().")
     if mode not in _MODES:
         raise RuntimeError(f"compile: unrecognized mode={mode!r}. Choose from: {', '.join(_MODES[1:])}.")
     if options:
         raise NotImplementedError(f"compile: there are no options, but got {', '.join(map(str, options))}.")
-    backend_named(backend)
+    backend_for(backend)
     if model is None:
         return functools.partial(compile, fullgraph=fullgraph, backend=backend, disable=disable)
     if not callable(model):

@@ -16,15 +16,15 @@ from evenflame._core.primitive import View
 
 _CHARACTER, _LINE, _PADDING, _GAP, _LANE = 7.3, 16, 8, 30, 10
 _LONGEST_LINE = 72
-_END, _VIEW, _KERNEL, _FUSED, _FOREIGN = "#e5e7eb", "#ffffff", "#dbeafe", "#dcfce7", "#fde68a"
+END, VIEW, KERNEL, FUSED, FOREIGN = "#e5e7eb", "#ffffff", "#dbeafe", "#dcfce7", "#fde68a"
 _NOT_XML = re.compile("[^\x20-\ud7ff\ue000-\ufffd]")
 
 
 @dataclass(eq=False)
-class _Box:
+class Box:
     lines: list[str]
     colour: str
-    sources: list[_Box] = field(default_factory=list)
+    sources: list[Box] = field(default_factory=list)
     hint: str = ""
     row: int = 0
     x: float = 0
@@ -38,19 +38,19 @@ class _Box:
 
 
 def _colour(node: Node) -> str:
-    kinds = {Opaque: _FOREIGN, Elementwise: _FUSED, WithEpilogue: _FUSED, View: _VIEW}
-    return next((colour for kind, colour in kinds.items() if isinstance(node.primitive, kind)), _KERNEL)
+    kinds = {Opaque: FOREIGN, Elementwise: FUSED, WithEpilogue: FUSED, View: VIEW}
+    return next((colour for kind, colour in kinds.items() if isinstance(node.primitive, kind)), KERNEL)
 
 
-def _boxes(graph: Graph) -> list[_Box]:
+def boxes_of(graph: Graph) -> list[Box]:
     names = value_names(graph)
-    box_of: dict[Value, _Box] = {x: _Box([names[x], type_text(x.type)], _END) for x in graph.inputs}
+    box_of: dict[Value, Box] = {x: Box([names[x], type_text(x.type)], END) for x in graph.inputs}
     boxes = list(box_of.values())
 
-    def add(lines: list[str], colour: str, operands: list[Value], hint: str = "") -> _Box:
+    def add(lines: list[str], colour: str, operands: list[Value], hint: str = "") -> Box:
         constants = [f"{x.name or 'constant'}: {x.type}" for x in operands if x.is_constant]
         sources = [box_of[x] for x in operands if not x.is_constant]
-        boxes.append(_Box([lines[0], *constants, *lines[1:]], colour, list(dict.fromkeys(sources)), hint))
+        boxes.append(Box([lines[0], *constants, *lines[1:]], colour, list(dict.fromkeys(sources)), hint))
         return boxes[-1]
 
     for node in graph.nodes:
@@ -59,15 +59,15 @@ def _boxes(graph: Graph) -> list[_Box]:
             lines = [node.primitive.name, *covered, *(f"-> {type_text(x.type)}" for x in node.results[:4])]
             box_of |= dict.fromkeys(node.results, add(lines, _colour(node), node.values, ", ".join(settings(node))))
     for at, x in enumerate(graph.outputs):
-        add([f"output{at}"], _END, [x])
+        add([f"output{at}"], END, [x])
     for target, x in graph.updates.items():
-        add([f"update {names[target]}"], _END, [x])
+        add([f"update {names[target]}"], END, [x])
     return boxes
 
 
-def _arrange(boxes: list[_Box]) -> tuple[float, float]:
+def _arrange(boxes: list[Box]) -> tuple[float, float]:
     """Centre each row, in the order of what feeds it. Returns the half width and the height."""
-    rows: list[list[_Box]] = [[] for _ in range(max((box.row + 1 for box in boxes), default=0))]
+    rows: list[list[Box]] = [[] for _ in range(max((box.row + 1 for box in boxes), default=0))]
     for box in boxes:
         rows[box.row].append(box)
     top, half = float(_GAP), 0.0
@@ -81,7 +81,7 @@ def _arrange(boxes: list[_Box]) -> tuple[float, float]:
     return half, top
 
 
-def _edges(boxes: list[_Box], half: float) -> tuple[list[str], int]:
+def _edges(boxes: list[Box], half: float) -> tuple[list[str], int]:
     """Edges that skip rows go round by lanes on the right. Returns the paths and the number of lanes."""
     paths, busy_until = [], list[int]()
     links = [(source, box) for box in boxes for source in box.sources]
@@ -107,7 +107,10 @@ def _text(text: str) -> str:
 
 
 def draw(graph: Graph, path: str | os.PathLike[str]) -> None:
-    boxes = _boxes(graph)
+    draw_boxes(boxes_of(graph), path)
+
+
+def draw_boxes(boxes: list[Box], path: str | os.PathLike[str]) -> None:
     half, height = _arrange(boxes)
     edges, lanes = _edges(boxes, half)
     left, width = -half - _GAP, 2 * (half + _GAP) + lanes * _LANE

@@ -126,7 +126,7 @@ class Executable:
         self, graph: Graph, backend: Backend | None = None, output_types: Sequence[TensorType] | None = None
     ) -> None:
         self.source = graph
-        natural = [x.type if x.type.is_dense else x.type.new() for x in graph.outputs]
+        natural = [_dense(x.type) for x in graph.outputs]
         self.output_types = natural if output_types is None else output_types
         self.graph = optimized(graph, backend)
         self.is_native = not any(isinstance(node.primitive, Opaque) for node in self.graph.nodes)
@@ -175,8 +175,8 @@ class Executable:
             if waiting:
                 part, taken, given = extract(graph, waiting)
                 for x, outer in zip(part.inputs, taken, strict=True):
-                    x.type = outer.type if outer in graph.inputs else outer.type.new()
-                self.stages.append(Stage(part, [x.type.new() for x in given]))
+                    x.type = outer.type if outer in graph.inputs else _dense(outer.type)
+                self.stages.append(Stage(part, [_dense(x.type) for x in given]))
                 schedule.append((self.stages[-1], taken, given))
             if node is not None:
                 assert isinstance(node.primitive, Opaque)
@@ -196,6 +196,9 @@ class Executable:
             else:
                 results = list(engine(*operands))
             known.update(zip(given, results, strict=True))
+            for x in taken:
+                if self._last_reader[x] is engine:
+                    known.pop(x, None)
         types = [*self.output_types, *(x.type.new() for x in self.graph.updates)]
         finals = zip(self.graph.results, types, strict=True)
         results = [uninitialised(type).copy_(folder.tensor(x) if x.is_constant else known[x]) for x, type in finals]
@@ -204,8 +207,17 @@ class Executable:
         return results[: len(self.output_types)]
 
     @functools.cached_property
+    def _last_reader(self) -> dict[Value, Stage | Opaque | None]:
+        kept = (*self.graph.results, *self.graph.updates)
+        return {x: engine for engine, taken, _ in self._schedule for x in taken} | dict.fromkeys(kept)
+
+    @functools.cached_property
     def _folder(self) -> Folder:
         return Folder()
+
+
+def _dense(type: TensorType) -> TensorType:
+    return type if type.is_dense else type.new()
 
 
 def _laid_out(x: Any, type: TensorType) -> Any:

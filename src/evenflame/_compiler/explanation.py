@@ -93,6 +93,7 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanat
     named = [*owner.named_parameters(), *owner.named_buffers()] if isinstance(owner, Module) else []
     before = dict(vars(watching))
     executables, breaks = watching.executables, watching.breaks = [], []
+    elsewhere = watching.elsewhere = {}
     watching.names = {id(x._storage): name for name, x in named}
     try:
         runs_its_own_graph = getattr(function, "_runs_a_graph", False) and compiled is None
@@ -101,10 +102,10 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanat
         )
     finally:
         vars(watching).update(before)
-    return _describe(executables, [GraphBreak(*x) for x in breaks])
+    return _describe(executables, [GraphBreak(*x) for x in breaks], elsewhere)
 
 
-def _describe(executables: list[Executable], breaks: list[GraphBreak]) -> Explanation:
+def _describe(executables: list[Executable], breaks: list[GraphBreak], engines: dict[str, list[str]]) -> Explanation:
     nodes = [node for x in executables for node in x.graph.nodes if not isinstance(node.primitive, View)]
     stages = [stage for x in executables for stage in x.stages]
     packed = [
@@ -112,7 +113,6 @@ def _describe(executables: list[Executable], breaks: list[GraphBreak]) -> Explan
         for stage in stages
         for region, _ in stage.program.derived
     ]
-    engines: dict[str, list[str]] = {}
     for node in nodes:
         if isinstance(node.primitive, Opaque):
             engines.setdefault(node.primitive.backend, []).extend(node.primitive.covers)

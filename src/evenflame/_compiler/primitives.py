@@ -46,6 +46,11 @@ def _with_strides(x: TensorType, strides: Sequence[int]) -> TensorType:
     return x.strided(x.shape, strides)
 
 
+def laid_out(x: Tensor, type: TensorType) -> Tensor:
+    """`x`, or if its elements lie otherwise than `type` says, a copy."""
+    return x if x._type is type else Relayout(type.strides)(x)
+
+
 def _copied_with_strides(x: Tensor, strides: Sequence[int]) -> Tensor:
     return x.new_empty_strided(x.shape, strides).copy_(x)
 
@@ -115,7 +120,7 @@ def copy_unless_there(plan: Plan, source: Buffer, out: Buffer) -> None:
 
 
 class Opaque(Primitive):
-    """A call that another engine runs. `run` maps contiguous tensors to new ones of `types`."""
+    """A call that another engine runs. `run` maps tensors to those of `types`, each with any strides."""
 
     name = ""
     differentiable = False
@@ -124,7 +129,7 @@ class Opaque(Primitive):
         self, backend: str, run: Callable[..., Sequence[Tensor]], types: Sequence[TensorType], covers: Sequence[str]
     ) -> None:
         self.name = self.backend = backend
-        self.run, self.types = run, tuple(x.new() for x in types)
+        self.run, self.types = run, tuple(types)
         self.covers = tuple(covers)
         """The names of the primitives that it stands for."""
 
@@ -132,4 +137,4 @@ class Opaque(Primitive):
         return self.types
 
     def __call__(self, *operands: Any) -> tuple[Tensor, ...]:  # type: ignore[override]
-        return tuple(self.run(*(x.contiguous() if isinstance(x, Tensor) else x for x in operands)))
+        return tuple(self.run(*operands))

@@ -13,6 +13,8 @@ class _Watching(threading.local):
     def __init__(self) -> None:
         self.executables: list[Executable] | None = None
         self.breaks: list[tuple[str, str]] | None = None
+        self.elsewhere: dict[str, list[str]] = {}
+        """What each engine ran outside any graph."""
         self.names: dict[int, str] = {}
         """From the id of a storage to the name of its parameter or buffer."""
 

@@ -82,7 +82,7 @@ class _Named:
 
 
 class layout(_Named):
-    """How elements are stored. All tensors are `strided`."""
+    """How elements are stored. All tensors are `strided`, but for those of `to_mkldnn`."""
 
     __module__ = "evenflame"
 
@@ -93,7 +93,7 @@ class memory_format(_Named):
     __module__ = "evenflame"
 
 
-strided = layout("strided")
+strided, _mkldnn = layout("strided"), layout("_mkldnn")
 contiguous_format = memory_format("contiguous_format")
 preserve_format = memory_format("preserve_format")
 channels_last = memory_format("channels_last")

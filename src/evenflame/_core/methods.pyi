@@ -899,6 +899,10 @@ class Methods:
         'As `repeat`, with missing leading counts taken as 1.'
     def to(self, /, *args: Any, **kwargs: Any) -> Tensor:
         'Return this tensor with another dtype, device or memory format: itself, if nothing changes.'
+    def to_dense(self, /, dtype: DType | None = ..., *, masked_grad: builtins.bool = ...) -> Tensor:
+        'Return an ordinary tensor: a copy of one that `to_mkldnn` made, or else this one.'
+    def to_mkldnn(self, /, dtype: DType | None = ...) -> Tensor:
+        'Return a copy whose convolutions, linear layers and pools run on oneDNN, outside the promise.'
     def topk(self, /, k: builtins.int, dim: builtins.int = ..., largest: builtins.bool = ..., sorted: builtins.bool = ...) -> Any:
         'Return the first `k` results of `sort`, so the earliest of equal elements. They are always sorted.'
     def transpose(self, /, dim0: builtins.int, dim1: builtins.int) -> Tensor:

@@ -66,7 +66,6 @@ class Tensor(Methods):
     _post_accumulate_grad_hooks: dict[int, Any] | None = None
     retains_grad = False
 
-    layout = devices.strided
     is_cuda = is_xpu = is_mps = is_sparse = is_quantized = is_nested = False
 
     def __new__(cls, *arguments: Any, device: Any = None) -> Self:
@@ -94,6 +93,14 @@ class Tensor(Methods):
     @property
     def device(self) -> devices.device:
         return self._type.place.device
+
+    @property
+    def layout(self) -> devices.layout:
+        return self._type.place.layout
+
+    @property
+    def is_mkldnn(self) -> bool:
+        return self.layout is devices._mkldnn
 
     @property
     def is_meta(self) -> bool:
@@ -228,8 +235,8 @@ class Tensor(Methods):
         return modes.grad and any(isinstance(x, Tensor) and x.requires_grad for x in (self, *others))
 
     def _expose(self) -> None:
-        if self._type.place is not CPU:
-            raise RuntimeError(f"cannot read the values of a tensor on {self.device}: it has none.")
+        if (place := self._type.place) is not CPU:
+            raise RuntimeError(f"cannot read the values of a tensor on {self.device}: {place.why_unreadable}.")
         if modes.deferral is not None:
             modes.deferral.settle(self._storage)
         for observer in modes.observers:

@@ -42,6 +42,9 @@ class Size(tuple[int, ...]):
 class Place:
     """Where values are. A higher layer adds a kind of tensor by subclassing this and planning its own calls."""
 
+    layout = devices.strided
+    why_unreadable = "it has none"
+
     def __init__(self, device: devices.device, priority: int) -> None:
         self.device = device
         self.priority = priority

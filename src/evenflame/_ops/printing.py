@@ -95,6 +95,7 @@ def _notes(x: Tensor) -> list[str]:
         "device='meta'": x.is_meta,
         f"size={tuple(x.shape)}": x.is_meta or (not has_values and x.ndim != 1),
         f"dtype={x.dtype}": x.dtype not in implied,
+        f"layout={x.layout}": x.is_mkldnn,
         f"grad_fn={x.grad_fn}": x.grad_fn is not None,
         "requires_grad=True": x.requires_grad and x.is_leaf,
     }
@@ -105,7 +106,7 @@ def _notes(x: Tensor) -> list[str]:
 def __repr__(self: Tensor) -> str:
     text = "tensor("
     with changed_modes(grad=False):
-        text += "..." if self.is_meta else _values_text(self, len(text)) if self.numel() else "[]"
+        text += "..." if self.is_meta else _values_text(self.to_dense(), len(text)) if self.numel() else "[]"
     for note in _notes(self):
         fits = len(text.rpartition("\n")[2]) + len(note) + 4 <= _style.linewidth
         text += (", " if fits else ",\n       ") + note

@@ -19,10 +19,10 @@ def evaluate(node: Node, values: Mapping[str, Any], bodies: Mapping[str, Any] | 
     translation = node.translation
     assert translation is not None
     operands = [values[name] if name else None for name in node.inputs]
-    for position in translation.reads:
-        if position < len(operands) and operands[position] is not None:
-            operands[position] = known(operands[position])
     try:
+        for position in translation.reads:
+            if position < len(operands) and operands[position] is not None:
+                operands[position] = known(operands[position])
         results = translation.function(*operands, **(node.attributes | bodies if bodies else node.attributes))  # type: ignore[operator]
     except Exception as error:
         shapes = ", ".join(str(getattr(x, "_type", type(x).__name__)) for x in operands)

@@ -9,12 +9,17 @@ from typing import Any
 import numpy as np
 
 import evenflame as ef
-from evenflame._compiler.backends import backend_named
+from evenflame._backends import onnx_runtime
+from evenflame._backends.interface import check_allowed
+from evenflame._compiler.backends import backend_for
+from evenflame._compiler.watching import watching
 from evenflame._core.dtypes import BY_NAME
+from evenflame._core.execution import substitutes
 from evenflame._core.modes import modes
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import CPU
 from evenflame.nn import Module
+from evenflame.onnx._fallback import Fallback
 from evenflame.onnx._graph import Graph, ValueInfo
 from evenflame.onnx._known import as_eager_code
 from evenflame.onnx._program import Engines, Program
@@ -42,14 +47,6 @@ def unsupported_in(graph: Graph) -> dict[str, int]:
     return dict(sorted(Counter(node.refusal for node in graph.all_nodes() if node.refusal).items()))
 
 
-def describe_constants(graph: Graph, names: Collection[str]) -> tuple[ValueInfo, ...]:
-    values = ((name, graph.constants[name]) for name in names)
-    return tuple(
-        ValueInfo(name, x.dtype, tuple(x.shape)) if isinstance(x, Tensor) else ValueInfo(name, None, tuple(x.dims))
-        for name, x in values
-    )
-
-
 class Model(Module):
     """What `load` returns. Call it with tensors or NumPy arrays, by position or by name.
 
@@ -57,6 +54,7 @@ class Model(Module):
     """
 
     __module__ = "evenflame.onnx"
+    _runs_a_graph = True
 
     def __init__(self, graph: Graph, engines: Engines) -> None:
         super().__init__()
@@ -73,8 +71,11 @@ class Model(Module):
     def forward(self, /, *inputs: Any, **named: Any) -> Any:
         given = self._bind(inputs, named)
         # Autograd, another graph's capture and other kinds of tensor must each see the operators one by one.
-        is_watched = modes.deferral is not None or bool(modes.observers)
-        results = self._run(given, False if is_watched or any(map(_needs_operators, given.values())) else None)
+        is_watched = modes.deferral is not None or modes.observers or substitutes
+        if is_watched or any(map(_needs_operators, given.values())):
+            results = self._run(given, compiles=False)
+        else:
+            results = self._run(given, compiles=None if watching.executables is None else True)
         return results[0] if len(results) == 1 else results
 
     def _run(self, given: dict[str, Any], compiles: bool | None) -> tuple[Any, ...]:
@@ -163,9 +164,14 @@ def load(f: Any, *, backend: Any = None, fallback: str | None = None) -> Model:
 
     `backend` is offered the nodes that it supports. `fallback="onnxruntime"` runs the operators that evenflame lacks.
     """
+    if fallback not in (None, "onnxruntime"):
+        raise ValueError(f"load: fallback must be None or 'onnxruntime', but got {fallback!r}.")
+    if fallback:
+        onnx_runtime.library()
+        check_allowed(fallback)
+    chosen = None if backend is None else backend_for(backend)
     with as_eager_code():
-        graph, _ = read_model(f)
-    engines = Engines(None if backend is None else backend_named(backend))
-    if unsupported := unsupported_in(graph):
+        graph, opsets = read_model(f)
+    if (unsupported := unsupported_in(graph)) and not fallback:
         raise UnsupportedOperatorError(unsupported)
-    return Model(graph, engines)
+    return Model(graph, Engines(chosen, Fallback(opsets) if unsupported else None))

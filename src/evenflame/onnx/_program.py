@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evenflame._compiler.backends import Backend
+from evenflame._compiler.watching import watching
 from evenflame._core.tensor import Tensor
 from evenflame.onnx._evaluation import evaluate
 from evenflame.onnx._graph import Definition, Graph, Node, ValueInfo
@@ -77,6 +78,8 @@ class LoneNode:
         if isinstance(definition := node.attributes.get("body"), Definition):
             programs["body"], outputs = self._defined(definition, values), tuple(filter(None, outputs))
         bodies = {name: _Body(program, values, compiles) for name, program in programs.items()}
+        if watching.breaks is not None and node.op != "Identity":
+            watching.breaks.append((str(node), "it runs between compiled stages"))
         results = evaluate(node, values, bodies)
         if len(results) < len(outputs):
             raise ValueError(f"{node} has {len(outputs)} outputs, but gives only {len(results)}.")

@@ -45,6 +45,11 @@ def constant(array: np.ndarray) -> Tensor:
     return known(array) if array.size <= MOST_KNOWN_ELEMENTS else frozen(ef.tensor(array))
 
 
+def as_proto(x: Tensor, name: str) -> TensorProto:
+    data = x.detach().contiguous()._array().tobytes()
+    return TensorProto(name=name, dims=x.shape, data_type=CODES[x.dtype], raw_data=data)
+
+
 def read_value_info(proto: ValueInfoProto) -> ValueInfo:
     declared = proto.type.tensor_type
     shape = tuple(map(_read_size, declared.shape.dim)) if declared.HasField("shape") else None

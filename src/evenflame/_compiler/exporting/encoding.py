@@ -67,14 +67,20 @@ def encode(x: Any, number: Callable[[float], Any]) -> Any:
     raise NotImplementedError(f"export: a graph that holds {x!r} cannot be stored.")
 
 
-def decode(data: Any, number: Callable[[int], Any]) -> Any:
+def _checked_type(dtype: dtypes.dtype, shape: Sequence[int], strides: Sequence[int]) -> TensorType:
+    if min(strides, default=0) < 0:
+        raise ValueError(f"strides {list(strides)} are negative")
+    return tensor_type(dtype, shape, strides)
+
+
+def decode(data: Any, number: Callable[[int], Any], make_type: Callable[..., Any] = _checked_type) -> Any:
     """`number` gives the value of each `{"number": index}`."""
     if isinstance(data, list):
-        return tuple(decode(item, number) for item in data)
+        return tuple(decode(item, number, make_type) for item in data)
     if not isinstance(data, dict):
         return data
     if "class" in data:
-        fields = {name: decode(item, number) for name, item in data["fields"].items()}
+        fields = {name: decode(item, number, make_type) for name, item in data["fields"].items()}
         return _class_named(data["class"], frozenset(fields))(**fields)
     ((kind, detail),) = data.items()
     if kind == "number":
@@ -82,10 +88,7 @@ def decode(data: Any, number: Callable[[int], Any]) -> Any:
     if kind == "float":
         return float.fromhex(detail)
     if kind == "type":
-        dtype, shape, strides = decode(detail, number)
-        if min(strides, default=0) < 0:
-            raise ValueError(f"strides {list(strides)} are negative")
-        return tensor_type(dtype, shape, strides)
+        return make_type(*decode(detail, number))
     if detail not in _NAMED[kind]:
         raise ValueError(f"there is no {kind} named {detail!r} in this release")
     return _NAMED[kind][detail]

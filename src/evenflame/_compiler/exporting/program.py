@@ -72,8 +72,8 @@ class ExportedProgram:
         ranges = [f"dim {dim}: {least} to {most or 'any'}" for dim, (least, most) in self._signature.ranges.items()]
         return "\n".join([*ranges, str(self.graph)])
 
-    def _graph_at(self, sizes: Sizes) -> Graph:
-        template = next((x for x in self._templates if x.covers(sizes)), None)
+    def _graph_at(self, sizes: Sizes, template: Template | None = None) -> Graph:
+        template = template or next((x for x in self._templates if x.covers(sizes)), None)
         if template is None:
             raise RuntimeError(f"the model that was exported raises an error at {sizes_text(sizes)}.")
         inputs = [(slot.type_at(sizes), slot.name) for slot in self._signature.slots]

@@ -3,7 +3,7 @@
 A translation's positional parameters are the operator's inputs, and its keyword-only ones the attributes. It may
 also ask for `opset`, the operator's version, and `outputs`, their number. An input annotated `Known` arrives with
 its values. A node with an attribute that its translation does not name is refused. Names that start with
-`evenflame.` are not ONNX's: no file can hold them, and only our own rewrites make them.
+`evenflame.` are not ONNX's: no file can use them, and only our own rewrites make them.
 """
 
 from __future__ import annotations

@@ -1,0 +1,1 @@
+"""Other engines, which run parts of a graph when they are asked to."""

@@ -1,0 +1,1 @@
+"""oneDNN 3, through its C API."""

@@ -1,0 +1,8 @@
+"""Other engines, which run parts of a graph when they are asked to. They are outside the promise."""
+
+from evenflame._backends.interface import Backend, Node, Subgraph, Value
+from evenflame._backends.partitioner import Partitioner
+from evenflame._backends.registry import register
+from evenflame.backends import mkldnn
+
+__all__ = ["Backend", "Node", "Partitioner", "Subgraph", "Value", "mkldnn", "register"]
