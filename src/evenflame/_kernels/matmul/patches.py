@@ -13,7 +13,7 @@ from evenflame._kernels.product import BLOCK, TileShape, sum_levels
 
 PACKED_ROW = BLOCK + 16  # Not a power of two, so that rows spread over the cache.
 
-_FEWEST_ROWS, _MOST_ROWS, _MOST_STREAMED_ROWS = 144, 384, 2048
+_FEWEST_ROWS, _MOST_ROWS, _MOST_STREAMED_ROWS = 144, 768, 2048
 _FEWEST_SHARED_ROWS = 48  # Below this, packing `right` again costs more than another thread gains.
 _MOST_ROWS_IN_PLACE = 18
 _LONGEST_STRETCH = 1024  # A tile's rows of this many sums stay in the first-level cache.
@@ -44,8 +44,8 @@ def cut_into_patches(problem: Problem, shape: TileShape) -> tuple[Patches, int]:
     left, depth, keeps_sums = problem.left, max(min(problem.depth, BLOCK), 1), problem.depth > BLOCK
     cache = cache_bytes(2) // shape.element.size
     must_copy = left.element is not shape.element or layout_of(left) == "by_column"
-    # A quarter of the cache goes to `left`, half to the sums, and a fifth to `right`.
-    tallest = min(max(cache // (4 * PACKED_ROW), _FEWEST_ROWS), _MOST_ROWS)
+    # Half of the cache goes to the sums or to a copy of `left`, and a fifth to a stretch of `right`.
+    tallest = min(max(cache // (2 * BLOCK), _FEWEST_ROWS), _MOST_ROWS)
     down = -(-problem.rows // (tallest if keeps_sums or must_copy else _MOST_STREAMED_ROWS))
     widest = max(cache // 2 * down // problem.rows, shape.columns) if keeps_sums else problem.columns
     height, width = _shared_evenly(problem, shape, down, -(-problem.columns // widest))

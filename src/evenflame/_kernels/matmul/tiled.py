@@ -144,7 +144,9 @@ class _Patch:
     def _left_rows(self, block: Block, column: Value, tile: Value, lookahead: Lookahead) -> Matrix:
         height, depth = self.shape.rows, block.stop - block.start
         top = tile * height
-        source, packed = self.left.at(top, block.start), self.packed_left + top * PACKED_ROW
+        # With one stretch no packed row is read twice, so a single band's room serves, and stays in the cache.
+        place = select(self.columns > self.patches.stretch, tile, tile & (_TILES_IN_BAND - 1))
+        source, packed = self.left.at(top, block.start), self.packed_left + place * (height * PACKED_ROW)
         if self.left_layout == "by_column":
             with when(column == 0):
                 band, turn, share = _TILES_IN_BAND * height, tile & (_TILES_IN_BAND - 1), BLOCK // _TILES_IN_BAND
