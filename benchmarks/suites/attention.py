@@ -26,8 +26,10 @@ def gpt_training_step(t):
 
     def step():
         optimizer.zero_grad()
-        t.nn.functional.cross_entropy(model(text[:, :-1]).flatten(0, 1), text[:, 1:].flatten()).backward()
+        loss = t.nn.functional.cross_entropy(model(text[:, :-1]).flatten(0, 1), text[:, 1:].flatten())
+        loss.backward()
         optimizer.step()
+        return loss
 
     return step
 

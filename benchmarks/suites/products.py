@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.fma_peak import fma_peak
+from benchmarks.same_inputs import shared_randomness
 from benchmarks.workload import Workload
 
 AWKWARD_COUNT = 100
@@ -29,6 +30,10 @@ class Product(NamedTuple):
     def flops(self):
         return 2 * int(np.prod((*self.batch, *self[:3])))
 
+    @property
+    def traffic(self):
+        return 4 * int(np.prod(self.batch)) * (self.depth * (self.rows + self.columns) + self.rows * self.columns)
+
     def operands(self, draw):
         left = draw(*self.batch, self.depth, self.rows).mT if self.left_transposed else draw(*self.batch, *self[:2])
         return left, draw(self.columns, self.depth) if self.as_linear else draw(*self.batch, *self[1:3])
@@ -39,7 +44,9 @@ class Product(NamedTuple):
         return lambda: multiply(left, right)
 
     def in_numpy(self, threads):
-        left, right = self.operands(lambda *shape: np.random.default_rng(0).random(shape, np.float32))
+        evenflame = importlib.import_module("evenflame")
+        with shared_randomness(evenflame):
+            left, right = (x.numpy().copy(order="K") for x in self.operands(evenflame.rand))
         return lambda: left @ (right.T if self.as_linear else right)
 
     def share_on_one_thread(self, threads):
@@ -74,9 +81,12 @@ LIMITS = {
 }
 
 WORKLOADS = [
-    *(Workload(str(x), x.setup, target=0.9, peer_setups={"numpy": x.in_numpy}, flops=x.flops) for x in COMMON),
     *(
-        Workload(f"{LARGE} against {limit}", LARGE.setup, target, (), {limit: setup}, LARGE.flops)
+        Workload(str(x), x.setup, target=0.9, peer_setups={"numpy": x.in_numpy}, flops=x.flops, traffic=x.traffic)
+        for x in COMMON
+    ),
+    *(
+        Workload(f"{LARGE} against {limit}", LARGE.setup, target, (), {limit: setup}, LARGE.flops, tolerance=None)
         for limit, (target, setup) in LIMITS.items()
     ),
     *(Workload(f"awkward {x}", x.setup, target=0.7, flops=x.flops) for x in awkward_products()),

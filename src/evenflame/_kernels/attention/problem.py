@@ -78,7 +78,8 @@ class Attention:
 
     @property
     def rules(self) -> Rules:
-        return Rules(self.query.shape[-2], *self.key.shape[-2:], self.value.shape[-1], self.scale, self.dropout)
+        keys, key_size = self.key.shape[-2:]
+        return Rules(self.query.shape[-2], keys, key_size, self.value.shape[-1], self.scale, self.dropout)
 
 
 class Rules(NamedTuple):
@@ -132,7 +133,8 @@ def lay_out(sizes: _Rooms, element: Scalar) -> tuple[_Rooms, int]:
     ends = [0]
     for size in sizes:
         ends.append(ends[-1] + round_up(size, _ROOM_ALIGNMENT))
-    return type(sizes)(*ends[:-1]), ends[-1] * element.size
+    kind: Any = type(sizes)
+    return kind(*ends[:-1]), ends[-1] * element.size
 
 
 def rooms_at(offsets: _Rooms, element: Scalar) -> _Rooms:

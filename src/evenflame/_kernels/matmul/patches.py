@@ -47,9 +47,9 @@ def cut_into_patches(problem: Problem, shape: TileShape) -> tuple[Patches, int]:
     # Half of the cache goes to the sums or to a copy of `left`, and a fifth to a stretch of `right`.
     tallest = min(max(cache // (2 * BLOCK), _FEWEST_ROWS), _MOST_ROWS)
     down = -(-problem.rows // (tallest if keeps_sums or must_copy else _MOST_STREAMED_ROWS))
-    widest = max(cache // 2 * down // problem.rows, shape.columns) if keeps_sums else problem.columns
-    height, width = _shared_evenly(problem, shape, down, -(-problem.columns // widest))
     longest = max(min(cache // 5 // depth, _LONGEST_STRETCH) // shape.columns, 1) * shape.columns
+    widest = max(cache // 2 * down // problem.rows // longest, 1) * longest if keeps_sums else problem.columns
+    height, width = _shared_evenly(problem, shape, down, -(-problem.columns // widest))
     stretch = _even_part(width, -(-width // longest), shape.columns)
 
     is_crowded = keeps_sums and width > stretch and left.strides[-2] * left.element.size % _ALIASING_BYTES == 0

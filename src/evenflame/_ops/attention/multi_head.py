@@ -46,7 +46,7 @@ def _project(
     if len(weights) != 3:
         raise AssertionError(f"{_NAME}: expected in_proj_weight or, with use_separate_proj_weight, all three others.")
     biases = [None] * 3 if bias is None else bias.chunk(3)
-    return [linear(_batch_first(x), *parameters) for x, *parameters in zip(inputs, weights, biases, strict=True)]
+    return [linear(_batch_first(x), weight, part) for x, weight, part in zip(inputs, weights, biases, strict=True)]
 
 
 def _static(name: str, given: Tensor, like: Tensor) -> Tensor:
