@@ -45,5 +45,11 @@ WORKLOADS = [
         for backward in (False, True)
     ),
     Workload("attention of one query to 512 cached keys", partial(decoding, length=512)),
-    Workload("GPT training step, 4 layers of 256, 16x128 tokens", gpt_training_step, target=1.2, memory=True),
+    Workload(
+        "GPT training step, 4 layers of 256, 16x128 tokens",
+        gpt_training_step,
+        target=1.2,
+        memory=True,
+        group="eager models",
+    ),
 ]

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.fma_peak import fma_peak
 from benchmarks.same_inputs import shared_randomness
 from benchmarks.workload import Workload
 
@@ -75,19 +74,20 @@ COMMON = [
     Product(257, 513, 129),
 ]
 LARGE = Product(2048, 2048, 2048)
-LIMITS = {
-    "FMA peak": (0.85, lambda threads: fma_peak(LARGE.flops, threads)),
-    "perfect scaling": (0.9, LARGE.share_on_one_thread),
-}
 
 WORKLOADS = [
     *(
         Workload(str(x), x.setup, target=0.9, peer_setups={"numpy": x.in_numpy}, flops=x.flops, traffic=x.traffic)
-        for x in COMMON
+        for x in (*COMMON, LARGE)
     ),
-    *(
-        Workload(f"{LARGE} against {limit}", LARGE.setup, target, (), {limit: setup}, LARGE.flops, tolerance=None)
-        for limit, (target, setup) in LIMITS.items()
+    # 0.9 of perfect scaling is 1.8x from one thread to two.
+    Workload(
+        f"{LARGE} against perfect scaling",
+        LARGE.setup,
+        target=0.9,
+        peers=(),
+        peer_setups={"one thread's share": LARGE.share_on_one_thread},
+        tolerance=None,
     ),
-    *(Workload(f"awkward {x}", x.setup, target=0.7, flops=x.flops) for x in awkward_products()),
+    *(Workload(f"awkward {x}", x.setup, target=0.7, flops=x.flops, group="awkward shapes") for x in awkward_products()),
 ]
