@@ -223,4 +223,4 @@ def multiply_by_row(plan: Plan, problem: Problem) -> None:
 
 def _rows_of_code(problem: Problem) -> int:
     """Spare rows repeat the last: memory sets the pace, so more variants would only cost compile time."""
-    return next(rows for rows in (1, MOST_ROWS, MOST_STREAMED_ROWS) if problem.rows <= rows)
+    return next(rows for rows in (1, MOST_ROWS, 6, MOST_STREAMED_ROWS) if problem.rows <= rows)
