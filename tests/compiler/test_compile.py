@@ -27,7 +27,7 @@ def trained(model, inputs, compiles):
         return loss
 
     ef.manual_seed(1)
-    run = ef.compile(step) if compiles == "step" else step
+    run = ef.compile(step, fullgraph=True) if compiles == "step" else step
     return [ef.digest(run(x)) for x in inputs], ef.digest(model), ef.digest(optimizer)
 
 
@@ -62,6 +62,30 @@ def test_a_tensor_used_inside_and_outside_keeps_its_gradient_s_bits():
         return bits([first, *ef.autograd.grad(first.square().sum(), x)])
 
     assert gradients(ef.compile(inner)) == gradients(inner)
+
+
+def test_images_saved_in_another_layout_are_ordinary_tensors_to_eager_code():
+    def results(prepare):
+        ef.manual_seed(0)
+        layers, x = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Conv2d(4, 4, 3)), ef.randn(2, 3, 7, 7)
+        first, second, third = (prepare(layers)(x * scale) for scale in (1, 2, 3))
+        loss = first.view(-1)[::3].sum() + prepare(lambda y: (y * y[0]).sum() + y.add_(1).sum())(second.detach())
+        (loss + prepare(ef.exp)(third).sum()).backward()
+        return bits([first, second, third, loss, *(x.grad for x in layers.parameters())]), third.stride()
+
+    assert results(ef.compile) == results(lambda function: function)
+
+
+def test_alike_layers_that_share_a_compiled_function_each_keep_their_packed_weights(inference):
+    layers, x = [nn.Linear(64, 64) for _ in range(3)], ef.randn(40, 64)
+    apply = ef.compile(lambda layer, x: layer(x))
+    for _ in range(3):
+        with ef.compiler.profile() as run:
+            results = [apply(layer, x) for layer in layers]
+        assert bits(results) == bits([layer(x) for layer in layers])
+    assert len(run.events) == 3
+    (plan, _), *others = compiled_of(apply).cache.plans.values()
+    assert not others and all(bound.variant.constants for bound in plan._last.values())
 
 
 def test_hooks_and_custom_functions_run():

@@ -80,6 +80,12 @@ def test_convolutions_chain_without_transposes():
     assert not any("transpose" in name or "elementwise" in name for name in launches(executable)[:4])
 
 
+def test_branches_share_one_transpose_and_write_into_their_concatenation():
+    branches = [nn.Conv2d(16, 16, 1) for _ in range(3)]
+    executable = compiled(lambda x: ef.cat([layer(x) for layer in branches], 1).amax(1), ef.randn(2, 16, 5, 5))
+    assert computed(executable)[0] == "Relayout" and len(launches(executable)) == 5
+
+
 def test_epilogues_take_bias_batch_norm_residual_and_activation():
     names = computed(compiled(Residual().eval(), ef.randn(2, 3, 6, 6)))
     assert names[:2] == ["Convolution+batch_norm_inference+relu", "Convolution+batch_norm_inference+add+relu"]

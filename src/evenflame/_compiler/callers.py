@@ -5,25 +5,30 @@ from __future__ import annotations
 import linecache
 import os
 import sys
-from types import CodeType, FrameType
+from collections.abc import Iterator
+from types import FrameType
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_OPERATORS = (_PACKAGE + "_ops", _PACKAGE + os.path.join("_core", "tensor.py"))
 
 
-def is_ours(code: CodeType) -> bool:
-    return code.co_filename.startswith(_PACKAGE)
+def _our_frames() -> Iterator[FrameType]:
+    """From the innermost outwards, ending with the first that is the user's."""
+    frame = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back is not None:
+        yield frame
+        frame = frame.f_back
+    yield frame
 
 
-def user_frame() -> tuple[FrameType, str]:
-    """The innermost frame outside this package, and the name of what it called."""
-    frame, called = sys._getframe(1), ""
-    while is_ours(frame.f_code) and frame.f_back is not None:
-        frame, called = frame.f_back, frame.f_code.co_name
-    return frame, called
+def running_operator() -> str:
+    """The name of the outermost operator or tensor method that is running."""
+    names = [x.f_code.co_name for x in _our_frames() if x.f_code.co_filename.startswith(_OPERATORS)]
+    return names[-1].strip("_") if names else "something"
 
 
 def user_line() -> str:
-    frame, _ = user_frame()
+    *_, frame = _our_frames()
     place = f"{frame.f_code.co_filename}:{frame.f_lineno}"
     text = linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip()
     return f"{place} ({text})" if text else place

@@ -118,17 +118,23 @@ class Stage:
 class Executable:
     """Runs a graph on inputs of its inputs' shapes and dtypes. Any number of threads may run it at once.
 
-    Outputs are new tensors, by default dense and laid out as the graph's are. The constants must not change, or else
-    `bind` must be called again.
+    Outputs are new tensors, by default dense and laid out as the graph's are. With `keeps_layouts`, images stay
+    channels-last if that is how they are computed. The constants must not change, or else `bind` must be called again.
     """
 
     def __init__(
-        self, graph: Graph, backend: Backend | None = None, output_types: Sequence[TensorType] | None = None
+        self,
+        graph: Graph,
+        backend: Backend | None = None,
+        output_types: Sequence[TensorType] | None = None,
+        keeps_layouts: bool = False,
     ) -> None:
         self.source = graph
         natural = [_dense(x.type) for x in graph.outputs]
-        self.output_types = natural if output_types is None else output_types
+        self.output_types = self.asked_types = natural if output_types is None else output_types
         self.graph = optimized(graph, backend)
+        if keeps_layouts:
+            self.output_types = [*map(_as_computed, self.graph.outputs, self.asked_types)]
         self.is_native = not any(isinstance(node.primitive, Opaque) for node in self.graph.nodes)
         self.stages = [Stage(self.graph, self.output_types)] if self.is_native else []
         self._schedule = [] if self.is_native else self._cut_at_opaque_nodes()
@@ -218,6 +224,10 @@ class Executable:
 
 def _dense(type: TensorType) -> TensorType:
     return type if type.is_dense else type.new()
+
+
+def _as_computed(x: Value, asked: TensorType) -> TensorType:
+    return x.type if x.type.is_channels_last and x.type.is_dense and asked.is_contiguous else asked
 
 
 def _laid_out(x: Any, type: TensorType) -> Any:

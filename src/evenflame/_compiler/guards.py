@@ -88,6 +88,7 @@ class Guard:
         self.watch, self.seen = watch, dict[int, Any]()
         self._objects: list[Any] = []
         self._dicts: list[dict[Any, Any]] = []
+        self._sized: list[dict[Any, Any]] = []
         self._empty: list[Any] = []
         self._scopes: list[dict[str, Any]] = []
         self._scoped_names: list[str] = []
@@ -105,7 +106,7 @@ class Guard:
     def _snapshot(self) -> tuple[list[Any], list[int], list[Any], list[Any]]:
         return (
             gc.get_referents(*self._objects),
-            [*map(len, self._dicts), any(self._empty)],
+            [*map(len, self._dicts), *map(len, self._sized), any(self._empty)],
             [*chain.from_iterable(self._dicts)],
             [*map(dict.get, self._scopes, self._scoped_names, repeat(_ABSENT))],
         )
@@ -132,6 +133,7 @@ class Guard:
         self._reaches_any_attribute = bool(mentioned & _REACH_ANY_ATTRIBUTE)
         layers = (code for code, module in watch.ours.items() if module.startswith("evenflame.nn."))
         self._names = mentioned | {name for code in layers for name in code.co_names}
+        self._names |= {code.co_name for code in watch.ours}
         self._names |= {"_parameters", "_buffers", "_modules", *(["_grad"] if "grad" in mentioned else [])}
         for code, scope in watch.foreign.items():
             instructions = list(dis.get_instructions(code))
@@ -189,12 +191,15 @@ class Guard:
             return
         (members,) = gc.get_referents(vars(cls))
         self._pending += cls.__bases__
-        self._objects.append(cls)
         if cls.__module__.startswith("evenflame"):
             # Methods of ours are pure, but one may have been replaced.
-            self._objects.append(members)
+            used = [name for name in members if name in self._names or name.startswith("__")]
+            self._scopes += [members] * len(used)
+            self._scoped_names += used
+            self._sized.append(members)
             self._pending += [x for x in members.values() if getattr(x, "__code__", None) in self.watch.foreign]
         else:
+            self._objects.append(cls)
             self._follow_attributes(members)
             self._pending += [x for x in members.values() if type(x) in (types.FunctionType, *_WRAPPERS)]
 

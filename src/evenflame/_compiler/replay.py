@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from evenflame._compiler.guards import CodeWatch, Guard, UnprovableError
 from evenflame._compiler.session import MOST_PLANS, Session
 from evenflame._compiler.shadows import Shadows
-from evenflame._compiler.specialization import Specialization
+from evenflame._compiler.specialization import Bound
 from evenflame._compiler.structure import Structure, UnsupportedError, flatten, rebuild
 from evenflame._core import dtypes
 from evenflame._core.modes import modes
@@ -29,7 +29,7 @@ class _Window(NamedTuple):
 
 class _Replay(NamedTuple):
     guard: Guard
-    plan: Specialization
+    bound: Bound
     sources: Sequence[Any]
     arguments: list[tuple[int, _Window]]
     """The sources that lie in arguments, with offsets from where those start."""
@@ -49,8 +49,9 @@ class _Replay(NamedTuple):
             sources[at] = make_tensor(tensors[owner]._storage, tensors[owner]._offset + offset, type)
         for at, original in self.escaped:
             sources[at] = self.shadows.of(original)
-        if (outputs := self.plan.run_unchanged(sources, self.numbers)) is None:
+        if not self.bound.is_current(sources):
             return None
+        outputs = self.bound.run(sources, self.numbers)
         made = [make_tensor(outputs[owner]._storage, offset, type) for (owner, offset, type), _ in self.windows]
         for x, (_, base) in zip(made, self.windows, strict=True):
             x._base = None if base is None else made[base]
@@ -206,7 +207,7 @@ class _Learning(Attempt):
             (_Window(made[id(x._storage)], x._offset, x._type), position.get(id(x._base))) for x in distinct.values()
         ]
         order, shadows = [position[id(x)] for x in listed], session.cache.shadows
-        return _Replay(guard, run.plan, sources, arguments, escaped, shadows, run.numbers, structure, windows, order)
+        return _Replay(guard, run.bound, sources, arguments, escaped, shadows, run.numbers, structure, windows, order)
 
 
 def _is_new_and_plain(x: Any, guard: Guard) -> bool:

@@ -8,19 +8,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from evenflame._compiler.backends import Backend
-from evenflame._compiler.callers import user_frame, user_line
+from evenflame._compiler.callers import running_operator, user_line
 from evenflame._compiler.functional import sources_of
+from evenflame._compiler.relaid import Relaid
 from evenflame._compiler.shadows import Shadows
-from evenflame._compiler.specialization import Specialization
+from evenflame._compiler.specialization import Bound, Prospects, Specialization
 from evenflame._compiler.trace import Pending, Trace
 from evenflame._compiler.watching import watching
 from evenflame._core.modes import changed_modes, modes
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor
+from evenflame._core.types import CPU
 
 MOST_PLANS = 64
 _MOST_STEPS = 6000  # A longer record is run in parts, which bounds the time and memory that one plan takes.
-_MOST_ARGUMENTS = 3000
+_MOST_ARGUMENTS = 5000
 
 _clock = itertools.count()
 
@@ -39,12 +41,13 @@ class PlanCache:
         self.plans: dict[tuple[Any, ...], list[Any]] = {}
 
     def find(self, session: Session, alive: tuple[int, ...], layout: tuple[Any, ...]) -> Specialization:
-        key = tuple(session.steps), alive, layout
+        keeps_layouts = session.is_training and not session.is_backward
+        key = tuple(session.steps), alive, layout, keeps_layouts
         if (entry := self.plans.get(key)) is None:
             session.has_missed = True
             if len(self.plans) >= MOST_PLANS:
                 self.plans.pop(min(list(self.plans.items()), key=lambda item: item[1][1])[0], None)
-            entry = self.plans[key] = [Specialization(session, alive, self.backend), 0]
+            entry = self.plans[key] = [Specialization(session, alive, self.backend, keeps_layouts), 0]
         entry[1] = next(_clock)
         plan: Specialization = entry[0]
         return plan
@@ -58,7 +61,7 @@ class PlanCache:
 class Run(NamedTuple):
     """A record that has been run."""
 
-    plan: Specialization
+    bound: Bound
     sources: Sequence[Tensor]
     numbers: Sequence[float]
     results: list[Storage]
@@ -96,21 +99,35 @@ class Session(Trace):
         return watching.names.get(id(self.originals.get(id(x._storage), x)._storage), "")
 
     def can_defer(self, x: Tensor) -> bool:
-        return not x._storage.escaped and super().can_defer(x)
+        if id(storage := x._storage) in self.slots:
+            return True
+        if x._type.place is not CPU or storage.escaped:
+            return False
+        self._meet(x)
+        return True
+
+    def _meet(self, x: Tensor) -> None:
+        if type(x) is not Tensor:
+            self.parameters.add(id(x._storage))
+        x._storage.address  # noqa: B018  Another thread's pending result is finished now, outside our lock.
 
     def admitted(self, operands: Sequence[Any]) -> Sequence[Any] | None:
-        if len(self.steps) > _MOST_STEPS or len(self.storages) + len(self.numbers) > 2 * _MOST_ARGUMENTS:
+        if len(self.steps) > _MOST_STEPS or len(self.storages) + len(self.numbers) > _MOST_ARGUMENTS:
             self.was_interrupted = True
             self.flush()
+        slots = self.slots
         for at, x in enumerate(operands):
-            if isinstance(x, Tensor) and id(storage := x._storage) not in self.slots:
-                if type(x) is not Tensor:
-                    self.parameters.add(id(storage))
-                storage.address  # noqa: B018  Another thread's pending result is finished now, outside our lock.
-                if storage.escaped:
-                    if x._type.extent > 4 * x.nbytes:
-                        return None  # Too sparse to be worth a copy.
-                    operands = (*operands[:at], self._shadow(x), *operands[at + 1 :])
+            if not isinstance(x, Tensor) or id(storage := x._storage) in slots:
+                continue
+            source = storage.source if type(storage) is Pending else None
+            if type(source) is Relaid and source.type is x._type:
+                operands = (*operands[:at], source.values, *operands[at + 1 :])
+                continue
+            self._meet(x)
+            if storage.escaped:
+                if x._type.extent > 4 * x.nbytes:
+                    return None  # Too sparse to be worth a copy.
+                operands = (*operands[:at], self._shadow(x), *operands[at + 1 :])
         return operands
 
     def _shadow(self, x: Tensor) -> Tensor:
@@ -130,7 +147,7 @@ class Session(Trace):
     def settle(self, storage: Storage) -> None:
         self.was_interrupted = True
         if id(storage) in self.slots:
-            self.interrupt(f"{user_frame()[1].strip('_')} needs a tensor's values")
+            self.interrupt(f"{running_operator()} needs a tensor's values")
 
     def interrupt(self, reason: str) -> None:
         """Run what has been recorded, although the call has not ended."""
@@ -151,30 +168,41 @@ class Session(Trace):
                 if alive or self.written or self.has_effects():
                     self._run(alive)
             finally:
-                for storage in self.storages:
-                    if self.made(storage):
-                        storage.source = None  # type: ignore[attr-defined]
+                for slot in alive:
+                    if self.made(storage := self.storages[slot]):
+                        storage.source = None
                 self.clear()
 
     def _run(self, alive: tuple[int, ...]) -> None:
         sources, layout = sources_of(self)
-        candidates = [at for at, x in enumerate(sources) if self._may_be_constant(x)]
-        doubtful = (
-            candidates if self.is_training else [at for at in candidates if type(sources[at]._storage) is Pending]
-        )
-        plan = self.cache.find(self, alive, layout)
-        results = [self.storages[slot] for slot in alive]
-        for storage, output in zip(results, plan.run(self, sources, candidates, doubtful), strict=True):
-            storage.owner, storage.address = output._storage.owner, output._storage.address
+        bound = self.cache.find(self, alive, layout).bound(self, sources, self._prospects(sources))
+        results: list[Any] = [self.storages[slot] for slot in alive]
+        outputs = bound.run(sources, self.numbers)
+        for storage, output, type in zip(results, outputs, bound.variant.executable.asked_types, strict=True):
+            if output._type is type:
+                storage.owner, storage.address = output._storage.owner, output._storage.address
+            else:
+                storage.source = Relaid(output, type)
         for slot in self.written:
             self.storages[slot].derived = None
         if not self.is_training:
             overwrites = not all(self.made(self.storages[slot]) for slot in self.written)
-            self.last_run = Run(plan, sources, self.numbers, results, overwrites)
+            self.last_run = Run(bound, sources, self.numbers, results, overwrites)
 
-    def _may_be_constant(self, x: Tensor) -> bool:
-        if self.slots[key := id(x._storage)] in self.written:
-            return False
-        if key in self.originals:
-            key = id(self.originals[key]._storage)
-        return key in self.parameters or not (self.is_backward or key in self.arguments)
+    def _prospects(self, sources: Sequence[Tensor]) -> Prospects:
+        candidates, owner = [], None
+        for at, x in enumerate(sources):
+            storage = x._storage
+            if self.slots[id(storage)] in self.written:
+                continue
+            if id(storage) in self.originals:
+                storage = self.originals[id(storage)]._storage
+            if id(storage) in self.parameters:
+                owner = storage
+            elif self.is_backward or id(storage) in self.arguments:
+                continue
+            candidates.append(at)
+        doubtful = (
+            candidates if self.is_training else [at for at in candidates if type(sources[at]._storage) is Pending]
+        )
+        return Prospects(candidates, doubtful, owner)

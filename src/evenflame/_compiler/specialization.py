@@ -7,6 +7,7 @@ every run: one that has changed is folded and packed again. A number is constant
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Collection, Sequence
 from operator import is_
 from typing import NamedTuple
@@ -17,10 +18,23 @@ from evenflame._compiler.functional import Functional
 from evenflame._compiler.graph import Constant, Graph, Operand, Value
 from evenflame._compiler.passes.weight_packing import contents_token
 from evenflame._compiler.trace import Trace
+from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import NUMBER_TYPES
 
 _MOST_VARIANTS = 4
+_MOST_OWNERS = 256
+
+
+class Prospects(NamedTuple):
+    """Positions among a run's sources."""
+
+    candidates: list[int]
+    """Those that may be constant."""
+    doubtful: Collection[int]
+    """Those that are not taken to be so until they have been seen unchanged."""
+    owner: Storage | None
+    """Some parameter's. Layers that are alike record the same calls, and this tells whose weights these are."""
 
 
 class _Variant(NamedTuple):
@@ -30,103 +44,96 @@ class _Variant(NamedTuple):
     """For each of the graph's inputs: a source's position, or the complement of a number's."""
 
 
-class _State(NamedTuple):
-    """How the last run went. It is replaced whole, since other threads may be reading it."""
+class Bound(NamedTuple):
+    """An executable with its constants as they were at one run."""
 
     variant: _Variant
     bindings: list[Binding]
-    candidates: Sequence[int]
+    candidates: list[int]
     tokens: list[object]
     offsets: list[int]
     changed: frozenset[int]
+    fixed: list[int]
     literals: list[str]
+
+    def is_current(self, sources: Sequence[Tensor]) -> bool:
+        chosen = [sources[at] for at in self.candidates]
+        is_unwritten = all(map(is_, [x._storage.derived for x in chosen], self.tokens))
+        return is_unwritten and [x._offset for x in chosen] == self.offsets
+
+    def run(self, sources: Sequence[Tensor], numbers: Sequence[float]) -> list[Tensor]:
+        inputs = [sources[at] if at >= 0 else numbers[~at] for at in self.variant.inputs]
+        return self.variant.executable.run(inputs, self.bindings)
+
+
+def _texts(numbers: Sequence[float], positions: Sequence[int]) -> list[str]:
+    return [repr(numbers[at]) for at in positions]
 
 
 class Specialization:
-    def __init__(self, trace: Trace, alive: Sequence[int], backend: Backend | None) -> None:
-        self.alive, self.backend = alive, backend
-        self._varying = frozenset(trace.draw_positions())
-        self._fixed = [at for at in range(len(trace.numbers)) if at not in self._varying]
+    """With `keeps_layouts`, results come in whatever dense layout suits their kernels."""
+
+    def __init__(self, trace: Trace, alive: Sequence[int], backend: Backend | None, keeps_layouts: bool) -> None:
+        self.alive, self.backend, self.keeps_layouts = alive, backend, keeps_layouts
+        draws = set(trace.draw_positions())
+        self._fixed = [at for at in range(len(trace.numbers)) if at not in draws]
+        self._literals = _texts(trace.numbers, self._fixed)
         self._variants: dict[frozenset[int], _Variant] = {}
-        self._state: _State | None = None
+        self._last: dict[weakref.ref[Storage] | None, Bound] = {}
         self._lock = threading.Lock()
 
-    def run(
-        self, trace: Trace, sources: Sequence[Tensor], candidates: Sequence[int], doubtful: Collection[int]
-    ) -> list[Tensor]:
-        """The values of the storages that are alive. `candidates` may be constant, but `doubtful` ones hardly are."""
-        state = self._state
-        if state is None or not self._holds(state, sources, trace.numbers, candidates):
-            with self._lock:
-                state = self._state = self._adapt(trace, sources, candidates, doubtful)
-        return self._run(state, sources, trace.numbers)
+    def bound(self, trace: Trace, sources: Sequence[Tensor], prospects: Prospects) -> Bound:
+        owner = None if prospects.owner is None else weakref.ref(prospects.owner)
+        last = self._last.get(owner)
+        is_settled = last is not None and not last.changed and last.candidates == prospects.candidates
+        if last and is_settled and last.is_current(sources) and _texts(trace.numbers, last.fixed) == last.literals:
+            return last
+        with self._lock:
+            # Weights that are replaced on every step must count as changing, and must not pile up.
+            gone = [self._last.pop(key) for key in list(self._last) if key is not None and key() is None]
+            if len(self._last) > _MOST_OWNERS:
+                self._last.clear()
+            self._last[owner] = bound = self._adapt(trace, sources, prospects, last or next(iter(gone), None))
+            return bound
 
-    def run_unchanged(self, sources: Sequence[Tensor], numbers: Sequence[float]) -> list[Tensor] | None:
-        """As `run` without a trace, which serves only if the constants are as they were."""
-        state = self._state
-        if state is None or not self._holds(state, sources, numbers, state.candidates):
-            return None
-        return self._run(state, sources, numbers)
-
-    def _run(self, state: _State, sources: Sequence[Tensor], numbers: Sequence[float]) -> list[Tensor]:
-        inputs = [sources[at] if at >= 0 else numbers[~at] for at in state.variant.inputs]
-        return state.variant.executable.run(inputs, state.bindings)
-
-    def _holds(
-        self, state: _State, sources: Sequence[Tensor], numbers: Sequence[float], candidates: Sequence[int]
-    ) -> bool:
-        return (
-            not state.changed
-            and candidates == state.candidates
-            and all(map(is_, [sources[at]._storage.derived for at in candidates], state.tokens))
-            and [sources[at]._offset for at in candidates] == state.offsets
-            and self._literals(numbers) == state.literals
-        )
-
-    def _literals(self, numbers: Sequence[float]) -> list[str]:
-        return [repr(numbers[at]) for at in self._fixed]
-
-    def _adapt(
-        self, trace: Trace, sources: Sequence[Tensor], candidates: Sequence[int], doubtful: Collection[int]
-    ) -> _State:
+    def _adapt(self, trace: Trace, sources: Sequence[Tensor], prospects: Prospects, last: Bound | None) -> Bound:
+        candidates = prospects.candidates
         tokens = [contents_token(sources[at]._storage) for at in candidates]
-        offsets, last = [sources[at]._offset for at in candidates], self._state
+        offsets = [sources[at]._offset for at in candidates]
         if last is None:
-            changed = unsteady = frozenset(doubtful)
+            changed = unsteady = frozenset(prospects.doubtful)
         else:
             before = dict(zip(last.candidates, zip(map(id, last.tokens), last.offsets, strict=True), strict=True))
             now = zip(candidates, zip(map(id, tokens), offsets, strict=True), strict=True)
             changed = frozenset(at for at, contents in now if before.get(at) != contents)
             unsteady = changed & last.changed
-            self._release_numbers(trace.numbers, last.literals)
+        self._release_numbers(trace.numbers)
 
         constant = frozenset(candidates) - unsteady
         variant = self._variants.get(constant)
-        is_stale = not changed.isdisjoint(constant)
-        if variant is None or (
-            not variant.executable.is_native and (is_stale or not last or variant is not last.variant)
-        ):
+        if last and last.fixed is self._fixed and last.variant.constants.keys() == constant and not changed & constant:
+            variant, bindings = last.variant, last.bindings
+        elif variant is not None and variant.executable.is_native:
+            for at, value in variant.constants.items():
+                value.data = sources[at]
+            bindings = variant.executable.bindings = variant.executable.bind()
+        else:
             if len(self._variants) >= _MOST_VARIANTS:
                 del self._variants[next(iter(self._variants))]
             variant = self._variants[constant] = self._compile(trace, sources, constant)
             bindings = variant.executable.bindings
-        elif last is not None and variant is last.variant and not is_stale:
-            bindings = last.bindings
-        else:
-            for at, value in variant.constants.items():
-                value.data = sources[at]
-            bindings = variant.executable.bindings = variant.executable.bind()
-        return _State(variant, bindings, candidates, tokens, offsets, changed, self._literals(trace.numbers))
+        return Bound(variant, bindings, candidates, tokens, offsets, changed, self._fixed, self._literals)
 
-    def _release_numbers(self, numbers: Sequence[float], literals: Sequence[str]) -> None:
-        if moved := {at for at, text in zip(self._fixed, literals, strict=True) if repr(numbers[at]) != text}:
-            self._varying |= moved
-            self._fixed = [at for at in self._fixed if at not in moved]
+    def _release_numbers(self, numbers: Sequence[float]) -> None:
+        if (texts := _texts(numbers, self._fixed)) != self._literals:
+            self._fixed = [at for at, new, old in zip(self._fixed, texts, self._literals, strict=True) if new == old]
+            self._literals = _texts(numbers, self._fixed)
             self._variants.clear()
 
     def _compile(self, trace: Trace, sources: Sequence[Tensor], constant: Collection[int]) -> _Variant:
         constants: dict[int, Constant] = {}
         inputs: list[int] = []
+        fixed = set(self._fixed)
 
         def source(graph: Graph, position: int, is_written: bool) -> Value:
             name = trace.name_of(sources[position])
@@ -136,7 +143,7 @@ class Specialization:
             return graph.add_input(sources[position]._type, name)
 
         def number(graph: Graph, position: int) -> Operand:
-            if position not in self._varying:
+            if position in fixed:
                 return trace.numbers[position]
             inputs.append(~position)
             return graph.add_input(NUMBER_TYPES[type(trace.numbers[position])])
@@ -144,4 +151,5 @@ class Specialization:
         functional = Functional(trace, source, number)
         ends = [functional.storage(slot) for slot in self.alive]
         functional.graph.outputs = [value for value, _ in ends]
-        return _Variant(Executable(functional.graph, self.backend, [type for _, type in ends]), constants, inputs)
+        executable = Executable(functional.graph, self.backend, [type for _, type in ends], self.keeps_layouts)
+        return _Variant(executable, constants, inputs)

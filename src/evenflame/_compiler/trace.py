@@ -82,34 +82,32 @@ class Trace(Deferral):
             if (admitted := self.admitted(operands)) is None:
                 return self.run_now(runner.run, operands)
             with self.lock:
-                self.steps.append(self._step(runner, admitted))
+                self._add_step(runner, admitted)
                 if runner.single is not None:
                     return self._new_result(runner.single)
                 return tuple(map(self._new_result, runner.output_types))
         if type(runner) is not ViewRunner:
             return runner.run(operands) if type(runner) is Runner else self.run_now(runner.run, operands)
-        views = runner.run(operands)
-        if self.can_defer(operands[0]) and not self._leaves(runner, *operands) and self.admitted(operands):
+        views, (x,) = runner.run(operands), operands
+        if self.can_defer(x) and not (type(runner.view) is AsStrided and self._leaves(runner.view, x)):
             with self.lock:
-                self.steps.append(self._step(runner, operands))
+                self._add_step(runner, operands)
                 for view in views if runner.single is None else (views,):
                     self.number(view)
         return views
 
     def fill(self, runner: Runner, operands: Sequence[Any], targets: Sequence[Tensor]) -> None:
         is_deferrable = type(runner) is KernelRunner and all(map(self.can_defer, targets))
-        if is_deferrable and (admitted := self.admitted((*operands, *targets))) is not None:
+        if is_deferrable and (admitted := self.admitted(operands)) is not None:
             with self.lock:
-                self.steps.append(self._step(runner, admitted))
-                self.written.update(self.slots[id(x._storage)] for x in targets)
+                self._add_step(runner, (*admitted, *targets))
+                self.written.update([self.slots[id(x._storage)] for x in targets])
         elif type(runner) is not Runner:
             self.run_now(runner.fill, operands, targets)
 
-    def _leaves(self, runner: ViewRunner, x: Tensor) -> bool:
+    def _leaves(self, view: AsStrided, x: Tensor) -> bool:
         """Whether a view of a tensor from outside reaches beyond that tensor, and so is a tensor from outside too."""
-        if not isinstance(runner.view, AsStrided) or self.made(x._storage) or self.holds_whole(x._storage):
-            return False
-        return not stays_within(runner.view, x._type)
+        return not (self.made(x._storage) or self.holds_whole(x._storage) or stays_within(view, x._type))
 
     def holds_whole(self, storage: Storage) -> bool:
         """Whether the first window on a storage from outside is known to be all of it."""
@@ -127,14 +125,14 @@ class Trace(Deferral):
         """Deal with a call that cannot be recorded."""
         raise NotImplementedError
 
-    def _step(self, runner: Runner, operands: Sequence[Any]) -> tuple[Any, ...]:
+    def _add_step(self, runner: Runner, operands: Sequence[Any]) -> None:
         step: list[Any] = [runner]
         for x in operands:
             if isinstance(x, Tensor):
                 step.append(self.find(x))
             elif x is not None:
                 self.numbers.append(x)
-        return tuple(step)
+        self.steps.append(tuple(step))
 
     def find(self, x: Tensor) -> int:
         """The tensor's number, after bringing it in if need be."""

@@ -9,7 +9,7 @@ from typing import Any
 from evenflame._codegen.builder import Value, fma, select
 from evenflame._core import dtypes
 from evenflame._core.grad_mode import enable_grad
-from evenflame._core.modes import changed_modes
+from evenflame._core.modes import changed_modes, modes
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
@@ -76,7 +76,11 @@ class Stepwise(Optimizer):
         """Count a step, and return each parameter's stage: what its update's numbers depend on, here the count."""
         states = [self.state[parameter] for parameter in parameters]
         steps = [state["step"] if "step" in state else state.setdefault("step", counter(0)) for state in states]
-        write_each(ADD, zip(steps), (1,), 1)
+        for step in steps if modes.deferral else ():
+            step._expose()
+        # At once, since reading a recorded sum would end a compiled graph.
+        with changed_modes(deferral=None):
+            write_each(ADD, zip(steps), (1,), 1)
         return [step.item() for step in steps]
 
     def _update(self, parameters: list[Tensor], group: Group, stage: Any, /) -> None:
@@ -101,7 +105,8 @@ class Stepwise(Optimizer):
 
 def counter(value: float) -> Tensor:
     dtype = dtypes.at_least_float32(dtypes.get_default_dtype())
-    return ops.tensor(float(value), dtype=dtype, device="cpu")
+    with changed_modes(deferral=None):
+        return ops.tensor(float(value), dtype=dtype, device="cpu")
 
 
 def _in_parameters_precision(name: str, operands: Sequence[TensorType]) -> tuple[list[dtypes.dtype], dtypes.dtype]:

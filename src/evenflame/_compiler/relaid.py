@@ -1,0 +1,29 @@
+"""A result that stays in its kernel's layout until eager code needs it.
+
+Most results of a compiled forward pass are only saved for the backward pass, whose kernels prefer that layout too.
+"""
+
+from __future__ import annotations
+
+import threading
+
+from evenflame._compiler.trace import Pending
+from evenflame._core.modes import Deferral, changed_modes
+from evenflame._core.storage import Storage
+from evenflame._core.tensor import Tensor, uninitialised
+from evenflame._core.types import TensorType
+
+
+class Relaid(Deferral):
+    """The source of a storage that should hold `values` as `type`."""
+
+    def __init__(self, values: Tensor, type: TensorType) -> None:
+        self.values, self.type = values, type
+        self._lock = threading.Lock()
+
+    def settle(self, storage: Storage) -> None:
+        assert isinstance(storage, Pending)
+        with self._lock, changed_modes(deferral=None, grad=False, observers=()):
+            if storage.source is self:
+                memory = uninitialised(self.type).copy_(self.values)._storage
+                storage.owner, storage.address, storage.source = memory.owner, memory.address, None
