@@ -9,6 +9,7 @@ from evenflame import nn
 from evenflame._compiler.capture import capture
 from evenflame._compiler.executable import Executable
 from evenflame._compiler.interpreter import interpret
+from evenflame._compiler.passes import banding
 from evenflame._compiler.passes.pipeline import optimized
 from evenflame._core.primitive import View
 from tests.compiler.models import Attention, Residual, bits, mlp
@@ -37,6 +38,18 @@ def test_constant_folding():
     weight = ef.randn(4, 4)
     executable = compiled(lambda x: x + (weight @ weight).softmax(0), ef.randn(4, 4))
     assert computed(executable) == ["add"]
+
+
+@pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (2, 1), (1, 2)])
+@pytest.mark.parametrize("budget", [5_000, 30_000, 250_000], ids=["lines", "more_lines", "images"])
+def test_banding(stride, dilation, budget, monkeypatch, threads):
+    monkeypatch.setattr(banding, "_BYTES_PER_THREAD", budget)
+    depthwise = nn.Conv2d(16, 16, 3, stride, dilation, dilation, groups=16)
+    block = nn.Sequential(nn.Conv2d(4, 16, 3, padding=1), nn.ReLU(), depthwise, nn.Conv2d(16, 4, 1))
+    with threads(1):
+        executable = compiled(lambda x: block(x) + x[..., ::stride, ::stride], ef.randn(7, 4, 61, 13))
+    assert [name.count(">") for name in computed(executable)] == [2]
+    assert launches(executable).count("_depthwise_channels_last") > 1
 
 
 def test_a_large_fill_is_not_folded():

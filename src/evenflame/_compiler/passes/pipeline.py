@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from evenflame._compiler.backends import Backend
 from evenflame._compiler.graph import Graph
+from evenflame._compiler.passes.banding import run_in_bands
 from evenflame._compiler.passes.common_subexpressions import share_common_subexpressions
 from evenflame._compiler.passes.constant_folding import fold_constants
 from evenflame._compiler.passes.dead_code import remove_dead_code
@@ -25,6 +26,7 @@ OPTIMIZING: tuple[Pass, ...] = (
     merge_sibling_products,  # After epilogues, which are worth more.
     fold_constants,  # The merged weights.
     propagate_layouts,
+    run_in_bands,
 )
 
 

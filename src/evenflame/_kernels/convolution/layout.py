@@ -26,6 +26,8 @@ class Tiling(NamedTuple):
 
     shape: TileShape
     lanewise: bool
+    term_by_term: bool = False
+    """Whether every run is one term long, which spares short runs a loop each."""
 
     @staticmethod
     def choose(plan: Plan, element: Scalar, groups: int, channels: int, taps: int) -> Tiling:

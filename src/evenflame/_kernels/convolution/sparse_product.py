@@ -34,7 +34,7 @@ from evenflame._codegen.builder import (
     when,
 )
 from evenflame._kernels.convolution.layout import Tiling
-from evenflame._kernels.convolution.parts import Field, Part, part_table, run_tables
+from evenflame._kernels.convolution.parts import Field, Part, part_table, run_tables, single_terms
 from evenflame._kernels.convolution.prefetch import LINE_BYTES, Prefetches, lines_in
 from evenflame._kernels.epilogue import Destination
 from evenflame._kernels.iteration import Odometer
@@ -44,6 +44,8 @@ _BAND_TILES = 24
 _CHUNK_COLUMNS = 128
 _FEWEST_BAND_TILES = 6
 _ENOUGH_TASKS = 8
+_SHORTEST_LOOP = 6
+_MOST_SINGLE_TERMS = 1 << 16
 _FEWEST_TERMS_TO_LOOK_AHEAD = 48  # A shorter tile ends before it has repaid the listing.
 _SMALL_RIGHT_BYTES = 1 << 16  # One task can then write whole rows.
 
@@ -167,7 +169,8 @@ def _multiply(work: _Pass, offsets: Pointer, runs: Pointer, count: Value, ahead:
     for position in loop(count):
         run = runs + 3 * position
         address = Variable((work.left.data + run[0]).address)
-        for line in loop(run[1] * shape.columns, run[2] * shape.columns, shape.columns):
+        first, stop = run[1] * shape.columns, run[2] * shape.columns
+        for line in [first] if tiling.term_by_term else loop(first, stop, shape.columns):
             places = [Pointer.at(address.value, shape.element) + row for row in rows]
             if tiling.lanewise:
                 tile.multiply_add_lanes(places, work.panel + line)
@@ -286,7 +289,12 @@ def sparse_product(
     """`panels` is the right operand as [problem, panel, term, column], and `out` is [row, problem, column]."""
     shape, (problems, panel_count, length, _) = tiling.shape, panels.shape
     table, columns = part_table(parts, shape.rows), out.data[0].shape[-1]
-    tables = _Tables(plan.table(table), len(parts), *map(plan.table, run_tables(parts, length, left.term_stride)))
+    runs, starts = run_tables(parts, length, left.term_stride)
+    if (runs[:, 2] - runs[:, 1]).sum() < min(
+        _SHORTEST_LOOP * (len(runs) - 1), _MOST_SINGLE_TERMS
+    ) and length > _SHORTEST_LOOP:
+        (runs, starts), tiling = single_terms(runs, starts, left.term_stride), tiling._replace(term_by_term=True)
+    tables = _Tables(plan.table(table), len(parts), plan.table(runs), plan.table(starts))
     division = _divide(shape, int(table[:, Field.TILES].sum()), problems, columns, length)
     task_count = division.bands * problems * division.chunks
     cycles = sum(part.products / 2 + 2 * part.rows for part in parts) * problems * panel_count * shape.vectors
