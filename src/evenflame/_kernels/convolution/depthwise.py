@@ -69,13 +69,14 @@ def _depthwise_channels_last(
         out_line, segment = split_index(task, segments)
         image, line = split_index(out_line, lines.total)
         for strip in lines.strips(line, segment * _SEGMENT, minimum((segment + 1) * _SEGMENT, lines.width), reads):
-            source, place = x.data + image * x.image_stride, out.at(out_line * lines.width + strip.start)
+            source, whole_line = x.data + image * x.image_stride, out.at(out_line * lines.width)
+            places = [whole_line.at(minimum(strip.start + output, lines.width - 1)) for output in range(STRIP)]
             whole_vectors = (Span(first, lanes) for first in loop(0, x.channels, lanes))
             for span in spans(x.channels, lanes=lanes) if ragged else whole_vectors:
                 totals = strip.totals(source, x.inner_stride, span, lines.filters(weights, span.start))
-                for output, total in enumerate(totals):
-                    with when(strip.start + output < lines.width):
-                        place.at(output).store(span, total)
+                # Backwards, so that what passes the end of the line lands on the last output, and is overwritten.
+                for place, total in zip(places[::-1], totals[::-1], strict=True):
+                    place.store(span, total)
 
 
 @kernel

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from evenflame._codegen.builder import Buffer, Plan, Scalar, round_up
+from evenflame._codegen.builder import Buffer, Fixed, Plan, Scalar, round_up
 from evenflame._kernels.copy import contiguous, copy
 from evenflame._kernels.epilogue import Destination, Epilogue
 from evenflame._kernels.iteration import Dim, merged_dims
@@ -26,8 +26,6 @@ class Tiling(NamedTuple):
 
     shape: TileShape
     lanewise: bool
-    term_by_term: bool = False
-    """Whether every run is one term long, which spares short runs a loop each."""
 
     @staticmethod
     def choose(plan: Plan, element: Scalar, groups: int, channels: int, taps: int) -> Tiling:
@@ -37,7 +35,7 @@ class Tiling(NamedTuple):
         across_groups = (_ONE_LOAD_PER_PRODUCT_COST * channels + turning) * round_up(groups, usual.lanes)
         lanewise = across_groups < groups * round_up(channels, usual.lanes)
         needed = -(-(groups if lanewise else channels) // usual.lanes)
-        costs = {2: _OFF_SHAPE_COST, 3: _OFF_SHAPE_COST, 1: _ONE_LOAD_PER_PRODUCT_COST} | {usual.vectors: 1}
+        costs = {3: _OFF_SHAPE_COST, 2: _OFF_SHAPE_COST, 1: _ONE_LOAD_PER_PRODUCT_COST} | {usual.vectors: 1}
         vectors = min(costs, key=lambda count: round_up(needed, count) * costs[count])
         rows = min(8, (plan.target.registers - vectors - 1) // vectors)
         return Tiling(usual._replace(rows=rows, vectors=vectors), lanewise)
@@ -155,5 +153,8 @@ def destination(
         shape = math.prod(buffer.shape[:rows]), *buffer.shape[rows:]
         return flattened(buffer, 0, rows) or contiguous(plan, buffer).reshape(*shape)
 
-    yield Destination.of(by_row(written), epilogue.with_buffers([by_row(operand) for operand in operands]))
+    place = Destination.of(by_row(written), epilogue.with_buffers([by_row(operand) for operand in operands]))
+    # Biases and scales are the same for every row. Knowing that saves more address arithmetic than a short sum costs.
+    own, *others = place.strides[0]
+    yield place._replace(strides=[(own, *(stride or Fixed(0) for stride in others)), *place.strides[1:]])
     copy(plan, written, out)

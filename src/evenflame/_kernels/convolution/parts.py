@@ -98,12 +98,3 @@ def run_tables(parts: Sequence[Part], length: int, step: int) -> tuple[np.ndarra
     stop = np.minimum(np.repeat(stops, pieces), (block + 1) * BLOCK) % span
     runs = np.stack([np.repeat(origins, pieces) + first * step, first, stop], axis=1)
     return np.pad(runs, [(0, 1), (0, 0)]), np.searchsorted(block, np.arange(len(parts) * blocks + 1))
-
-
-def single_terms(runs: np.ndarray, starts: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
-    """The same tables, with every term as a run of its own."""
-    lengths = runs[:, 2] - runs[:, 1]
-    edges = np.concatenate([[0], np.cumsum(lengths)])
-    within, (offsets, firsts, _) = np.arange(edges[-1]) - np.repeat(edges[:-1], lengths), np.repeat(runs, lengths, 0).T
-    terms = np.stack([offsets + within * step, firsts + within, firsts + within + 1], axis=1)
-    return np.pad(terms, [(0, 1), (0, 0)]), edges[starts]

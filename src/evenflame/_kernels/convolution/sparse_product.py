@@ -34,7 +34,7 @@ from evenflame._codegen.builder import (
     when,
 )
 from evenflame._kernels.convolution.layout import Tiling
-from evenflame._kernels.convolution.parts import Field, Part, part_table, run_tables, single_terms
+from evenflame._kernels.convolution.parts import Field, Part, part_table, run_tables
 from evenflame._kernels.convolution.prefetch import LINE_BYTES, Prefetches, lines_in
 from evenflame._kernels.epilogue import Destination
 from evenflame._kernels.iteration import Odometer
@@ -44,8 +44,6 @@ _BAND_TILES = 24
 _CHUNK_COLUMNS = 128
 _FEWEST_BAND_TILES = 6
 _ENOUGH_TASKS = 8
-_SHORTEST_LOOP = 6
-_MOST_SINGLE_TERMS = 1 << 16
 _FEWEST_TERMS_TO_LOOK_AHEAD = 48  # A shorter tile ends before it has repaid the listing.
 _SMALL_RIGHT_BYTES = 1 << 16  # One task can then write whole rows.
 
@@ -145,7 +143,9 @@ def _look_ahead(ahead: Prefetches, work: _Pass, band: _Band, position: Value, ru
     """List this tile's outputs, the next tile's rows if nothing has read them yet, and a share of the next block."""
     first, stop, out = band.edges[position], band.edges[position + 1], work.out
     for start, row_stride in zip(out.data, out.strides[0], strict=True):
-        with when(work.finishes & (row_stride != 0)):
+        if not isinstance(row_stride, Value):
+            continue
+        with when(work.finishes):
             for row in loop(first, stop):
                 ahead.add(
                     start + band.row_numbers[row] * row_stride, -(-shape.columns * start.element.size // LINE_BYTES)
@@ -169,8 +169,7 @@ def _multiply(work: _Pass, offsets: Pointer, runs: Pointer, count: Value, ahead:
     for position in loop(count):
         run = runs + 3 * position
         address = Variable((work.left.data + run[0]).address)
-        first, stop = run[1] * shape.columns, run[2] * shape.columns
-        for line in [first] if tiling.term_by_term else loop(first, stop, shape.columns):
+        for line in loop(run[1] * shape.columns, run[2] * shape.columns, shape.columns):
             places = [Pointer.at(address.value, shape.element) + row for row in rows]
             if tiling.lanewise:
                 tile.multiply_add_lanes(places, work.panel + line)
@@ -278,7 +277,7 @@ def _divide(shape: TileShape, tiles: int, problems: int, columns: int, length: i
     others = chunks * problems
     if bands * others < 4 * _ENOUGH_TASKS:
         wanted = max(bands, min(-(-_ENOUGH_TASKS // others), tiles // _FEWEST_BAND_TILES))
-        is_odd = wanted * others % 2 and (wanted * others == 1 or tiles > wanted * _FEWEST_BAND_TILES)
+        is_odd = wanted * others % 2 and (wanted * others == 1 or tiles >= (wanted + 1) * _FEWEST_BAND_TILES)
         bands = min(tiles, wanted + is_odd)
     return _Division(tiles, bands, problems, columns, chunk_panels * shape.columns, chunks, is_wide)
 
@@ -289,12 +288,7 @@ def sparse_product(
     """`panels` is the right operand as [problem, panel, term, column], and `out` is [row, problem, column]."""
     shape, (problems, panel_count, length, _) = tiling.shape, panels.shape
     table, columns = part_table(parts, shape.rows), out.data[0].shape[-1]
-    runs, starts = run_tables(parts, length, left.term_stride)
-    if (runs[:, 2] - runs[:, 1]).sum() < min(
-        _SHORTEST_LOOP * (len(runs) - 1), _MOST_SINGLE_TERMS
-    ) and length > _SHORTEST_LOOP:
-        (runs, starts), tiling = single_terms(runs, starts, left.term_stride), tiling._replace(term_by_term=True)
-    tables = _Tables(plan.table(table), len(parts), plan.table(runs), plan.table(starts))
+    tables = _Tables(plan.table(table), len(parts), *map(plan.table, run_tables(parts, length, left.term_stride)))
     division = _divide(shape, int(table[:, Field.TILES].sum()), problems, columns, length)
     task_count = division.bands * problems * division.chunks
     cycles = sum(part.products / 2 + 2 * part.rows for part in parts) * problems * panel_count * shape.vectors
