@@ -39,6 +39,10 @@ class _Alias(MetaPathFinder, Loader):
             return ModuleSpec(name, self, is_package=True)
         return ModuleSpec(name, self) if name.startswith("torch.") and _real_name(name) else None
 
+    def get_code(self, name: str) -> Any:
+        """For `python -m torch.x`."""
+        return compile(f"import runpy; runpy.run_module({_real_name(name)!r}, run_name='__main__')", name, "exec")
+
     def exec_module(self, module: ModuleType) -> None:
         if module.__name__ == "torch":
             _fill_root(module)

@@ -97,11 +97,21 @@ def tell_listeners(name: str, label: str, size: int | None = None) -> None:
         listener(name, label, size)
 
 
-def start(group: ProcessGroup, name: str, details: str, rounds: Iterable[Round], results: Any = ()) -> Work:
-    """Start a collective. Every rank must give the same `name` and `details`."""
+def start(
+    group: ProcessGroup,
+    name: str,
+    details: str,
+    rounds: Iterable[Round],
+    results: Any = (),
+    *,
+    after: Work | None = None,
+) -> Work:
+    """Start a collective. Every rank must give the same `name` and `details`. No data moves until `after` ends."""
     label, turn = f"{name}({details})", group._next_turn()
 
     def steps() -> Steps:
+        while after is not None and after._awaited is not None:
+            yield after._awaited
         for number, round in enumerate(rounds):
             yield from _exchange(group, name, label, (*turn, number), round)
 

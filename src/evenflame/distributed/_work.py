@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from datetime import timedelta
 from typing import Any
 
@@ -15,7 +15,7 @@ _SECONDS_AWAKE_FOR_ARRIVALS = 0.002
 _SECONDS_AWAKE_FOR_TRANSFERS = 1.0  # A transfer advances only while both ends are inside MPI.
 _LONGEST_NAP = 0.01
 
-Steps = Iterator[tuple[Iterable[int], bool]]
+Steps = Generator[tuple[Iterable[int], bool], None, None]
 """Yields, whenever it must wait, the ranks that it waits for and whether they have already arrived."""
 
 
@@ -99,7 +99,13 @@ class Work:
 
 def _advance_all() -> None:
     with _lock, changed_modes(grad=False, observers=()):
-        for work in _unfinished:
-            if work._awaited is not None:
+        for work in _unfinished[:]:
+            # A step that needs a tensor which is still arriving waits in turn, and so comes back here.
+            if work._awaited is not None and not work._steps.gi_running:
                 work._advance()
         _unfinished[:] = [work for work in _unfinished if work._awaited is not None]
+
+
+def limit_unfinished(most: int) -> None:
+    while len(_unfinished) > most:
+        _unfinished[0].wait()

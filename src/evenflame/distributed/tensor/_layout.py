@@ -12,6 +12,7 @@ from evenflame._core.primitive import Primitive
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import META, Place, TensorType
 from evenflame.distributed.device_mesh import DeviceMesh
+from evenflame.distributed.tensor._arrivals import background
 from evenflame.distributed.tensor._geometry import REPLICATE, Placements, common_mesh, seen_on, without_partial
 from evenflame.distributed.tensor._moves import Move, plan_move
 
@@ -37,7 +38,8 @@ class Layout(Place):
         """A gradient lies as its tensor does, except that every term of a Partial gets all of it."""
         if isinstance(place, Layout):
             place = layout_of(place.mesh, without_partial(place.placements), place.device)
-        return grad if grad._type.place is place else Layout.relocate(grad, place)
+        with background:
+            return grad if grad._type.place is place else Layout.relocate(grad, place)
 
 
 def layout_of(mesh: DeviceMesh, placements: Placements, device: devices.device = devices.CPU_DEVICE) -> Layout:

@@ -11,6 +11,7 @@ from evenflame.distributed import _algorithms as algorithms
 from evenflame.distributed._algorithms import ReduceOp
 from evenflame.distributed._exchange import Round, start
 from evenflame.distributed.device_mesh import DeviceMesh
+from evenflame.distributed.tensor._arrivals import once_done, unawaited
 from evenflame.distributed.tensor._geometry import (
     REPLICATE,
     Box,
@@ -136,6 +137,6 @@ class _Transfer:
 
     def __call__(self, x: Tensor) -> Tensor:
         out = uninitialised(self.result)
+        (x, maker), group = unawaited(x), self.mesh._group(self.mesh_dims)
         round = Round(self._windows(x, self.sends), self._windows(out, self.receives))
-        start(self.mesh._group(self.mesh_dims), self.name, self.details, [round]).wait()
-        return out
+        return once_done(start(group, self.name, self.details, [round], after=maker), out)

@@ -9,27 +9,35 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from evenflame._core import dtypes
 from evenflame._core.execution import Destination
 from evenflame._core.operators import ops
 from evenflame._core.primitive import Primitive
-from evenflame._core.tensor import Tensor
+from evenflame._core.tensor import Tensor, uninitialised
 from evenflame._core.types import TensorType
 from evenflame._kernels import lines, product
 from evenflame._ops.convolution.primitives import WeightGradient
 from evenflame._ops.normalization.layers import LayerNormParameterGradients
 from evenflame._ops.products.primitive import MatMul
 from evenflame._ops.reductions.totals import Sum
-from evenflame.distributed.tensor._dtensor import assemble, laid_out
-from evenflame.distributed.tensor._geometry import REPLICATE, box_of, sizes_of
-from evenflame.distributed.tensor._layout import Layout, layout_of, unrecorded
-from evenflame.distributed.tensor._moves import plan_move
+from evenflame._ops.views import replaced
+from evenflame.distributed._exchange import Round, start
+from evenflame.distributed.tensor._arrivals import background, once_done
+from evenflame.distributed.tensor._dtensor import assemble
+from evenflame.distributed.tensor._geometry import (
+    REPLICATE,
+    box_of,
+    coordinates_along,
+    piece_type,
+    sizes_of,
+    window,
+    within,
+)
+from evenflame.distributed.tensor._layout import Layout, unrecorded
 from evenflame.distributed.tensor._pieces import PieceRunner, run_unseen
-from evenflame.distributed.tensor.placement_types import Shard, _shard_at
 
 _MOST_IMBALANCE = 1.25
 _MOST_BRANCHES = 64
@@ -103,17 +111,24 @@ def divisions(series: Series, held: Sequence[int]) -> list[Division]:
     return found
 
 
-def _joined(series: Series, branches: dict[range, Tensor]) -> Tensor:
-    def total(start: int, span: int) -> Tensor:
-        whole = range(start, min(start + span, series.terms))
-        if whole in branches:
-            return branches[whole]
-        if span == series.group:
-            return functools.reduce(operator.add, (x for run, x in branches.items() if run.start in whole))
-        left, middle = total(start, span // 2), start + span // 2
-        return left + total(middle, span // 2) if middle < series.terms else left
+def _join(series: Series, branches: dict[range, Tensor], out: Tensor) -> None:
+    """Finish the tree. The branches are overwritten."""
 
-    return total(0, series.group << ((series.terms - 1) // series.group).bit_length())
+    def terms(start: int, span: int) -> list[Tensor]:
+        """What to add, in order, for the node that has `span` terms from `start`."""
+        whole, middle = range(start, min(start + span, series.terms)), start + span // 2
+        if whole in branches:
+            return [branches[whole]]
+        if span == series.group:
+            return [branches[run] for run in sorted(branches, key=lambda run: run.start) if run.start in whole]
+        left = terms(start, span // 2)
+        return [*left, functools.reduce(Tensor.add_, terms(middle, span // 2))] if middle < series.terms else left
+
+    *first, last = terms(0, series.group << ((series.terms - 1) // series.group).bit_length())
+    if first:
+        ops.add(functools.reduce(Tensor.add_, first), last, out=out)
+    else:
+        out.copy_(last)
 
 
 class TreeRunner(PieceRunner):
@@ -134,40 +149,43 @@ class TreeRunner(PieceRunner):
         result, layout = self.output_types[0], self.output_types[0].place
         assert isinstance(layout, Layout)
         mesh, (series, bounds, branches) = layout.mesh, division
-
-        def with_cut(placements: Any, cut: Any) -> Any:
-            return (*placements[:mesh_dim], cut, *placements[mesh_dim + 1 :])
-
-        box = box_of(result.shape, mesh, with_cut(layout.placements, REPLICATE))
+        box = box_of(result.shape, mesh, replaced(layout.placements, mesh_dim, REPLICATE))
         self.primitive = primitive.part(result.shape, [run.start for run in box], sizes_of(box))
         rank, each = mesh.get_local_rank(mesh_dim), series.terms_per_index
         self.runs = [(run.start // each - bounds[rank], len(run) // each) for run in branches[rank]]
-        # All outputs have one shape, so their branches travel as one tensor: [branch, output, *shape].
-        counts = tuple(itertools.accumulate(map(len, branches), initial=0))
-        stack = result.new((counts[-1], len(self.output_types), *result.shape)).changed(place=layout_of(mesh, ()))
-        after = tuple(cut._on(cut.dim + 2) if isinstance(cut, Shard) else cut for cut in layout.placements)
-        self.exchange = plan_move(stack, mesh, with_cut(after, _shard_at(0, counts)), after)
-        self.stack_shape = len(self.runs), len(self.output_types), *sizes_of(box)
+        self.mesh, self.mesh_dim, self.details = mesh, mesh_dim, f"{primitive.name}, {result}"
+        coordinates = coordinates_along(mesh, [mesh_dim])
+        self.shares = [within(box_of(result.shape, mesh, layout.placements, at), box) for at in coordinates]
+        """The part of a branch that each rank finishes."""
+        self.branch_types = [piece_type(x, sizes_of(box)) for x in self.output_types]
 
     def _branch(self, pieces: Sequence[Any], start: int, length: int) -> Sequence[Tensor]:
-        dims = self.division.series.operands
-        terms = [
-            x if x is None or dim is None else x.narrow(dim, start, length) for x, dim in zip(pieces, dims, strict=True)
-        ]
-        made = run_unseen(self.primitive, terms)
+        if not self.branch_types[0].numel:
+            return [*map(uninitialised, self.branch_types)]
+        cuts = zip(pieces, self.division.series.operands, strict=True)
+        made = run_unseen(
+            self.primitive, [x if x is None or dim is None else x.narrow(dim, start, length) for x, dim in cuts]
+        )
         return (made,) if self.single else made
 
+    def _rounds(self, own: Sequence[Sequence[Tensor]], totals: Sequence[Tensor]) -> Iterator[Round]:
+        """In round i, each rank hands out its branch i."""
+        me, branches = self.mesh.get_local_rank(self.mesh_dim), self.division.branches
+        for output, total in enumerate(totals):
+            found: dict[range, Tensor] = {}
+            for turn in range(max(map(len, branches))):
+                outgoing = dict(enumerate(window(own[turn][output], x) for x in self.shares)) if turn < len(own) else {}
+                senders = [rank for rank, runs in enumerate(branches) if turn < len(runs)]
+                incoming = {rank: outgoing[me] if rank == me else uninitialised(total._type) for rank in senders}
+                yield Round(outgoing, incoming)
+                found |= {branches[rank][turn]: x for rank, x in incoming.items()}
+            _join(self.division.series, found, total)
+
     def run(self, operands: Sequence[Any]) -> Any:
-        pieces = self.pieces(operands)
+        pieces, totals = self.pieces(operands), [*map(uninitialised, self.local_types)]
         with unrecorded():
-            runs = self.runs if math.prod(self.stack_shape) else ()
-            sums = [x for run in runs for x in self._branch(pieces, *run)]
-            if not sums:
-                stack = ops.empty(self.stack_shape, dtype=self.output_types[0].dtype, device="cpu")
-            else:
-                stack = (sums[0] if len(sums) == 1 else ops.stack(sums)).reshape(self.stack_shape)
-            stack = stack if self.exchange is None else self.exchange(stack)
-            branches = dict(zip(itertools.chain(*self.division.branches), stack.unbind(), strict=True))
-            totals = map(laid_out, _joined(self.division.series, branches).unbind(), self.local_types)
-            results = tuple(map(assemble, self.output_types, (x.detach() for x in totals)))
+            rounds = self._rounds([self._branch(pieces, *run) for run in self.runs], totals)
+        work = start(self.mesh.get_group(self.mesh_dim), "reduce_scatter_tensor", self.details, rounds)
+        with background:
+            results = tuple(map(assemble, self.output_types, [once_done(work, total) for total in totals]))
         return results[0] if self.single else results
