@@ -40,7 +40,7 @@ def trained(model, inputs, compiles):
     ],
 )
 def test_training_changes_no_bit_of_weights_statistics_or_optimizer(make, draw, compiles):
-    model, inputs = make(), [draw() for _ in range(4)]
+    model, inputs = make(), [draw() for _ in range(9)]
     assert trained(copy.deepcopy(model), inputs, compiles) == trained(model, inputs, None)
 
 

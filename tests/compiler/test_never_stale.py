@@ -19,14 +19,14 @@ SCALE = 2.0
 
 
 def skips_python(compiled):
-    return any(case.replay for case in compiled_of(compiled).replays.cases.values())
+    return any(case.replay for case in compiled_of(compiled).cases.values())
 
 
 def check(model, change, *args, skipped=True):
     compiled, before = ef.compile(model), bits(model(*args))
     for _ in range(WARM):
         assert bits(compiled(*args)) == before
-    assert skips_python(compiled) == skipped, compiled_of(compiled).replays.obstacle
+    assert skips_python(compiled) == skipped, [case.obstacle for case in compiled_of(compiled).cases.values()]
     change()
     after = bits(model(*args))
     assert after != before

@@ -36,13 +36,16 @@ def capture(
     examples: Sequence[Tensor | TensorType],
     input_names: Sequence[str] = (),
     constant_names: Mapping[str, Tensor] | None = None,
+    draws: Sequence[tuple[int, int]] = (),
 ) -> Captured:
     """The graph of `function(*tensors)`, for tensors of the examples' types. It returns a sequence of tensors.
 
     Every other tensor that it reads becomes a `Constant`, which shares that tensor's memory. It may read the values
-    of whatever does not depend on the inputs. Nothing that it overwrites really changes.
+    of whatever does not depend on the inputs. Nothing that it overwrites really changes. `draws` are earlier
+    ones that it uses, which become inputs as its own do.
     """
     trace, unknown = _Capturing(), _Unknown()
+    trace.earlier_draws = draws
     types = [x if isinstance(x, TensorType) else x._type for x in examples]
     inputs = [pending_tensor(type.changed(place=CPU), unknown) for type in types]
     trace.names = {_window(x): name for name, x in (constant_names or {}).items()}
@@ -107,6 +110,7 @@ class _Capturing(Trace):
         super().__init__()
         self.kept: list[Tensor] = []
         self.draws = _Draws()
+        self.earlier_draws: Sequence[tuple[int, int]] = ()
         self.names: dict[Any, str] = {}
         self.input_names: dict[int, str] = {}
         self.inputs: set[int] = set()
@@ -140,7 +144,7 @@ class _Capturing(Trace):
                 state.append(x)
             return graph.add_input(x._type, name) if is_written else Constant(x, name)
 
-        draws = {draw: [Input(NUMBER_TYPES[int]) for _ in draw] for draw in self.draws.fresh}
+        draws = {draw: [Input(NUMBER_TYPES[int]) for _ in draw] for draw in (*self.earlier_draws, *self.draws.fresh)}
         numbers: list[Any] = list(self.numbers)
         for at in list(self.draw_positions())[::2]:
             numbers[at : at + 2] = draws.get(tuple(numbers[at : at + 2]), numbers[at : at + 2])

@@ -8,10 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 from evenflame._compiler.backends import NATIVE, backend_for
-from evenflame._compiler.replay import Replays
+from evenflame._compiler.learning import Cases, learn, signature_of
+from evenflame._compiler.replay import DECLINED
 from evenflame._compiler.session import PlanCache, Session
 from evenflame._compiler.structure import tensors_in
 from evenflame._core.modes import changed_modes, modes
+from evenflame._core.tensor import Tensor
 from evenflame.nn.modules._hooks import HOOK_TABLES
 from evenflame.nn.modules.module import Module
 
@@ -30,7 +32,7 @@ class Compiled:
         _every_compiled.add(self)
 
     def reset(self) -> None:
-        self.cache, self.replays = PlanCache(backend_for(self.backend)), Replays(self.function)
+        self.cache, self.cases = PlanCache(backend_for(self.backend)), Cases()
         self._misses = self._rest = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -39,15 +41,23 @@ class Compiled:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if modes.deferral is not None:
             return self.function(*args, **kwargs)
-        attempt = self.replays.attempt(args, kwargs)
-        if attempt.is_done:
-            return attempt.result
+        tensors: list[Tensor] = []
+        signature = signature_of(args, kwargs, tensors)
+        case = None if signature is None else self.cases[signature]
+        if case is not None and (replay := case.replay) is not None:
+            if (result := replay.run(tensors)) is not DECLINED:
+                case.replayed += 1
+                return result
+            case.forget()
         if self._rest > 0:
             self._rest -= 1
             return self.function(*args, **kwargs)
-        with Session(self.cache, tensors_in((args, kwargs)), fullgraph=self.fullgraph) as session, attempt:
-            result = self.function(*args, **kwargs)
-        attempt.learn(session, result)
+        session = Session(self.cache, tensors if case else tensors_in((args, kwargs)), fullgraph=self.fullgraph)
+        if case is not None and case.is_due():
+            result = learn(case, self.function, args, kwargs, session)
+        else:
+            with session:
+                result = self.function(*args, **kwargs)
         self._count(session.has_missed)
         return result
 

@@ -21,6 +21,7 @@ from typing import Any
 
 from evenflame._compiler.structure import PLAIN_TYPES
 from evenflame._core import devices
+from evenflame._core.generator import Generator, next_draw
 from evenflame._core.tensor import Tensor
 from evenflame.nn import functional
 from evenflame.nn.modules._hooks import every_module
@@ -40,14 +41,21 @@ _PURE_BUILTINS = {
     *("isinstance", "issubclass", "iter", "len", "list", "map", "max", "min", "next", "object", "pow", "range"),
     *("reversed", "round", "set", "slice", "sorted", "str", "sum", "super", "tuple", "type", "zip"),
 }
-_REACH_ANY_ATTRIBUTE = frozenset(("getattr", "hasattr", "vars", "__dict__", "__getattribute__"))
-_REACH_ANYTHING = frozenset(("__globals__", "__closure__", "__subclasses__", "__builtins__", "gi_frame", "tb_frame"))
+_REACH_ANY_ATTRIBUTE = frozenset(("getattr", "hasattr", "vars", "__dict__", "__getattribute__", "AttributeError"))
+_REACH_ANYTHING = frozenset(
+    ("__globals__", "__closure__", "__subclasses__", "__builtins__", "gi_frame", "tb_frame", "_base", "grad_fn")
+)
 _PURE_MODULES = ("math", "_operator", "_functools", "itertools")
 _PURE_PARTS = {
     *("", "_core", "_ops", "_kernels", "_codegen", "_compiler"),
     *("nn", "autograd", "linalg", "special", "compiler", "compat"),
 }
-_IMPURE_MODULES = ("evenflame._codegen.threads", "evenflame._ops.settings", "evenflame._core.generator")
+_IMPURE_MODULES = (
+    "evenflame._codegen.threads",
+    "evenflame._ops.settings",
+    "evenflame._core.generator",
+    "evenflame._core.differentiate",
+)
 _PURE_BUT_UNGUARDED = frozenset(("storage_offset", "untyped_storage", "is_set_to", "_version"))
 
 
@@ -65,9 +73,15 @@ class CodeWatch:
         self.helpers: set[types.CodeType] = set()
         """The standard library and NumPy, where this package called them."""
         self.is_ambiguous = False
+        self.draws = 0
 
     def __call__(self, frame: types.FrameType, event: str, _: Any) -> None:
-        if event != "call" or (code := frame.f_code) in self.ours:
+        if event != "call":
+            return
+        if (code := frame.f_code) is next_draw.__code__:
+            self.draws += 1
+            return
+        if code in self.ours:
             return
         module = str(frame.f_globals.get("__name__"))
         package = module.partition(".")[0]
@@ -133,8 +147,9 @@ class Guard:
         self._reaches_any_attribute = bool(mentioned & _REACH_ANY_ATTRIBUTE)
         layers = (code for code, module in watch.ours.items() if module.startswith("evenflame.nn."))
         self._names = mentioned | {name for code in layers for name in code.co_names}
+        self._names |= {"_parameters", "_buffers", "_modules"}
+        self.reads_gradients = "grad" in self._names
         self._names |= {code.co_name for code in watch.ours}
-        self._names |= {"_parameters", "_buffers", "_modules", *(["_grad"] if "grad" in mentioned else [])}
         for code, scope in watch.foreign.items():
             instructions = list(dis.get_instructions(code))
             if any(x.opname == "IMPORT_NAME" for x in instructions):
@@ -207,8 +222,15 @@ class Guard:
         kind = type(x)
         if odd := [cls for cls in kind.__mro__[:-1] if _is_native(cls) and cls not in _CONTAINERS]:
             raise UnprovableError(f"it can reach a {odd[0].__name__}")
+        if isinstance(x, Generator):
+            raise UnprovableError("it can reach a generator")
         self._pending.append(kind)
-        if hasattr(x, "__dict__"):
+        if isinstance(x, Tensor) and not self._reaches_any_attribute:
+            # Not all of its attributes, since autograd keeps changing some.
+            self._follow_scope(
+                vars(x), self._mentioned & vars(x).keys() | ({"_grad"} if self.reads_gradients else set())
+            )
+        elif hasattr(x, "__dict__"):
             self._follow_attributes(vars(x))
         if kind in _CONTAINERS[:-1] and not x:
             self._empty.append(x)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import threading
 
-from evenflame._compiler.trace import Pending
+from evenflame._compiler.trace import Pending, pending_tensor
 from evenflame._core.modes import Deferral, changed_modes
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, uninitialised
@@ -27,3 +27,14 @@ class Relaid(Deferral):
             if storage.source is self:
                 memory = uninitialised(self.type).copy_(self.values)._storage
                 storage.owner, storage.address, storage.source = memory.owner, memory.address, None
+
+
+def as_computed(x: Tensor) -> Tensor:
+    """The same values, in the layout that they already have."""
+    source = x._storage.source if type(x._storage) is Pending else None
+    return source.values if type(source) is Relaid and source.type is x._type else x
+
+
+def storage_of(values: Tensor, type: TensorType) -> Storage:
+    """A storage that holds the values as `type`, or will when that is asked of it."""
+    return (values if values._type is type else pending_tensor(type, Relaid(values, type)))._storage

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 from evenflame._compiler.backends import Backend
 from evenflame._compiler.callers import running_operator, user_line
 from evenflame._compiler.functional import sources_of
-from evenflame._compiler.relaid import Relaid
+from evenflame._compiler.relaid import Relaid, as_computed
 from evenflame._compiler.shadows import Shadows
-from evenflame._compiler.specialization import Bound, Prospects, Specialization
+from evenflame._compiler.specialization import Prospects, Specialization
 from evenflame._compiler.trace import Pending, Trace
 from evenflame._compiler.watching import watching
+from evenflame._core.execution import Runner
 from evenflame._core.modes import changed_modes, modes
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor
@@ -61,11 +62,11 @@ class PlanCache:
 class Run(NamedTuple):
     """A record that has been run."""
 
-    bound: Bound
+    plan: Specialization
+    prospects: Prospects
     sources: Sequence[Tensor]
     numbers: Sequence[float]
     results: list[Storage]
-    has_effects: bool
 
 
 class Session(Trace):
@@ -81,6 +82,8 @@ class Session(Trace):
         self.is_training = is_backward
         self.has_missed = self.was_interrupted = False
         self.last_run: Run | None = None
+        self.overwritten: list[Tensor] = []
+        """The tensors from outside that were written, once for each time."""
         self._passing_shadows: Shadows | None = None
 
     def __enter__(self) -> Session:
@@ -97,6 +100,10 @@ class Session(Trace):
 
     def name_of(self, x: Tensor) -> str:
         return watching.names.get(id(self.originals.get(id(x._storage), x)._storage), "")
+
+    def fill(self, runner: Runner, operands: Sequence[Any], targets: Sequence[Tensor]) -> None:
+        super().fill(runner, operands, targets)
+        self.overwritten += [x for x in targets if not self.made(x._storage)]
 
     def can_defer(self, x: Tensor) -> bool:
         if id(storage := x._storage) in self.slots:
@@ -119,9 +126,9 @@ class Session(Trace):
         for at, x in enumerate(operands):
             if not isinstance(x, Tensor) or id(storage := x._storage) in slots:
                 continue
-            source = storage.source if type(storage) is Pending else None
-            if type(source) is Relaid and source.type is x._type:
-                operands = (*operands[:at], source.values, *operands[at + 1 :])
+            if id(storage) not in self.arguments and (computed := as_computed(x)) is not x:
+                self.was_interrupted = True  # A replay would go on reading these values after a write.
+                operands = (*operands[:at], computed, *operands[at + 1 :])
                 continue
             self._meet(x)
             if storage.escaped:
@@ -163,6 +170,8 @@ class Session(Trace):
             if not self.steps:
                 return
             self.last_run = None
+            if self.was_interrupted:
+                self.overwritten.clear()
             alive = self.reachable()
             try:
                 if alive or self.written or self.has_effects():
@@ -175,7 +184,9 @@ class Session(Trace):
 
     def _run(self, alive: tuple[int, ...]) -> None:
         sources, layout = sources_of(self)
-        bound = self.cache.find(self, alive, layout).bound(self, sources, self._prospects(sources))
+        plan, prospects = self.cache.find(self, alive, layout), self._prospects(sources)
+        bound = plan.bound(self, sources, self.numbers, prospects)
+        assert bound is not None
         results: list[Any] = [self.storages[slot] for slot in alive]
         outputs = bound.run(sources, self.numbers)
         for storage, output, type in zip(results, outputs, bound.variant.executable.asked_types, strict=True):
@@ -185,9 +196,7 @@ class Session(Trace):
                 storage.source = Relaid(output, type)
         for slot in self.written:
             self.storages[slot].derived = None
-        if not self.is_training:
-            overwrites = not all(self.made(self.storages[slot]) for slot in self.written)
-            self.last_run = Run(bound, sources, self.numbers, results, overwrites)
+        self.last_run = Run(plan, prospects, sources, self.numbers, results)
 
     def _prospects(self, sources: Sequence[Tensor]) -> Prospects:
         candidates, owner = [], None

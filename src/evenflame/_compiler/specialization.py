@@ -75,28 +75,36 @@ class Specialization:
 
     def __init__(self, trace: Trace, alive: Sequence[int], backend: Backend | None, keeps_layouts: bool) -> None:
         self.alive, self.backend, self.keeps_layouts = alive, backend, keeps_layouts
-        draws = set(trace.draw_positions())
+        self.draw_positions = list(trace.draw_positions())
+        draws = set(self.draw_positions)
         self._fixed = [at for at in range(len(trace.numbers)) if at not in draws]
         self._literals = _texts(trace.numbers, self._fixed)
         self._variants: dict[frozenset[int], _Variant] = {}
         self._last: dict[weakref.ref[Storage] | None, Bound] = {}
         self._lock = threading.Lock()
 
-    def bound(self, trace: Trace, sources: Sequence[Tensor], prospects: Prospects) -> Bound:
+    def bound(
+        self, trace: Trace | None, sources: Sequence[Tensor], numbers: Sequence[float], prospects: Prospects
+    ) -> Bound | None:
+        """None if a new executable is needed, and there is no trace to make it from."""
         owner = None if prospects.owner is None else weakref.ref(prospects.owner)
         last = self._last.get(owner)
         is_settled = last is not None and not last.changed and last.candidates == prospects.candidates
-        if last and is_settled and last.is_current(sources) and _texts(trace.numbers, last.fixed) == last.literals:
+        if last and is_settled and last.is_current(sources) and _texts(numbers, last.fixed) == last.literals:
             return last
         with self._lock:
             # Weights that are replaced on every step must count as changing, and must not pile up.
             gone = [self._last.pop(key) for key in list(self._last) if key is not None and key() is None]
             if len(self._last) > _MOST_OWNERS:
                 self._last.clear()
-            self._last[owner] = bound = self._adapt(trace, sources, prospects, last or next(iter(gone), None))
+            self._release_numbers(numbers)
+            if bound := self._adapt(trace, sources, prospects, last or next(iter(gone), None)):
+                self._last[owner] = bound
             return bound
 
-    def _adapt(self, trace: Trace, sources: Sequence[Tensor], prospects: Prospects, last: Bound | None) -> Bound:
+    def _adapt(
+        self, trace: Trace | None, sources: Sequence[Tensor], prospects: Prospects, last: Bound | None
+    ) -> Bound | None:
         candidates = prospects.candidates
         tokens = [contents_token(sources[at]._storage) for at in candidates]
         offsets = [sources[at]._offset for at in candidates]
@@ -107,7 +115,6 @@ class Specialization:
             now = zip(candidates, zip(map(id, tokens), offsets, strict=True), strict=True)
             changed = frozenset(at for at, contents in now if before.get(at) != contents)
             unsteady = changed & last.changed
-        self._release_numbers(trace.numbers)
 
         constant = frozenset(candidates) - unsteady
         variant = self._variants.get(constant)
@@ -117,6 +124,8 @@ class Specialization:
             for at, value in variant.constants.items():
                 value.data = sources[at]
             bindings = variant.executable.bindings = variant.executable.bind()
+        elif trace is None:
+            return None
         else:
             if len(self._variants) >= _MOST_VARIANTS:
                 del self._variants[next(iter(self._variants))]

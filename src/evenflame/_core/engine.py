@@ -37,7 +37,10 @@ class BackwardPass:
         with changed_modes(grad=create_graph, after_backward=callbacks), ExitStack() as compiled:
             self._send(roots, grads)
             while self._queue:
-                node = heapq.heappop(self._queue)[1]
+                node = self._queue[0][1]
+                if node.shortcut is not None and node.shortcut(self, node):
+                    continue
+                heapq.heappop(self._queue)
                 if node.deferring is not None and modes.deferral is None:
                     compiled.enter_context(node.deferring())
                 totals = self._totals.pop(node)
@@ -48,14 +51,31 @@ class BackwardPass:
         for callback in callbacks:
             callback()
 
-    def _needs(self, edge: Edge | None) -> bool:
+    def waiting(self) -> Iterable[Node]:
+        """The nodes that have been sent a gradient, and have not run."""
+        return self._totals
+
+    def total(self, edge: Edge) -> Tensor | None:
+        return totals[edge[1]] if (totals := self._totals.get(edge[0])) else None
+
+    def skip(self, nodes: Iterable[Node], totals: dict[Edge, Tensor]) -> None:
+        """Take the nodes as run, and these as the totals that they left."""
+        for node in nodes:
+            self._totals.pop(node, None)
+            if not self.retain_graph:
+                node.release()
+        for (node, index), total in totals.items():
+            self._totals.setdefault(node, [None] * len(node.output_types))[index] = total
+        self._queue = sorted((-node.birth, node) for node in self._totals)
+
+    def needs(self, edge: Edge | None) -> bool:
         if edge is None:
             return False
         return self._useful is None or edge[0] in self._useful or edge in (self.wanted or ())
 
     def _send(self, edges: Sequence[Edge | None], grads: Gradients) -> None:
         for edge, grad in zip(edges, grads, strict=True):
-            if edge is None or grad is None or not self._needs(edge):
+            if edge is None or grad is None or not self.needs(edge):
                 continue
             node, index = edge
             expected = node.output_types[index]
@@ -75,7 +95,7 @@ class BackwardPass:
                 return
         for hook in list(hooks.before.values()) if hooks else ():
             grads = list(hook(tuple(grads)) or grads)
-        results = node.backward(grads, [self._needs(edge) for edge in node.edges])
+        results = node.backward(grads, [self.needs(edge) for edge in node.edges])
         for hook in list(hooks.after.values()) if hooks else ():
             results = hook(tuple(results), tuple(grads)) or results
         if not self.retain_graph:

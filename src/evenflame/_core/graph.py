@@ -57,6 +57,9 @@ class Node:
 
     __slots__ = ("edges", "output_types", "birth", "hooks", "deferring", "__weakref__")
 
+    shortcut: Callable[[Any, Any], bool] | None = None
+    """`shortcut(backward_pass, node)` may do the work of this node and others at once, and says whether it did."""
+
     def __init__(self, edges: Sequence[Edge | None], output_types: Sequence[TensorType] = ()) -> None:
         self.edges, self.output_types, self.birth = edges, output_types, next(_clock)
         self.hooks: NodeHooks | None = None

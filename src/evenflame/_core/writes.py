@@ -86,10 +86,10 @@ def write_each(primitive: Primitive, rows: Iterable[Sequence[Tensor]], numbers: 
         # Storages of our own cannot overlap unless they are the same.
         addresses = [
             storage.address
-            for x in row
+            for x in (row if is_unwatched else ())
             if x._type is type and not (x._offset or (storage := x._storage).escaped or storage.read_only)
         ]
-        if not (is_unwatched and type.place is CPU and len(set(addresses)) == len(row) and type.is_dense):
+        if not (type.place is CPU and len(set(addresses)) == len(row) and type.is_dense):
             primitive(*row, *numbers, out=tuple(row[:count]))
             continue
         if (program := programs.get(type)) is None:

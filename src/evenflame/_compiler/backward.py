@@ -1,0 +1,150 @@
+"""Run the backward pass through a replayed call as one graph, without visiting its nodes in Python.
+
+The graph is the engine's own work on those nodes, captured once. It takes the running total of each gradient that
+leaves them, so every sum is made in eager mode's order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from evenflame._compiler.capture import DataDependentError, capture
+from evenflame._compiler.executable import Executable
+from evenflame._compiler.relaid import as_computed
+from evenflame._core.engine import BackwardPass
+from evenflame._core.graph import Edge, Node, PrimitiveNode, Saved
+from evenflame._core.modes import modes
+from evenflame._core.tensor import Tensor
+from evenflame._core.types import CPU
+
+_MOST_GRAPHS = 8
+
+
+class ReplayedNode(PrimitiveNode):
+    """As any other, if its shortcut declines."""
+
+    __slots__ = ("position", "call", "shortcut")
+
+    def __init__(self, position: int, call: object, shortcut: CompiledBackward, deferring: Callable[[], Any]) -> None:
+        Node.__init__(self, ())
+        self.position, self.call, self.shortcut, self.deferring = position, call, shortcut, deferring
+
+
+class _Region:
+    """The nodes of one call that a backward pass has still to run, and what goes in and out of them."""
+
+    def __init__(self, backward_pass: BackwardPass, call: object) -> None:
+        waiting = [node for node in backward_pass.waiting() if getattr(node, "call", None) is call]
+        self.nodes: list[Any] = sorted(waiting, key=lambda node: node.birth)
+        self.entries = [(node, at) for node in self.nodes for at in range(len(node.output_types))]
+        self.exits: dict[Edge, None] = {}
+        self.saved: dict[Hashable, Tensor] = {}
+        self.draws: dict[tuple[int, int], None] = {}
+        self.is_ordinary = True
+        inside = set(self.nodes)
+        for node in self.nodes:
+            self._read(node)
+            for edge in node.edges:
+                if edge is None or edge[0] in inside:
+                    continue
+                if getattr(edge[0], "call", None) is call:
+                    inside.add(edge[0])
+                    self.nodes.append(edge[0])
+                elif backward_pass.needs(edge):
+                    self.exits[edge] = None
+        self.is_ordinary &= not any(node in inside for node, _ in backward_pass.wanted or ())
+
+    def _read(self, node: ReplayedNode) -> None:
+        if node.operands is None or node.hooks is not None:
+            self.is_ordinary = False
+            return
+        for x in (*node.operands, *node.outputs) if node.holds_tensors else ():
+            if type(x) is Saved:
+                self.is_ordinary &= x.counter.version == x.version
+                self.saved[_window(x.kept)] = x.kept
+        if node.primitive.takes_draw:
+            self.draws[node.operands[-2], node.operands[-1]] = None
+
+
+def _window(x: Tensor) -> Hashable:
+    return id(x._storage), x._offset, x._type
+
+
+class CompiledBackward:
+    def __init__(self) -> None:
+        self._graphs: dict[Hashable, tuple[Executable, list[int]] | None] = {}
+
+    def __call__(self, backward_pass: BackwardPass, youngest: ReplayedNode) -> bool:
+        """Do the work of all the call's nodes, or return False."""
+        if modes.grad or modes.deferral is not None or modes.observers:
+            return False
+        region = _Region(backward_pass, youngest.call)
+        edges = [*region.entries, *region.exits]
+        totals = [backward_pass.total(edge) for edge in edges]
+        tensors = [*region.saved.values(), *(x for x in totals if x is not None)]
+        if not region.is_ordinary or any(x._type.place is not CPU for x in tensors):
+            return False
+        inputs = [as_computed(x) for x in tensors]
+        key = (
+            tuple([(node.position, at) for node, at in region.entries]),
+            tuple([x is None for x in totals]),
+            tuple([edge in region.exits for node in region.nodes for edge in node.edges]),
+            tuple([x._type for x in inputs]),
+            len(region.draws),
+        )
+        if key not in self._graphs:
+            if len(self._graphs) >= _MOST_GRAPHS:
+                return False
+            self._graphs[key] = _compiled(region, totals, tensors, inputs)
+        if (found := self._graphs[key]) is None:
+            return False
+        results = found[0].run([*inputs, *(number for draw in region.draws for number in draw)])
+        backward_pass.skip(region.nodes, {edges[at]: x for at, x in zip(found[1], results, strict=True)})
+        return True
+
+
+def _compiled(
+    region: _Region, totals: Sequence[Tensor | None], tensors: Sequence[Tensor], inputs: Sequence[Tensor]
+) -> tuple[Executable, list[int]] | None:
+    """The graph, and which of the entries and exits its results are the new totals of."""
+    ends = {edge: (Node((), [edge[0].output_types[edge[1]]]), 0) for edge in region.exits}
+    reached: list[int] = []
+
+    def run(*placeholders: Tensor) -> list[Tensor]:
+        twins = _twins(region.nodes, ends, dict(zip(region.saved, placeholders, strict=False)))
+        edges = [*((twins[node], at) for node, at in region.entries), *ends.values()]
+        roots = [edge for edge, total in zip(edges, totals, strict=True) if total is not None]
+        inner = BackwardPass(retain_graph=True, wanted=set(ends.values()), accumulate=False)
+        inner.run(roots, placeholders[len(region.saved) :], create_graph=False)
+        reached.extend(at for at, edge in enumerate(edges) if edge in inner.found)
+        return [inner.found[edges[at]] for at in reached]
+
+    try:
+        graph, state = capture(run, tensors, draws=list(region.draws))
+    except DataDependentError:
+        return None
+    if state or graph.updates or graph.draws != len(region.draws):
+        return None
+    for value, x in zip(graph.inputs, inputs, strict=False):
+        value.type = x._type
+    exits = [*[None] * len(region.entries), *ends.values()]
+    types = [exits[at][0].output_types[0] for at in reached]  # type: ignore[index]
+    return Executable(graph, output_types=[x if x.is_dense else x.new() for x in types]), reached
+
+
+def _twins(
+    nodes: Sequence[ReplayedNode], ends: dict[Edge, Edge], stand_ins: dict[Hashable, Tensor]
+) -> dict[Node, Node]:
+    """Copies of the nodes, which hold `stand_ins` and lead to `ends`."""
+    twins: dict[Node, Node] = {}
+    for node in sorted(nodes, key=lambda node: node.birth):
+        twin = twins[node] = object.__new__(PrimitiveNode)
+        edges = [edge and ((twins[edge[0]], edge[1]) if edge[0] in twins else ends.get(edge)) for edge in node.edges]
+        Node.__init__(twin, edges, node.output_types)
+        twin.primitive, twin.holds_tensors = node.primitive, False
+        twin.operands, twin.outputs = (
+            [stand_ins[_window(x.kept)] if type(x) is Saved else x for x in parts or ()]
+            for parts in (node.operands, node.outputs)
+        )
+    return twins
