@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from evenflame._codegen.buffers import Buffer, Region
 from evenflame._codegen.plan import Plan
@@ -27,20 +27,24 @@ _FILTER_OPERANDS = 2  # The weight and the bias. Any after them belong to an epi
 
 class _Step(NamedTuple):
     primitive: Any
-    count: int
-    """Of its operands, without its input."""
+    operand_count: int
+    """Without its input."""
     result: TensorType
     taps: tuple[int, ...]
 
+    @property
+    def main(self) -> Convolution:
+        return cast(Convolution, main_of(self.primitive))
+
     def source_lines(self, lines: range) -> range:
         """Those that it reads to make `lines`, padding included."""
-        window = main_of(self.primitive).window
+        window = self.main.window
         first, last = (line * window.stride[0] - window.padding[0] for line in (lines[0], lines[-1]))
         return range(first, last + window.reach(self.taps)[0])
 
     def with_top_padding(self, size: int) -> Any:
-        main = main_of(self.primitive)
-        main = replace(main, window=main.window._replace(padding=(size, *main.window.padding[1:])))
+        window = self.main.window
+        main = replace(self.main, window=window._replace(padding=(size, *window.padding[1:])))
         return replace(self.primitive, main=main) if isinstance(self.primitive, WithEpilogue) else main
 
 
@@ -69,7 +73,7 @@ class InBands(Primitive):
             for step, lines in zip(self.steps[:-1], tallest, strict=False)
         ]
         rest = iter(operands)
-        own = [list(itertools.islice(rest, step.count)) for step in self.steps]
+        own = [list(itertools.islice(rest, step.operand_count)) for step in self.steps]
         whole, left_over = divmod(x.shape[0], self.images)
         for first, images, repeats in (0, self.images, whole), (whole * self.images, left_over, 1):
             if not images:

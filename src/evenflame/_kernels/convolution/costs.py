@@ -9,6 +9,7 @@ from evenflame._codegen.builder import Buffer, Plan, round_up
 from evenflame._kernels.convolution.layout import Tiling
 from evenflame._kernels.convolution.parts import MOST_TAPS_SKIPPED
 from evenflame._kernels.convolution.pixel_tiles import PixelTiles
+from evenflame._kernels.convolution.planar import MOST_ROWS_IN_PLACE
 from evenflame._kernels.convolution.window import Sweep
 from evenflame._kernels.iteration import merged_dims
 
@@ -63,7 +64,9 @@ def planar_cycles(x: Buffer, weight: Buffer, outputs: Sequence[Buffer], tiles: P
     ):
         return math.inf
     is_scattered = [stride * tiles.out_step > 1 for stride in pixels[0].strides]
-    per_tap = _EACH_TAP + channels * (_GATHERING * (1 + tiles.step) / (2 if rows > shape.rows else 3) + 0.55 * rows)
+    per_tap = _EACH_TAP + channels * (
+        _GATHERING * (1 + tiles.step) / (2 if rows > MOST_ROWS_IN_PLACE else 3) + 0.55 * rows
+    )
     per_vector = rows * (_STORING + _SCATTERING_A_LANE * shape.lanes * sum(is_scattered))
     cycles = sum(tiles.count(part) * (per_vector + per_tap * _taps_met(part, tiles)) for part in tiles.parts)
     return x.shape[0] * groups * shape.vectors * cycles + _TRANSPOSING * x.numel * (x.strides[-1] != 1)

@@ -42,9 +42,8 @@ from evenflame._kernels.epilogue import Destination, Epilogue
 from evenflame._kernels.iteration import Dim, merged_dims
 from evenflame._kernels.product import BLOCK, GROUP, Block, Tile, TileShape, ordered_blocks, sum_levels
 
+MOST_ROWS_IN_PLACE = 4
 _MOST_ROWS = 384
-_MOST_ROWS_IN_PLACE = 6
-_MOST_POINTWISE_ROWS_IN_PLACE = 32
 _ENOUGH_TASKS = 8
 
 
@@ -155,7 +154,9 @@ def planar(plan: Plan, x: Buffer, weight: Buffer, out: Buffer, tiles: PixelTiles
     by_image, by_row = (tuple(buffer.strides[dim] for buffer in buffers) for dim in (0, 1))
     by_group, by_lane = tuple(rows * x for x in by_row), tuple(tiles.out_step * x for x in pixels.strides)
     dims = [Dim(images, by_image), Dim(groups, by_group), Dim(rows, by_row), pixels, Dim(shape.lanes, by_lane)]
-    source, place = Source(x, *x.strides[:2], channels, length), Destination.of(out, epilogue, dims)
+    source, place = Source(x, x.strides[0], x.strides[1], channels, length), Destination.of(out, epilogue, dims)
+    # Each tile of rows reads the source again, which costs least when it is one tap of long lines.
+    in_place = rows <= (shape.columns // 2 if length == channels else MOST_ROWS_IN_PLACE)
     plan.launch(
         _planar(
             source,
@@ -164,7 +165,7 @@ def planar(plan: Plan, x: Buffer, weight: Buffer, out: Buffer, tiles: PixelTiles
             table,
             shape=shape,
             step=tiles.step,
-            in_place=rows <= (_MOST_POINTWISE_ROWS_IN_PLACE if length == channels else _MOST_ROWS_IN_PLACE),
+            in_place=in_place,
         ),
         tasks=problems * filters.chunks,
         cost=shape.vectors * length * (2 + min(height, rows) / 2),

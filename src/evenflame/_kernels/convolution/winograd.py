@@ -144,9 +144,12 @@ def _multiply_panel(
             ahead.start()
             for height in cases(short_height + (position < tall_tiles).to(I64), range(1, shape.rows + 1)):
                 tile = Tile(shape._replace(rows=height))
-                lines = [left + (first + row) * left_stride for row in range(height)]
-                for term in loop(block.start, block.stop):
-                    tile.multiply_add([line + term for line in lines], panel + term * shape.columns)
+                # As a number, or LLVM would step a pointer for each row.
+                address = Variable((left + (first * left_stride + block.start)).address)
+                offsets = [row * left_stride for row in range(height)]
+                for line in loop(block.start * shape.columns, block.stop * shape.columns, shape.columns):
+                    tile.multiply_add([Pointer.at(address.value, shape.element) + at for at in offsets], panel + line)
+                    address.value += shape.element.size
                     ahead.step()
                 tile.add_to(sums + first * shape.columns, shape.columns, block.opens_group)
 
