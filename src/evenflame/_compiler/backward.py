@@ -63,7 +63,7 @@ class _Region:
             if type(x) is Saved:
                 self.is_ordinary &= x.counter.version == x.version
                 self.saved[_window(x.kept)] = x.kept
-        if node.primitive.takes_draw:
+        if node.primitive.takes_draw and node.operands[-1] is not None:
             self.draws[node.operands[-2], node.operands[-1]] = None
 
 

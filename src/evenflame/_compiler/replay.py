@@ -35,8 +35,7 @@ class Replay:
         assert run is not None
         self.guard, self.draws, self.shadows = guard, draws, session.cache.shadows
         self.plan, self.prospects, self.numbers = run.plan, run.prospects, run.numbers
-        # Attention without dropout takes a draw that was never made.
-        self.draw_positions = [at for at in run.plan.draw_positions[::2] if tuple(run.numbers[at : at + 2]) in draws]
+        self.draw_positions = run.plan.draw_positions[::2]
         self.overwritten = [(x._storage, x._counter) for x in session.overwritten]
         self._check(arguments, result)
         self._trace_sources(run.sources, session.originals, arguments)
@@ -50,6 +49,8 @@ class Replay:
             raise UnprovableError("it can reach an argument, or its gradient, in another way too")
         if any(id(storage) not in held for storage, _ in self.overwritten):
             raise UnprovableError("it overwrites an argument, or a tensor made from Python data")
+        if any(tuple(self.numbers[at : at + 2]) not in self.draws for at in self.draw_positions):
+            raise UnprovableError("it uses a draw that it did not make")
         if not _is_new_and_plain(result, self.guard):
             raise UnprovableError("it returns a container that it did not make, or an object of the user's class")
 

@@ -185,7 +185,7 @@ class Trace(Deferral):
         count = 0
         for primitive, types, *_ in self._recipes():
             count += sum(x is not None and x.is_number for x in types)
-            if primitive.takes_draw:
+            if primitive.takes_draw and types[-1] is not None:
                 yield from (count - 2, count - 1)
 
     def reachable(self) -> tuple[int, ...]:

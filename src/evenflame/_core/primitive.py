@@ -39,7 +39,7 @@ class Primitive:
     has_effect: ClassVar[bool] = False
     """Whether a graph must keep it although nothing uses its result."""
     takes_draw: ClassVar[bool] = False
-    """Whether the last two operands are what `generator.next_draw` returned."""
+    """Whether the last two operands are what `generator.next_draw` returned, unless they are None."""
 
     @property
     def name(self) -> str:
