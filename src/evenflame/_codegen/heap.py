@@ -9,10 +9,11 @@ import mmap
 import os
 import threading
 
+from evenflame._codegen import guard_pages
 from evenflame._codegen.buffers import ALIGNMENT, round_up
 from evenflame._codegen.builtin import builtins
 
-_SMALLEST_POOLED = 1 << 15
+_SMALLEST_POOLED = 0 if guard_pages.SIDE else 1 << 15
 _CHUNK_SIZE = 1 << 26
 _HUGE_PAGE = 1 << 21
 _MOST_KEPT_IDLE = 1 << 30
@@ -114,6 +115,8 @@ def allocate(size: int) -> tuple[object, int]:
         return memory, (builtins().address_of(memory) + ALIGNMENT - 1) & -ALIGNMENT
     rounded = round_up(size, ALIGNMENT)
     try:
+        if guard_pages.SIDE:
+            return guard_pages.allocate_guarded(size)
         chunk, address = _heap.take(rounded)
     except (OSError, OverflowError, ValueError):
         raise RuntimeError(f"not enough memory: cannot allocate {size:,} bytes ({size / 2**30:,.1f} GiB).") from None

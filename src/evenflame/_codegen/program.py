@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from evenflame._codegen import jit
+from evenflame._codegen import guard_pages, jit
 from evenflame._codegen.arena import place_temporaries
 from evenflame._codegen.buffers import Argument, Region, Table
 from evenflame._codegen.builtin import MAX_ARGUMENTS, Header, builtins
@@ -21,7 +21,7 @@ from evenflame._codegen.threads import pool
 
 _CYCLES_WORTH_A_THREAD = 6_000
 _CYCLES_WORTH_THE_GIL = 100_000
-_SPARE_WORKSPACE_BYTES = 1 << 20
+_SPARE_WORKSPACE_BYTES = 0 if guard_pages.SIDE else 1 << 20
 
 _spare_workspaces: list[tuple[object, int]] = []
 
@@ -82,6 +82,9 @@ class Program:
                 places[region] = len(Slot) + region.position, 0
             elif isinstance(region, Table):
                 places[region] = Slot.ZERO, region.data.ctypes.data
+        if guard_pages.SIDE:
+            self._guarded, self.temporaries_size = guard_pages.guarded_regions(regions), 0
+            places |= {region: (Slot.ZERO, address) for region, (_, address) in self._guarded.items()}
 
         cycles = sum(launch.rounds * launch.tasks * launch.cost for launch in plan.launches)
         is_long = cycles > _CYCLES_WORTH_THE_GIL
