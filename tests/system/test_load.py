@@ -59,7 +59,8 @@ def test_idle_workers_sleep():
         import glob, time
         x = ef.ones(500, 500)
         x @ x
-        states = lambda: [open(path).read().rpartition(")")[2].split()[0] for path in glob.glob("/proc/self/task/*/stat")]
+        tasks = glob.glob("/proc/self/task/*/stat")
+        states = lambda: [open(path).read().rpartition(")")[2].split()[0] for path in tasks]
         for _ in range(600):
             if states().count("R") == 1:
                 break

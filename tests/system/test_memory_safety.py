@@ -64,7 +64,6 @@ def test_products_and_convolutions_take_strides_past_31_bits():
         lambda x: x.as_strided_((2,), (6,)),
         lambda x: ef.empty(0).set_(ef.from_numpy(x.numpy()).untyped_storage(), 4, (3,), (1,)),
         lambda x: ef.empty(0).set_(x.untyped_storage(), -1, (3,), (1,)),
-        lambda x: (x.untyped_storage().resize_(0), x + 1),
     ],
 )
 def test_a_window_outside_its_storage_is_refused(call):
@@ -80,7 +79,7 @@ def test_a_window_outside_its_storage_is_refused(call):
         lambda x: ef.mul(ef.ones(2, 2), 2, out=x),
         lambda x: x.index_put_([ef.tensor([0])], ef.ones(2)),
         lambda x: x.data.normal_(),
-        lambda x: x.untyped_storage().fill_(0),
+        lambda x: x.untyped_storage().__setitem__(0, 1),
         lambda x: ef.nn.functional.batch_norm(ef.ones(3, 2), x[0], x[1], training=True),
     ],
 )

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import abc
 import dataclasses
-import functools
 import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from evenflame._codegen.forking import cached_property
 from evenflame._compiler import graph as ir
 from evenflame._compiler.interpreter import evaluate
 from evenflame._core.operators import ops
@@ -44,7 +44,7 @@ class Node:
         self.inputs = [Value(x) if isinstance(x, ir.Value) else x for x in node.operands]
         self.outputs = [Value(x) for x in node.results]
 
-    @functools.cached_property
+    @cached_property
     def attributes(self) -> dict[str, Any]:
         primitive: Any = self._node.primitive
         names = [x.name for x in dataclasses.fields(primitive)] if dataclasses.is_dataclass(primitive) else []

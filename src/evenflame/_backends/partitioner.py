@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from evenflame._backends.bounds import Bounds, padded, trimmed
 from evenflame._backends.grouping import in_phases
 from evenflame._backends.interface import Backend, Subgraph, check_allowed, op_of
 from evenflame._backends.registry import get_backend
+from evenflame._codegen.forking import Lock
 from evenflame._compiler.executable import Folder
 from evenflame._compiler.graph import Constant, Graph, Node, Result, Value
 from evenflame._compiler.passes.constant_folding import fold_constants
@@ -57,7 +57,7 @@ class Partitioner:
         self._blocked, self._min_group_size = frozenset(block), min_group_size
         self._limits = {dim: most for dim, most in ((0, max_batch), (length_dim, max_length)) if most}
         self._compiled: dict[Hashable, tuple[Function, Any]] = {}
-        self._lock = threading.Lock()
+        self._lock = Lock()
         check_allowed(self.backend.name)
 
     def _partition(self, graph: Graph) -> None:

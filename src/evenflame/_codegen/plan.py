@@ -73,7 +73,7 @@ class Plan:
         With several `rounds`, each has `tasks` tasks, numbered on from the last, and starts when that has ended.
         """
         if tasks:
-            self.launches.append(Launch(call, tasks, cost, scratch, error, rounds))
+            self.launches.append(Launch(call, tasks, cost, int(scratch), error, rounds))
 
     def temporary(self, element: Scalar, shape: Sequence[int]) -> Buffer:
         return _dense(Temporary(math.prod(shape) * element.size), element, shape)

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from evenflame._codegen.forking import cached_property
 from evenflame._codegen.program import Program
 from evenflame._codegen.targets import host_target
 from evenflame._compiler.backends import Backend
@@ -212,12 +213,12 @@ class Executable:
             known[target].data.copy_(new)
         return results[: len(self.output_types)]
 
-    @functools.cached_property
+    @cached_property
     def _last_reader(self) -> dict[Value, Stage | Opaque | None]:
         kept = (*self.graph.results, *self.graph.updates)
         return {x: engine for engine, taken, _ in self._schedule for x in taken} | dict.fromkeys(kept)
 
-    @functools.cached_property
+    @cached_property
     def _folder(self) -> Folder:
         return Folder()
 

@@ -5,8 +5,7 @@ Most results of a compiled forward pass are only saved for the backward pass, wh
 
 from __future__ import annotations
 
-import threading
-
+from evenflame._codegen.forking import Lock
 from evenflame._compiler.trace import Pending, pending_tensor
 from evenflame._core.modes import Deferral, changed_modes
 from evenflame._core.storage import Storage
@@ -19,7 +18,7 @@ class Relaid(Deferral):
 
     def __init__(self, values: Tensor, type: TensorType) -> None:
         self.values, self.type = values, type
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def settle(self, storage: Storage) -> None:
         assert isinstance(storage, Pending)

@@ -6,12 +6,12 @@ every run: one that has changed is folded and packed again. A number is constant
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections.abc import Collection, Sequence
 from operator import is_
 from typing import NamedTuple
 
+from evenflame._codegen.forking import Lock
 from evenflame._compiler.backends import Backend
 from evenflame._compiler.executable import Binding, Executable
 from evenflame._compiler.functional import Functional
@@ -81,7 +81,7 @@ class Specialization:
         self._literals = _texts(trace.numbers, self._fixed)
         self._variants: dict[frozenset[int], _Variant] = {}
         self._last: dict[weakref.ref[Storage] | None, Bound] = {}
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def bound(
         self, trace: Trace | None, sources: Sequence[Tensor], numbers: Sequence[float], prospects: Prospects

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import builtins
-import functools
 from typing import Any
 
 import numpy as np
 
 from evenflame._codegen import scalars
+from evenflame._codegen.forking import cached_property
 from evenflame._codegen.scalars import Scalar
 
 
@@ -26,7 +26,7 @@ class dtype:
         self.is_complex = False
         BY_NAME[scalar.name] = self
 
-    @functools.cached_property
+    @cached_property
     def _numpy(self) -> np.dtype[Any]:
         if self is bfloat16:
             import ml_dtypes

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from evenflame._codegen.buffers import Argument, Number
+from evenflame._codegen.forking import cached_property
 from evenflame._codegen.plan import Plan
 from evenflame._codegen.program import Program
 from evenflame._codegen.targets import Target, host_target
@@ -56,7 +57,7 @@ class KernelRunner(Runner):
         super().__init__(inferred)
         self.recipe = primitive, types, inferred, destinations
 
-    @functools.cached_property
+    @cached_property
     def program(self) -> Program:
         # Late, since a call that ends up writing in place needs only the inferred types.
         return Program(lower_call(host_target(), *self.recipe), len(self.recipe[1]) + len(self.output_types))

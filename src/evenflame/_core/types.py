@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from evenflame._codegen.buffers import Buffer, Region, contiguous_strides, is_contiguous
+from evenflame._codegen.forking import cached_property
 from evenflame._core import devices, dtypes
 from evenflame._core.dtypes import dtype as DType
 
@@ -81,26 +82,26 @@ class TensorType:
         self.extent = (last + 1) * dtype.itemsize if self.numel else 0
         """The bytes from the first element to the end of the last."""
 
-    @functools.cached_property
+    @cached_property
     def is_contiguous(self) -> bool:
         return is_contiguous(self.shape, self.strides)
 
-    @functools.cached_property
+    @cached_property
     def dim_order(self) -> tuple[int, ...]:
         """The dimensions from outermost in memory to innermost."""
         return tuple(sorted(range(self.ndim), key=lambda dim: (-self.strides[dim], self.shape[dim] == 1)))
 
-    @functools.cached_property
+    @cached_property
     def is_dense(self) -> bool:
         """Whether the elements fill their extent once each, in whatever order."""
         order = self.dim_order
         return is_contiguous([self.shape[dim] for dim in order], [self.strides[dim] for dim in order])
 
-    @functools.cached_property
+    @cached_property
     def repeats_elements(self) -> bool:
         return any(size > 1 and stride == 0 for size, stride in zip(self.shape, self.strides, strict=True))
 
-    @functools.cached_property
+    @cached_property
     def is_channels_last(self) -> bool:
         """Whether results should keep channels innermost, as this does."""
         return self.ndim in (4, 5) and not self.is_contiguous and self.dim_order == channels_last_order(self.ndim)

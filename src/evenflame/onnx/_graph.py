@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from evenflame._codegen.forking import cached_property
 from evenflame._core.dtypes import dtype as DType
 from evenflame.onnx._known import Known
 
@@ -63,17 +63,17 @@ class Node:
     source: Any = None
     """Then also the NodeProto, for a fallback to run."""
 
-    @functools.cached_property
+    @cached_property
     def subgraphs(self) -> dict[str, Graph]:
         return {name: value for name, value in self.attributes.items() if isinstance(value, Graph)}
 
-    @functools.cached_property
+    @cached_property
     def uses(self) -> tuple[str, ...]:
         """The inputs, and what subgraphs take from the enclosing graphs."""
         captured = (name for graph in self.subgraphs.values() for name in graph.captures)
         return tuple(dict.fromkeys(filter(None, (*self.inputs, *captured))))
 
-    @functools.cached_property
+    @cached_property
     def signature(self) -> Hashable:
         """Equal for nodes that give equal results from equal inputs."""
         attributes = tuple((name, _hashable(value)) for name, value in sorted(self.attributes.items()))
@@ -97,7 +97,7 @@ class Graph:
     constants: dict[str, Any] = field(default_factory=dict)
     """Tensors, or TensorProtos where we lack the element type. One that is also an input is a default."""
 
-    @functools.cached_property
+    @cached_property
     def captures(self) -> tuple[str, ...]:
         defined = {*self.constants, *(x.name for x in self.inputs), *(x for node in self.nodes for x in node.outputs)}
         used = (*(name for node in self.nodes for name in node.uses), *(x.name for x in self.outputs))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from evenflame._codegen.forking import cached_property
 from evenflame._compiler.backends import Backend
 from evenflame._compiler.watching import watching
 from evenflame._core.tensor import Tensor
@@ -105,7 +105,7 @@ class _Body:
     def outputs(self) -> Sequence[ValueInfo]:
         return self.program.graph.outputs
 
-    @functools.cached_property
+    @cached_property
     def _captured(self) -> dict[str, Any]:
         return {name: self.outer[name] for name in self.program.graph.captures}
 

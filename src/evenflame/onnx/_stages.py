@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from collections import OrderedDict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
+from evenflame._codegen.forking import Lock
 from evenflame._compiler.backends import Backend
 from evenflame._compiler.capture import capture
 from evenflame._compiler.executable import Executable
@@ -58,7 +58,7 @@ class Stage:
         self._first_steps = with_last_uses(nodes, {*self.outputs, *self.shapes})
         self._later_steps = with_last_uses(self.work, self.outputs)
         self._plans: OrderedDict[Hashable, Plan] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self.latest: Plan | None = None
         self._streak = 0
 

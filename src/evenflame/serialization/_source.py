@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import mmap
 import os
 from typing import Any
 
 import numpy as np
 
+from evenflame._codegen.forking import cached_property
 from evenflame._core.operators import ops
 from evenflame._ops.untyped_storage import UntypedStorage
 from evenflame.serialization._errors import CheckpointError
@@ -64,7 +64,7 @@ class Source:
             return ops.from_numpy(self._mapping[position : position + size]).untyped_storage()
         return self.fill(new_storage(size), what)
 
-    @functools.cached_property
+    @cached_property
     def _mapping(self) -> np.ndarray:
         return np.frombuffer(mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
 

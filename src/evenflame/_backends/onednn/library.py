@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from ctypes import POINTER, byref, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
+from evenflame._codegen.forking import cached_property
 from evenflame._codegen.threads import get_num_threads
 
 _FILE = "libdnnl.so.3"
@@ -131,7 +132,7 @@ class Layout(Handle):
     def left_open(shape: Sequence[int]) -> Layout:
         return Layout("create_with_tag", len(shape), dims(shape), _FLOAT32, _ANY_LAYOUT)
 
-    @functools.cached_property
+    @cached_property
     def size(self) -> int:
         return int(library().dnnl_memory_desc_get_size(self))
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from typing import Any
 
+from evenflame._codegen.forking import Lock
 from evenflame._compiler.executable import Executable
 from evenflame._compiler.exporting.encoding import decode_graph
 from evenflame._compiler.exporting.formulas import evaluate
@@ -42,7 +42,7 @@ class ExportedProgram:
         self._state = state
         """Tensors that each call overwrites, such as running statistics."""
         self._executables: dict[tuple[TensorType, ...], Executable] = {}
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         from evenflame._compiler.exporting.archive import from_bytes, to_bytes

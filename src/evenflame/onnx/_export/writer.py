@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from onnx import NodeProto, defs, helper
 
 import evenflame as ef
 from evenflame import Tensor
+from evenflame._codegen.forking import cached_property
 from evenflame.onnx._evaluation import evaluate
 from evenflame.onnx._graph import Node
 from evenflame.onnx._operators import TRANSLATIONS
@@ -63,7 +63,7 @@ class Symbol:
     def size(self, dim: int) -> Symbol:
         return self.shape.op("Gather", self.writer.converted(dim, ef.int64))
 
-    @functools.cached_property
+    @cached_property
     def shape(self) -> Symbol:
         return self.op("Shape", dtype=ef.int64)
 
