@@ -73,3 +73,15 @@ def test_a_killed_run_leaves_a_trace_that_opens(tmp_path):
     evenflame("run", "--record", tmp_path / "killed", script, "killed", status=-signal.SIGKILL)
     printed = evenflame("diff", tmp_path / "whole", tmp_path / "killed", status=1).stdout
     assert "killed was cut short" in printed and "step:     2" in printed
+
+
+def test_compiled_code_is_recorded_as_eager_code_is(tmp_path):
+    for name, wrap in (("eager", ""), ("compiled", "nn.Sequential.forward = torch.compile(nn.Sequential.forward)")):
+        evenflame("run", "--record", tmp_path / name, program(tmp_path, seeding=f"torch.manual_seed(0); {wrap}"))
+    evenflame("diff", tmp_path / "eager", tmp_path / "compiled")
+
+
+def test_an_exported_program_is_recorded_as_one_operator(tmp_path):
+    exported = "torch.export.export(nn.Linear(3, 3), (torch.ones(3),))(torch.ones(3))"
+    evenflame("run", "--record", tmp_path / "trace", program(tmp_path, seeding=exported))
+    assert '"operator": "graph"' in (tmp_path / "trace").read_text()

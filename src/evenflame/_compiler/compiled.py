@@ -39,7 +39,7 @@ class Compiled:
         return Compiled, (self.function, self.backend, self.fullgraph)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if modes.deferral is not None:
+        if modes.deferral is not None or any(observer.needs_values for observer in modes.observers):
             return self.function(*args, **kwargs)
         tensors: list[Tensor] = []
         signature = signature_of(args, kwargs, tensors)

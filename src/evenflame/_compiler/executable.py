@@ -17,7 +17,7 @@ from evenflame._compiler.passes.pipeline import optimized
 from evenflame._compiler.passes.weight_packing import contents_token, pack
 from evenflame._compiler.primitives import Opaque, Relayout, same_layout
 from evenflame._compiler.watching import watching
-from evenflame._core.modes import changed_modes
+from evenflame._core.modes import changed_modes, modes
 from evenflame._core.tensor import Tensor, uninitialised
 from evenflame._core.types import TensorType
 
@@ -152,9 +152,13 @@ class Executable:
         if watching.executables is not None:
             watching.executables.append(self)
         if self.is_native:
-            return self.stages[0].run(inputs, bindings[0])
-        with changed_modes(deferral=None, grad=False):
-            return self._run_in_stages(inputs, dict(zip(self.stages, bindings, strict=True)))
+            outputs = self.stages[0].run(inputs, bindings[0])
+        else:
+            with changed_modes(deferral=None, grad=False):
+                outputs = self._run_in_stages(inputs, dict(zip(self.stages, bindings, strict=True)))
+        for observer in modes.observers:
+            observer.ran_graph(inputs, outputs)
+        return outputs
 
     def __call__(self, *inputs: Any) -> list[Tensor]:
         """As `run`, for inputs of any strides. It also counts the writes to those that the graph updates."""

@@ -18,11 +18,17 @@ if TYPE_CHECKING:
 class Observer:
     """Told of all that a thread computes: the way in for graph capture, profilers and recorders."""
 
+    needs_values = False
+    """Whether it reads every result, so that compiled functions must run eagerly."""
+
     def ran(self, primitive: Primitive, operands: tuple[Any, ...], results: tuple[Tensor, ...], wrote: bool) -> None:
         """`wrote` says that the results are existing tensors, which were overwritten."""
 
     def will_write(self, targets: Sequence[Tensor]) -> None:
         """A primitive is about to overwrite these tensors."""
+
+    def ran_graph(self, inputs: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+        """A whole graph ran, such as an exported program, with no call for each of its primitives."""
 
     def read(self, tensor: Tensor) -> None:
         """Python is about to see the tensor's values, or its address."""

@@ -7,6 +7,7 @@ import ctypes
 import os
 import sys
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 from evenflame._codegen.targets import host_target
@@ -28,6 +29,8 @@ _MOST_SITES_REMEMBERED = 1 << 16
 
 
 class Recorder(Observer):
+    needs_values = True
+
     def __init__(self, writer: TraceWriter) -> None:
         self._writer, self._fingerprint, self._locate = writer, Fingerprinter(), Locator()
         self._sites: dict[tuple[Any, ...], int] = {}
@@ -51,11 +54,17 @@ class Recorder(Observer):
         inputs = [self._describe(x, overwritten) for x in operands]
         if getattr(primitive, "takes_draw", False):
             inputs[-2] = f"{Origin.SEED}{operands[-2]}"
+        self._record(primitive.name, inputs, results, wrote)
+
+    def ran_graph(self, inputs: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+        self._record("graph", [self._describe(x, ()) for x in inputs], outputs, False)
+
+    def _record(self, name: str, inputs: list[str], results: Sequence[Tensor], wrote: bool) -> None:
         if not wrote:
             for x in results:
                 self._computed.add(x._storage)
         found = " ".join(map(self._fingerprint, results))
-        self._writer.add_event(self._site(primitive, results), self._step, found, " ".join(inputs))
+        self._writer.add_event(self._site(name, results), self._step, found, " ".join(inputs))
 
     def _describe(self, x: Any, overwritten: Any) -> str:
         if not isinstance(x, Tensor):
@@ -65,12 +74,12 @@ class Recorder(Observer):
         # The old values of a tensor that was overwritten are gone.
         return origin if storage in overwritten or x._type.place is not CPU else origin + self._fingerprint(x)
 
-    def _site(self, primitive: Primitive, results: tuple[Tensor, ...]) -> int:
-        key = (primitive.name, self._locate(), *[x._type for x in results])
+    def _site(self, name: str, results: Sequence[Tensor]) -> int:
+        key = (name, self._locate(), *[x._type for x in results])
         if (number := self._sites.get(key)) is None:
             if len(self._sites) == _MOST_SITES_REMEMBERED:
                 self._sites.clear()
-            name, place, *types = key
+            _, place, *types = key
             number = self._sites[key] = self._writer.add_site(Site(name, ", ".join(map(repr, types)), *place))
         return number
 

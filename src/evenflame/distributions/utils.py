@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
+from evenflame._codegen.forking import cached_property
 from evenflame._core import dtypes
 from evenflame._core.grad_mode import enable_grad
 from evenflame._core.limits import finfo
@@ -44,7 +44,7 @@ def _sum_rightmost(value: Tensor, dim: int) -> Tensor:
     return value.sum(tuple(range(-dim, 0))) if dim else value
 
 
-class lazy_property(functools.cached_property[Any]):
+class lazy_property(cached_property[Any]):
     """An attribute that is computed on first use, with gradients on, as later uses may need them."""
 
     def __init__(self, wrapped: Callable[[Any], Any]) -> None:
