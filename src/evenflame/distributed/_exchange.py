@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 from collections.abc import Callable, Generator, Hashable, Iterable, Mapping, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -75,7 +76,6 @@ def await_notes(
     """Wait for a note from `wanted` of `ranks`."""
     mail, notes = post(), dict[int, Note]()
     while True:
-        mail.collect()
         for rank in ranks:
             if len(notes) < wanted and rank not in notes and (note := mail.take(rank, key)) is not None:
                 notes[rank] = Note(*note)
@@ -97,23 +97,18 @@ def tell_listeners(name: str, label: str, size: int | None = None) -> None:
         listener(name, label, size)
 
 
-def start(
-    group: ProcessGroup,
-    name: str,
-    details: str,
-    rounds: Iterable[Round],
-    results: Any = (),
-    *,
-    after: Work | None = None,
-) -> Work:
-    """Start a collective. Every rank must give the same `name` and `details`. No data moves until `after` ends."""
-    label, turn = f"{name}({details})", group._next_turn()
+def start(group: ProcessGroup, name: str, details: str, rounds: Iterable[Round | Work], results: Any = ()) -> Work:
+    """Start a collective. Every rank must give the same `name` and `details`. Other work among `rounds` is awaited."""
+    label, turn, numbers = f"{name}({details})", group._next_turn(), itertools.count()
 
     def steps() -> Steps:
-        while after is not None and after._awaited is not None:
-            yield after._awaited
-        for number, round in enumerate(rounds):
-            yield from _exchange(group, name, label, (*turn, number), round)
+        for round in rounds:
+            if isinstance(round, Round):
+                yield from _exchange(group, name, label, (*turn, next(numbers)), round)
+            else:
+                while round._awaited is not None:
+                    yield round._awaited
+                round.wait()
 
     if group.size() > 1:
         tell_listeners(name, label)

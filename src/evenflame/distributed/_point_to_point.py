@@ -22,7 +22,7 @@ def _other_rank(name: str, group: ProcessGroup, rank: int | None, member: int | 
 
 
 def isend(
-    tensor: Tensor, dst: int | None = None, group: Any = None, tag: int = 0, group_dst: int | None = None
+    tensor: Tensor, dst: int | None = None, group: Any = None, tag: Any = 0, group_dst: int | None = None
 ) -> Work | None:
     """Start sending `tensor` to rank `dst`. It must not change until the work has ended."""
     if (members := members_of("send", group)) is None:
@@ -33,10 +33,10 @@ def isend(
     def steps() -> Steps:
         parcel = Parcel(x, incoming=False)
         note = parcel.note(x.dtype._name, rank)
-        requests = [post().write(rank, (members._key, tag), tuple(note))]
+        requests = [post().write(rank, (members._key, tag), tuple(note)), *parcel.send(rank, note)]
         if isinstance(note.contents, int):
             yield from await_notes(label, ("ready", note.contents), [rank], 1)
-        yield from await_transfers(requests + parcel.send(rank, note), [rank])
+        yield from await_transfers(requests, [rank])
 
     tell_listeners("send", label)
     tell_listeners("send", label, x.nbytes)
@@ -47,7 +47,7 @@ class Reception(Work):
     """Without a tensor, it receives bytes, however many come."""
 
     def __init__(
-        self, x: Tensor | None, group: ProcessGroup, src: int | None, group_src: int | None, tag: int = 0
+        self, x: Tensor | None, group: ProcessGroup, src: int | None, group_src: int | None, tag: Any = 0
     ) -> None:
         if src is None and group_src is None and group.size() > 1:
             senders = [rank for member, rank in enumerate(group._ranks) if member != group.rank()]

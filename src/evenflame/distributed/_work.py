@@ -9,7 +9,8 @@ from collections.abc import Generator, Iterable
 from datetime import timedelta
 from typing import Any
 
-from evenflame._core.modes import changed_modes
+from evenflame.distributed._job import is_joined, post
+from evenflame.distributed._unrecorded import unrecorded
 
 _SECONDS_AWAKE_FOR_ARRIVALS = 0.002
 _SECONDS_AWAKE_FOR_TRANSFERS = 1.0  # A transfer advances only while both ends are inside MPI.
@@ -98,7 +99,9 @@ class Work:
 
 
 def _advance_all() -> None:
-    with _lock, changed_modes(grad=False, observers=()):
+    with _lock, unrecorded():
+        if is_joined():
+            post().collect()
         for work in _unfinished[:]:
             # A step that needs a tensor which is still arriving waits in turn, and so comes back here.
             if work._awaited is not None and not work._steps.gi_running:

@@ -121,6 +121,11 @@ def check_messages_are_matched_by_tag_and_then_in_order():
             assert dist.recv(x, tag=tag) == PREVIOUS
             assert_equal(x, values(PREVIOUS, length) + turn)
         assert all(work.wait() for work in sends)
+    rows = ef.empty(20, 2)
+    receptions = [dist.irecv(x, PREVIOUS) for x in rows]
+    for turn in range(20):
+        dist.send(ef.full([2], float(turn)), NEXT)
+    assert all(work.wait() for work in receptions) and rows[:, 0].tolist() == list(range(20))
     calls = [dist.P2POp(dist.isend, own(5003), NEXT), dist.P2POp(dist.irecv, x := ef.empty(5003), PREVIOUS)]
     assert all(work.wait() for work in dist.batch_isend_irecv(calls))
     assert_equal(x, values(PREVIOUS, 5003))

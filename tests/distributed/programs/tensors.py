@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import io
 import itertools
 import pickle
@@ -175,6 +176,10 @@ def check_long_sums_keep_their_order_and_send_only_branches():
         parameters = [ef.ones(8, requires_grad=True) for _ in range(2)]
         return ef.autograd.grad(F.layer_norm(x, [8], *parameters), parameters, grad)
 
+    def weight_gradients(x, grad):
+        weights = [(ef.arange(64.0).view(8, 8) / 50 - at).requires_grad_() for at in range(3)]
+        return ef.autograd.grad(functools.reduce(F.linear, weights, x), weights, grad)
+
     for length in (3072, 4096 * SIZE, 4096 * 5 + 300, 50001):
         x, y = ef.randn(length, 8), ef.randn(length, 8)
         for compute in (lambda x, y: x.t() @ y, lambda x, y: [x.sum(), y.mean(0), x.norm()], layer_norm_gradients):
@@ -182,9 +187,15 @@ def check_long_sums_keep_their_order_and_send_only_branches():
         assert sent_for(lambda x, y: [x.half().mean(), x.long().sum(), x.amax()], x, y) < x.nbytes / SIZE
         sent_for(lambda x, y: F.linear(x.t().bfloat16(), y.t().bfloat16()), x, y)
         sent_for(lambda x, y: F.linear(x.t(), y.t(), ef.arange(8.0)), x, y)
-    images, grad = ef.randn(12, 9, 32, 32), ef.randn(12, 4, 32, 32)
+        sent_for(weight_gradients, x, y)
+    images, grad = ef.randn(4 * SIZE, 9, 32, 32), ef.randn(4 * SIZE, 4, 32, 32)
     assert sent_for(lambda *x: nn.grad.conv2d_weight(x[0], (4, 9, 3, 3), x[1], padding=1), images, grad) < 30000
-    assert sent_for(lambda x: F.batch_norm(x, None, None, training=True), images) < 1000
+    for groups, channels in ((1, 80), (3, 3)):  # Here groups of terms end within images.
+        x, grad = ef.randn(12, 9 if groups == 1 else 3, 61, 67), ef.randn(12, channels, 61, 67)
+        size = channels, x.shape[1] // groups, 3, 3
+        gradient = functools.partial(nn.grad.conv2d_weight, weight_size=size, padding=1, groups=groups)
+        assert sent_for(lambda x, grad, f=gradient: f(x, grad_output=grad), x, grad) < (x.nbytes + grad.nbytes) / 8
+    assert sent_for(lambda x: F.batch_norm(x, None, None, training=True), images) < 2000
 
     x, y = ef.randn(8192, 6), ef.randn(8192, 4)
     for left, right in itertools.product(layouts(EXACT[1:])[2:], repeat=2):

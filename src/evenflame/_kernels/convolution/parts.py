@@ -23,7 +23,17 @@ class Runs(NamedTuple):
 
     terms: np.ndarray
     offsets: np.ndarray
-    length: int
+    length: int | np.ndarray
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.broadcast_to(self.length, self.terms.shape)
+
+    def clipped(self, kept: range, step: int) -> Runs:
+        """Only the `kept` terms, counted from the first of them. Neighbours in a run lie `step` apart."""
+        first, stop = (np.clip(x, kept.start, kept.stop) for x in (self.terms, self.terms + self.length))
+        left = first < stop
+        return Runs(first[left] - kept.start, (self.offsets + (first - self.terms) * step)[left], (stop - first)[left])
 
 
 class Part(NamedTuple):
@@ -39,7 +49,7 @@ class Part(NamedTuple):
 
     @property
     def products(self) -> int:
-        return self.rows * len(self.runs.terms) * self.runs.length
+        return self.rows * int(self.runs.lengths.sum())
 
 
 class Field(IntEnum):
@@ -85,7 +95,7 @@ def run_tables(parts: Sequence[Part], length: int, step: int) -> tuple[np.ndarra
     blocks = length // BLOCK + 1
     span = blocks * BLOCK  # Numbering the terms of all parts in one sequence lets NumPy do them together.
     starts = np.concatenate([part.runs.terms + position * span for position, part in enumerate(parts)])
-    stops = starts + np.repeat([part.runs.length for part in parts], [len(part.runs.terms) for part in parts])
+    stops = starts + np.concatenate([part.runs.lengths for part in parts])
     origins = np.concatenate([part.runs.offsets for part in parts]) - starts % span * step
 
     opens = np.ones(len(starts), bool)

@@ -222,8 +222,17 @@ def _store_rows(
 
 @kernel
 def _sparse_product(
-    left: Left, right: Pointer, length: Value, out: Destination, tables: _Tables, division: _Division, *, tiling: Tiling
+    left: Left,
+    right: Pointer,
+    length: Value,
+    room: Value,
+    out: Destination,
+    tables: _Tables,
+    division: _Division,
+    *,
+    tiling: Tiling,
 ) -> None:
+    """Each panel of `right` has `room` for `length` terms or more."""
     sums, stride, columns = scratch(tiling.shape.element), division.chunk_width, tiling.shape.columns
     blocks = split_index(length, BLOCK)[0] + 1
     padded_columns = split_index(division.columns + (columns - 1), columns)[0] * columns
@@ -234,18 +243,18 @@ def _sparse_product(
         band.list_tiles(tables, *(split_index(division.tiles * n, division.bands)[0] for n in (position, position + 1)))
         first_column = chunk * stride
         width = minimum(stride, division.columns - first_column)
-        panels = right + (problem * padded_columns + first_column) * length
+        panels = right + (problem * padded_columns + first_column) * room
         share = lines_in(minimum(length, BLOCK) * columns, right, band.tiles.value)
         for block in ordered_blocks(length, sums, band.rows.value * stride):
             run_starts = tables.run_starts + split_index(block.start, BLOCK)[0]
             for column in loop(0, width, columns):
                 following = column + columns
-                upcoming = select(following < width, following * length + block.start * columns, block.stop * columns)
-                upcoming = select((following >= width) & (block.stop == length), following * length, upcoming)
+                upcoming = select(following < width, following * room + block.start * columns, block.stop * columns)
+                upcoming = select((following >= width) & (block.stop == length), following * room, upcoming)
                 source = left.data + problem * left.problem_stride + (first_column + column) * left.column_stride
                 work = _Pass(
                     left=left._replace(data=source),
-                    panel=panels + column * length,
+                    panel=panels + column * room,
                     upcoming=panels + upcoming,
                     share=select(length >= _FEWEST_TERMS_TO_LOOK_AHEAD, share, 0),
                     is_first_panel=column == 0,
@@ -293,7 +302,7 @@ def sparse_product(
     task_count = division.bands * problems * division.chunks
     cycles = sum(part.products / 2 + 2 * part.rows for part in parts) * problems * panel_count * shape.vectors
     plan.launch(
-        _sparse_product(left, panels, length, out, tables, division, tiling=tiling),
+        _sparse_product(left, panels, length, panels.strides[1] // shape.columns, out, tables, division, tiling=tiling),
         tasks=task_count,
         cost=cycles / task_count,
         scratch=sum_levels(length) * _BAND_TILES * shape.rows * division.chunk_width * shape.element.size,

@@ -21,14 +21,19 @@ from evenflame._kernels.iteration import Dim
 _FEWEST_CHANNELS_SKIPPED = 8
 
 
-def weight_gradient(plan: Plan, x: Buffer, grad: Buffer, out: Buffer, window: Window) -> None:
-    """Plan the gradient of `convolve`'s weight, from its input and the gradient of its output."""
+def weight_gradient(
+    plan: Plan, x: Buffer, grad: Buffer, out: Buffer, window: Window, terms: range | None = None
+) -> None:
+    """Plan the gradient of `convolve`'s weight, from its input and the gradient of its output.
+
+    With `terms`, only those are summed, as if they were all: that is one rank's branch of a longer sum.
+    """
     if not (x.numel and grad.numel):
         copy(plan, 0.0, out)
         return
     out_channels, in_channels, *taps = out.shape
     axes = window.sweeps(taps, grad.shape[2:])
-    if (in_channels, out_channels) == (1, window.groups) and fits_scratch(x, axes):
+    if terms is None and (in_channels, out_channels) == (1, window.groups) and fits_scratch(x, axes):
         depthwise_gradient(plan, x, grad, out, axes)
         return
     tiling = Tiling.choose(plan, x.element, window.groups, out_channels // window.groups, math.prod(taps))
@@ -44,6 +49,9 @@ def weight_gradient(plan: Plan, x: Buffer, grad: Buffer, out: Buffer, window: Wi
 
     left = Left(source, *strides, window.stride[-1] * source.strides[-2])
     panels = right_operand(plan, columns_last(grad, 1), tiling.shape.columns, is_constant=False)
+    if terms is not None:
+        parts = [part._replace(runs=part.runs.clipped(terms, left.term_stride)) for part in parts]
+        panels = panels.narrow(2, terms.start, len(terms))
     with destination(plan, out, NO_EPILOGUE, columns_last) as place:
         sparse_product(plan, left, parts, panels, place, tiling)
 

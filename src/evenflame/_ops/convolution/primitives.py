@@ -156,6 +156,8 @@ class WeightGradient(Primitive):
     window: Window
     taps: tuple[int, ...]
     channels_last: bool
+    terms: range | None = None
+    """Which output positions to sum over, counted through the images, if not all."""
 
     @staticmethod
     def like(weight: Tensor | TensorType, window: Window) -> WeightGradient:
@@ -171,7 +173,7 @@ class WeightGradient(Primitive):
         return _result(x, (grad.shape[1], x.shape[1] // groups, *self.taps), self.channels_last)
 
     def lower(self, plan: Plan, x: Buffer, grad: Buffer, out: Buffer) -> None:
-        kernels.weight_gradient(plan, x, grad, out, self.window)
+        kernels.weight_gradient(plan, x, grad, out, self.window, self.terms)
 
     def saves(self, needs: Sequence[bool]) -> tuple[Sequence[int], Sequence[int]]:
         return [other for own, other in ((0, 1), (1, 0)) if needs[own]], ()

@@ -9,6 +9,7 @@ from evenflame._core.modes import modes
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, make_tensor
 from evenflame._core.types import Place, place_of
+from evenflame.distributed._unrecorded import unrecorded
 from evenflame.distributed.device_mesh import DeviceMesh
 from evenflame.distributed.fsdp._policies import MixedPrecisionPolicy
 from evenflame.distributed.tensor._dtensor import (
@@ -19,7 +20,7 @@ from evenflame.distributed.tensor._dtensor import (
     regarded_as,
     relocate,
 )
-from evenflame.distributed.tensor._layout import Layout, layout_of, unrecorded
+from evenflame.distributed.tensor._layout import Layout, layout_of
 from evenflame.distributed.tensor.placement_types import Partial
 
 

@@ -10,7 +10,7 @@ from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, make_tensor
 from evenflame.distributed._work import Work, limit_unfinished
 
-_MOST_ON_THEIR_WAY = 16  # Each holds on to the memory that it sends.
+_MOST_ON_THEIR_WAY = 32  # Each holds on to the memory that it sends.
 
 
 class ArrivingStorage(Storage):

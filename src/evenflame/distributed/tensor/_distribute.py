@@ -7,6 +7,7 @@ from typing import Any
 
 from evenflame._core.tensor import Tensor, uninitialised
 from evenflame.distributed._exchange import Round, start
+from evenflame.distributed._unrecorded import unrecorded
 from evenflame.distributed.device_mesh import DeviceMesh, _mesh_or_default
 from evenflame.distributed.tensor._dtensor import DTensor, assemble, relocate, with_gradient
 from evenflame.distributed.tensor._geometry import (
@@ -17,7 +18,7 @@ from evenflame.distributed.tensor._geometry import (
     window,
     without_partial,
 )
-from evenflame.distributed.tensor._layout import layout_of, unrecorded
+from evenflame.distributed.tensor._layout import layout_of
 from evenflame.distributed.tensor._pieces import local_type
 from evenflame.distributed.tensor.placement_types import Placement
 from evenflame.nn import Module, Parameter

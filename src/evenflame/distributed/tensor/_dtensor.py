@@ -17,6 +17,7 @@ from evenflame._core.types import Place, TensorType, tensor_type
 from evenflame._ops.pickling import user_attributes
 from evenflame.distributed._collectives import broadcast
 from evenflame.distributed._objects import from_everyone
+from evenflame.distributed._unrecorded import unrecorded
 from evenflame.distributed.device_mesh import DeviceMesh, _mesh_or_default
 from evenflame.distributed.tensor._geometry import (
     REPLICATE,
@@ -26,7 +27,7 @@ from evenflame.distributed.tensor._geometry import (
     piece_type,
     without_partial,
 )
-from evenflame.distributed.tensor._layout import Layout, layout_of, move_between, unrecorded
+from evenflame.distributed.tensor._layout import Layout, layout_of, move_between
 from evenflame.distributed.tensor.placement_types import Partial, Placement, Shard, _ShardAt
 
 PICKLE_VERSION = 1
@@ -226,7 +227,7 @@ def whole_shape(shape: Sequence[int], mesh: DeviceMesh, placements: Placements) 
     sizes = list(shape)
     for cut, ranks in zip(placements, mesh.shape, strict=True):
         if isinstance(cut, Shard):
-            sizes[cut.dim] = cut.bounds[-1] if isinstance(cut, _ShardAt) else sizes[cut.dim] * ranks
+            sizes[cut.dim] = cut.runs[-1][1] if isinstance(cut, _ShardAt) else sizes[cut.dim] * ranks
     return tuple(sizes)
 
 

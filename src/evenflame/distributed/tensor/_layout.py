@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 from evenflame._core import devices
 from evenflame._core.execution import Runner
-from evenflame._core.modes import modes
 from evenflame._core.primitive import Primitive
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import META, Place, TensorType
@@ -58,16 +57,3 @@ def move_between(whole: TensorType, source: Place, target: Place) -> Move | None
         return None
     mesh = common_mesh(meshes)
     return plan_move(whole, mesh, placements_on(mesh, source), placements_on(mesh, target))
-
-
-class unrecorded:
-    """Hides the work on local pieces from autograd and observers, which see the whole call."""
-
-    __slots__ = ("before",)
-
-    def __enter__(self) -> None:
-        self.before = modes.grad, modes.observers
-        modes.grad, modes.observers = False, ()
-
-    def __exit__(self, *exception: object) -> None:
-        modes.grad, modes.observers = self.before

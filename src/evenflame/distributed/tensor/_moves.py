@@ -139,4 +139,4 @@ class _Transfer:
         out = uninitialised(self.result)
         (x, maker), group = unawaited(x), self.mesh._group(self.mesh_dims)
         round = Round(self._windows(x, self.sends), self._windows(out, self.receives))
-        return once_done(start(group, self.name, self.details, [round], after=maker), out)
+        return once_done(start(group, self.name, self.details, [maker, round] if maker else [round]), out)

@@ -9,9 +9,10 @@ from evenflame._core.execution import Destination, Runner, runner_for, runners
 from evenflame._core.primitive import Primitive
 from evenflame._core.tensor import Tensor, uninitialised
 from evenflame._core.types import TensorType
+from evenflame.distributed._unrecorded import unrecorded
 from evenflame.distributed.tensor._dtensor import DTensor, assemble, laid_out, local_of
 from evenflame.distributed.tensor._geometry import box_of, local_shape, piece_type, sizes_of
-from evenflame.distributed.tensor._layout import Layout, move_between, unrecorded
+from evenflame.distributed.tensor._layout import Layout, move_between
 
 
 def run_unseen(primitive: Primitive, operands: Sequence[Any]) -> Any:

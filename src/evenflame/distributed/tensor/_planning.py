@@ -17,8 +17,9 @@ from evenflame.distributed.device_mesh import DeviceMesh
 from evenflame.distributed.tensor._geometry import REPLICATE, Placements, common_mesh, is_well_formed
 from evenflame.distributed.tensor._layout import Layout, layout_of, placements_on
 from evenflame.distributed.tensor._pieces import PieceRunner
+from evenflame.distributed.tensor._series import Division, Series, divisions, series_of
 from evenflame.distributed.tensor._stages import StagedRunner, stages_of
-from evenflame.distributed.tensor._sums import Division, Series, TreeRunner, divisions, series_of
+from evenflame.distributed.tensor._sums import TreeRunner
 from evenflame.distributed.tensor._views import AsStridedRunner, ViewRunner
 from evenflame.distributed.tensor.placement_types import Placement, Shard, _shard_at, _ShardAt
 
@@ -59,12 +60,14 @@ class Line(NamedTuple):
         if new.dim != old.dim:
             return share * (self.ranks - 1) / self.ranks
         size = x.shape[old.dim]
-        return (
-            share * sum(abs(a - b) for a, b in zip(*(self.bounds(cut, size) for cut in (old, new)), strict=True)) / size
+        pairs = zip(self.runs(old, size), self.runs(new, size), strict=True)
+        fetched = max(
+            stop - start - max(min(stop, end) - max(start, first), 0) for (first, end), (start, stop) in pairs
         )
+        return share * self.ranks * fetched / size
 
-    def bounds(self, cut: Shard, size: int) -> list[int]:
-        return [*(cut._run(size, self.ranks, rank)[0] for rank in range(self.ranks)), size]
+    def runs(self, cut: Shard, size: int) -> list[tuple[int, int]]:
+        return [cut._run(size, self.ranks, rank) for rank in range(self.ranks)]
 
     def along(self, axis: Axis, cut: Shard) -> Way:
         operands = tuple(cut._on(dim) if x else REPLICATE for x, dim in zip(self.operands, axis.operands, strict=True))
@@ -91,11 +94,14 @@ class Line(NamedTuple):
             return
         result = self.results[0]
         finisher = next((Shard(dim) for dim, size in enumerate(result.shape) if size >= self.ranks), REPLICATE)
-        each = sum(x.numel * x.dtype.itemsize for x in self.results) * (self.ranks - 1)
-        each /= self.ranks if finisher.is_shard() else 1
-        for division in divisions(series, self.bounds(held, series.size)):
-            operands = self.along(Axis(series.operands, ()), _shard_at(0, division.bounds)).operands
-            yield Way(operands, (finisher,) * len(self.results), division, max(map(len, division.branches)) * each)
+        size = sum(x.numel * x.dtype.itemsize for x in self.results)
+        spread = (self.ranks - 1) / (self.ranks if finisher.is_shard() else 1)
+        for division in divisions(series, self.runs(held, series.size)):
+            cut = _shard_at(0, (series.indices(share.terms) for share in division.shares))
+            sent = size * max(share.traffic(spread) for share in division.shares)
+            yield Way(
+                self.along(Axis(series.operands, ()), cut).operands, (finisher,) * len(self.results), division, sent
+            )
 
 
 def _fit_together(ways: Sequence[Way]) -> bool:
@@ -125,7 +131,7 @@ def _wish(mesh: DeviceMesh, type: TensorType | None) -> Sequence[Placement | Non
     def suits(cut: Placement) -> bool:
         if not isinstance(cut, Shard) or type is None:
             return True
-        return cut.dim < type.ndim and (not isinstance(cut, _ShardAt) or cut.bounds[-1] == type.shape[cut.dim])
+        return cut.dim < type.ndim and (not isinstance(cut, _ShardAt) or cut.runs[-1][1] == type.shape[cut.dim])
 
     return [None] * mesh.ndim if type is None else [x if suits(x) else None for x in placements_on(mesh, type.place)]
 

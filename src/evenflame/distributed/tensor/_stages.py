@@ -26,6 +26,7 @@ from evenflame._ops.reductions.extremes import Extreme
 from evenflame._ops.reductions.norms import EuclideanNorm
 from evenflame._ops.reductions.statistics import Mean
 from evenflame._ops.reductions.totals import Quantifier, Sum
+from evenflame.distributed._unrecorded import unrecorded
 from evenflame.distributed.device_mesh import DeviceMesh
 from evenflame.distributed.tensor._dtensor import DTensor, assemble, laid_out, whole_shape
 from evenflame.distributed.tensor._geometry import (
@@ -36,7 +37,6 @@ from evenflame.distributed.tensor._geometry import (
     piece_type,
     without_partial,
 )
-from evenflame.distributed.tensor._layout import unrecorded
 from evenflame.distributed.tensor._pieces import WritingRunner
 from evenflame.distributed.tensor.placement_types import Shard
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from evenflame._core.primitive import View
 from evenflame._core.tensor import Tensor, uninitialised
 from evenflame._core.types import TensorType
 from evenflame._ops.views import AsStrided, Reinterpret, Reshape
+from evenflame.distributed._unrecorded import unrecorded
 from evenflame.distributed.tensor._dtensor import DTensor, assemble
 from evenflame.distributed.tensor._geometry import (
     REPLICATE,
@@ -22,7 +24,7 @@ from evenflame.distributed.tensor._geometry import (
     local_shape,
     piece_type,
 )
-from evenflame.distributed.tensor._layout import Layout, layout_of, move_between, unrecorded
+from evenflame.distributed.tensor._layout import Layout, layout_of, move_between
 from evenflame.distributed.tensor._pieces import run_unseen
 from evenflame.distributed.tensor.placement_types import Placement, Shard, _shard_at
 
@@ -84,7 +86,7 @@ def _reshaped_cut(shape: Sequence[int], layout: Layout, new_shape: Sequence[int]
         return None
     bounds = [start // new_inner for start in starts]
     if len(mesh_dims) == 1:
-        return _shard_at(new_dim, (*bounds, new_shape[new_dim]))
+        return _shard_at(new_dim, itertools.pairwise([*bounds, new_shape[new_dim]]))
     usual = tuple(Shard(new_dim) if at in mesh_dims else REPLICATE for at in range(mesh.ndim))
     return Shard(new_dim) if bounds == [box_of(new_shape, mesh, usual, x)[new_dim].start for x in coordinates] else None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 __all__ = ["Partial", "Placement", "Replicate", "Shard"]
@@ -51,19 +52,20 @@ class _ShardAt(Shard):
     It is the only cut of its dimension.
     """
 
-    bounds: tuple[int, ...]
+    runs: tuple[tuple[int, int], ...]
+    """Each rank's start and stop. They overlap only for operands on their way to a sum."""
 
     def _run(self, size: int, ranks: int, rank: int) -> tuple[int, int]:
-        return self.bounds[rank], self.bounds[rank + 1]
+        return self.runs[rank]
 
     def __str__(self) -> str:
-        return f"S({self.dim} at {list(self.bounds)})"
+        return f"S({self.dim} at {list(self.runs)})"
 
 
-def _shard_at(dim: int, bounds: tuple[int, ...]) -> Shard:
-    usual, ranks = Shard(dim), len(bounds) - 1
-    is_usual = all(usual._run(bounds[-1], ranks, rank)[0] == bounds[rank] for rank in range(ranks))
-    return usual if is_usual else _ShardAt(dim, bounds)
+def _shard_at(dim: int, runs: Iterable[tuple[int, int]]) -> Shard:
+    usual, listed = Shard(dim), tuple(runs)
+    is_usual = all(usual._run(listed[-1][1], len(listed), rank) == run for rank, run in enumerate(listed))
+    return usual if is_usual else _ShardAt(dim, listed)
 
 
 @dataclass(frozen=True)

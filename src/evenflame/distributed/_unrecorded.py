@@ -1,0 +1,16 @@
+"""Work that autograd and observers must not see."""
+
+from evenflame._core.modes import modes
+
+
+class unrecorded:
+    """Hides the work on local pieces from autograd and observers, which see the whole call."""
+
+    __slots__ = ("before",)
+
+    def __enter__(self) -> None:
+        self.before = modes.grad, modes.observers
+        modes.grad, modes.observers = False, ()
+
+    def __exit__(self, *exception: object) -> None:
+        modes.grad, modes.observers = self.before
