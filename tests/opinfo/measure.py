@@ -1,0 +1,174 @@
+"""Runs every sample of an entry in both frameworks, and gives a verdict."""
+
+import functools
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+import evenflame as ef
+from tests.opinfo import known
+from tests.opinfo.translate import leaves, mapped, operator_of, to_evenflame, widened
+
+DTYPES = ("float32", "float64", "int64", "int32", "uint8", "bool")
+
+# Relative and absolute, for each element.
+_TOLERANCES = {"float64": (1e-7, 1e-7), "float32": (1e-4, 1e-5), "float16": (2e-3, 1e-3), "bfloat16": (1.6e-2, 1e-2)}
+_TOLERANCES |= {"complex128": _TOLERANCES["float64"], "complex64": _TOLERANCES["float32"]}
+
+
+class Verdict(NamedTuple):
+    status: str
+    """passes, random (passes, but some values are not compared), refuses, differs (as documented) or wrong."""
+    samples: int
+    notes: list[str]
+
+
+class Answer(NamedTuple):
+    kind: str
+    shape: tuple[int, ...]
+    values: np.ndarray | None
+
+
+@functools.cache
+def entries():
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    return {entry.full_name: entry for entry in op_db}
+
+
+def has_float32(entry):
+    return torch.float32 in entry.supported_dtypes("cpu")
+
+
+def measure(entry, dtypes=DTYPES):
+    count, random, refusals, unanswered, faults = 0, False, [], [], {}
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        for dtype, index, call in _samples(entry, dtypes):
+            try:
+                fault, drew = _check(entry, call)
+                count, random = count + 1, random or drew
+            except _NoReference as error:
+                unanswered.append(f"PyTorch cannot run {dtype} sample {index}: {error}")
+                continue
+            except Exception as error:
+                if _is_refusal(error):
+                    refusals.append(f"{dtype} sample {index}: {error}")
+                    continue
+                fault = "error", f"{type(error).__name__}: {error}"
+            if fault:
+                faults.setdefault((fault[0], dtype), f"{dtype} sample {index}, {_describe(call)}: {': '.join(fault)}")
+    allowed = known.DIFFERENCES.get(entry.full_name, known.Difference("", ())).checks
+    if wrong := [note for (check, _), note in faults.items() if check not in allowed]:
+        return Verdict("wrong", count, wrong)
+    if refusals or not count:
+        return Verdict("refuses", count, (refusals + unanswered)[:1])
+    status = "differs" if faults else "random" if random else "passes"
+    return Verdict(status, count, [*faults.values(), *unanswered[:1]])
+
+
+class _NoReference(Exception):
+    pass
+
+
+def _is_refusal(error):
+    return isinstance(error, NotImplementedError) or (isinstance(error, AttributeError) and "evenflame" in str(error))
+
+
+def _samples(entry, dtypes):
+    for name in dtypes:
+        dtype = getattr(torch, name)
+        if dtype in entry.supported_dtypes("cpu"):
+            differentiable = entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")
+            torch.manual_seed(0)
+            for index, sample in enumerate(entry.sample_inputs("cpu", dtype, requires_grad=differentiable)):
+                yield name, index, ((sample.input, *sample.args), dict(sample.kwargs))
+
+
+def _check(entry, call):
+    """The first disagreement, as a check's name and a message, and whether values were left uncompared."""
+    # Some calls write to their arguments, so every copy is made first.
+    ours, wide = mapped(to_evenflame, call), mapped(widened, call)
+    state = torch.get_rng_state()
+    try:
+        expected = _answers(entry, torch, mapped(_own_history, call))
+    except Exception as error:
+        raise _NoReference(str(error)[:100]) from error
+    unpredictable = entry.name in known.UNINITIALISED or not torch.equal(state, torch.get_rng_state())
+    actual = _answers(entry, ef, ours)
+    precise = functools.cache(lambda: _answers(entry, torch, wide))
+    for check in expected:
+        if len(actual[check]) != len(expected[check]):
+            return (check, f"{len(actual[check])} results, not {len(expected[check])}"), unpredictable
+        for index, (got, wanted) in enumerate(zip(actual[check], expected[check], strict=True)):
+            if got[:2] != wanted[:2]:
+                return ("type", f"{check} {index} is {got[:2]}, not {wanted[:2]}"), unpredictable
+            if unpredictable or wanted.values is None or (close := _close(got.values, wanted)).all():
+                continue
+            if not _as_accurate(got, wanted, close, lambda check=check, index=index: precise()[check][index]):
+                found = f"{got.values[~close][:4]}, not {wanted.values[~close][:4]}"
+                return (check, f"{(~close).sum()} of {close.size} in number {index}: {found}"), unpredictable
+    return None, unpredictable
+
+
+def _own_history(value):
+    return value.detach().requires_grad_(value.requires_grad) if isinstance(value, torch.Tensor) else value
+
+
+def _answers(entry, t, call):
+    arguments, keywords = call
+    inputs = [x for x in leaves(call) if isinstance(x, t.Tensor) and x.requires_grad]
+    result, types = operator_of(entry, t)(*arguments, **keywords), []
+    if canonical := known.CANONICAL.get(entry.full_name):
+        types = [_answer(t, x)._replace(values=None) for x in leaves(result)]
+        result = canonical(t, result, *arguments, **keywords)
+    answers = {"type": types, "value": [_answer(t, x) for x in leaves(result)]}
+    roots = [(seed, x) for seed, x in enumerate(leaves(result)) if isinstance(x, t.Tensor) and x.requires_grad]
+    if roots and inputs:
+        upstream = [_weights(t, root, seed) for seed, root in roots]
+        grads = t.autograd.grad([root for _, root in roots], inputs, upstream, allow_unused=True)
+    else:
+        grads = [None] * len(inputs)
+    answers["gradient"] = [_answer(t, t.zeros_like(x) if g is None else g) for x, g in zip(inputs, grads, strict=True)]
+    return answers
+
+
+def _weights(t, root, seed):
+    """An upstream gradient. One of all ones would hide a derivative that misplaces elements."""
+    real, imaginary = np.random.default_rng(seed).integers(-256, 256, (2, *root.shape)) / 128
+    return t.tensor(np.asarray(real + 1j * imaginary if root.is_complex() else real)).to(root.dtype)
+
+
+def _answer(t, x):
+    if not isinstance(x, t.Tensor):
+        return Answer(type(x).__name__, (), None if x is None else np.array(x))
+    kind, x = str(x.dtype).removeprefix("torch."), x.detach()
+    if x.is_meta:
+        return Answer(kind, tuple(x.shape), None)
+    if t is torch:
+        x = x.to_dense().resolve_conj().resolve_neg()
+    return Answer(kind, tuple(x.shape), np.array((x.float() if kind == "bfloat16" else x).numpy()))
+
+
+def _close(values, wanted):
+    if wanted.kind not in _TOLERANCES:
+        return np.asarray(values == wanted.values)
+    return np.asarray(np.isclose(values, wanted.values, *_TOLERANCES[wanted.kind], equal_nan=True))
+
+
+def _as_accurate(got, wanted, close, precise):
+    """Whether float32 results that disagree are as near to float64's as PyTorch's own are, within a factor."""
+    if wanted.kind not in ("float32", "complex64"):
+        return False
+    try:
+        truth = precise().values
+    except Exception:
+        return False
+    theirs = np.abs(wanted.values - truth)
+    bound = 4 * theirs[np.isfinite(theirs)].max(initial=0)
+    return (close | _close(got.values, wanted._replace(values=truth)) | (np.abs(got.values - truth) <= bound)).all()
+
+
+def _describe(call):
+    return str(mapped(lambda x: f"T{list(x.shape)}" if isinstance(x, torch.Tensor) else x, call))[:200].replace("'", "")
