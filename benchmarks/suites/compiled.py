@@ -56,15 +56,14 @@ def on(framework, setup):
     return peer_setup
 
 
-def settled(t, call):
-    """The call, which runs a few times before its first result. Tracing must not see `shared_randomness`."""
+def settled(call):
+    """The call, made a few times first: not during the setup, since tracing must not see `shared_randomness`."""
     warm_ups = iter(range(CALLS_TO_SETTLE))
 
     def run():
-        with t.no_grad():
-            for _ in warm_ups:
-                call()
-            return call()
+        for _ in warm_ups:
+            call()
+        return call()
 
     return run
 
@@ -75,14 +74,14 @@ def inference(t, name, batch, compiles=None):
         model = t.compile(model)
     elif compiles:
         model = t.compile(model, options={"freezing": True})
-    return settled(t, lambda: model(x))
+    return settled(t.no_grad()(lambda: model(x)))
 
 
 def exported(t, name, batch, weights_are_inputs=False):
     model, x = model_and_input(t, name, batch)
     weights = dict(model.named_parameters()) | dict(model.named_buffers()) if weights_are_inputs else {}
     program = t.export.export(model, (x,), weight_inputs=list(weights))
-    return settled(t, lambda: program(x, *weights.values()))
+    return settled(t.no_grad()(lambda: program(x, *weights.values())))
 
 
 def in_a_new_process(function, *arguments, environment=None):
@@ -119,7 +118,9 @@ def training(t, name, compiles=True):
     def loss_of(x, labels):
         return t.nn.functional.cross_entropy(model(x).flatten(0, -2), labels)
 
-    loss_of, update = (t.compile(f) if compiles else f for f in (loss_of, optimizer.step))
+    # Our optimizers are fused as they are, and PyTorch's become so by compiling.
+    update = t.compile(optimizer.step) if compiles and t.__name__ == "torch" else optimizer.step
+    loss_of = t.compile(loss_of) if compiles else loss_of
 
     def step():
         optimizer.zero_grad()
@@ -128,7 +129,7 @@ def training(t, name, compiles=True):
         update()
         return loss
 
-    return step
+    return settled(step)
 
 
 def time_first_result(framework):

@@ -161,6 +161,13 @@ def test_python_runs_on_every_call_if_it_has_effects(capsys):
     assert [len(calls), capsys.readouterr().out.count("called"), *map(len, results[2:])] == [20] * 4
 
 
+def test_explain_says_why_python_runs():
+    compiled = ef.compile(lambda x: (print(end=""), x + 1))
+    for _ in range(WARM):
+        compiled(ef.ones(1))
+    assert "because it can call print" in str(ef.compiler.explain(compiled, ef.ones(1)))
+
+
 def test_new_shapes_dtypes_and_layouts():
     def function(x, power):
         return (x.flatten() ** power).sum() + x.shape[0]

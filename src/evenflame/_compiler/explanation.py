@@ -35,6 +35,8 @@ class Explanation:
     graphs: list[Graph]
     """As they run, after every pass."""
     breaks: list[GraphBreak]
+    why_python_runs: list[str]
+    """Of something already compiled: what has kept its earlier calls from skipping their Python."""
     folded: list[str]
     """The primitives that ran once, on constants."""
     packed: list[str]
@@ -59,6 +61,7 @@ class Explanation:
     def __str__(self) -> str:
         lines = [f"graphs: {len(self.graphs)}, with {self.launches} kernel launches", f"breaks: {len(self.breaks)}"]
         lines += [f"  {where}: {why}" for where, why in dict.fromkeys(self.breaks)]
+        lines += [f"Python runs on every call, because {reason}" for reason in self.why_python_runs]
         lines += [f"folded: {len(self.folded)}", *_tally(self.folded)]
         lines += [f"packed: {len(self.packed)}, in {_bytes_text(self.packed_bytes)}", *_tally(self.packed)]
         lines += [f"fused: {len(self.fused)}", *_tally(self.fused)]
@@ -102,10 +105,13 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanat
         )
     finally:
         vars(watching).update(before)
-    return _describe(executables, [GraphBreak(*x) for x in breaks], elsewhere)
+    obstacles = {case.obstacle for case in (list(compiled.cases.values()) if compiled else ()) if case.obstacle}
+    return _describe(executables, [GraphBreak(*x) for x in breaks], sorted(obstacles), elsewhere)
 
 
-def _describe(executables: list[Executable], breaks: list[GraphBreak], engines: dict[str, list[str]]) -> Explanation:
+def _describe(
+    executables: list[Executable], breaks: list[GraphBreak], obstacles: list[str], engines: dict[str, list[str]]
+) -> Explanation:
     nodes = [node for x in executables for node in x.graph.nodes if not isinstance(node.primitive, View)]
     stages = [stage for x in executables for stage in x.stages]
     packed = [
@@ -122,6 +128,7 @@ def _describe(executables: list[Executable], breaks: list[GraphBreak], engines: 
     return Explanation(
         graphs=[x.graph for x in executables],
         breaks=breaks,
+        why_python_runs=obstacles,
         folded=[node.primitive.name for node in nodes if node.is_folded],
         packed=[f"{value.name} {value.type}".strip() for _, value in packed],
         packed_bytes=sum(region.size for region, _ in packed),

@@ -120,8 +120,7 @@ class Session(Trace):
 
     def admitted(self, operands: Sequence[Any]) -> Sequence[Any] | None:
         if len(self.steps) > _MOST_STEPS or len(self.storages) + len(self.numbers) > _MOST_ARGUMENTS:
-            self.was_interrupted = True
-            self.flush()
+            self.finish()
         slots = self.slots
         for at, x in enumerate(operands):
             if not isinstance(x, Tensor) or id(storage := x._storage) in slots:
@@ -156,14 +155,17 @@ class Session(Trace):
         if id(storage) in self.slots:
             self.interrupt(f"{running_operator()} needs a tensor's values")
 
+    def finish(self) -> None:
+        self.was_interrupted = True
+        self.flush()
+
     def interrupt(self, reason: str) -> None:
         """Run what has been recorded, although the call has not ended."""
-        self.was_interrupted = True
         if self.fullgraph:
             raise GraphBreakError(f"{user_line()}: {reason}, which fullgraph=True forbids.")
         if watching.breaks is not None:
             watching.breaks.append((user_line(), reason))
-        self.flush()
+        self.finish()
 
     def flush(self) -> None:
         with self.lock:

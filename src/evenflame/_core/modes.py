@@ -55,6 +55,10 @@ class Deferral:
         """Finish whatever is still to read or write a storage, whose bytes Python is about to reach."""
         raise NotImplementedError
 
+    def finish(self) -> None:
+        """Run all that is waiting, because calls that are not deferred follow."""
+        raise NotImplementedError("this step cannot be frozen into a graph.")
+
     def for_backward(self) -> Callable[[], AbstractContextManager[Any]] | None:
         """What a backward pass enters when it reaches a node that is being made now."""
         return None

@@ -59,7 +59,9 @@ class Stepwise(Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters once. `closure` computes the loss and its gradients, and its result is returned."""
         loss = None if closure is None else enable_grad()(closure)()
-        with changed_modes(grad=False):
+        if modes.deferral is not None:
+            modes.deferral.finish()  # Each update is one kernel already, so recording it would only cost time.
+        with changed_modes(grad=False, deferral=None):
             for group in self.param_groups:
                 self._step_group({name: x.item() if isinstance(x, Tensor) else x for name, x in group.items()})
         return loss
@@ -76,11 +78,7 @@ class Stepwise(Optimizer):
         """Count a step, and return each parameter's stage: what its update's numbers depend on, here the count."""
         states = [self.state[parameter] for parameter in parameters]
         steps = [state["step"] if "step" in state else state.setdefault("step", counter(0)) for state in states]
-        for step in steps if modes.deferral else ():
-            step._expose()
-        # At once, since reading a recorded sum would end a compiled graph.
-        with changed_modes(deferral=None):
-            write_each(ADD, zip(steps), (1,), 1)
+        write_each(ADD, zip(steps), (1,), 1)
         return [step.item() for step in steps]
 
     def _update(self, parameters: list[Tensor], group: Group, stage: Any, /) -> None:
@@ -105,8 +103,7 @@ class Stepwise(Optimizer):
 
 def counter(value: float) -> Tensor:
     dtype = dtypes.at_least_float32(dtypes.get_default_dtype())
-    with changed_modes(deferral=None):
-        return ops.tensor(float(value), dtype=dtype, device="cpu")
+    return ops.tensor(float(value), dtype=dtype, device="cpu")
 
 
 def _in_parameters_precision(name: str, operands: Sequence[TensorType]) -> tuple[list[dtypes.dtype], dtypes.dtype]:
