@@ -17,6 +17,7 @@ class Function:
         self.allocations: list[str] = []
         self.lines: list[str] = []
         self.block = "entry"
+        self.optional_feature: str | None = None
         self._numbers = itertools.count()
 
     def fresh(self, prefix: str) -> str:
@@ -102,5 +103,8 @@ def new_function(name: str, parameter_types: Sequence[str], *, exported: bool) -
     attributes = f'nounwind noinline "no-builtins" "min-legal-vector-width"="{8 * owner.target.vector_bytes}"'
     if owner.target.architecture == "x86_64":
         attributes += ' "tune-cpu"="znver3"' if owner.target.vector_bytes == 32 else ' "tune-cpu"="znver4"'
+    if body.optional_feature:
+        features = ",".join(f"+{feature}" for feature in (*owner.target.features, body.optional_feature))
+        attributes += f' "target-features"="{features}"'
     header = f"define {'' if exported else 'internal '}i64 @{name}({parameters}) {attributes} {{"
     owner.globals[name] = "\n".join([header, "entry:", *body.allocations, *body.lines, "ret i64 0", "}"])

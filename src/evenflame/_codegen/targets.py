@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import llvmlite.binding as llvm
 
@@ -22,6 +22,8 @@ class Target:
     features: tuple[str, ...]
     vector_bytes: int
     registers: int
+    byte_dot: str | None = field(default=None, repr=False)
+    """An optional feature that multiplies and adds bytes. Only a function that does so is given it, and names it."""
 
     def lanes(self, element: Scalar) -> int:
         """How many computed elements fill one vector register."""
@@ -41,6 +43,11 @@ AVX512 = Target("avx512", "x86_64", "x86-64", _AVX512_FEATURES, vector_bytes=64,
 AVX2 = Target("avx2", "x86_64", "x86-64", _AVX2_FEATURES, vector_bytes=32, registers=16)
 NEON = Target("neon", "aarch64", "generic", ("neon",), vector_bytes=16, registers=32)
 TARGETS = {target.name: target for target in (AVX512, AVX2, NEON)}
+WITH_BYTE_DOT = {
+    "avx512": replace(AVX512, byte_dot="avx512vnni"),
+    "avx2": replace(AVX2, byte_dot="avxvnni"),
+    "neon": replace(NEON, byte_dot="dotprod"),
+}
 
 
 def host_architecture() -> str:
@@ -57,6 +64,14 @@ def supported_targets() -> list[Target]:
     return [target for target in candidates if all(features.get(name) for name in target.features)]
 
 
+def _with_detected_features(target: Target) -> Target:
+    extended = WITH_BYTE_DOT[target.name]
+    try:
+        return extended if llvm.get_host_cpu_features().get(extended.byte_dot) else target
+    except RuntimeError:  # Some Arm systems do not tell.
+        return target
+
+
 @functools.cache
 def host_target() -> Target:
     supported = supported_targets()
@@ -68,6 +83,7 @@ def host_target() -> Target:
     wanted = os.environ.get("EVENFLAME_ISA", "").strip().lower() or supported[0].name
     for target in supported:
         if target.name == wanted:
-            return target
+            # A target below the CPU's best stands for an older CPU.
+            return _with_detected_features(target) if target is supported[0] else target
     names = ", ".join(target.name for target in supported)
     raise RuntimeError(f"EVENFLAME_ISA={wanted!r} is not a target that this CPU runs. Choose from: {names}.")

@@ -13,7 +13,7 @@ from typing import Any
 
 from evenflame._codegen.buffers import ALIGNMENT, round_up
 from evenflame._codegen.standalone import standalone_object
-from evenflame._codegen.targets import AVX2, NEON, TARGETS, Target, host_target
+from evenflame._codegen.targets import AVX2, NEON, TARGETS, WITH_BYTE_DOT, Target, host_target
 from evenflame._compiler.executable import Folder
 from evenflame._compiler.exporting.program import ExportedProgram
 from evenflame._compiler.graph import Graph
@@ -25,6 +25,8 @@ from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 
 _TARGETS = {"x86-64": AVX2, "x86_64": AVX2, "aarch64": NEON, "arm64": NEON, **TARGETS}
+_TARGETS |= {"avx512-vnni": WITH_BYTE_DOT["avx512"], "aarch64-dotprod": WITH_BYTE_DOT["neon"]}
+_ARM_HAS_DOT_PRODUCT = "getauxval(AT_HWCAP) & HWCAP_ASIMDDP"
 _WEIGHTS_HEADER = struct.pack("<8sI", b"EFWEIGHT", 1).ljust(ALIGNMENT, b"\0")
 _C_TYPES = {"float32": "float", "float64": "double", "float16": "uint16_t", "bfloat16": "uint16_t", "bool": "uint8_t"}
 
@@ -39,8 +41,9 @@ def bundle(
 ) -> None:
     """Write `NAME.o`, `NAME.h` and `NAME.weights`, which a C program uses without Python or LLVM.
 
-    `target` is "x86-64" (which means "avx2"), "avx512" or "aarch64", and by default this CPU. A bundle has fixed
-    shapes: `sizes` gives each dynamic size, which is by default the example's.
+    `target` is "x86-64" (which means "avx2"), "avx512" or "aarch64", and by default this CPU's. "avx512-vnni" and
+    "aarch64-dotprod" add the instructions that speed up int8. A bundle has fixed shapes: `sizes` gives each dynamic
+    size, which is by default the example's.
     """
     if not isinstance(program, ExportedProgram):
         raise TypeError(f"bundle: expected a program from evenflame.export, but got {type(program).__name__}.")
@@ -48,7 +51,7 @@ def bundle(
         raise ValueError(f"bundle: there is no target {target!r}. Choose from: {', '.join(_TARGETS)}.")
     if not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name):
         raise ValueError(f"bundle: the name must be a C identifier, but got {name!r}.")
-    chosen = host_target() if target is None else _TARGETS[target]
+    chosen = _TARGETS[target or host_target().name]
     graph = optimized(program._graph_at(_checked_sizes(program, sizes or {})))
     output_types = [x.type.new() for x in graph.outputs]
     lowered = Lowered(graph, output_types, chosen)
@@ -139,6 +142,10 @@ def _failures(lowered: Lowered) -> str:
 
 def _requirements(target: Target) -> dict[str, str]:
     # Every CPU with AVX2 has F16C, which older compilers cannot ask about.
-    features = [x for x in target.features if x != "f16c"] if target.architecture == "x86_64" else []
-    supported = " && ".join(f'__builtin_cpu_supports("{x}")' for x in features)
-    return {"target": target.name, "architecture": target.architecture, "supported": supported or "1"}
+    features = [x for x in (*target.features, target.byte_dot) if x and x != "f16c"]
+    if target.architecture == "x86_64":
+        supported = " && ".join(f'__builtin_cpu_supports("{x}")' for x in features)
+    else:
+        supported = _ARM_HAS_DOT_PRODUCT if target.byte_dot else "1"
+    name = f"{target.name}+{target.byte_dot}" if target.byte_dot else target.name
+    return {"target": name, "architecture": target.architecture, "supported": supported}

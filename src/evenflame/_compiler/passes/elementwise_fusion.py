@@ -10,6 +10,7 @@ from evenflame._compiler.graph import Graph, Node, Operand, Result, Value, type_
 from evenflame._kernels.elementwise import Formula
 from evenflame._ops.conversion import Convert
 from evenflame._ops.pointwise import Pointwise, TypedFormula
+from evenflame._ops.quantized import QUANTIZE
 
 _MOST_NODES = 24
 _MOST_STREAMS = 10  # Beyond this, pointers spill from the registers and prefetchers lose track.
@@ -73,6 +74,8 @@ def _streams(first: _Group, second: _Group) -> set[Value]:
 
 
 def _can_join(earlier: _Group, later: _Group) -> bool:
+    if earlier.nodes[-1].primitive is QUANTIZE:
+        return False  # Bytes are the cheapest thing to store, and a group with one result can be an epilogue.
     if not earlier.is_open or earlier.nodes[-1].results[0].type.shape != later.nodes[-1].results[0].type.shape:
         return False
     return len(earlier.nodes) + len(later.nodes) <= _MOST_NODES and len(_streams(earlier, later)) <= _MOST_STREAMS
