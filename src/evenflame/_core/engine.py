@@ -33,7 +33,7 @@ class BackwardPass:
     def run(self, roots: Sequence[Edge], grads: Sequence[Tensor], create_graph: bool) -> None:
         if self.wanted is not None:
             self._useful = _nodes_leading_to(self.wanted, roots)
-        callbacks: list[Callable[[], None]] = []
+        callbacks: list[Callable[[], Any]] = []
         with changed_modes(grad=create_graph, after_backward=callbacks), ExitStack() as compiled:
             self._send(roots, grads)
             while self._queue:

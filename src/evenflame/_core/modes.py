@@ -72,7 +72,7 @@ class _Modes(threading.local):
         self.deferral: Deferral | None = None
         self.saved_tensor_hooks: tuple[Callable[[Tensor], Any], Callable[[Any], Tensor]] | None = None
         self.device: Any = None
-        self.after_backward: list[Callable[[], None]] | None = None
+        self.after_backward: list[Callable[[], Any]] | None = None
         """What to call when the running backward pass has finished, or None outside one."""
 
 

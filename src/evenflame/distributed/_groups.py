@@ -95,7 +95,7 @@ def shared_group(ranks: tuple[int, ...]) -> ProcessGroup:
 
 def _checked_backend(backend: str | None) -> str:
     name = str(backend or "gloo").lower()
-    by_device = dict(part.split(":", 1) if ":" in part else ("cpu", part) for part in name.split(","))
+    by_device = {part.rpartition(":")[0] or "cpu": part.rpartition(":")[2] for part in name.split(",")}
     if by_device.get("cpu") not in ("gloo", "mpi", "ccl", "ucc"):
         raise RuntimeError(f"the back end {backend!r} does not serve CPUs. Use 'gloo' or 'mpi': both run on MPI.")
     return name

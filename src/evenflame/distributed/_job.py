@@ -62,6 +62,7 @@ def abort(status: int, report: str) -> None:
         sys.stderr.flush()
     time.sleep(_SECONDS_TO_FORWARD_OUTPUT)
     post().abort(status)
+    os._exit(status)  # Some libraries return, and leave the killing to the launcher.
 
 
 def _abort_after_exception(kind: type[BaseException], error: BaseException, trace: Any) -> None:

@@ -104,7 +104,7 @@ def _advance_all() -> None:
             post().collect()
         for work in _unfinished[:]:
             # A step that needs a tensor which is still arriving waits in turn, and so comes back here.
-            if work._awaited is not None and not work._steps.gi_running:
+            if work._awaited is not None and not work._steps.gi_running:  # type: ignore[attr-defined]
                 work._advance()
         _unfinished[:] = [work for work in _unfinished if work._awaited is not None]
 

@@ -6,6 +6,7 @@ import traceback
 import zlib
 
 import evenflame as ef
+import evenflame.distributed as dist
 from evenflame.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
 from tests.distributed.programs.checks import say
 from tests.table import CASES
@@ -28,12 +29,15 @@ def main(shape, stride, name=""):
     first, step = map(int, stride.split("/"))
     cases = [case for case in CASES if case.inputs and name in case.name][first::step]
     for case in cases:
-        expected = digests(case, case.tensors(ef))
+        # The others sleep meanwhile, and then find most kernels compiled.
+        dist.broadcast_object_list(shared := [None if dist.get_rank() else digests(case, case.tensors(ef))])
+        (expected,) = shared
         for choose in trials(case, mesh):
             tensors = [distribute_tensor(x, mesh, choose(x) if x.ndim else None) for x in case.tensors(ef)]
             placements = [x.placements for x in tensors]
             try:
-                if digests(case, tensors) != expected:
+                dist.all_reduce(differs := ef.tensor(digests(case, tensors) != expected))
+                if differs:
                     say(f"{case.name} differs with {placements}")
             except Exception:
                 say(f"{case.name} fails with {placements}: {traceback.format_exc(-4)}")

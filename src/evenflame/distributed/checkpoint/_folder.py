@@ -107,4 +107,4 @@ def leaves(holder: Any, path: tuple[Any, ...] = ()) -> Iterator[Leaf]:
 
 
 def checksum(x: Tensor) -> int:
-    return zlib.crc32(x.contiguous()._array().reshape(-1).view("u1"))
+    return zlib.crc32(x.contiguous()._array().reshape(-1).view("u1").data)

@@ -93,7 +93,10 @@ def fully_shard(
     On a mesh of two dimensions, shards are replicated along the first.
     """
     if isinstance(module, (list, tuple)):
-        options = {"reshard_after_forward": reshard_after_forward, "shard_placement_fn": shard_placement_fn}
+        options: dict[str, Any] = {
+            "reshard_after_forward": reshard_after_forward,
+            "shard_placement_fn": shard_placement_fn,
+        }
         return [
             fully_shard(x, mesh=mesh, mp_policy=mp_policy, ignored_params=ignored_params, **options) for x in module
         ]
@@ -113,7 +116,7 @@ def fully_shard(
     module._fsdp_unit = unit = Unit(slots, mesh, mp_policy or MixedPrecisionPolicy(), reshard_after_forward)
     module.register_forward_pre_hook(unit.before_forward, prepend=True, with_kwargs=True)
     module.register_forward_hook(unit.after_forward, always_call=True)
-    module.__class__ = _sharded_class(type(module))
+    module.__class__ = _sharded_class(type(module))  # type: ignore[arg-type]
     return module
 
 

@@ -297,7 +297,7 @@ def regarded_as(x: Tensor, whole: TensorType, of_grad: Place | None = None) -> A
         raise RuntimeError(f"this rank's piece of {whole} must have shape {list(shape)}, but has {list(local.shape)}.")
 
     def backward(grad: Tensor) -> Tensor:
-        grad = grad if of_grad in (None, grad._type.place) else relocate(grad, of_grad)  # type: ignore[arg-type]
+        grad = grad if of_grad in (None, grad._type.place) else relocate(grad, of_grad)
         return regarded_as(_share_of_a_term(grad, place), before)
 
     whole = whole.changed(x.dtype, place.on(x.device))

@@ -95,12 +95,11 @@ def piece_type(whole: TensorType, shape: Sequence[int]) -> TensorType:
 def common_mesh(meshes: Iterable[DeviceMesh]) -> DeviceMesh:
     """The mesh with every dimension of the given ones, which must be cut from one grid of ranks."""
     first, *others = meshes
-    if all(first._has_ranks_of(other) for other in others):
-        return first
-    for other in others:
-        if not first._root._has_ranks_of(other._root):
-            raise RuntimeError(f"tensors on {first} and on {other} cannot meet: they are not parts of one mesh.")
-    return first._along({dim for mesh in (first, *others) for dim in mesh._root_dims})
+    if all(first._root._has_ranks_of(other._root) for other in others):
+        return first._along({dim for mesh in (first, *others) for dim in mesh._root_dims})
+    if strangers := [other for other in others if not first._has_ranks_of(other)]:
+        raise RuntimeError(f"tensors on {first} and on {strangers[0]} cannot meet: they are not parts of one mesh.")
+    return first
 
 
 def seen_on(larger: DeviceMesh, mesh: DeviceMesh, placements: Placements) -> Placements:

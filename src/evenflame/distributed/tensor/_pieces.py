@@ -10,8 +10,9 @@ from evenflame._core.primitive import Primitive
 from evenflame._core.tensor import Tensor, uninitialised
 from evenflame._core.types import TensorType
 from evenflame.distributed._unrecorded import unrecorded
+from evenflame.distributed.device_mesh import DeviceMesh
 from evenflame.distributed.tensor._dtensor import DTensor, assemble, laid_out, local_of
-from evenflame.distributed.tensor._geometry import box_of, local_shape, piece_type, sizes_of
+from evenflame.distributed.tensor._geometry import Placements, box_of, local_shape, piece_type, sizes_of
 from evenflame.distributed.tensor._layout import Layout, move_between
 
 
@@ -19,6 +20,12 @@ def run_unseen(primitive: Primitive, operands: Sequence[Any]) -> Any:
     """Call a primitive on plain tensors, past autograd and observers."""
     key = primitive, *[x._type if isinstance(x, Tensor) else type(x) for x in operands]
     return (runners.get(key) or runner_for(key)).run(operands)
+
+
+def own_part(primitive: Primitive, shape: Sequence[int], mesh: DeviceMesh, placements: Placements) -> Primitive:
+    """The primitive that makes this rank's piece, where the first result has that shape and those placements."""
+    box = box_of(shape, mesh, placements)
+    return primitive.part(shape, [run.start for run in box], sizes_of(box))
 
 
 def local_type(whole: TensorType) -> TensorType:
@@ -65,8 +72,7 @@ class PieceRunner(WritingRunner):
         assert isinstance(layout, Layout)
         self.is_idle = not any(x.numel for x in self.local_types)
         if not self.is_idle:
-            box = box_of(first.shape, layout.mesh, layout.placements)
-            self.primitive = primitive.part(first.shape, [run.start for run in box], sizes_of(box))
+            self.primitive = own_part(primitive, first.shape, layout.mesh, layout.placements)
         targets = zip(self.output_types, destinations or (), strict=False)
         self.writes_directly = not any(move_between(x, x.place, target.place) for x, (target, _) in targets)
 

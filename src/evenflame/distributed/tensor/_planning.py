@@ -143,13 +143,13 @@ def _plain(x: Any) -> Any:
 def plan_call(
     layout: Layout, primitive: Primitive, operands: Sequence[Any], destinations: Sequence[Destination] | None
 ) -> Runner:
+    if isinstance(primitive, AsStrided):
+        return AsStridedRunner(primitive, _plain(operands[0]), layout)
     if isinstance(primitive, View):
-        return (AsStridedRunner if isinstance(primitive, AsStrided) else ViewRunner)(
-            primitive, _plain(operands[0]), layout
-        )  # type: ignore[arg-type]
+        return ViewRunner(primitive, _plain(operands[0]), layout)
 
     # A factory's result lies as its `type` field says.
-    imitated = type if isinstance(type := getattr(primitive, "type", None), TensorType) else None
+    imitated = field if isinstance(field := getattr(primitive, "type", None), TensorType) else None
     targets = [type for type, _ in destinations or ()]
     places = [x.place for x in (*targets, imitated, *operands) if x]
     mesh = common_mesh(place.mesh for place in places if isinstance(place, Layout))
@@ -166,7 +166,7 @@ def plan_call(
     if has_values and (stages := stages_of(primitive, plain, mesh, held)) is not None:
         return StagedRunner(inferred, stages)
     imitated = imitated if imitated and isinstance(imitated.place, Layout) else None
-    wishes = [_wish(mesh, x) for x in targets or [imitated] * len(results)]
+    wishes = [_wish(mesh, x) for x in targets] or [_wish(mesh, imitated)] * len(results)
     lines = [
         Line(ranks, plain, results, tuple(x[mesh_dim] for x in held), [x[mesh_dim] for x in wishes])
         for mesh_dim, ranks in enumerate(mesh.shape)

@@ -30,6 +30,7 @@ from evenflame.distributed._unrecorded import unrecorded
 from evenflame.distributed.device_mesh import DeviceMesh
 from evenflame.distributed.tensor._dtensor import DTensor, assemble, laid_out, whole_shape
 from evenflame.distributed.tensor._geometry import (
+    REPLICATE,
     Placements,
     box_of,
     coordinates_along,
@@ -37,6 +38,7 @@ from evenflame.distributed.tensor._geometry import (
     piece_type,
     without_partial,
 )
+from evenflame.distributed.tensor._layout import placements_on
 from evenflame.distributed.tensor._pieces import WritingRunner
 from evenflame.distributed.tensor.placement_types import Shard
 
@@ -72,8 +74,8 @@ def stages_of(
             return functools.partial(_reduction, primitive)
         case Extreme() | Quantifier() if _shrinks_on_every_rank(x, mesh, held[0], primitive.dims):
             return functools.partial(_in_any_order, primitive)
-        case MatMul() if operands[2] and is_wide and cuts_of(held[0], x.ndim - 1 - primitive.transposes_left):
-            return lambda left, right, bias: primitive(left, right, None) + bias
+        case MatMul(caller="linear") if is_wide and (cuts := cuts_of(held[0], x.ndim - 1)):
+            return functools.partial(_linear_of_cut_features, primitive, mesh, [mesh_dim for mesh_dim, _ in cuts])
         case ChannelNorm(groups=None) if type(primitive) is ChannelNorm and cuts_of(held[0], 0):
             return lambda x, *others: _NormFromMoments(None, primitive.eps)(x, *others, _ImageMoments()(x))
         case ChannelNormGradients(groups=None) if type(primitive) is ChannelNormGradients and cuts_of(
@@ -112,6 +114,15 @@ def _in_any_order(primitive: Reduction, x: DTensor) -> Tensor:
     return primitive(DTensor.from_local(local, mesh, placements, shape=shape))
 
 
+def _linear_of_cut_features(primitive: MatMul, mesh: DeviceMesh, mesh_dims: list[int], *operands: Any) -> Tensor:
+    """The result is made whole, since its gradient then is too, and both of the backward products need that."""
+    x, weight, bias = operands
+    product = replace(primitive, caller="matmul")(x, weight, None)
+    product = product if bias is None else product + bias
+    held = enumerate(placements_on(mesh, product._layout))
+    return product.redistribute(mesh, [REPLICATE if mesh_dim in mesh_dims else cut for mesh_dim, cut in held])
+
+
 def _norm_gradients(primitive: ChannelNormGradients, *operands: Any) -> Any:
     grad, x, _, mean, _ = operands
     return _GradientsFromSums(None, primitive.eps)(*operands, _ImageSums()(grad, x, mean))
@@ -148,7 +159,8 @@ class _NormFromMoments(ChannelNorm):
         return super().infer(*operands[:-1])
 
     def lower(self, plan: Plan, *operands: Any, out: Any) -> None:  # type: ignore[override]
-        kernels.channel_norm(plan, *operands[:-1], self.eps, out[0], out[1:], None, _halves(operands[-1]))
+        x, weight, bias, moments = operands
+        kernels.channel_norm(plan, x, weight, bias, self.eps, out[0], out[1:], None, _halves(moments))
 
     def independent_dims(self, *operands: Any) -> list[Axis]:
         return [Axis((0, None, None, None), (0, None, None, None)), Axis((1, 0, 0, 2), (1, 0, 0, 0))]

@@ -35,7 +35,7 @@ from evenflame.distributed.tensor._geometry import (
     within,
 )
 from evenflame.distributed.tensor._layout import Layout
-from evenflame.distributed.tensor._pieces import PieceRunner, run_unseen
+from evenflame.distributed.tensor._pieces import PieceRunner, own_part, run_unseen
 from evenflame.distributed.tensor._series import Division, Series
 
 Sums = Sequence[Tensor]
@@ -86,8 +86,11 @@ class TreeRunner(PieceRunner):
         assert isinstance(layout, Layout)
         self.mesh, self.mesh_dim, (self.series, self.shares) = layout.mesh, mesh_dim, division
         self.writes_directly, self.details = False, f"{primitive.name}, {result}"
-        box = box_of(result.shape, self.mesh, replaced(layout.placements, mesh_dim, REPLICATE))
-        self.primitive = primitive.part(result.shape, [run.start for run in box], sizes_of(box))
+        uncut = replaced(layout.placements, mesh_dim, REPLICATE)
+        box, self.primitive = (
+            box_of(result.shape, self.mesh, uncut),
+            own_part(primitive, result.shape, self.mesh, uncut),
+        )
         self.branch_types = [piece_type(x, sizes_of(box)) for x in self.output_types]
         coordinates = coordinates_along(self.mesh, [mesh_dim])
         self.parts = [within(box_of(result.shape, self.mesh, layout.placements, at), box) for at in coordinates]

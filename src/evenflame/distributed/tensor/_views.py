@@ -25,7 +25,7 @@ from evenflame.distributed.tensor._geometry import (
     piece_type,
 )
 from evenflame.distributed.tensor._layout import Layout, layout_of, move_between
-from evenflame.distributed.tensor._pieces import run_unseen
+from evenflame.distributed.tensor._pieces import own_part, run_unseen
 from evenflame.distributed.tensor.placement_types import Placement, Shard, _shard_at
 
 
@@ -137,10 +137,7 @@ class ViewRunner(Runner):
             inferred.changed(place=place) if is_single else tuple(y.changed(place=place) for y in inferred)
         )
         self.skips = [skip * x.dtype.itemsize for skip in view.offsets(x) or [0] * len(self.output_types)]
-        first = self.output_types[0]
-        box = box_of(first.shape, mesh, placements) if is_member else None
-        self.view = box and view.part(first.shape, [run.start for run in box], [len(run) for run in box])
-        self.view = view if box == () else self.view
+        self.view = own_part(view, self.output_types[0].shape, mesh, placements) if is_member else None
 
     def run(self, operands: Sequence[Any]) -> Any:
         (x,) = operands
@@ -149,9 +146,10 @@ class ViewRunner(Runner):
         else:
             mirror = Mirror(_alias(x, x._type, x._local, x._offset, x._mirror), self.mirrored)
             local = mirror.local
-        pieces = (local,) * len(self.skips) if self.view is None else run_unseen(self.view, [local])
+        viewed: Any = local if self.view is None else run_unseen(self.view, [local])
         if self.single is not None:
-            return _alias(x, self.single, pieces[0] if self.view is None else pieces, x._offset + self.skips[0], mirror)
+            return _alias(x, self.single, viewed, x._offset + self.skips[0], mirror)
+        pieces = [local] * len(self.skips) if self.view is None else viewed
         windows = zip(self.output_types, pieces, self.skips, strict=True)
         return tuple(_alias(x, type, piece, x._offset + skip, mirror) for type, piece, skip in windows)
 

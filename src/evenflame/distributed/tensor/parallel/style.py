@@ -127,14 +127,15 @@ def _paired(role: str, given: _Layouts, desired: _Layouts) -> list[tuple[Any, An
     return list(zip(first, second, strict=True))
 
 
-def _prepared(x: Any, mesh: DeviceMesh, given: Placement | None, desired: Placement | None, local: bool) -> Any:
+def _prepared(x: Any, mesh: DeviceMesh, layouts: Sequence[Placement | None], local: bool) -> Any:
+    given, desired = layouts
     return x if given is None or x is None else placed(entered(x, mesh, given), mesh, desired or given, local=local)
 
 
 def _all_prepared(role: str, values: Sequence[Any], mesh: DeviceMesh, layouts: Sequence[Any], local: bool) -> Any:
     if len(values) != len(layouts):
         raise ValueError(f"the module has {len(values)} {role}s, but {len(layouts)} {role}_layouts were given.")
-    return tuple(_prepared(x, mesh, *pair, local) for x, pair in zip(values, layouts, strict=True))
+    return tuple(_prepared(x, mesh, pair, local) for x, pair in zip(values, layouts, strict=True))
 
 
 class PrepareModuleInput(ParallelStyle):
@@ -158,7 +159,7 @@ class PrepareModuleInput(ParallelStyle):
             if self.layouts:
                 args = _all_prepared("input", args, device_mesh, self.layouts, self.use_local_output)
             for name in filter(kwargs.__contains__, self.keyword_layouts):
-                kwargs[name] = _prepared(kwargs[name], device_mesh, *self.keyword_layouts[name], self.use_local_output)
+                kwargs[name] = _prepared(kwargs[name], device_mesh, self.keyword_layouts[name], self.use_local_output)
             return args, kwargs
 
         module.register_forward_pre_hook(before, with_kwargs=True)

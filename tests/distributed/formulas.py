@@ -1,0 +1,42 @@
+"""The formulas of docs/distributed.md: the bytes that a rank sends in one step, on average over `n` ranks."""
+
+from fractions import Fraction
+
+BLOCK, GROUP, FLOAT = 256, 4096, 4
+
+
+def gather(n, size):
+    return Fraction(size * (n - 1), n)
+
+
+def all_reduce(n, size):
+    return 2 * gather(n, size)
+
+
+def ordered_sum(n, terms, result, operands):
+    """A product whose `terms` are cut evenly, into a number for each rank that is a power of two."""
+    smaller, larger = sorted(operands)
+    recut = gather(n, smaller) + gather(n, larger) / n
+    if terms // n < BLOCK:
+        return recut
+    m = min(n, max(1, GROUP * n // terms))
+    return min(recut, gather(m, result) + gather(n, result) / m)
+
+
+def weight_gradient(n, rows, width):
+    return ordered_sum(n, rows * n, FLOAT * width * width, [FLOAT * rows * n * width] * 2)
+
+
+def shard_batch(n, rows, width):
+    """A square Linear, with `rows` on each rank."""
+    return weight_gradient(n, rows, width) + gather(n, FLOAT * width * width)
+
+
+def fully_shard(n, rows, width):
+    return weight_gradient(n, rows, width) + 2 * gather(n, FLOAT * width * width)
+
+
+def tensor_parallel(n, rows, width, hidden):
+    """A Colwise and a Rowwise Linear, on `rows` in all."""
+    result = FLOAT * rows * width
+    return 2 * (ordered_sum(n, hidden, result, [FLOAT * rows * hidden, FLOAT * width * hidden]) + gather(n, result))
