@@ -129,6 +129,14 @@ def test_the_parts_of_a_concatenation_are_written_in_place():
     assert len(launches(executable)) == 3 and executable.stages[0].program.temporaries_size == 0
 
 
+def test_attention_writes_its_heads_into_a_concatenation():
+    def function(x):
+        return ef.cat([nn.functional.scaled_dot_product_attention(y, x, x) for y in (x, -x)], -1)
+
+    stage = compiled(function, ef.randn(2, 3, 9, 8)).stages[0]
+    assert "Concat" not in [node and node.primitive.name for node in stage.lowered.launchers]
+
+
 def test_a_view_of_the_result_is_written_in_place():
     def function(x):
         result = x.new_zeros(1 << 10, 1 << 10)

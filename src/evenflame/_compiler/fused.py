@@ -102,5 +102,6 @@ def main_of(primitive: Primitive) -> Primitive:
     return primitive.main if isinstance(primitive, WithEpilogue) else primitive
 
 
-def writes_any_layout(primitive: Primitive, operand_count: int) -> bool:
-    return primitive.takes_epilogue or primitive.overwritable(operand_count) is not None
+def is_flexible(primitive: Primitive, operand_count: int) -> bool:
+    """Whether it can write into part of a larger array."""
+    return primitive.takes_epilogue or primitive.spaces_rows or primitive.overwritable(operand_count) is not None

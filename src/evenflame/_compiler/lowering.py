@@ -11,7 +11,7 @@ from evenflame._codegen.buffers import Argument, Buffer, Number, Region
 from evenflame._codegen.kernel import KernelCall
 from evenflame._codegen.targets import Target
 from evenflame._compiler import graph as ir
-from evenflame._compiler.fused import main_of, writes_any_layout
+from evenflame._compiler.fused import is_flexible, main_of
 from evenflame._compiler.graph import Graph, Node, Operand, Value
 from evenflame._compiler.passes.placement import fresh_buffer, is_copy, place_values
 from evenflame._compiler.passes.weight_packing import PackingPlan
@@ -19,7 +19,6 @@ from evenflame._compiler.primitives import copy_unless_there, same_layout, viewe
 from evenflame._core.primitive import View
 from evenflame._core.types import TensorType
 from evenflame._kernels.copy import copy
-from evenflame._ops.joining import Concat
 from evenflame._ops.pointwise import type_of
 from evenflame._ops.products.primitive import MatMul
 
@@ -107,7 +106,7 @@ class Lowered:
         if is_copy(node):
             copy_unless_there(self.plan, operands[0], outs[0])
             return outs
-        if not writes_any_layout(primitive, len(operands)) and not isinstance(primitive, Concat):
+        if not is_flexible(primitive, len(operands)):
             # Its operands may lie otherwise than the passes intended, and it writes only what follows from that.
             types = ir.infer(primitive, [x and type_of(x) for x in operands])
             pairs = zip(outs, types, strict=True)

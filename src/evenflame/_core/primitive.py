@@ -36,6 +36,8 @@ class Primitive:
     """If not, results never require grad."""
     takes_epilogue: ClassVar[bool] = False
     """Whether `lower` accepts `epilogue=`, and one `out` of any strides and element type."""
+    spaces_rows: ClassVar[bool] = False
+    """Whether `lower` accepts outputs of any strides, so long as their innermost dimension is the inferred one."""
     has_effect: ClassVar[bool] = False
     """Whether a graph must keep it although nothing uses its result."""
     takes_draw: ClassVar[bool] = False

@@ -24,6 +24,7 @@ _MOST_JOINED_AT_ONCE = 1024
 @dataclass(frozen=True)
 class Concat(Primitive):
     dim: int
+    spaces_rows = True
 
     def infer(self, *parts: TensorType) -> TensorType:
         first = parts[0]

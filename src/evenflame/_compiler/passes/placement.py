@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from evenflame._codegen.buffers import Buffer, Temporary
-from evenflame._compiler.fused import writes_any_layout
+from evenflame._compiler.fused import is_flexible
 from evenflame._compiler.graph import Graph, Input, Node, Result, Value
 from evenflame._compiler.primitives import Relayout, Update, same_layout
 from evenflame._core.primitive import View
@@ -98,8 +98,7 @@ class _Placement:
             return False
         if same_layout(x.type, buffer):
             return True
-        is_flexible = writes_any_layout(node.primitive, len(node.operands)) or isinstance(node.primitive, Concat)
-        return is_flexible and _innermost(x.type) == _innermost(buffer)
+        return is_flexible(node.primitive, len(node.operands)) and _innermost(x.type) == _innermost(buffer)
 
     def _may_evict(self, node: Node, home: _Home) -> bool:
         return home.tenant is not None and self._can_overwrite(node, home.tenant)

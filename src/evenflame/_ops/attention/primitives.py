@@ -56,7 +56,7 @@ class _Attending(Primitive):
     scale: float
     shard: Shard | None = field(default=None, kw_only=True)
 
-    takes_draw = True
+    takes_draw = spaces_rows = True
 
     def problem(self, plan: Plan, batch: Sequence[int], operands: Sequence[Any]) -> kernels.Attention:
         query, key, value = (x.expand((*batch, *x.shape[-2:])) for x in operands[:3])
