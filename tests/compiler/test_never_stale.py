@@ -69,6 +69,11 @@ def test_a_changed_model(change):
     check(model, lambda: MODEL_CHANGES[change](model), ef.randn(2, 3, 6, 6))
 
 
+def test_a_module_given_as_an_argument():
+    model = mlp()
+    check(lambda layers, x: layers(x), lambda: model.append(nn.Tanh()), model, ef.randn(3, 6))
+
+
 def test_a_numpy_alias_taken_before_compiling():
     model = mlp()
     alias = model[0].weight.detach().numpy()

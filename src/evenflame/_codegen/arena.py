@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from evenflame._codegen.buffers import ALIGNMENT, Region, Temporary, round_up
 from evenflame._codegen.plan import Plan
 
@@ -15,16 +17,21 @@ def place_temporaries(plan: Plan) -> tuple[dict[Region, int], int]:
                 lifetimes.setdefault(region, [step, step])[1] = step
 
     offsets: dict[Region, int] = {}
-    occupied: list[list[tuple[int, int]]] = [[] for _ in plan.launches]
+    placed = np.empty((4, len(lifetimes)), np.int64)
     total = 0
-    for temporary in sorted(lifetimes, key=lambda region: -region.size):
-        born, dies = lifetimes[temporary]
-        steps, size, offset = occupied[born : dies + 1], round_up(temporary.size, ALIGNMENT), 0
-        for start, stop in sorted({block for blocks in steps for block in blocks}):
-            if offset + size <= start:
-                break
-            offset = max(offset, stop)
-        for blocks in steps:
-            blocks.append((offset, offset + size))
+    for count, temporary in enumerate(sorted(lifetimes, key=lambda region: -region.size)):
+        (born, dies), size = lifetimes[temporary], round_up(temporary.size, ALIGNMENT)
+        offset = _lowest_gap(placed[:, :count], born, dies, size) if count else 0
+        placed[:, count] = born, dies, offset, offset + size
         offsets[temporary], total = offset, max(total, offset + size)
     return offsets, total
+
+
+def _lowest_gap(placed: np.ndarray, born: int, dies: int, size: int) -> int:
+    """`placed` has a column for each block: its first and last step, and its start and stop."""
+    births, deaths, starts, stops = placed
+    alive = np.flatnonzero((births <= dies) & (deaths >= born))
+    alive = alive[np.argsort(starts[alive], kind="stable")]
+    free_from = np.maximum.accumulate(np.append(0, stops[alive]))
+    fitting = np.flatnonzero(starts[alive] - free_from[:-1] >= size)
+    return int(free_from[fitting[0] if len(fitting) else -1])

@@ -64,28 +64,27 @@ class Blueprint:
         windows = [x for x in tensors if id(x) not in known and id(x) not in given]
         self._number = given | {id(x): at for at, x in enumerate((*self.known, *windows), 2 * len(arguments))}
 
-        self.places: list[tuple[Storage, int, Any]] = []
-        self.windows = [self._window(x, arguments, made) for x in windows]
+        places = _places(arguments, made)
+        self._place_of = {id(storage): at for at, (storage, _, _) in enumerate(places)}
+        self.windows = [self._window(x, places) for x in windows]
+        self.places = places[len(arguments) + len(made) :]
         self.bases = [(self._number[id(x)], self._number[id(x._base)]) for x in windows if x._base is not None]
-        self.outer: list[int] = []
+        self.outer: dict[int, int] = {}
         self._owners = {edge_of(x): self._number[id(x)] for x in (*self.known, *arguments) if x.requires_grad}
         self.calls = [self._call(node) for node in nodes]
         self.results = [self._number[id(x)] for x in results]
         computed = {id(x._storage) for x in arguments} | set(map(id, made))
         if any(id(x._storage) not in computed and id(x) not in known for x in results):
             raise UnprovableError("it returns a tensor that it did not compute")
-        del self._position, self._number, self._owners
+        del self._position, self._number, self._owners, self._place_of
 
-    def _window(self, x: Tensor, arguments: Sequence[Tensor], made: Sequence[Storage]) -> _Window:
+    def _window(self, x: Tensor, places: list[tuple[Storage, int, Any]]) -> _Window:
         is_current = x._base is None or x._base_node is x._base._node
         is_plain = type(x) is Tensor and vars(x).keys() <= _BOOKKEEPING and x._requires_grad == (x._node is not None)
         if not is_current or not is_plain or not (x._node is None or x._node in self._position):
             raise UnprovableError("it leaves a tensor that cannot be made again")
-        places = _places(arguments, made) + self.places
-        at = next((at for at, (storage, _, _) in enumerate(places) if storage is x._storage), len(places))
-        if at == len(places):
-            self.places.append((x._storage, 0, x._counter))
-            places.append(self.places[-1])
+        if (at := self._place_of.setdefault(id(x._storage), len(places))) == len(places):
+            places.append((x._storage, 0, x._counter))
         if places[at][2] is not x._counter:
             raise UnprovableError("it uses .data")
         node = None if x._node is None else self._position[x._node]
@@ -109,9 +108,7 @@ class Blueprint:
             return self._position[edge[0]], edge[1]
         if (owner := self._owners.get(edge)) is None:
             raise UnprovableError("a gradient goes to a tensor that it made or cannot be seen to hold")
-        if owner not in self.outer:
-            self.outer.append(owner)
-        return self.outer.index(owner)
+        return self.outer.setdefault(owner, len(self.outer))
 
     def build(
         self, arguments: Sequence[Tensor], made: Sequence[Storage], draws: Mapping[tuple[int, int], tuple[int, int]]

@@ -21,6 +21,8 @@ from evenflame._core.modes import changed_modes, modes
 from evenflame._core.tensor import Tensor, uninitialised
 from evenflame._core.types import TensorType
 
+_LONGEST_SHARED_RECIPE = 12  # Hashing one as nested tuples can take time exponential in its length.
+
 
 class Binding(NamedTuple):
     """The addresses of a plan's constants and packed forms, and what keeps them alive."""
@@ -51,11 +53,15 @@ class Folder:
         """Equal for values that are made alike from the same bytes."""
         if not isinstance(x, Value):
             return repr(x)
+        if x in self._identities:
+            return self._identities[x]
         if isinstance(x, Constant):
             data = x.data
             self.tokens.append(object() if data._storage.escaped else contents_token(data._storage))
             return id(self.tokens[-1]), data._offset, data._type
-        for node in _unknown_ancestors(x, self._identities):
+        if len(ancestors := _unknown_ancestors(x, {})) > _LONGEST_SHARED_RECIPE:
+            return object()
+        for node in (node for node in ancestors if node.results[0] not in self._identities):
             made = node.primitive, *map(self.identity, node.operands)
             self._identities.update({y: (made, y.index, y.type) for y in node.results})
         return self._identities[x]

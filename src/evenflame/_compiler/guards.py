@@ -96,9 +96,9 @@ class CodeWatch:
 
 
 class Guard:
-    """A snapshot, by identity, of all that a call of `function` can reach."""
+    """A snapshot, by identity, of all that a call can reach from `roots`: its function and any modules given to it."""
 
-    def __init__(self, function: Any, watch: CodeWatch) -> None:
+    def __init__(self, roots: list[Any], watch: CodeWatch) -> None:
         self.watch, self.seen = watch, dict[int, Any]()
         self._objects: list[Any] = []
         self._dicts: list[dict[Any, Any]] = []
@@ -106,7 +106,7 @@ class Guard:
         self._empty: list[Any] = []
         self._scopes: list[dict[str, Any]] = []
         self._scoped_names: list[str] = []
-        self._pending = [function, every_module, Tensor]
+        self._pending = [*roots, every_module, Tensor]
         self._learn_names()
         self._follow_scope(vars(functional), self._names & vars(functional).keys())
         while self._pending:

@@ -15,12 +15,17 @@ from evenflame._core.generator import default_generator
 from evenflame._core.graph import Node
 from evenflame._core.modes import modes
 from evenflame._core.tensor import Tensor
+from evenflame.nn.modules.module import Module
 
 _REPLAYS_THAT_REPAY_LEARNING = 16
 
 
 def signature_of(args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Tensor]) -> Hashable | None:
     """All that Python can tell of a call's arguments, short of their values. None if that is not simple."""
+    # A module, such as a method's `self`, goes by identity. The guard keeps it alive and watches what it holds.
+    modules = [(at, id(x)) for at, x in enumerate(args) if isinstance(x, Module)]
+    if modules:
+        args = tuple(None if isinstance(x, Module) else x for x in args)
     try:
         structure = flatten((args, kwargs) if kwargs else args, tensors)
     except UnsupportedError:
@@ -30,7 +35,16 @@ def signature_of(args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Te
     if any(type(x) is not Tensor or any(name[0] != "_" for name in vars(x)) for x in tensors):
         return None
     kinds = [(x._type, x.requires_grad, x._node is None, x._base is None) for x in tensors]
-    return structure, bool(kwargs), modes.grad, modes.inference, modes.device, dtypes.get_default_dtype(), *kinds
+    return (
+        structure,
+        bool(kwargs),
+        modes.grad,
+        modes.inference,
+        modes.device,
+        dtypes.get_default_dtype(),
+        *kinds,
+        *modules,
+    )
 
 
 class Case:
@@ -87,7 +101,7 @@ def learn(case: Case, function: Callable[..., Any], args: Any, kwargs: Any, sess
         if guard is not None and not (guard.holds() and watch.foreign.keys() == guard.watch.foreign.keys()):
             raise UnprovableError("it changes Python state")
         if guard is None or not watch.ours.keys() <= guard.watch.ours.keys():
-            case.guard = Guard(function, watch)
+            case.guard = Guard([function, *(x for x in args if isinstance(x, Module))], watch)
         elif default_generator._draws == first_draw + watch.draws:  # Or else another thread drew meanwhile.
             case.replay, case.obstacle = Replay(guard, session, tensors, result, draws, start), None
     except (UnprovableError, UnsupportedError) as obstacle:

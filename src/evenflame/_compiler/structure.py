@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 from evenflame._core import devices, dtypes
 from evenflame._core.tensor import Tensor
 
 PLAIN_TYPES = (type(None), bool, int, float, str, dtypes.dtype, devices.device)
-_DEEPEST = 64
+_DEEPEST, _WIDEST = 64, 1024
 
 
 class Structure(NamedTuple):
@@ -88,9 +89,11 @@ def tensor_paths(structure: Structure, path: str) -> Iterator[str]:
 
 
 def tensors_in(x: Any, depth: int = 4) -> Iterator[Tensor]:
-    """The tensors that are easily found in anything."""
+    """The tensors that are easily found in anything but a module or function."""
     if isinstance(x, Tensor):
         yield x
     elif depth and isinstance(x, tuple | list | dict):
-        for item in x.values() if isinstance(x, dict) else x:
+        for item in islice(x.values() if isinstance(x, dict) else x, _WIDEST):
             yield from tensors_in(item, depth - 1)
+    elif depth and not callable(x) and type(attributes := getattr(x, "__dict__", None)) is dict:
+        yield from tensors_in(attributes, depth - 1)

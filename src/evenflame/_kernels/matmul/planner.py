@@ -22,6 +22,7 @@ from evenflame._kernels.product import BLOCK, GROUP
 
 _FEW_OUTPUTS = 4  # Too few to fill a vector.
 _FEW_COLUMNS = 40
+_MOST_CACHED_WEIGHTS = 1 << 20  # A few rows stream larger weights faster than they read packed ones.
 _FEW_OUTPUTS_FOR_THREADS = 256 * 256
 
 
@@ -58,6 +59,9 @@ def _multiply(plan: Plan, problem: Problem, right_is_constant: bool = False) -> 
     if _is_better_transposed(problem):
         problem, right_is_constant = problem.transposed().merged(), False
     layout = layout_of(problem.right)
+    if right_is_constant and problem.rows > 1 and problem.depth * problem.columns <= _MOST_CACHED_WEIGHTS:
+        multiply_tiled(plan, problem, right_is_constant)
+        return
     if problem.rows > _most_skinny_rows(problem.right) or (
         problem.rows > MOST_ROWS and suits_reading_in_place(problem)
     ):
