@@ -45,6 +45,8 @@ class Module:
         self.globals: dict[str, str] = {}
         self.open_functions: list[Function] = []
         self.subroutines: dict[object, str] = {}
+        self.objects: dict[int, str] = {}
+        """From the address of each Python object that the code refers to, to its symbol."""
 
     def text(self) -> str:
         return "\n".join([f'target triple = "{self.target.triple}"', *self.globals.values()])

@@ -13,7 +13,7 @@ from evenflame._codegen import guard_pages
 from evenflame._codegen.buffers import ALIGNMENT, round_up
 from evenflame._codegen.builtin import builtins
 
-_SMALLEST_POOLED = 0 if guard_pages.SIDE else 1 << 15
+SMALLEST_POOLED = 0 if guard_pages.SIDE else 1 << 15
 _CHUNK_SIZE = 1 << 26
 _HUGE_PAGE = 1 << 21
 _MOST_KEPT_IDLE = 1 << 30
@@ -110,7 +110,7 @@ class _Block:
 
 def allocate(size: int) -> tuple[object, int]:
     """Return an owner and the aligned address of `size` bytes, which last for as long as the owner does."""
-    if size < _SMALLEST_POOLED:
+    if size < SMALLEST_POOLED:
         memory = bytearray(size + ALIGNMENT)
         return memory, (builtins().address_of(memory) + ALIGNMENT - 1) & -ALIGNMENT
     rounded = round_up(size, ALIGNMENT)

@@ -7,7 +7,7 @@ import math
 import struct
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from evenflame._codegen import guard_pages, jit
 from evenflame._codegen.arena import place_temporaries
@@ -22,6 +22,7 @@ from evenflame._codegen.threads import pool
 _CYCLES_WORTH_A_THREAD = 6_000
 _CYCLES_WORTH_THE_GIL = 100_000
 _SPARE_WORKSPACE_BYTES = 0 if guard_pages.SIDE else 1 << 20
+_NO_WORKSPACE = None, 0
 
 _spare_workspaces: list[tuple[object, int]] = []
 
@@ -93,16 +94,19 @@ class Program:
         self._address, self._run = self._words.buffer_info()[0], builtins().run
 
     def run(self, *arguments: float) -> None:
+        self.run_on(arguments)
+
+    def run_on(self, arguments: tuple[float, ...]) -> None:
         threads = pool.threads
         size = self.temporaries_size + threads * self.scratch_size
         is_borrowed = 0 < size <= _SPARE_WORKSPACE_BYTES
-        owner, workspace = _borrow_workspace() if is_borrowed else allocate(size) if size else (None, 0)
+        workspace = _borrow_workspace() if is_borrowed else allocate(size) if size else _NO_WORKSPACE
         if stopwatch.report is not None:
-            self._run_timed(stopwatch.report, pool.address, threads, workspace, *arguments)
-        elif failure := self._run(self._address, pool.address, threads, workspace, *arguments):
+            self._run_timed(stopwatch.report, pool.address, threads, workspace[1], arguments)
+        elif failure := self._run(self._address, pool.address, threads, workspace[1], arguments):
             raise self._error(*struct.unpack("qq", failure))
         if is_borrowed:
-            _spare_workspaces.append((owner, workspace))
+            _spare_workspaces.append(workspace)
 
     def label(self, position: int) -> tuple[str, str]:
         """What a launch is for, and on which shapes, if that is known."""
@@ -112,7 +116,7 @@ class Program:
         launch = self.plan.launches[position]
         return launch.error(detail) if launch.error else RuntimeError(f"{launch.call.code.name} failed.")
 
-    def _run_timed(self, report: Callable[..., None], *arguments: float) -> None:
+    def _run_timed(self, report: Callable[..., None], *arguments: Any) -> None:
         """Run each launch as a program of its own."""
         header, start, programs = self._words[: len(Header)], len(Header) + 1, []
         for launch in self.plan.launches:

@@ -15,6 +15,7 @@ from evenflame._codegen.program import Program
 from evenflame._codegen.targets import Target, host_target
 from evenflame._codegen.threads import thread_count_listeners
 from evenflame._core import dtypes
+from evenflame._core.native import native
 from evenflame._core.operators import ops
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, make_tensor, uninitialised
@@ -35,6 +36,8 @@ class Runner:
     def __init__(self, inferred: TensorType | tuple[TensorType, ...]) -> None:
         self.single = inferred if isinstance(inferred, TensorType) else None
         self.output_types = (inferred,) if isinstance(inferred, TensorType) else inferred
+        self.overwriting: dict[tuple[int, ...], Runner | None] = {}
+        """The same call into an existing tensor of the inferred type, by which of the operands that is."""
 
     def run(self, operands: Sequence[Any]) -> Any:
         """Return a new tensor, or a tuple of them."""
@@ -62,20 +65,26 @@ class KernelRunner(Runner):
         # Late, since a call that ends up writing in place needs only the inferred types.
         return Program(lower_call(host_target(), *self.recipe), len(self.recipe[1]) + len(self.output_types))
 
+    def run(self, operands: Sequence[Any]) -> Any:
+        if (type := self.single) is None:
+            results = tuple([native.new_tensor(type, type.extent) for type in self.output_types])
+            self.fill(operands, results)
+            return results
+        result = native.new_tensor(type, type.extent)
+        self.fill(operands, (result,))
+        return result
+
     def fill(self, operands: Sequence[Any], results: Sequence[Tensor]) -> None:
-        words = []
-        for x in (*operands, *results):
-            if isinstance(x, Tensor):
-                words.append(x._storage.address + x._offset)
-            elif type(x) is int and not -(1 << 63) <= x < 1 << 64:
-                raise OverflowError(f"{self.recipe[0].name}: {x} does not fit in 64 bits.")
-            else:
-                words.append(0 if x is None else x)
+        try:
+            words = native.words((*operands, *results))
+        except OverflowError:
+            largest = max((x for x in operands if isinstance(x, int)), key=abs)
+            raise OverflowError(f"{self.recipe[0].name}: {largest} does not fit in 64 bits.") from None
         program = self.program
         if program.derived:
             kept = derive_all(program, operands)
-            words += [address for _, address in kept]
-        program.run(*words)
+            words += tuple([address for _, address in kept])
+        program.run_on(words)
 
 
 def derive_all(program: Program, operands: Sequence[Any]) -> list[tuple[object, int]]:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 from evenflame._core.execution import plain_operands, runner_for, runners
 from evenflame._core.graph import record
 from evenflame._core.modes import modes
+from evenflame._core.native import native
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 from evenflame._core.writes import write
@@ -89,18 +90,9 @@ class Primitive:
 
     def __call__(self, *operands: Any, out: Any = None) -> Any:
         """Run. With `out`, overwrite it: in place if it is an operand, and as PyTorch's `out=` if not."""
-        signature: list[Any] = [self]
-        tracked = False
-        for x in operands:
-            if isinstance(x, Tensor):
-                signature.append(x._type)
-                if x._requires_grad or (x._base is not None and x._base._node is not None):
-                    tracked = True
-            elif (kind := type(x)) in _PLAIN:
-                signature.append(kind)
-            else:
-                return self(*plain_operands(self.name, operands), out=out)
-        key = tuple(signature)
+        if (key := native.signature(self, operands)) is None:
+            return self(*plain_operands(self.name, operands), out=out)
+        tracked = native.any_requires_grad(operands)
         runner = runners.get(key) or runner_for(key)
         if out is not None:
             return write(self, operands, out, key, runner, tracked)
@@ -111,9 +103,6 @@ class Primitive:
         for observer in modes.observers:
             observer.ran(self, operands, result if type(result) is tuple else (result,), False)
         return result
-
-
-_PLAIN = frozenset((bool, int, float, type(None)))
 
 
 class View(Primitive):

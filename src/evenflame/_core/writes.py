@@ -10,6 +10,7 @@ from evenflame._core import dtypes
 from evenflame._core.execution import Runner, runner_for
 from evenflame._core.graph import PrimitiveNode, check_writable, rebase
 from evenflame._core.modes import modes
+from evenflame._core.native import native
 from evenflame._core.operators import method
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import CPU, TensorType
@@ -23,6 +24,15 @@ _type_of = attrgetter("_type")
 def write(
     primitive: Primitive, operands: tuple[Any, ...], out: Any, signature: tuple[Any, ...], runner: Runner, tracked: bool
 ) -> Any:
+    if not (tracked and modes.grad) and (direct := _direct_runner(operands, out, signature, runner)):
+        if (deferral := modes.deferral) is None:
+            direct.fill(operands, (out,))
+        else:
+            deferral.fill(direct, operands, (out,))
+        out._storage.derived = None
+        out._counter.version += 1
+        return out
+
     targets: tuple[Tensor, ...] = tuple(out) if isinstance(out, (tuple, list)) else (out,)
     recording = tracked and modes.grad and primitive.differentiable
     if len(targets) != len(runner.output_types):
@@ -74,6 +84,26 @@ def write(
     return out
 
 
+def _direct_runner(operands: Sequence[Any], out: Any, signature: tuple[Any, ...], runner: Runner) -> Runner | None:
+    """For the usual write, with nothing to convert, copy, record or report."""
+    if not isinstance(out, Tensor) or out._type is not runner.single or modes.observers:
+        return None
+    storage, positions = out._storage, ()
+    if storage.escaped or storage.read_only or (native.any_requires_grad((out,)) and modes.grad):
+        return None
+    for at, x in enumerate(operands):
+        if x is out:
+            positions += (at,)  # type: ignore[assignment]
+        elif isinstance(x, Tensor) and x._storage is storage:
+            return None
+    if positions not in runner.overwriting:
+        allowed = signature[0].overwritable(len(operands))
+        is_direct = out._type.is_dense and allowed is not None and all(at in allowed for at in positions)
+        destination = out._type, min(positions, default=None)
+        runner.overwriting[positions] = runner_for(signature, (destination,)) if is_direct else None
+    return runner.overwriting[positions]
+
+
 def write_each(primitive: Primitive, rows: Iterable[Sequence[Tensor]], numbers: Sequence[float], count: int) -> None:
     """`primitive(*row, *numbers, out=row[:count])` for each row, at a fraction of the cost. Autograd must be off.
 
@@ -96,7 +126,7 @@ def write_each(primitive: Primitive, rows: Iterable[Sequence[Tensor]], numbers: 
             signature = primitive, *[type] * len(row), *(number.__class__ for number in numbers)
             runner: Any = runner_for(signature, tuple((type, at) for at in range(count)))
             program = programs[type] = runner.program
-        program.run(*addresses, *numbers, *addresses[:count])
+        program.run_on((*addresses, *numbers, *addresses[:count]))
         for target in row[:count]:
             target._storage.derived = None
             target._counter.version += 1

@@ -1,0 +1,172 @@
+"""Python's objects in generated code, and generated functions as CPython builtins.
+
+A builtin costs a hundredth of a ctypes call. It checks nothing that its one caller vouches for.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from evenflame._codegen import emitter, jit
+from evenflame._codegen.control import Variable, leave, loop, when
+from evenflame._codegen.pointers import Pointer, local_array
+from evenflame._codegen.scalars import I32, I64
+from evenflame._codegen.system import call_function, define
+from evenflame._codegen.targets import host_target
+from evenflame._codegen.values import Value
+
+_METH_FASTCALL = 0x80
+_HEADER_WORDS = object.__basicsize__ // 8
+_FIRST_ITEM = tuple.__basicsize__ // 8
+
+
+class Object:
+    """A reference. One that is `owned` must be stored, returned or released, and any other is borrowed."""
+
+    def __init__(self, address: Value) -> None:
+        self.address, self._words = address, Pointer.at(address, I64)
+
+    @staticmethod
+    def known(thing: object) -> Object:
+        """An object of this process. The code names it by a symbol, so that it can be cached on disk."""
+        module = emitter.module()
+        name = module.objects.setdefault(id(jit.keep_forever(thing)), f"object{len(module.objects)}")
+        module.globals[name] = f"@{name} = external global i64"
+        return Object(Pointer(I64, f"@{name}").address)
+
+    @staticmethod
+    def made_by(function: str, *arguments: Object | Pointer | Value | int) -> Object:
+        """The result of a function of Python's C API. If that raises, so does the builtin."""
+        address = call_function(function, *(x.address if isinstance(x, Object) else x for x in arguments))
+        with when(address == 0):
+            leave(0)
+        return Object(address)
+
+    @staticmethod
+    def of_integer(value: Value) -> Object:
+        return Object.made_by("PyLong_FromLongLong", value)
+
+    @property
+    def type(self) -> Object:
+        return Object(self._words[_HEADER_WORDS - 1])
+
+    def is_(self, thing: object) -> Value:
+        return self.address == Object.known(thing).address
+
+    def is_instance(self, kind: type) -> Value:
+        return call_function("PyType_IsSubtype", self.type.address, Object.known(kind).address, returns=I32) != 0
+
+    def integer(self) -> Value:
+        """The low 64 bits of an int."""
+        return call_function("PyLong_AsUnsignedLongLongMask", self.address)
+
+    def signed(self) -> tuple[Value, Value]:
+        """An int's value, and whether 64 bits hold it."""
+        overflow = local_array(I32, 1)
+        return call_function("PyLong_AsLongLongAndOverflow", self.address, overflow), overflow[0] == 0
+
+    def owned(self) -> Object:
+        call_function("Py_IncRef", self.address)
+        return self
+
+    def release(self) -> None:
+        call_function("Py_DecRef", self.address)
+
+    def attribute(self, name: str) -> Object:
+        """As `getattr`, and owned."""
+        return Object.made_by("PyObject_GetAttr", self, Object.known(name))
+
+    def slot(self, kind: type, name: str) -> Object:
+        """One of the `__slots__` of an instance of `kind`, whatever a subclass has put in its way."""
+        address = self._words[_slot_position(kind, name)]
+        with when(address == 0):
+            call_function("PyErr_SetObject", Object.known(AttributeError).address, Object.known(name).address)
+            leave(0)
+        return Object(address)
+
+    @staticmethod
+    def like(model: object, **slots: Object) -> Object:
+        """A new object with the class and the slots of `model`, but for these, which it takes over."""
+        kind = type(model)
+        made = Object.made_by("PyType_GenericAlloc", Object.known(kind), 0)
+        for name in (name for base in kind.__mro__ for name in vars(base).get("__slots__", ())):
+            if not name.startswith("__"):
+                value = slots[name] if name in slots else Object.known(getattr(model, name)).owned()
+                made._words[_slot_position(kind, name)] = value.address
+        return made
+
+    # What follows is for tuples.
+
+    @property
+    def length(self) -> Value:
+        return self._words[_HEADER_WORDS]
+
+    def __getitem__(self, position: Value | int) -> Object:
+        return Object(self._words[_FIRST_ITEM + position])
+
+    def __setitem__(self, position: Value | int, item: Object) -> None:
+        """Fill an empty place of a new tuple, which takes the reference over."""
+        self._words[_FIRST_ITEM + position] = item.address
+
+    def enumerated(self) -> Iterator[tuple[Value, Object]]:
+        for position in loop(self.length):
+            yield position, self[position]
+
+
+@contextmanager
+def gil_released(condition: Value) -> Iterator[None]:
+    interpreter = Variable(0)
+    with when(condition):
+        interpreter.value = call_function("PyEval_SaveThread")
+    yield
+    with when(condition):
+        call_function("PyEval_RestoreThread", interpreter.value)
+
+
+def give(result: Object) -> None:
+    """Return an owned reference from the builtin."""
+    leave(result.address)
+
+
+def give_known(thing: object) -> None:
+    give(Object.known(thing).owned())
+
+
+class _MemberDefinition(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("type", ctypes.c_int), ("offset", ctypes.c_ssize_t))
+
+
+def _slot_position(kind: type, name: str) -> int:
+    """In words. The last field of a slot's descriptor points to its definition."""
+    descriptor = getattr(kind, name)
+    last_field = ctypes.c_size_t.from_address(id(descriptor) + type(descriptor).__basicsize__ - 8)
+    return int(_MemberDefinition.from_address(last_field.value).offset) // 8
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+def _immortal_builtin(name: str, address: int) -> Any:
+    definition = jit.keep_forever(_MethodDefinition(name.encode(), address, _METH_FASTCALL, None))
+    create = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(("PyCFunction_NewEx", ctypes.pythonapi))
+    return create(ctypes.addressof(definition), None, None)
+
+
+def make_builtins(
+    bodies: Mapping[str, Callable[..., None]], define_helpers: Callable[[], None], libc: Sequence[str] = ()
+) -> list[Any]:
+    """A builtin for each body, which is given an `Object` for each of its parameters."""
+    with emitter.new_module(host_target()) as module:
+        define_helpers()
+        for name, body in bodies.items():
+            with define(name, 3, exported=True) as (_, arguments, _):
+                body(*(Object(Pointer.at(arguments, I64)[at]) for at in range(body.__code__.co_argcount)))
+        source = module.text()
+    process, called = ctypes.CDLL(None), [*libc, *(name for name in module.globals if name.startswith("Py"))]
+    imports = {name: ctypes.cast(process[name], ctypes.c_void_p).value or 0 for name in called}
+    imports |= {name: address for address, name in module.objects.items()}
+    return list(map(_immortal_builtin, bodies, jit.load(source, host_target(), list(bodies), imports)))

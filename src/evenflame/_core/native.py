@@ -1,0 +1,202 @@
+"""The few loops that every call goes through, as generated builtins. In Python they cost more than a small kernel.
+
+Each is reached as `native.name`, and made when one is first called, so that importing runs no LLVM.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import EllipsisType, NoneType, SimpleNamespace
+from typing import Any, TypeVar
+
+from evenflame._codegen import heap
+from evenflame._codegen.buffers import ALIGNMENT
+from evenflame._codegen.control import Variable, branches, leave, loop, when
+from evenflame._codegen.cpython import Object, give, give_known, make_builtins
+from evenflame._codegen.pointers import Pointer, local_array
+from evenflame._codegen.scalars import F64, I64
+from evenflame._codegen.system import call_function, define
+from evenflame._codegen.values import Value, select
+from evenflame._core import devices, dtypes
+from evenflame._core.storage import Storage
+from evenflame._core.tensor import Tensor, make_tensor
+from evenflame._core.types import Size, TensorType
+
+_NUMBERS = (float, int, NoneType, bool, complex)
+_KEYED_BY_ADDRESS = (TensorType, NoneType, bool, str, dtypes.dtype, devices.memory_format, EllipsisType)
+_MOST_KEYED = 64
+_MOST_REMEMBERED = 2048
+
+_Reading = TypeVar("_Reading")
+
+
+def _is_among(kind: Object, kinds: tuple[type, ...]) -> Value:
+    return functools.reduce(Value.__or__, map(kind.is_, kinds))
+
+
+def _signature(primitive: Object, operands: Object) -> None:
+    """The primitive, then each tensor's `_type` and each other operand's class. None if one is no plain number."""
+    key = Object.made_by("PyTuple_New", operands.length + 1)
+    key[0] = primitive.owned()
+    for position, x in operands.enumerated():
+        for is_tensor in branches(x.is_instance(Tensor)):
+            if not is_tensor:
+                with when(~_is_among(x.type, _NUMBERS)):
+                    key.release()
+                    give_known(None)
+            key[position + 1] = (x.slot(Tensor, "_type") if is_tensor else x.type).owned()
+    give(key)
+
+
+def _any_requires_grad(operands: Object) -> None:
+    for _, x in operands.enumerated():
+        with when(x.is_instance(Tensor)):
+            with when(x.slot(Tensor, "_requires_grad").is_(True)):
+                give_known(True)
+            base = x.slot(Tensor, "_base")
+            with when(~base.is_(None)), when(~base.slot(Tensor, "_node").is_(None)):
+                give_known(True)
+    give_known(False)
+
+
+def _words(operands: Object) -> None:
+    """What a program is given for a tuple of operands: a tensor's address, 0 for None, and a number itself."""
+    words = Object.made_by("PyTuple_New", operands.length)
+    for position, x in operands.enumerated():
+        for is_tensor in branches(x.is_instance(Tensor)):
+            words[position] = _address(x) if is_tensor else _checked_number(x, words)
+    give(words)
+
+
+def _address(x: Object) -> Object:
+    # Some storages get their memory only when asked for it.
+    start = x.slot(Tensor, "_storage").attribute("address")
+    word, offset = Variable(start.address), x.slot(Tensor, "_offset").integer()
+    with when(offset != 0):
+        word.value = Object.of_integer(start.integer() + offset).address
+        start.release()
+    return Object(word.value)
+
+
+def _checked_number(x: Object, words: Object) -> Object:
+    word = Variable(x.address)
+    with when(x.is_(None)):
+        word.value = Object.known(0).address
+    with when(x.type.is_(int)), when(~x.signed()[1]):
+        call_function("PyLong_AsUnsignedLongLong", x.address)
+        with when(call_function("PyErr_Occurred") != 0):
+            words.release()
+            leave(0)
+    return Object(word.value).owned()
+
+
+def _new_tensor(type: Object, extent: Object) -> None:
+    """`make_tensor(Storage(extent), 0, type)`."""
+    (size, fits), owner, address = extent.signed(), Variable(0), Variable(0)
+    for is_small in branches(fits & (size < heap.SMALLEST_POOLED)):
+        if is_small:
+            owner.value = Object.made_by("PyBytes_FromStringAndSize", 0, size + ALIGNMENT).address
+            start = call_function("PyBytes_AsString", owner.value)
+            address.value = Object.of_integer((start + ALIGNMENT - 1) & -ALIGNMENT).address
+        else:
+            memory = Object.made_by("PyObject_CallOneArg", Object.known(heap.allocate), extent)
+            owner.value, address.value = memory[0].owned().address, memory[1].owned().address
+            memory.release()
+    model = make_tensor(Storage(0, (None, 0)), 0, None)  # type: ignore[arg-type]
+    storage = Object.like(model._storage, owner=Object(owner.value), address=Object(address.value), size=extent.owned())
+    give(Object.like(model, _storage=storage, _counter=storage.owned(), _type=type.owned()))
+
+
+def _plain_key(arguments: Object) -> None:
+    """Bytes that spell out plain data, with its classes. None for anything else, or for too much of it.
+
+    Types and the like are spelt by their addresses, so whoever keeps the key must keep the arguments.
+    """
+    key = local_array(I64, 2 * _MOST_KEYED)
+    count = call_function("spell", arguments.address, key, 0)
+    with when(count > _MOST_KEYED):
+        give_known(None)
+    give(Object.made_by("PyBytes_FromStringAndSize", key, 16 * count))
+
+
+def _spell(x: Object, key: Pointer, count: Value) -> None:
+    """Put a class and a value for each part of `x` after the `count` pairs in `key`, and return the new count."""
+    refused, value, total = _MOST_KEYED + 1, key + (2 * count + 1), Variable(count + 1)
+
+    def follow_with(part: Object) -> None:
+        total.value = call_function("spell", part.address, key, total.value)
+
+    with when(count >= _MOST_KEYED):
+        leave(refused)
+    key[2 * count], value[0] = x.type.address, 0
+    with when(x.type.is_(int)):
+        value[0], fits = x.signed()
+        leave(select(fits, total.value, refused))
+    with when(_is_among(x.type, _KEYED_BY_ADDRESS)):
+        value[0] = x.address
+        leave(total.value)
+    with when(x.type.is_(float)):
+        value.cast(F64)[0] = call_function("PyFloat_AsDouble", x.address, returns=F64)
+        leave(total.value)
+    with when(x.type.is_(slice)):
+        for end in ("start", "stop", "step"):
+            follow_with(x.slot(slice, end))
+        leave(total.value)
+    with when(_is_among(x.type, (tuple, Size))):
+        value[0] = x.length
+        for _, item in x.enumerated():
+            follow_with(item)
+        leave(total.value)
+    with when(x.type.is_(list)):
+        value[0] = x.length
+        for position in loop(x.length):
+            item = Object.made_by("PyList_GetItem", x, position)
+            # A list may change, and so keeps nothing alive.
+            with when(~item.type.is_(int)):
+                leave(refused)
+            follow_with(item)
+        leave(total.value)
+    leave(refused)
+
+
+def _define_spell() -> None:
+    with define("spell", 3) as (x, key, count):
+        _spell(Object(x), Pointer.at(key, I64), count)
+
+
+_BODIES: dict[str, Any] = {
+    "signature": _signature,
+    "any_requires_grad": _any_requires_grad,
+    "words": _words,
+    "new_tensor": _new_tensor,
+    "plain_key": _plain_key,
+}
+
+
+def _first_call(name: str, *arguments: Any) -> Any:
+    vars(native).update(zip(_BODIES, make_builtins(_BODIES, _define_spell), strict=True))
+    return getattr(native, name)(*arguments)
+
+
+native = SimpleNamespace(**{name: functools.partial(_first_call, name) for name in _BODIES})
+
+
+def remembered(read: Callable[..., _Reading]) -> Callable[..., _Reading]:
+    """For a pure function that reads an operator's arguments, and is given `TensorType`s in place of tensors.
+
+    Unlike `lru_cache`, it tells `(2,)` from `(2.0,)`, takes lists and slices, and trusts no number that can change.
+    """
+    known: dict[bytes, tuple[_Reading, Any]] = {}
+
+    @functools.wraps(read)
+    def recall(*arguments: Any) -> _Reading:
+        if (key := native.plain_key(arguments)) is None:
+            return read(*arguments)
+        if (entry := known.get(key)) is None:
+            if len(known) >= _MOST_REMEMBERED:
+                known.clear()
+            entry = known[key] = read(*arguments), arguments
+        return entry[0]
+
+    return recall
