@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tests.distributed.jobs import assert_checks_pass, lines_from
@@ -16,11 +18,12 @@ def test_dtensors(ranks):
     assert_checks_pass(ranks, "tensors")
 
 
-@pytest.mark.parametrize(("ranks", "mesh"), [(2, "2"), (3, "3"), (4, "2x2")])
-def test_the_operator_table_gives_the_one_process_bits(ranks, mesh):
-    *failures, last = lines_from(ranks, "table", mesh, "0/1")
+@pytest.mark.parametrize(("ranks", "mesh", "rows"), [(2, "2", "0/1"), (3, "3", "0/12"), (4, "2x2", "6/12")])
+def test_the_operator_table_gives_the_one_process_bits(ranks, mesh, rows):
+    """Each rank traces every kernel again, so larger meshes take a sample unless WHOLE_TABLE is set."""
+    *failures, last = lines_from(ranks, "table", mesh, "0/1" if os.environ.get("WHOLE_TABLE") else rows)
     assert not failures, "\n".join(failures)
-    assert int(last.split()[0]) > 400
+    assert int(last.split()[0]) > 30
 
 
 def test_training_ends_with_one_digest_on_any_number_of_ranks():

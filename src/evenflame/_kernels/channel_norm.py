@@ -154,9 +154,9 @@ def image_moments(plan: Plan, x: Buffer, moments: Pair) -> None:
     view.find_moments(*view.by_image(moments))
 
 
-def image_sums(plan: Plan, grad: Buffer, x: Buffer, mean: Buffer, sums: Pair) -> None:
-    """The first stage of batch normalisation's `channel_norm_gradients` alone."""
-    view = _Grouping(plan, x, None)
+def image_sums(plan: Plan, grad: Buffer, x: Buffer, mean: Buffer, sums: Pair, groups: int | None) -> None:
+    """The first stage of `channel_norm_gradients` alone."""
+    view = _Grouping(plan, x, groups)
     view.find_sums(grad, view.statistic(mean), view.by_image(sums))
 
 

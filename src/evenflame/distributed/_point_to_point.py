@@ -28,7 +28,7 @@ def isend(
     if (members := members_of("send", group)) is None:
         return None
     x, rank = plain("send", tensor), _other_rank("send", members, dst, group_dst)
-    label = f"send({x._type}, dst={rank}, tag={tag})"
+    label = f"send({x._type}, dst={rank})"
 
     def steps() -> Steps:
         parcel = Parcel(x, incoming=False)

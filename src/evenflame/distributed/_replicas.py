@@ -16,7 +16,7 @@ from evenflame.distributed._collectives import all_reduce, broadcast
 from evenflame.distributed._groups import world
 from evenflame.distributed._nests import tensors_in
 from evenflame.distributed._objects import from_everyone
-from evenflame.nn import Module
+from evenflame.nn.modules.module import Module
 
 _SMALLEST_SENT_ALONE = 1 << 16
 

@@ -176,6 +176,10 @@ def check_long_sums_keep_their_order_and_send_only_branches():
         parameters = [ef.ones(8, requires_grad=True) for _ in range(2)]
         return ef.autograd.grad(F.layer_norm(x, [8], *parameters), parameters, grad)
 
+    def group_norm_gradients(x, grad):
+        inputs = [x.detach().requires_grad_(), *(ef.arange(9.0, requires_grad=True) for _ in range(2))]
+        return ef.autograd.grad(F.group_norm(inputs[0], 3, *inputs[1:]), inputs, grad)
+
     def weight_gradients(x, grad):
         weights = [(ef.arange(64.0).view(8, 8) / 50 - at).requires_grad_() for at in range(3)]
         return ef.autograd.grad(functools.reduce(F.linear, weights, x), weights, grad)
@@ -195,6 +199,7 @@ def check_long_sums_keep_their_order_and_send_only_branches():
         size = channels, x.shape[1] // groups, 3, 3
         gradient = functools.partial(nn.grad.conv2d_weight, weight_size=size, padding=1, groups=groups)
         assert sent_for(lambda x, grad, f=gradient: f(x, grad_output=grad), x, grad) < (x.nbytes + grad.nbytes) / 8
+    assert sent_for(group_norm_gradients, images, images.flip(0)) < 2000
     assert sent_for(lambda x: F.batch_norm(x, None, None, training=True), images) < 2000
 
     x, y = ef.randn(8192, 6), ef.randn(8192, 4)

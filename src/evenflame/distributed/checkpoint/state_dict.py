@@ -13,7 +13,7 @@ from evenflame.distributed._nests import map_tensors
 from evenflame.distributed._objects import broadcast_object_list
 from evenflame.distributed._replicas import DistributedDataParallel
 from evenflame.distributed.tensor import DTensor, distribute_tensor
-from evenflame.nn import Module
+from evenflame.nn.modules.module import Module
 from evenflame.optim import Optimizer
 
 __all__ = [

@@ -16,7 +16,7 @@ from evenflame.distributed.tensor._dtensor import DTensor
 from evenflame.distributed.tensor._geometry import REPLICATE, checked_placements, common_mesh, seen_on
 from evenflame.distributed.tensor._layout import placements_on
 from evenflame.distributed.tensor.placement_types import Shard
-from evenflame.nn import Module
+from evenflame.nn.modules.module import Module
 
 
 class FSDPModule:

@@ -12,7 +12,7 @@ from evenflame.distributed.device_mesh import DeviceMesh
 from evenflame.distributed.fsdp._gathering import GatheredStorage, gathered
 from evenflame.distributed.fsdp._policies import MixedPrecisionPolicy
 from evenflame.distributed.tensor.parallel._boundaries import spans
-from evenflame.nn import Module
+from evenflame.nn.modules.module import Module
 
 Slot = tuple[Module, str]
 

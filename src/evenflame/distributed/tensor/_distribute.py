@@ -21,7 +21,8 @@ from evenflame.distributed.tensor._geometry import (
 from evenflame.distributed.tensor._layout import layout_of
 from evenflame.distributed.tensor._pieces import local_type
 from evenflame.distributed.tensor.placement_types import Placement
-from evenflame.nn import Module, Parameter
+from evenflame.nn.modules.module import Module
+from evenflame.nn.parameter import Parameter
 
 
 def distribute_tensor(

@@ -1,6 +1,6 @@
-"""Primitives that are worth running as the stages that their kernels have, when the dimension they span is cut.
+"""Calls that send less as several steps, when a dimension that they span is cut.
 
-Each stage is the kernel's own arithmetic, so no bit changes. Only small statistics then travel.
+Each step is the kernel's own arithmetic, so no bit changes.
 """
 
 from __future__ import annotations
@@ -8,17 +8,14 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from evenflame._codegen.builder import Buffer, Plan
 from evenflame._core import dtypes
-from evenflame._core.primitive import Axis, Primitive
+from evenflame._core.primitive import Primitive
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
-from evenflame._kernels import channel_norm as kernels
 from evenflame._kernels.reductions import adjacent_runs
-from evenflame._ops.normalization.base import statistic_type
 from evenflame._ops.normalization.channels import ChannelNorm, ChannelNormGradients
 from evenflame._ops.products.primitive import MatMul
 from evenflame._ops.reductions.base import Reduction, widened
@@ -39,6 +36,7 @@ from evenflame.distributed.tensor._geometry import (
     without_partial,
 )
 from evenflame.distributed.tensor._layout import placements_on
+from evenflame.distributed.tensor._norms import batch_norm, norm_gradients
 from evenflame.distributed.tensor._pieces import WritingRunner
 from evenflame.distributed.tensor.placement_types import Shard
 
@@ -77,11 +75,9 @@ def stages_of(
         case MatMul(caller="linear") if is_wide and (cuts := cuts_of(held[0], x.ndim - 1)):
             return functools.partial(_linear_of_cut_features, primitive, mesh, [mesh_dim for mesh_dim, _ in cuts])
         case ChannelNorm(groups=None) if type(primitive) is ChannelNorm and cuts_of(held[0], 0):
-            return lambda x, *others: _NormFromMoments(None, primitive.eps)(x, *others, _ImageMoments()(x))
-        case ChannelNormGradients(groups=None) if type(primitive) is ChannelNormGradients and cuts_of(
-            held[0] + held[1], 0
-        ):
-            return functools.partial(_norm_gradients, primitive)
+            return functools.partial(batch_norm, primitive)
+        case ChannelNormGradients() if type(primitive) is ChannelNormGradients and cuts_of(held[0] + held[1], 0):
+            return functools.partial(norm_gradients, primitive)
     return None
 
 
@@ -121,72 +117,3 @@ def _linear_of_cut_features(primitive: MatMul, mesh: DeviceMesh, mesh_dims: list
     product = product if bias is None else product + bias
     held = enumerate(placements_on(mesh, product._layout))
     return product.redistribute(mesh, [REPLICATE if mesh_dim in mesh_dims else cut for mesh_dim, cut in held])
-
-
-def _norm_gradients(primitive: ChannelNormGradients, *operands: Any) -> Any:
-    grad, x, _, mean, _ = operands
-    return _GradientsFromSums(None, primitive.eps)(*operands, _ImageSums()(grad, x, mean))
-
-
-def _pair_type(x: TensorType) -> TensorType:
-    return statistic_type(x, (x.shape[0], 2, x.shape[1]))
-
-
-def _halves(pair: Buffer) -> tuple[Buffer, Buffer]:
-    first, second = (pair.strided(pair.shape[::2], pair.strides[::2], at * pair.strides[1]) for at in range(2))
-    return first, second
-
-
-@dataclass(frozen=True)
-class _ImageMoments(Primitive):
-    """The mean and variance of each channel of each image."""
-
-    def infer(self, x: TensorType) -> TensorType:
-        return _pair_type(x)
-
-    def lower(self, plan: Plan, x: Buffer, out: Buffer) -> None:
-        kernels.image_moments(plan, x, _halves(out))
-
-    def independent_dims(self, x: TensorType) -> list[Axis]:
-        return [Axis((0,), (0,)), Axis((1,), (2,))]
-
-
-@dataclass(frozen=True)
-class _NormFromMoments(ChannelNorm):
-    """Batch normalisation of some images, given the moments of all as a last operand."""
-
-    def infer(self, *operands: Any) -> tuple[TensorType, ...]:
-        return super().infer(*operands[:-1])
-
-    def lower(self, plan: Plan, *operands: Any, out: Any) -> None:  # type: ignore[override]
-        x, weight, bias, moments = operands
-        kernels.channel_norm(plan, x, weight, bias, self.eps, out[0], out[1:], None, _halves(moments))
-
-    def independent_dims(self, *operands: Any) -> list[Axis]:
-        return [Axis((0, None, None, None), (0, None, None, None)), Axis((1, 0, 0, 2), (1, 0, 0, 0))]
-
-
-@dataclass(frozen=True)
-class _ImageSums(Primitive):
-    """From the gradient, the input and the mean to the two sums of each channel of each image."""
-
-    def infer(self, grad: TensorType, x: TensorType, mean: TensorType) -> TensorType:
-        return _pair_type(x)
-
-    def lower(self, plan: Plan, grad: Buffer, x: Buffer, mean: Buffer, out: Buffer) -> None:
-        kernels.image_sums(plan, grad, x, mean, _halves(out))
-
-    def independent_dims(self, *operands: Any) -> list[Axis]:
-        return [Axis((0, 0, None), (0,)), Axis((1, 1, 0), (2,))]
-
-
-@dataclass(frozen=True)
-class _GradientsFromSums(ChannelNormGradients):
-    """The gradients for some images and for the parameters, given the sums of all images as a last operand."""
-
-    def lower(self, plan: Plan, *operands: Any, out: Any) -> None:  # type: ignore[override]
-        grad, x, weight, mean, scale, sums = operands
-        kernels.channel_norm_gradients(plan, grad, x, (mean, scale), weight, out, None, _halves(sums))
-
-    def independent_dims(self, *operands: Any) -> list[Axis]:
-        return [Axis((0, 0, None, None, None, None), (0, None, None)), Axis((1, 1, 0, 0, 0, 2), (1, 0, 0))]

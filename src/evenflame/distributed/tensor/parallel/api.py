@@ -10,7 +10,7 @@ from typing import Any
 
 from evenflame.distributed.device_mesh import DeviceMesh, _mesh_or_default
 from evenflame.distributed.tensor.parallel.style import ParallelStyle
-from evenflame.nn import Module
+from evenflame.nn.modules.module import Module
 
 __all__ = ["loss_parallel", "parallelize_module"]
 

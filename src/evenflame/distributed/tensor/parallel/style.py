@@ -12,7 +12,9 @@ from evenflame.distributed.device_mesh import DeviceMesh
 from evenflame.distributed.tensor._distribute import distribute_module, distribute_tensor, replace_parameters
 from evenflame.distributed.tensor.parallel._boundaries import entered, placed
 from evenflame.distributed.tensor.placement_types import Placement, Replicate, Shard
-from evenflame.nn import Embedding, Linear, Module
+from evenflame.nn.modules.linear import Linear
+from evenflame.nn.modules.module import Module
+from evenflame.nn.modules.sparse import Embedding
 
 __all__ = [
     "ColwiseParallel",
