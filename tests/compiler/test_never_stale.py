@@ -80,6 +80,20 @@ def test_a_numpy_alias_taken_before_compiling():
     check(model, lambda: alias.fill(0.25), ef.randn(3, 6))
 
 
+@pytest.mark.parametrize("calls_between", range(4))
+def test_a_numpy_alias_taken_after_compiling_and_used_later(calls_between):
+    model, x = mlp(), ef.randn(30, 6)
+    compiled = ef.compile(model)
+    for _ in range(WARM):
+        compiled(x)
+    alias = model[0].weight.detach().numpy()
+    for _ in range(calls_between):
+        compiled(x)
+    for value in range(WARM):
+        alias.fill(value)
+        assert bits(compiled(x)) == bits(model(x))
+
+
 def test_an_input_that_numpy_shares():
     array = np.ones((3, 6), np.float32)
     check(mlp(), lambda: array.fill(2), ef.from_numpy(array))

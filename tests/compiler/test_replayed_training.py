@@ -127,6 +127,14 @@ def test_a_step_is_two_graphs_and_frees_what_it_saved(make, x):
         gc.enable()
 
 
+def test_only_the_nodes_that_ran_are_freed():
+    compiled = ef.compile(lambda x, y: x.sin() + y.sin())
+    for _ in range(CALLS):
+        x, y = ef.ones(2, requires_grad=True), ef.zeros(2, requires_grad=True)
+        total = compiled(x, y).sum()
+        assert bits([ef.autograd.grad(total, x), ef.autograd.grad(total, y)]) == bits([x.cos(), y.cos()])
+
+
 def test_a_tensor_made_from_python_data_starts_afresh():
     compiled = ef.compile(lambda x: (ef.tensor([1]).add_(x) * 2, ef.tensor([5])))
     for _ in range(CALLS):

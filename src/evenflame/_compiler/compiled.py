@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from evenflame._compiler.backends import NATIVE, backend_for
-from evenflame._compiler.learning import Cases, learn, signature_of
-from evenflame._compiler.replay import DECLINED
+from evenflame._compiler.replaying.learning import Cases, learn, signature_of
+from evenflame._compiler.replaying.replay import DECLINED
 from evenflame._compiler.session import PlanCache, Session
 from evenflame._compiler.structure import tensors_in
 from evenflame._core.modes import changed_modes, modes

@@ -57,7 +57,7 @@ class Folder:
             return self._identities[x]
         if isinstance(x, Constant):
             data = x.data
-            self.tokens.append(object() if data._storage.escaped else contents_token(data._storage))
+            self.tokens.append(contents_token(data._storage))
             return id(self.tokens[-1]), data._offset, data._type
         if len(ancestors := _unknown_ancestors(x, {})) > _LONGEST_SHARED_RECIPE:
             return object()

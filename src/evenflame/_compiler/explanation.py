@@ -95,7 +95,8 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanat
     owner = getattr(function, "__self__", function)
     named = [*owner.named_parameters(), *owner.named_buffers()] if isinstance(owner, Module) else []
     before = dict(vars(watching))
-    executables, breaks = watching.executables, watching.breaks = [], []
+    executables = watching.executables = list[Executable]()
+    breaks = watching.breaks = list[tuple[str, str]]()
     elsewhere = watching.elsewhere = {}
     watching.names = {id(x._storage): name for name, x in named}
     try:

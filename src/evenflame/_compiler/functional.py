@@ -71,7 +71,7 @@ def sources_of(trace: Trace) -> tuple[list[Tensor], tuple[Any, ...]]:
         return windows, ()
     sources: list[Tensor] = []
     positions: dict[int, int] = {}
-    layout = []
+    layout: list[tuple[int, int | None]] = []
     for x in windows:
         if id(x._storage) not in shared:
             layout.append((len(sources), None))
@@ -113,8 +113,7 @@ class Functional:
                     value = source(self.graph, position, step.storage in trace.written)
                     outside[position] = value, _Memory(sources[position]._type, 0, value)
                 memory = outside[position][1]
-                is_whole = offset is None
-                self._places.append(_whole(memory) if is_whole else self._window(memory, step.type, offset))
+                self._places.append(_whole(memory) if offset is None else self._window(memory, step.type, offset))
         for first, memory in outside.values():
             if memory.value is not first:
                 assert isinstance(first, Input)

@@ -180,7 +180,7 @@ class Session(Trace):
                     self._run(alive)
             finally:
                 for slot in alive:
-                    if self.made(storage := self.storages[slot]):
+                    if isinstance(storage := self.storages[slot], Pending) and storage.source is self:
                         storage.source = None
                 self.clear()
 

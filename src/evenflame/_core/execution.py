@@ -22,7 +22,7 @@ from evenflame._core.tensor import Tensor, make_tensor, uninitialised
 from evenflame._core.types import CPU, META, NUMBER_TYPES, TensorType
 
 if TYPE_CHECKING:
-    from evenflame._core.primitive import Primitive
+    from evenflame._core.primitive import Primitive, View
 
 _MOST_RUNNERS = 8192
 
@@ -101,9 +101,9 @@ def derive_all(program: Program, operands: Sequence[Any]) -> list[tuple[object, 
 
 
 class ViewRunner(Runner):
-    def __init__(self, view: Primitive, source: TensorType, inferred: Any, offsets: Sequence[int] | None) -> None:
+    def __init__(self, view: Any, source: TensorType, inferred: Any, offsets: Sequence[int] | None) -> None:
         super().__init__(inferred)
-        self.view = view
+        self.view: View = view
         skips = [skip * source.dtype.itemsize for skip in offsets or [0] * len(self.output_types)]
         self.windows = list(zip(skips, self.output_types, strict=True))
 

@@ -58,7 +58,8 @@ def _pieces(program: ExportedProgram, extra_files: dict[str, str]) -> Iterator[A
     }
     text, checksum = json.dumps(description, separators=(",", ":")).encode(), hashlib.sha256()
     tensors = (x.data._storage.as_bytes()[: x.type.extent].data for x in (*program._constants, *program._state))
-    for piece in (_HEADER.pack(_MARK, _VERSION, len(text)), text, *tensors):
+    pieces: list[Any] = [_HEADER.pack(_MARK, _VERSION, len(text)), text, *tensors]
+    for piece in pieces:
         checksum.update(piece)
         yield piece
     yield checksum.digest()

@@ -165,5 +165,5 @@ def decode_structure(data: Any) -> Structure:
         return Structure(
             dict, tuple(flatten(rebuild(decode_structure(key), iter(())), []) for key in details[1]), children
         )
-    cls = collections.namedtuple(*details[1:]) if kind == "named" else {"tuple": tuple, "list": list}[kind]  # type: ignore[misc]
+    cls = collections.namedtuple(*details[1:]) if kind == "named" else {"tuple": tuple, "list": list}[kind]
     return Structure(cls, None, children)

@@ -13,7 +13,7 @@ from evenflame._compiler.exporting.encoding import encode_graph
 from evenflame._compiler.exporting.signature import Sizes, Slot
 from evenflame._compiler.exporting.templates import Sample
 from evenflame._compiler.graph import Constant
-from evenflame._compiler.guards import CodeWatch
+from evenflame._compiler.replaying.guards import CodeWatch
 from evenflame._compiler.structure import Structure, flatten
 from evenflame._core.tensor import Tensor
 from evenflame._ops.digests import digest
@@ -33,7 +33,8 @@ def restoring(model: Any) -> Iterator[None]:
         yield
     finally:
         for table, copy in zip(tables, copies, strict=True):
-            table.clear()
+            for name in table.keys() - copy.keys():
+                del table[name]
             table.update(copy)
 
 

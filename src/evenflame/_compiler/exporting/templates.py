@@ -87,7 +87,7 @@ class Prober:
     def _cover_at_once(self, box: Box) -> tuple[str, int, str] | None:
         """Add the box's template. Or else say where to cut it: a dim, the last size of the lower part, and why."""
         base = {dim: self._inside(self.example[dim], box[dim]) for dim in box}
-        probes, first = [base], self.sample(base)
+        probes, first = list[Sizes]([base]), self.sample(base)
         for sizes in self._probes(box, base):
             if self.sample(sizes).skeleton != first.skeleton:
                 return self._boundary(base, sizes)

@@ -43,7 +43,9 @@ class PackingPlan(Plan):
 
 
 def contents_token(storage: Storage) -> object:
-    """An object that stays the storage's `derived` for exactly as long as its bytes stay the same."""
+    """An object that stays the storage's `derived` for no longer than its bytes are known to stay the same."""
+    if storage.escaped:
+        return object()
     if storage.derived is None:
         storage.derived = {}
     return storage.derived

@@ -7,7 +7,7 @@ leaves them, so every sum is made in eager mode's order.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from evenflame._compiler.capture import DataDependentError, capture
 from evenflame._compiler.executable import Executable
@@ -41,17 +41,19 @@ class _Region:
         self.exits: dict[Edge, None] = {}
         self.saved: dict[Hashable, Tensor] = {}
         self.draws: dict[tuple[int, int], None] = {}
+        self.needs: list[bool] = []
         self.is_ordinary = True
         inside = set(self.nodes)
         for node in self.nodes:
             self._read(node)
             for edge in node.edges:
-                if edge is None or edge[0] in inside:
+                self.needs.append(is_needed := backward_pass.needs(edge))
+                if not is_needed or edge[0] in inside:
                     continue
                 if getattr(edge[0], "call", None) is call:
                     inside.add(edge[0])
                     self.nodes.append(edge[0])
-                elif backward_pass.needs(edge):
+                else:
                     self.exits[edge] = None
         self.is_ordinary &= not any(node in inside for node, _ in backward_pass.wanted or ())
 
@@ -71,9 +73,17 @@ def _window(x: Tensor) -> Hashable:
     return id(x._storage), x._offset, x._type
 
 
+class _Graph(NamedTuple):
+    executable: Executable
+    reached: list[int]
+    """Which of a region's entries and exits its results are the new totals of."""
+    ran: list[int]
+    """Which of its nodes got a gradient."""
+
+
 class CompiledBackward:
     def __init__(self) -> None:
-        self._graphs: dict[Hashable, tuple[Executable, list[int]] | None] = {}
+        self._graphs: dict[Hashable, _Graph | None] = {}
 
     def __call__(self, backward_pass: BackwardPass, youngest: ReplayedNode) -> bool:
         """Do the work of all the call's nodes, or return False."""
@@ -89,7 +99,7 @@ class CompiledBackward:
         key = (
             tuple([(node.position, at) for node, at in region.entries]),
             tuple([x is None for x in totals]),
-            tuple([edge in region.exits for node in region.nodes for edge in node.edges]),
+            (*region.needs, len(region.exits)),
             tuple([x._type for x in inputs]),
             len(region.draws),
         )
@@ -99,25 +109,27 @@ class CompiledBackward:
             self._graphs[key] = _compiled(region, totals, tensors, inputs)
         if (found := self._graphs[key]) is None:
             return False
-        results = found[0].run([*inputs, *(number for draw in region.draws for number in draw)])
-        backward_pass.skip(region.nodes, {edges[at]: x for at, x in zip(found[1], results, strict=True)})
+        results = found.executable.run([*inputs, *(number for draw in region.draws for number in draw)])
+        left = {edges[at]: x for at, x in zip(found.reached, results, strict=True)}
+        backward_pass.skip([region.nodes[at] for at in found.ran], left)
         return True
 
 
 def _compiled(
     region: _Region, totals: Sequence[Tensor | None], tensors: Sequence[Tensor], inputs: Sequence[Tensor]
-) -> tuple[Executable, list[int]] | None:
-    """The graph, and which of the entries and exits its results are the new totals of."""
+) -> _Graph | None:
     ends = {edge: (Node((), [edge[0].output_types[edge[1]]]), 0) for edge in region.exits}
     reached: list[int] = []
+    ran: list[int] = []
 
     def run(*placeholders: Tensor) -> list[Tensor]:
         twins = _twins(region.nodes, ends, dict(zip(region.saved, placeholders, strict=False)))
         edges = [*((twins[node], at) for node, at in region.entries), *ends.values()]
         roots = [edge for edge, total in zip(edges, totals, strict=True) if total is not None]
-        inner = BackwardPass(retain_graph=True, wanted=set(ends.values()), accumulate=False)
+        inner = BackwardPass(retain_graph=False, wanted=set(ends.values()), accumulate=False)
         inner.run(roots, placeholders[len(region.saved) :], create_graph=False)
         reached.extend(at for at, edge in enumerate(edges) if edge in inner.found)
+        ran.extend(at for at, node in enumerate(region.nodes) if twins[node].operands is None)
         return [inner.found[edges[at]] for at in reached]
 
     try:
@@ -130,19 +142,19 @@ def _compiled(
         value.type = x._type
     exits = [*[None] * len(region.entries), *ends.values()]
     types = [exits[at][0].output_types[0] for at in reached]  # type: ignore[index]
-    return Executable(graph, output_types=[x if x.is_dense else x.new() for x in types]), reached
+    return _Graph(Executable(graph, output_types=[x if x.is_dense else x.new() for x in types]), reached, ran)
 
 
 def _twins(
     nodes: Sequence[ReplayedNode], ends: dict[Edge, Edge], stand_ins: dict[Hashable, Tensor]
-) -> dict[Node, Node]:
+) -> dict[Node, PrimitiveNode]:
     """Copies of the nodes, which hold `stand_ins` and lead to `ends`."""
-    twins: dict[Node, Node] = {}
+    twins: dict[Node, PrimitiveNode] = {}
     for node in sorted(nodes, key=lambda node: node.birth):
         twin = twins[node] = object.__new__(PrimitiveNode)
         edges = [edge and ((twins[edge[0]], edge[1]) if edge[0] in twins else ends.get(edge)) for edge in node.edges]
         Node.__init__(twin, edges, node.output_types)
-        twin.primitive, twin.holds_tensors = node.primitive, False
+        twin.primitive, twin.holds_tensors = node.primitive, True
         twin.operands, twin.outputs = (
             [stand_ins[_window(x.kept)] if type(x) is Saved else x for x in parts or ()]
             for parts in (node.operands, node.outputs)

@@ -19,7 +19,7 @@ from itertools import chain, repeat
 from operator import is_
 from typing import Any
 
-from evenflame._compiler.structure import PLAIN_TYPES
+from evenflame._compiler.structure import PLAIN_TYPES, Structure
 from evenflame._core import devices
 from evenflame._core.generator import Generator, next_draw
 from evenflame._core.tensor import Tensor
@@ -32,7 +32,7 @@ _END_OF_ITEMS = [_ABSENT]
 
 _INERT = (
     *(*PLAIN_TYPES, bytes, complex, range, type(...), type(NotImplemented), object, devices.memory_format),
-    *(devices.layout, types.MemberDescriptorType, types.GetSetDescriptorType, type(collections.namedtuple("_", "x").x)),
+    *(devices.layout, types.MemberDescriptorType, types.GetSetDescriptorType, type(vars(Structure)["kind"])),
 )
 _CONTAINERS = (dict, collections.OrderedDict, list, tuple, set, frozenset, types.SimpleNamespace)
 _WRAPPERS = (types.MethodType, types.CellType, functools.partial, staticmethod, classmethod, property, slice)
@@ -224,7 +224,7 @@ class Guard:
             raise UnprovableError(f"it can reach a {odd[0].__name__}")
         if isinstance(x, Generator):
             raise UnprovableError("it can reach a generator")
-        self._pending.append(kind)
+        self._pending += [kind, x._base if isinstance(x, Tensor) else None]
         if isinstance(x, Tensor) and not self._reaches_any_attribute:
             # Not all of its attributes, since autograd keeps changing some.
             self._follow_scope(

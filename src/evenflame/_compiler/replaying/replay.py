@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from evenflame._compiler.blueprint import Blueprint
-from evenflame._compiler.guards import Guard, UnprovableError
 from evenflame._compiler.relaid import storage_of
+from evenflame._compiler.replaying.blueprint import Blueprint
+from evenflame._compiler.replaying.guards import Guard, UnprovableError
 from evenflame._compiler.session import Session
 from evenflame._compiler.structure import flatten, rebuild
 from evenflame._core.generator import next_draw
@@ -80,7 +80,7 @@ class Replay:
         if (bound := self.plan.bound(None, sources, self.numbers, self.prospects)) is None:
             return DECLINED
 
-        draws, numbers = {draw: next_draw() for draw in self.draws}, list(self.numbers)
+        draws, numbers = {draw: next_draw() for draw in self.draws}, list[Any](self.numbers)
         for at in self.draw_positions:
             numbers[at : at + 2] = draws[numbers[at], numbers[at + 1]]
         try:

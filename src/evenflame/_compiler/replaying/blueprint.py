@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from evenflame._compiler.backward import CompiledBackward, ReplayedNode
-from evenflame._compiler.guards import UnprovableError
+from evenflame._compiler.replaying.backward import CompiledBackward, ReplayedNode
+from evenflame._compiler.replaying.guards import UnprovableError
 from evenflame._core.graph import AccumulateGrad, Edge, Node, PrimitiveNode, Saved, edge_of
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, make_tensor

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from evenflame._compiler.guards import CodeWatch, Guard, UnprovableError
-from evenflame._compiler.replay import Replay
+from evenflame._compiler.replaying.guards import CodeWatch, Guard, UnprovableError
+from evenflame._compiler.replaying.replay import Replay
 from evenflame._compiler.session import MOST_PLANS, Session
 from evenflame._compiler.structure import UnsupportedError, flatten
 from evenflame._core import dtypes
