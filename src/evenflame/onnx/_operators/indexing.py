@@ -9,6 +9,7 @@ import numpy as np
 import evenflame as ef
 from evenflame import Tensor
 from evenflame._core.shapes import wrap_dim
+from evenflame._ops.gathering import CheckedIndex
 from evenflame.onnx._known import Known, number_of
 from evenflame.onnx._operators.registry import choice, translates
 from evenflame.onnx._operators.shapes import along
@@ -16,9 +17,8 @@ from evenflame.onnx._operators.shapes import along
 _REDUCTIONS = {"none": None, "add": "sum", "mul": "prod", "max": "amax", "min": "amin", "mean": "mean"}
 
 
-def _from_the_start(indices: Tensor, size: int) -> Tensor:
-    indices = indices.long()
-    return ef.where(indices < 0, indices + size, indices)
+def _from_the_start(indices: Tensor, x: Tensor, dim: int) -> Tensor:
+    return CheckedIndex("index", dim % x.ndim, x.size(dim))(indices)
 
 
 @translates("Gather")
@@ -26,13 +26,13 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     dim = wrap_dim("Gather", axis, x.ndim)
     if not indices.ndim and (index := number_of(indices)) is not None:
         return x.select(dim, index)
-    picked = x.index_select(dim, _from_the_start(indices, x.shape[dim]).reshape(-1))
+    picked = x.index_select(dim, _from_the_start(indices, x, dim).reshape(-1))
     return picked.reshape(*x.shape[:dim], *indices.shape, *x.shape[dim + 1 :]) if indices.ndim else picked.squeeze(dim)
 
 
 @translates("GatherElements")
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    return x.gather(axis, _from_the_start(indices, x.size(axis)))
+    return x.gather(axis, _from_the_start(indices, x, axis))
 
 
 @translates("GatherND")
@@ -43,7 +43,7 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 
 @translates("Scatter", "ScatterElements")
 def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none") -> Tensor:
-    indices, reduce = _from_the_start(indices, x.size(axis)), choice("reduction", reduction, _REDUCTIONS)
+    indices, reduce = _from_the_start(indices, x, axis), choice("reduction", reduction, _REDUCTIONS)
     return x.scatter_reduce(axis, indices, updates, reduce) if reduce else x.scatter(axis, indices, updates)
 
 
@@ -72,7 +72,8 @@ def tensor_scatter(
 @translates("OneHot")
 def one_hot(indices: Tensor, depth: Known, values: Tensor, *, axis: int = -1) -> Tensor:
     classes = along(ef.arange(int(depth.number)), axis, indices.ndim + 1)
-    return ef.where(_from_the_start(indices, int(depth.number)).unsqueeze(axis) == classes, values[1], values[0])
+    chosen = indices.long().unsqueeze(axis)
+    return ef.where((chosen == classes) | (chosen + int(depth.number) == classes), values[1], values[0])
 
 
 @translates("ReverseSequence")

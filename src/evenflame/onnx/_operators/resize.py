@@ -12,6 +12,7 @@ import numpy as np
 import evenflame as ef
 from evenflame import Tensor
 from evenflame._core.dtypes import at_least_float32
+from evenflame.nn import functional as F
 from evenflame.onnx._known import Known
 from evenflame.onnx._operators.registry import choice, translates
 from evenflame.onnx._operators.shapes import along, dims_of
@@ -134,6 +135,16 @@ def resize(
     if x.dtype is not dtype and not dtype.is_floating_point:
         x = x.round().clamp(ef.iinfo(dtype).min, ef.iinfo(dtype).max)
     return x.to(dtype)
+
+
+@translates("GridSample")
+def grid_sample(
+    x: Tensor, grid: Tensor, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
+) -> Tensor:
+    mode = {"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode)
+    if x.ndim not in ((4,) if mode == "bicubic" else (4, 5)) or not x.is_floating_point():
+        raise NotImplementedError(f"the {mode} mode of GridSample is not built for {x._type}.")
+    return F.grid_sample(x, grid.to(x.dtype), mode, padding_mode, bool(align_corners))
 
 
 @translates("Upsample")
