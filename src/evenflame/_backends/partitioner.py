@@ -78,8 +78,8 @@ class Partitioner:
             graph.nodes += nodes
 
     def _offers(self, node: Node, users: Any) -> bool:
-        primitive = node.primitive
-        if primitive.has_effect or primitive.takes_draw or any(x.type.is_number for x in node.values):
+        is_random = node.primitive.takes_draw and node.operands[-1] is not None
+        if is_random or node.primitive.has_effect or any(x.type.is_number for x in node.values):
             return False
         return op_of(node) not in self._blocked and bool(self.backend.supports(interface.Node(node, users)))
 

@@ -103,7 +103,7 @@ class Reader:
         for proto in protos:
             if next(self.serials) > 2 * _inlining.MOST_NODES:
                 raise ValueError(f"its functions expand to more than {_inlining.MOST_NODES} nodes.")
-            _schemas.check_text(proto)
+            _schemas.check_names(proto)
             if function := self.functions.get(_inlining.key_of(proto)):
                 self.inline(graph, proto, function, function.attribute_proto, opsets, lacking)
                 continue

@@ -30,11 +30,13 @@ def read_opsets(imports: Iterable[Any]) -> dict[str, int]:
     return opsets
 
 
-def check_text(node: NodeProto) -> None:
+def check_names(node: NodeProto) -> None:
     # Protocol Buffers hands out bytes where a string is not UTF-8.
     names = (node.op_type, node.domain, *node.input, *node.output, *(attribute.name for attribute in node.attribute))
     if damaged := [name for name in names if not isinstance(name, str)]:
         raise ValueError(f"the name {damaged[0]!r} is not UTF-8.")
+    if not node.op_type:
+        raise ValueError(f"the node {node.name!r} names no operator.")
 
 
 def checked_schema(node: NodeProto, opsets: Mapping[str, int]) -> defs.OpSchema | None:

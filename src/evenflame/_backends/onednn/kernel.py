@@ -21,7 +21,7 @@ class Kernel:
     def __init__(self, name: str, description: Sequence[Any], arguments: Sequence[Argument]) -> None:
         dnnl.use_our_thread_count()
         chosen = Handle("primitive_desc", f"dnnl_{name}_primitive_desc_create", *description, dnnl.attributes())
-        self._primitive = Handle("primitive", "dnnl_primitive_create", chosen)
+        self.name, self._primitive = name, Handle("primitive", "dnnl_primitive_create", chosen)
         self._stream, self._lock = dnnl.new_stream(), threading.Lock()
         query = dnnl.library().dnnl_primitive_desc_query_md
         codes = (*arguments, Argument.SCRATCHPAD)

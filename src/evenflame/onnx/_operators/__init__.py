@@ -17,6 +17,5 @@ from evenflame.onnx._operators import (
     resize,
     sequences,
     shapes,
-    signals,
 )
 from evenflame.onnx._operators.registry import TRANSLATIONS
