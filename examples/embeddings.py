@@ -41,7 +41,9 @@ def main():
 
     embeddings = embed(model, tokenizer, [arguments.query, *arguments.sentences])
     print(arguments.query)
-    for score, sentence in sorted(zip((embeddings[1:] @ embeddings[0]).tolist(), arguments.sentences, strict=True))[::-1]:
+    for score, sentence in sorted(zip((embeddings[1:] @ embeddings[0]).tolist(), arguments.sentences, strict=True))[
+        ::-1
+    ]:
         print(f"{score:7.3f}  {sentence}")
 
     together, alone = ef.digest(embeddings[0]), ef.digest(embed(model, tokenizer, [arguments.query])[0])

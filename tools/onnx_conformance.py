@@ -69,7 +69,9 @@ def outcomes() -> Iterator[Outcome]:
     ops, compiled = {}, set()
     for case in cases:
         graph, (unexpanded, expanded, _) = case.model.graph, case.name.partition("_expanded")
-        op = ops[case.name] = ops.get(unexpanded) or ".".join(filter(None, (graph.node[-1].domain, graph.node[-1].op_type)))
+        op = ops[case.name] = ops.get(unexpanded) or ".".join(
+            filter(None, (graph.node[-1].domain, graph.node[-1].op_type))
+        )
         is_counted = all(x.type.tensor_type.elem_type in DTYPES for x in (*graph.input, *graph.output))
         compiles = is_counted and not expanded and op not in compiled
         compiled |= {op} if compiles else set()
@@ -97,12 +99,12 @@ def page(results: list[Outcome]) -> str:
 
 `tools/onnx_conformance.py` writes this page from the node tests of onnx {onnx.__version__}.
 
-Of the {totals.total()} tests whose inputs and outputs are all tensors of dtypes that evenflame has, {totals["passed"]} \
-({totals["passed"] / totals.total():.1%}) pass,
+Of the {totals.total()} tests whose inputs and outputs are all tensors of dtypes that evenflame has, \
+{totals["passed"]} ({totals["passed"] / totals.total():.1%}) pass,
 {totals["refused"]} are refused with `NotImplementedError`, and {totals["wrong"]} give a wrong answer. \
-{totals["random"]} expect one particular random draw, so only their
-shapes and dtypes are compared. One float16 test of attention passes at twice its tolerance. The last two columns
-count the other tests: those on sequences, strings, and 8-bit floats or smaller types.
+{totals["random"]} expect one particular
+random draw, so only their shapes and dtypes are compared. One float16 test of attention passes at twice its
+tolerance. The last two columns count the other tests: those on sequences, strings, and element types that we lack.
 
 Also built, with no test of their own there: {", ".join(untested)}.
 

@@ -81,7 +81,9 @@ def test_explain_and_the_drawing_say_who_runs_what(tmp_path):
     report = ef.compiler.explain(ef.compile(mlp(), backend=rules), ef.randn(3, 6))
     assert report.engines == {"recorder": ["linear", "relu", "linear"], "evenflame": ["tanh", "linear"]}
     report.graph.draw(tmp_path / "model.svg")
-    assert {"recorder", "for linear, relu, linear"} <= set(ElementTree.parse(tmp_path / "model.svg").getroot().itertext())
+    assert {"recorder", "for linear, relu, linear"} <= set(
+        ElementTree.parse(tmp_path / "model.svg").getroot().itertext()
+    )
 
 
 def test_a_path_through_our_kernels_splits_a_group():

@@ -47,7 +47,9 @@ def test_inspect_reports_on_a_compiled_run(tmp_path, capsys):
 
 def test_bench_prints_the_digest_of_the_given_inputs(tmp_path, capsys):
     np.savez(tmp_path / "inputs.npz", **{HOSTILE: floats(2, 4)})
-    assert main(["bench", saved(tmp_path), "--seconds", "0", "--inputs", str(tmp_path / "inputs.npz"), "--profile"]) == 0
+    assert (
+        main(["bench", saved(tmp_path), "--seconds", "0", "--inputs", str(tmp_path / "inputs.npz"), "--profile"]) == 0
+    )
     assert ef.digest(ef.onnx.load(saved(tmp_path))(floats(2, 4))) in capsys.readouterr().out
 
 

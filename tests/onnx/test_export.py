@@ -49,7 +49,11 @@ class Reader(nn.Module):
 
 
 MODELS = {
-    Segmenter: (lambda n, m: ef.randn(n, 2, m, 7), [0, 2], {"Conv", "BatchNormalization", "MaxUnpool", "ConvTranspose"}),
+    Segmenter: (
+        lambda n, m: ef.randn(n, 2, m, 7),
+        [0, 2],
+        {"Conv", "BatchNormalization", "MaxUnpool", "ConvTranspose"},
+    ),
     Reader: (lambda n, m: ef.randint(1, 11, (n, m)), [0, 1], {"GRU", "LSTM"}),
 }
 
@@ -101,7 +105,12 @@ def test_dynamic_shapes_and_keyword_arguments():
     [
         (lambda x: x.lgamma() + x.erfinv(), {}, NotImplementedError, "lgamma.*erfinv"),
         (lambda x: x if x.sum() > 0 else -x, {}, ef.export.DataDependentError, "needs the values"),
-        (lambda x: x if len(x) > 5 else -x, {"dynamic_axes": {"x": [0]}}, ef.export.DynamicShapeError, "something else"),
+        (
+            lambda x: x if len(x) > 5 else -x,
+            {"dynamic_axes": {"x": [0]}},
+            ef.export.DynamicShapeError,
+            "something else",
+        ),
         (lambda x: x, {"dynamic_axes": {"z": [0]}}, ValueError, r"names \['z'\]"),
         (lambda x: x, {"output_names": ["x"]}, ValueError, "name of its own"),
         (lambda x: x, {"opset_version": 9}, ValueError, "from 11"),

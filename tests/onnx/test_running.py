@@ -84,7 +84,8 @@ def test_control_flow_sees_the_values_around_it():
         """g (float[3] x, int64 limit) => (float[3] y, float[k, 3] history) {
         shifted = Add(x, w)
         go = Constant <value = bool {1}> ()
-        y, history = Loop (limit, go, x) <body = b (int64 i, bool on, float[3] a) => (bool more, float[3] c, float[3] d) {
+        y, history = Loop (limit, go, x) <
+            body = b (int64 i, bool on, float[3] a) => (bool more, float[3] c, float[3] d) {
             total = ReduceSum <keepdims = 0> (a)
             zero = Constant <value_float = 0.0> ()
             more = Identity(on)
