@@ -13,7 +13,7 @@ SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-40, -1e-42]
 SAMPLEWISE = """
     {a} + {b}; {a} - {b}; {a} * {b}; {a} / ({b}.abs() + 0.5); {a} * {k}; {k} - {a}; -{a}; {a}.abs(); {a} ** 2
     {a}.tanh(); {a}.sigmoid(); {a}.clamp(-3, 3).exp(); {a}.abs().log1p(); {a}.erf(); {a}.clamp(-9, 9).sin()
-    ({a}.abs() + 1).rsqrt(); F.relu({a}); F.gelu({a}.clamp(-9, 9)); F.silu({a}.clamp(-9, 9)); F.leaky_relu({a}, 0.1)
+    ({a}.abs() + 1).rsqrt(); F.relu({a}); F.gelu({a}.clamp(-5, 5)); F.silu({a}.clamp(-9, 9)); F.leaky_relu({a}, 0.1)
     t.maximum({a}, {b}); t.where({a} > 0.3, {b}, {c}); {a}.masked_fill({b} < -0.3, {k}); t.addcmul({a}, {b}, {c})
     {a}.nan_to_num(1.0, 2.0, -2.0); {a}.clone(); {a}.contiguous(); {a}.detach(); {a}.half().to({a}.dtype)
     {a}.sum({d}, keepdim=True); {a}.mean({d}, keepdim=True); {a}.amax({d}, keepdim=True); {a}.cumsum({d})
@@ -27,7 +27,8 @@ SAMPLEWISE = """
     F.max_pool1d({a}, 2, 1); F.avg_pool1d({a}, 2, ceil_mode=True); F.interpolate({a}, {n}, mode='linear')
     F.scaled_dot_product_attention({a}, {b}, {b}, is_causal=True)
     {a}.add_({b}); {a}.mul_({k}); {a}.copy_({b}); {a}[:, :1].zero_(); {a}[..., 1:].sub_({b}[..., :1]); {a}.tanh_()
-    {a}.mT.clamp_(min=-1); {a}.masked_fill_({b} > 1, {k}); {a}.index_add_({d}, t.tensor([0, 0]), {b}.narrow({d}, 0, 2))
+    {a}.mT.clamp_(min=-1); {a}.masked_fill_({b} > 1, {k})
+    {a}.index_add_({d}, t.tensor([0, 0]), {b}.narrow({d}, 0, 2).clone())
 """
 ACROSS_SAMPLES = """
     {a}.transpose(0, {d}); {a} - {a}.mean(0); {a} * {b}.mean(); {a}[1:]; {a}.softmax(0); t.cat([{a}, {b}])

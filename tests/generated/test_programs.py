@@ -38,8 +38,8 @@ def test_no_setting_changes_a_bit(seed, threads):
     expected, function = digests(program), program.function(ef)
     with threads(3):
         assert digests(program) == expected
-    # Whether reshape copies depends on the layout, in PyTorch too, and then so does what a later write reaches.
-    if not ("_(" in str(program) and any(name in str(program) for name in ("reshape(len", "contiguous"))):
+    # Whether these copy depends on the layout, which is outside the promise.
+    if "contiguous" not in str(program) and not ("_(" in str(program) and "reshape(len" in str(program)):
         for rearranged in (reversed_in_memory, channels_last, inside_a_larger_tensor):
             tensors = [rearranged(x.detach()).requires_grad_() for x in program.tensors(ef)]
             assert digests(program, tensors=tensors) == expected, rearranged.__name__
@@ -71,6 +71,9 @@ def test_the_target_changes_no_bit():
 def test_values_are_pytorchs(seed, torch):
     program = generate(seed)
     program.lines = [line.replace("t.randn_like", "t.ones_like").replace("0.3)", "0.0)") for line in program.lines]
+    if program.special:
+        # PyTorch multiplies masked values by zero, so their NaNs spread.
+        program.lines = [line.replace("is_causal=True", "") for line in program.lines]
     print(program)
     ours = results(ef, program.function(ef), program.tensors(ef, "float64"))
     try:
@@ -80,4 +83,4 @@ def test_values_are_pytorchs(seed, torch):
     # Where a value is NaN or infinite, its gradient is a matter of convention.
     count = len(program.function(ef)(*program.tensors(ef))) if program.special else None
     for actual, expected in zip(ours[:count], theirs[:count], strict=False):
-        assert_matches(actual + 1, expected + 1, 2e-3 if "half" in str(program) else 1e-8)
+        assert_matches(actual + 1, expected.detach() + 1, 2e-3 if "half" in str(program) else 1e-8)

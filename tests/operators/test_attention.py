@@ -101,3 +101,13 @@ def test_dropout_drops_what_a_dropout_of_the_weights_would(queries):
 def test_bad_calls_name_their_cause(change, message):
     with pytest.raises(RuntimeError, match=message):
         attend(**(dict.fromkeys(("query", "key", "value"), ef.ones(4, 5, 8)) | change))
+
+
+@pytest.mark.parametrize("spoilt", ["query", "upstream"])
+def test_a_query_that_is_not_finite_spoils_only_the_keys_that_it_sees(spoilt):
+    query, key, value, upstream = ef.randn(4, 1, 70, 5).unbind()
+    {"query": query, "upstream": upstream}[spoilt][0, 13, 2] = float("nan")
+    leaves = [x.clone().requires_grad_() for x in (query, key, value)]
+    result = ef.nn.functional.scaled_dot_product_attention(*leaves, is_causal=True)
+    for grad in ef.autograd.grad(result, leaves[1:], upstream):
+        assert grad[0].isnan().any(1).tolist() == [True] * 14 + [False] * 56

@@ -5,6 +5,7 @@ Each gradient is a product in the usual order, over all keys or over all queries
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 from evenflame._codegen.builder import (
@@ -22,8 +23,10 @@ from evenflame._codegen.builder import (
     round_up,
     select,
     spans,
+    split_index,
     tasks,
     vector,
+    when,
 )
 from evenflame._kernels.attention.masks import MASKED, Reach, extent_of, find_extents, readable_mask
 from evenflame._kernels.attention.problem import (
@@ -91,6 +94,10 @@ class _Padded(NamedTuple):
     all_lines: Any
 
 
+def _finite_or_zero(x: Value) -> Value:
+    return select(abs(x) < -MASKED, x, 0)
+
+
 class _Gradients:
     """Writes the steps for one head."""
 
@@ -111,6 +118,17 @@ class _Gradients:
                 pack_panel(part, rules.queries, size - feature, panel, width=self.shape.rows, layout="by_row")
         for span in spans(rules.queries, lanes=self.shape.lanes):
             rooms.inverse_totals[span] = reciprocal(head.statistics.at(1).data[span])
+        # A strip's masked pairs are multiplied too, by zero, and which those are depends on the target. So only
+        # finite numbers go in. A query that is not has spoilt its own weights, and a gradient is made to.
+        for _, size, room in sources:
+            panel_count = split_index(size + self.shape.rows - 1, self.shape.rows)[0]
+            for span in spans(panel_count * self.shape.rows * rules.queries, lanes=self.shape.lanes):
+                room[span] = _finite_or_zero(room[span])
+        for query in loop(rules.queries):
+            with when(~(abs(head.averages.data[query]) < -MASKED)):
+                for feature in loop(rules.value_size):
+                    with when(~(abs(head.grad.at(query).data[feature]) < -MASKED)):
+                        rooms.inverse_totals[query] = math.nan
 
     def prepare_keys(self, keys: Block) -> None:
         head, rules, rooms, count = self.head, self.rules, self.rooms, keys.stop - keys.start
@@ -125,7 +143,7 @@ class _Gradients:
                 features = head.key.at(keys.start + row).data[span]
                 first = span.start & -self.shape.columns
                 line = self.lines(rooms.finite_keys + first * BLOCK).at(row).data
-                line[Span(span.start - first, span.lanes)] = select(abs(features) < -MASKED, features, 0)
+                line[Span(span.start - first, span.lanes)] = _finite_or_zero(features)
 
     def draw_dropout(self, index: Value, queries: Block, keys: Block) -> None:
         for query in loop(queries.start, queries.stop):
