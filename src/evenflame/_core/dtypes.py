@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 from typing import Any
 
 import numpy as np
@@ -91,6 +92,7 @@ def as_dtype(given: Any, default: dtype | None = None) -> dtype:
     raise TypeError(f"dtype must be an evenflame dtype such as float32, but got {given!r}.")
 
 
+@functools.lru_cache(maxsize=64)
 def from_numpy_dtype(numpy_dtype: np.dtype[Any]) -> dtype:
     if numpy_dtype.name not in BY_NAME:
         raise TypeError(f"cannot make a tensor from NumPy type {numpy_dtype}. The types are: {', '.join(BY_NAME)}.")

@@ -108,18 +108,21 @@ class ViewRunner(Runner):
         self.windows = list(zip(skips, self.output_types, strict=True))
 
     def run(self, operands: Sequence[Any]) -> Any:
-        (x,), views = operands, []
-        for skip, type in self.windows:
-            offset = x._offset + skip
-            if type.extent and not 0 <= offset <= x._storage.size - type.extent:
-                raise RuntimeError(
-                    f"a view of shape {list(type.shape)}, strides {list(type.strides)} and byte offset {offset} "
-                    f"does not fit in a storage of {x._storage.size} bytes."
-                )
-            view = make_tensor(x._storage, offset, type)
-            view._counter = x._counter
-            views.append(view)
-        return tuple(views) if self.single is None else views[0]
+        if self.single is not None:
+            return _window(operands[0], self.windows[0][0], self.single)
+        return tuple([_window(operands[0], skip, type) for skip, type in self.windows])
+
+
+def _window(x: Tensor, skip: int, type: TensorType) -> Tensor:
+    storage, offset = x._storage, x._offset + skip
+    if type.extent and not 0 <= offset <= storage.size - type.extent:
+        raise RuntimeError(
+            f"a view of shape {list(type.shape)}, strides {list(type.strides)} and byte offset {offset} "
+            f"does not fit in a storage of {storage.size} bytes."
+        )
+    view = make_tensor(storage, offset, type)
+    view._counter = x._counter
+    return view
 
 
 def lower_call(

@@ -189,7 +189,7 @@ def remembered(read: Callable[..., _Reading]) -> Callable[..., _Reading]:
     """
     known: dict[bytes, tuple[_Reading, Any]] = {}
 
-    @functools.wraps(read)
+    @functools.wraps(read, updated=())
     def recall(*arguments: Any) -> _Reading:
         if (key := native.plain_key(arguments)) is None:
             return read(*arguments)

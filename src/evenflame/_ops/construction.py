@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from typing import Any, Unpack
 
@@ -17,12 +18,16 @@ from evenflame._ops.factories import Options, finished, new_type
 from evenflame._ops.interop import can_share, from_numpy
 
 _DEEPEST_NESTING = 64
+_MOST_COPIED_TWICE = 1 << 14  # Bytes: a second copy of these costs less than a NumPy view does.
 
 
 def copied_from(array: np.ndarray) -> Tensor:
     """A tensor in memory of its own, with the array's values and type."""
     tensor = uninitialised(tensor_type(dtypes.from_numpy_dtype(array.dtype), array.shape))
-    np.ndarray(array.shape, tensor.dtype._numpy, tensor._storage.as_bytes())[...] = array
+    if array.nbytes <= _MOST_COPIED_TWICE and array.dtype.isnative:
+        ctypes.memmove(tensor._storage.address, array.tobytes(), array.nbytes)
+    else:
+        np.ndarray(array.shape, tensor.dtype._numpy, tensor._storage.as_bytes())[...] = array
     return tensor
 
 

@@ -11,11 +11,12 @@ from evenflame._codegen.builder import Buffer, Number, Plan
 from evenflame._core import devices, dtypes
 from evenflame._core.dtypes import dtype as DType
 from evenflame._core.execution import plain_operands
+from evenflame._core.native import remembered
 from evenflame._core.operators import function, operator, ops
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.shapes import as_sizes
 from evenflame._core.tensor import Tensor
-from evenflame._core.types import TensorType, place_of, tensor_type
+from evenflame._core.types import CPU, TensorType, place_of, tensor_type
 from evenflame._kernels.copy import copy
 from evenflame._kernels.counting import count_up
 from evenflame._ops.conversion import check_fits
@@ -43,6 +44,8 @@ def _check_options(options: Options) -> None:
 
 def new_type(shape: Sequence[int], options: Options, default_dtype: DType | None = None) -> TensorType:
     """The type of the tensor that a factory is asked for."""
+    if not options:
+        return tensor_type(default_dtype or dtypes.get_default_dtype(), shape, None, place_of(None))
     _check_options(options)
     type = tensor_type(
         dtypes.as_dtype(options.get("dtype"), default_dtype), shape, place=place_of(options.get("device"))
@@ -52,6 +55,8 @@ def new_type(shape: Sequence[int], options: Options, default_dtype: DType | None
 
 def like_type(input: Tensor, options: Options) -> TensorType:
     """The type of the tensor that a `*_like` factory is asked for."""
+    if not options and input._type.place is CPU and input._type.is_dense:
+        return input._type
     _check_options(options)
     device = input.device if options.get("device") is None else devices.usable_device(options["device"])
     type = input._type.in_format(options.get("memory_format") or devices.preserve_format)
@@ -108,9 +113,12 @@ class Count(Primitive):
         count_up(plan, out)
 
 
+_full = remembered(Full)
+
+
 def _filled(type: TensorType, value: Any, options: Options) -> Tensor:
     check_fits("full", value, type.dtype)
-    return finished(Empty(type)() if value is None else Full(type)(value), options)
+    return finished(Empty(type)() if value is None else _full(type)(value), options)
 
 
 def dtype_for(*numbers: Any) -> DType:

@@ -5,22 +5,27 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from operator import index as as_int
+from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
 
 from evenflame._core import dtypes
+from evenflame._core.native import remembered
 from evenflame._core.operators import method, operator, ops
+from evenflame._core.primitive import View
 from evenflame._core.shapes import broadcast_shape
 from evenflame._core.tensor import Tensor
+from evenflame._core.types import TensorType
 from evenflame._ops.construction import copied_from
 from evenflame._ops.conversion import check_fits
 from evenflame._ops.gathering import CheckedIndex, Gather, Scatter
 from evenflame._ops.scattering import spread
-from evenflame._ops.slicing import sliced
-from evenflame._ops.views import Select
+from evenflame._ops.slicing import slicing
+from evenflame._ops.views import Reshape, Select, replaced
 
 _WHOLE = slice(None)
+_BASIC = frozenset((int, slice, NoneType, EllipsisType))
 
 
 def _is_mask(item: Any) -> bool:
@@ -28,9 +33,7 @@ def _is_mask(item: Any) -> bool:
 
 
 def _as_item(item: Any) -> Any:
-    """One index as None, `...`, a slice, an int or a tensor."""
-    if item is None or item is Ellipsis or type(item) in (int, slice):
-        return item
+    """Any index but None, `...` and a slice, as an int or a tensor."""
     if isinstance(item, (bool, np.bool_, list, tuple, range, np.ndarray)):
         item = ops.tensor(item, device="cpu")
         item = item if item.numel() or _is_mask(item) else item.long()
@@ -45,38 +48,51 @@ def _as_item(item: Any) -> Any:
     return as_int(item)
 
 
-def _items(x: Tensor, key: Any) -> list[Any]:
-    """The indices, with `...` spelled out as slices."""
-    spreads = isinstance(key, list) and any(item is None or isinstance(item, (slice, type(...))) for item in key)
-    items = [_as_item(item) for item in (key if isinstance(key, tuple) or spreads else (key,))]
-    used = sum(item.ndim if _is_mask(item) else item is not None and item is not ... for item in items)
+@remembered
+def _basic_views(x: TensorType, *items: Any) -> tuple[list[View], list[int]]:
+    """The views that apply the basic indices, and the dimension of their result where each tensor index starts.
+
+    A tensor index is given as a tuple of the number of dimensions that it uses.
+    """
+    used = sum(item[0] if type(item) is tuple else item is not None and item is not ... for item in items)
     if used > x.ndim:
         raise IndexError(f"too many indices for a tensor of dimension {x.ndim}: {used} were given.")
-    for at, item in enumerate(items):
-        if item is ...:
-            return [*items[:at], *[_WHOLE] * (x.ndim - used), *(rest for rest in items[at + 1 :] if rest is not ...)]
-    return items
-
-
-def _apply_basic(x: Tensor, items: Sequence[Any]) -> tuple[Tensor, dict[int, Tensor]]:
-    """The view that the basic indices give, and the tensor indices by the dimension of it where each starts."""
-    tensors: dict[int, Tensor] = {}
-    dim = 0
+    views: list[View] = []
+    shape, starts, dim, skipped = list(x.shape), [], 0, x.ndim - used
     for item in items:
+        if item is ...:
+            dim, skipped = dim + skipped, 0
+            continue
         if type(item) is int:
-            x = Select(dim, item)(x)
-        elif isinstance(item, Tensor):
-            if _is_mask(item) and not item.ndim:
-                x, item = x.unsqueeze(dim), item.view(1)
-            tensors[dim] = item
-            dim += item.ndim if _is_mask(item) else 1
-        else:
-            if item is None:
-                x = x.unsqueeze(dim)
-            elif not (item.start is item.stop is item.step is None):
-                x = sliced(x, dim, item)
-            dim += 1
-    return x, tensors
+            views.append(Select(dim, item))
+            del shape[dim]
+            continue
+        if item is None or item == (0,):
+            shape.insert(dim, 1)
+            views.append(Reshape(tuple(shape)))
+        if type(item) is tuple:
+            starts.append(dim)
+        elif item is not None and not (item.start is item.stop is item.step is None):
+            views.append(part := slicing(shape[dim], dim, item))
+            shape[dim] = part.length
+        dim += max(item[0], 1) if type(item) is tuple else 1
+    return views, starts
+
+
+def _apply_basic(x: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
+    """The view that the basic indices give, and the tensor indices by the dimension of it where each starts."""
+    spreads = isinstance(key, list) and any(item is None or isinstance(item, (slice, EllipsisType)) for item in key)
+    items, tensors = [], []
+    for item in key if isinstance(key, tuple) or spreads else (key,):
+        if type(item) not in _BASIC and isinstance(item := _as_item(item), Tensor):
+            used = item.ndim if _is_mask(item) else 1
+            tensors.append(item if used else item.view(1))
+            item = (used,)
+        items.append(item)
+    views, starts = _basic_views(x._type, *items)
+    for view in views:
+        x = view(x)
+    return x, dict(zip(starts, tensors, strict=True)) if tensors else {}
 
 
 def _check_mask_shape(x: Tensor, dim: int, mask: Tensor) -> None:
@@ -119,9 +135,13 @@ class _Selection:
 def __getitem__(self: Tensor, key: Any) -> Tensor:
     if type(key) is int and self._type.ndim:
         return Select(0, key)(self)
-    x, tensors = _apply_basic(self, _items(self, key))
+    x, tensors = _apply_basic(self, key)
     if not tensors:
         return x.view(x.shape) if x is self else x
+    (dim, index), *others = tensors.items()
+    if not others and not _is_mask(index):
+        rows = Gather("index", dim)(x, spread("index", index.flatten(), x, dim))
+        return rows if index.ndim == 1 else rows.view(replaced(x.shape, dim, *index.shape))
     chosen = _Selection("index", x, tensors)
     return Gather("index", chosen.dim)(chosen.merged, chosen.positions).view(chosen.shape)
 
@@ -151,7 +171,7 @@ def _put(x: Tensor, tensors: dict[int, Tensor], values: Tensor, accumulate: bool
 
 @method
 def __setitem__(self: Tensor, key: Any, value: Any) -> None:
-    x, tensors = _apply_basic(self, _items(self, key))
+    x, tensors = _apply_basic(self, key)
     if not isinstance(value, (Tensor, int, float, np.generic, np.ndarray)):
         raise TypeError(f"cannot assign a {type(value).__name__} to a tensor. Convert it with tensor().")
     check_fits("index_put", value, x.dtype)
@@ -167,7 +187,7 @@ def __setitem__(self: Tensor, key: Any, value: Any) -> None:
 def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
     """Do `input[indices] = values`, or add them in order. Of equal indices the last wins."""
     key = tuple(_WHOLE if x is None else x if x.ndim or _is_mask(x) else x.view(1) for x in indices)
-    x, tensors = _apply_basic(input, _items(input, key))
+    x, tensors = _apply_basic(input, key)
     if not tensors:
         raise RuntimeError("index_put: at least one index must be given.")
     _put(x, tensors, values, accumulate)

@@ -10,6 +10,7 @@ from typing import Any
 from evenflame._codegen.builder import Buffer, Plan
 from evenflame._core import devices, dtypes
 from evenflame._core.graph import Call
+from evenflame._core.native import remembered
 from evenflame._core.operators import function, method, operator, ops
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.shapes import as_sizes, wrap_dim, wrap_dims
@@ -75,15 +76,22 @@ def _check_list(name: str, tensors: Sequence[Tensor]) -> None:
         raise (ValueError if name == "cat" else RuntimeError)(f"{name}: expected a non-empty list of tensors.")
 
 
+@remembered
+def _joining(dim: int, *parts: TensorType) -> tuple[Concat, dtypes.dtype, list[int]]:
+    """The primitive, the common dtype, and which parts count."""
+    if any(x.ndim == 0 for x in parts):
+        raise RuntimeError("cat: zero-dimensional tensors cannot be concatenated. Use stack.")
+    dtype = functools.reduce(dtypes.promote_types, (x.dtype for x in parts))
+    kept = [at for at, x in enumerate(parts) if x.shape != (0,)] or [0]
+    return Concat(wrap_dim("cat", dim, parts[kept[0]].ndim)), dtype, kept
+
+
 @operator(method=False, aliases=["concat", "concatenate"])
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors along an existing dimension. An empty vector joins with anything."""
     _check_list("cat", tensors)
-    if any(x.ndim == 0 for x in tensors):
-        raise RuntimeError("cat: zero-dimensional tensors cannot be concatenated. Use stack.")
-    dtype = functools.reduce(dtypes.promote_types, (x.dtype for x in tensors))
-    parts = [x.to(dtype) for x in tensors if x.shape != (0,)] or [tensors[0].to(dtype)]
-    concat = Concat(wrap_dim("cat", dim, parts[0].ndim))
+    concat, dtype, kept = _joining(dim, *[x._type for x in tensors])
+    parts = [x if (x := tensors[at])._type.dtype is dtype else x.to(dtype) for at in kept]
     while len(parts) > _MOST_JOINED_AT_ONCE:
         parts = [concat(*parts[at : at + _MOST_JOINED_AT_ONCE]) for at in range(0, len(parts), _MOST_JOINED_AT_ONCE)]
     return concat(*parts)

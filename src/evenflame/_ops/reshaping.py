@@ -10,9 +10,12 @@ from evenflame._core import devices
 from evenflame._core.dtypes import dtype as DType
 from evenflame._core.graph import check_writable
 from evenflame._core.modes import modes
+from evenflame._core.native import remembered
 from evenflame._core.operators import function, method, operator
+from evenflame._core.primitive import View
 from evenflame._core.shapes import Dims, as_sizes, broadcast_shape, wrap_dim, wrap_dims
 from evenflame._core.tensor import Tensor
+from evenflame._core.types import TensorType
 from evenflame._ops.factories import checked_geometry
 from evenflame._ops.views import AsStrided, Detach, Expand, Permute, Reinterpret, Reshape, replaced, strides_as
 
@@ -29,21 +32,31 @@ def _resolved(name: str, shape: tuple[int, ...], count: int) -> tuple[int, ...]:
     return resolved
 
 
+@remembered
+def _viewing(x: TensorType, sizes: Sequence[Any], named: Sequence[int] | None, dtype: DType | None) -> View:
+    if len(sizes) == 1 and isinstance(sizes[0], DType):
+        dtype = sizes[0]
+    return Reshape(_resolved("view", as_sizes(sizes, named), x.numel)) if dtype is None else Reinterpret(dtype)
+
+
 @method
 def view(self: Tensor, *shape: Any, size: Sequence[int] | None = None, dtype: DType | None = None) -> Tensor:
     """Return the same memory with another shape, of which one size may be -1; or as another dtype."""
-    if len(shape) == 1 and isinstance(shape[0], DType):
-        dtype = shape[0]
-    if dtype is not None:
-        return Reinterpret(dtype)(self)
-    return Reshape(_resolved("view", as_sizes(shape, size), self._type.numel))(self)
+    return _viewing(self._type, shape, size, dtype)(self)
+
+
+@remembered
+def _reshaping(x: TensorType, sizes: Sequence[Any], named: Sequence[int] | None) -> tuple[Reshape, bool]:
+    """The view, and whether the strides allow it."""
+    wanted = _resolved("reshape", as_sizes(sizes, named), x.numel)
+    return Reshape(wanted), strides_as(x, wanted) is not None
 
 
 @operator
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
     """Return the same elements in another shape: a view if the strides allow, or else a copy."""
-    wanted = _resolved("reshape", as_sizes(sizes, shape), input._type.numel)
-    return Reshape(wanted)(input if strides_as(input._type, wanted) is not None else input.contiguous())
+    reshaped, is_view = _reshaping(input._type, sizes, shape)
+    return reshaped(input if is_view else input.contiguous())
 
 
 @method
@@ -58,16 +71,19 @@ def reshape_as(self: Tensor, other: Tensor) -> Tensor:
     return reshape(self, other.shape)
 
 
+@remembered
+def _flattened_shape(x: TensorType, start_dim: int, end_dim: int) -> tuple[int, ...]:
+    first, last = (wrap_dim("flatten", dim, x.ndim) for dim in (start_dim, end_dim))
+    if first > last:
+        raise RuntimeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}.")
+    return (*x.shape[:first], math.prod(x.shape[first : last + 1]), *x.shape[last + 1 :])
+
+
 @operator
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merge the dimensions from `start_dim` to `end_dim`, both included."""
-    first, last = (wrap_dim("flatten", dim, input.ndim) for dim in (start_dim, end_dim))
-    if first > last:
-        raise RuntimeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}.")
-    if first == last and input.ndim:
-        return input
-    shape = tuple(input.shape)
-    return reshape(input, *shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :])
+    shape = _flattened_shape(input._type, start_dim, end_dim)
+    return input if len(shape) == input.ndim else reshape(input, shape)
 
 
 @operator
@@ -83,34 +99,53 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     return Reshape(replaced(input.shape, dim, *_resolved("unflatten", as_sizes([sizes]), input.shape[dim])))(input)
 
 
+@remembered
+def _squeezing(x: TensorType, dim: Dims, more: Sequence[int]) -> Reshape:
+    dims = wrap_dims("squeeze", as_sizes([dim, *more]) if more else dim, x.ndim)
+    return Reshape(tuple(size for at, size in enumerate(x.shape) if size != 1 or at not in dims))
+
+
 @operator
 def squeeze(input: Tensor, dim: Dims = None, *more: int) -> Tensor:
     """Drop the dimensions of size 1: all of them, or those among `dim`."""
-    dims = wrap_dims("squeeze", as_sizes([dim, *more]) if more else dim, input.ndim)
-    return Reshape(tuple(size for at, size in enumerate(input.shape) if size != 1 or at not in dims))(input)
+    return _squeezing(input._type, dim, more)(input)
+
+
+@remembered
+def _unsqueezing(x: TensorType, dim: int) -> Reshape:
+    dim = wrap_dim("unsqueeze", dim, x.ndim + 1)
+    return Reshape((*x.shape[:dim], 1, *x.shape[dim:]))
 
 
 @operator
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Insert a dimension of size 1."""
-    dim, shape = wrap_dim("unsqueeze", dim, input.ndim + 1), tuple(input.shape)
-    return Reshape((*shape[:dim], 1, *shape[dim:]))(input)
+    return _unsqueezing(input._type, dim)(input)
+
+
+@remembered
+def _permuting(ndim: int, order: Sequence[Any], named: Sequence[int] | None) -> Permute:
+    return Permute(tuple(wrap_dim("permute", dim, ndim) for dim in as_sizes(order, named)))
 
 
 @operator
 def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
     """Reorder the dimensions."""
-    return Permute(tuple(wrap_dim("permute", dim, input.ndim) for dim in as_sizes(order, dims)))(input)
+    return _permuting(input._type.ndim, order, dims)(input)
+
+
+@remembered
+def _transposing(ndim: int, dim0: int, dim1: int) -> Permute:
+    first, second, order = wrap_dim("transpose", dim0, ndim), wrap_dim("transpose", dim1, ndim), list(range(ndim))
+    if ndim:
+        order[first], order[second] = second, first
+    return Permute(tuple(order))
 
 
 @operator(aliases=["swapaxes", "swapdims"])
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Swap two dimensions."""
-    ndim = input._type.ndim
-    first, second, order = wrap_dim("transpose", dim0, ndim), wrap_dim("transpose", dim1, ndim), list(range(ndim))
-    if ndim:
-        order[first], order[second] = second, first
-    return Permute(tuple(order))(input)
+    return _transposing(input._type.ndim, dim0, dim1)(input)
 
 
 @operator
@@ -137,14 +172,17 @@ def movedim(input: Tensor, source: int | Sequence[int], destination: int | Seque
     return Permute(tuple(moved[dim] if dim in moved else next(others) for dim in range(input.ndim)))(input)
 
 
+@remembered
+def _expanding(x: TensorType, sizes: Sequence[Any], named: Sequence[int] | None) -> Expand:
+    shape = as_sizes(sizes, named)
+    added = len(shape) - x.ndim
+    return Expand(tuple(x.shape[at - added] if n == -1 and 0 <= added <= at else n for at, n in enumerate(shape)))
+
+
 @method
 def expand(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
     """Repeat dimensions of size 1 without copying. -1 keeps a size."""
-    shape = as_sizes(sizes, size)
-    added = len(shape) - self.ndim
-    return Expand(tuple(self.shape[at - added] if n == -1 and 0 <= added <= at else n for at, n in enumerate(shape)))(
-        self
-    )
+    return _expanding(self._type, sizes, size)(self)
 
 
 @method
@@ -166,15 +204,22 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     return tuple(expand(x, shape) for x in tensors)
 
 
+@remembered
+def _expanded_dims(x: TensorType, sizes: Sequence[Any]) -> tuple[tuple[int, ...], bool]:
+    """The dimensions that grow as `sizes` expands to `x`, and whether those are just the ones that it lacks."""
+    shape = as_sizes(sizes)
+    if broadcast_shape("sum_to_size", shape, x.shape) != x.shape:
+        raise RuntimeError(f"sum_to_size: shape {list(shape)} does not expand to {list(x.shape)}.")
+    added = x.ndim - len(shape)
+    dims = tuple(dim for dim, size in enumerate((1,) * added + shape) if size != x.shape[dim])
+    return dims, added > 0 and dims == tuple(range(added))
+
+
 @method
 def sum_to_size(self: Tensor, *sizes: Any) -> Tensor:
     """Undo an `expand` from `sizes` by summing."""
-    shape = as_sizes(sizes)
-    if broadcast_shape("sum_to_size", shape, self.shape) != self.shape:
-        raise RuntimeError(f"sum_to_size: shape {list(shape)} does not expand to {list(self.shape)}.")
-    padded = (1,) * (self.ndim - len(shape)) + shape
-    dims = [dim for dim, size in enumerate(padded) if size != self.shape[dim]]
-    return reshape(self.sum(dims, keepdim=True) if dims else self, shape)
+    dims, are_leading = _expanded_dims(self._type, sizes)
+    return self.sum(dims) if are_leading else reshape(self.sum(dims, True) if dims else self, *sizes)
 
 
 @operator

@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from evenflame._core import dtypes
+from evenflame._core.native import remembered
 from evenflame._core.operators import operator, ops
 from evenflame._core.shapes import broadcast_shape, wrap_dim
 from evenflame._core.tensor import Tensor
+from evenflame._core.types import TensorType
 from evenflame._ops.conversion import check_fits
 from evenflame._ops.gathering import Gather, Scatter
-from evenflame._ops.views import replaced
+from evenflame._ops.views import Expand, Reshape, replaced
 
 _REDUCTIONS = ("sum", "prod", "mean", "amax", "amin")
 
@@ -30,12 +32,17 @@ def _corner(name: str, x: Tensor, index: Tensor, skip: int | None = None) -> Ten
     return x
 
 
-def spread(name: str, index: Tensor, like: Tensor, dim: int) -> Tensor:
-    """A vector of positions along `dim`, repeated over `like`'s other dimensions."""
+@remembered
+def _spreading(name: str, index: TensorType, like: TensorType, dim: int) -> tuple[Reshape, Expand]:
     if index.ndim > 1:
         raise IndexError(f"{name}: the index must be a vector, but got shape {list(index.shape)}.")
-    count = index.numel()
-    return index.view(replaced([1] * like.ndim, dim, count)).expand(replaced(like.shape, dim, count))
+    return Reshape(replaced([1] * like.ndim, dim, index.numel)), Expand(replaced(like.shape, dim, index.numel))
+
+
+def spread(name: str, index: Tensor, like: Tensor, dim: int) -> Tensor:
+    """A vector of positions along `dim`, repeated over `like`'s other dimensions."""
+    aligned, repeated = _spreading(name, index._type, like._type, dim)
+    return repeated(aligned(index))
 
 
 @operator

@@ -6,17 +6,22 @@ import itertools
 from collections.abc import Sequence
 from operator import index as as_int
 
+from evenflame._core.native import remembered
 from evenflame._core.operators import method, operator
 from evenflame._core.shapes import as_sizes, wrap_dim
 from evenflame._core.tensor import Tensor
 from evenflame._ops.views import Diagonal, Select, Slice, Split, Surround, Windows, replaced
 
 
-def sliced(x: Tensor, dim: int, where: slice) -> Tensor:
-    start, stop, step = where.indices(x._type.shape[dim])
+def slicing(size: int, dim: int, where: slice) -> Slice:
+    start, stop, step = where.indices(size)
     if step < 0:
         raise ValueError(f"a slice's step must be positive, but got {step}. Use flip to reverse.")
-    return Slice(dim, start, len(range(start, stop, step)), step)(x)
+    return Slice(dim, start, len(range(start, stop, step)), step)
+
+
+def sliced(x: Tensor, dim: int, where: slice) -> Tensor:
+    return slicing(x._type.shape[dim], dim, where)(x)
 
 
 @operator
@@ -34,16 +39,21 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     return Slice(dim, start + size if start < 0 else start, as_int(length))(input)
 
 
+@remembered
+def _splitting(size: int, dim: int, pieces: int | Sequence[int]) -> Split | None:
+    if isinstance(pieces, Sequence):
+        return Split(dim, as_sizes([pieces])) if pieces else None
+    if (piece := as_int(pieces)) < (1 if size else 0):
+        raise RuntimeError(f"split: the size of a piece must be positive, but got {piece}.")
+    return Split(dim, tuple(min(piece, size - start) for start in range(0, size or 1, piece or 1)))
+
+
 @operator(aliases=["split_with_sizes"])
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece."""
     dim = tensor._existing_dim("split", dim)
-    if isinstance(split_size_or_sections, Sequence):
-        return Split(dim, as_sizes([split_size_or_sections]))(tensor) if split_size_or_sections else ()
-    size, piece = tensor.shape[dim], as_int(split_size_or_sections)
-    if piece < (1 if size else 0):
-        raise RuntimeError(f"split: the size of a piece must be positive, but got {piece}.")
-    return Split(dim, tuple(min(piece, size - start) for start in range(0, size or 1, piece or 1)))(tensor)
+    cut = _splitting(tensor.shape[dim], dim, split_size_or_sections)
+    return () if cut is None else cut(tensor)
 
 
 @operator

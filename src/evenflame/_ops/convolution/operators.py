@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
 
+from evenflame._core.native import remembered
 from evenflame._core.operators import function
 from evenflame._core.shapes import per_dim
 from evenflame._core.tensor import Tensor
@@ -35,23 +35,24 @@ def _named_padding(name: str, padding: str, window: Window, taps: Sequence[int])
     return [tuple((total + extra) // 2 for total in totals) for extra in (0, 1)]
 
 
-@functools.lru_cache(maxsize=1024, typed=True)
-def _primitive(
+@remembered
+def convolution_primitive(
     rank: int,
-    weight_shape: tuple[int, ...],
+    weight_shape: Sequence[int],
     stride: Sizes,
     padding: Sizes | str,
     dilation: Sizes,
     groups: int,
     output_padding: Sizes | None,
 ) -> Convolution | TransposedConvolution:
+    """`output_padding` is None unless transposed."""
     name = f"conv{rank}d" if output_padding is None else f"conv_transpose{rank}d"
     if len(weight_shape) != rank + 2:
         raise RuntimeError(f"{name}: the weight must have {rank + 2} dimensions, but got shape {list(weight_shape)}.")
     if operator.index(groups) < 1:
         raise RuntimeError(f"{name}: groups must be positive, but got {groups}.")
     strides, dilations = setting(name, "stride", stride, rank, 1), setting(name, "dilation", dilation, rank, 1)
-    window = with_best_method(Window(strides, (0,) * rank, dilations, int(groups)), weight_shape)
+    window = with_best_method(Window(strides, (0,) * rank, dilations, int(groups)), tuple(weight_shape))
     if isinstance(padding, str):
         if output_padding is not None:
             raise TypeError(f"{name}: padding must be numbers, but got {padding!r}.")
@@ -67,13 +68,6 @@ def _primitive(
             f"with stride {list(strides)} and dilation {list(dilations)}."
         )
     return TransposedConvolution(window._replace(padding=before), tuple(map(operator.sub, after, extra)))
-
-
-def convolution_primitive(
-    rank: int, weight_shape: Sequence[int], *settings: Any
-) -> Convolution | TransposedConvolution:
-    """`settings` are stride, padding, dilation, groups and output_padding, which is None unless transposed."""
-    return _primitive(rank, tuple(weight_shape), *(tuple(x) if isinstance(x, list) else x for x in settings))
 
 
 def convolve(rank: int, input: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:

@@ -10,6 +10,7 @@ from typing import Any
 from evenflame._codegen.builder import Buffer, Plan, sqrt
 from evenflame._core import dtypes
 from evenflame._core.graph import Call, Gradients
+from evenflame._core.native import remembered
 from evenflame._core.operators import function
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.tensor import Tensor
@@ -18,6 +19,7 @@ from evenflame._kernels import channel_norm as kernels
 from evenflame._ops.normalization.base import check_parameters, second_derivatives, statistic_type
 from evenflame._ops.pointwise import Pointwise
 from evenflame._ops.reductions.base import widened
+from evenflame._ops.views import Reshape
 
 
 def _like_first(name: str, operands: Sequence[TensorType]) -> tuple[Sequence[dtypes.dtype], dtypes.dtype]:
@@ -119,16 +121,24 @@ class ChannelNormGradients(Primitive):
         return [Axis((1, 1, 0, 0, 0), (1, 0, 0))] if self.groups is None else []
 
 
-def _check_channels(name: str, x: Tensor) -> None:
+def _check_channels(name: str, x: TensorType) -> None:
     if x.ndim < 2:
         raise RuntimeError(f"{name}: the input needs a batch and a channel dimension, but has shape {list(x.shape)}.")
 
 
-def _check_running(name: str, x: Tensor, mean: Tensor | None, variance: Tensor | None) -> None:
+@remembered
+def _checked_alignment(name: str, x: TensorType, *parameters: TensorType | None) -> Reshape:
+    weight, bias, mean, variance = parameters
+    _check_channels(name, x)
     if (mean is None) != (variance is None):
         raise ValueError(f"{name}: give both running_mean and running_var, or neither.")
-    if mean is not None and variance is not None:
-        check_parameters(name, x._type, x.shape[1:2], running_mean=mean._type, running_var=variance._type)
+    check_parameters(name, x, x.shape[1:2], running_mean=mean, running_var=variance, weight=weight, bias=bias)
+    return Reshape((x.shape[1], *[1] * (x.ndim - 2)))
+
+
+def _along_channels(name: str, x: Tensor, *parameters: Tensor | None) -> Reshape:
+    """Check the weight, the bias and the running statistics. The view makes one broadcast against `x`."""
+    return _checked_alignment(name, x._type, *[None if each is None else each._type for each in parameters])
 
 
 def _check_count(name: str, count: int, x: Tensor) -> None:
@@ -145,15 +155,12 @@ def _update_running(running: Sequence[Any], mean: Tensor, variance: Tensor, coun
 
 
 def _with_running_statistics(
-    name: str, x: Tensor, mean: Tensor | None, variance: Tensor | None, weight: Any, bias: Any, eps: float
+    name: str, x: Tensor, mean: Any, variance: Any, weight: Any, bias: Any, eps: float, aligned: Reshape
 ) -> Tensor:
     if mean is None or variance is None:
         raise RuntimeError(f"{name}: running_mean and running_var must be given in evaluation mode.")
-    types = (None if parameter is None else parameter._type for parameter in (weight, bias))
-    check_parameters(name, x._type, x.shape[1:2], weight=next(types), bias=next(types))
-    shape = (x.shape[1], *[1] * (x.ndim - 2))
-    gain = GAIN(widened(variance).view(shape), 1.0 if weight is None else weight.view(shape), eps)
-    return STANDARDIZE(x, mean.view(shape), gain, 0.0 if bias is None else bias.view(shape))
+    gain = GAIN(aligned(widened(variance)), 1.0 if weight is None else aligned(weight), eps)
+    return STANDARDIZE(x, aligned(mean), gain, 0.0 if bias is None else aligned(bias))
 
 
 @function
@@ -171,13 +178,13 @@ def batch_norm(
     """`nn.functional.batch_norm`, with the arguments in another order."""
     if input.shape == (0,):
         return input.clone()
-    _check_channels("batch_norm", input)
-    _check_running("batch_norm", input, running_mean, running_var)
+    aligned = _along_channels("batch_norm", input, weight, bias, running_mean, running_var)
     if eps < 0 or (training and eps == 0):
         raise ValueError(f"batch_norm: eps must be positive, but got {eps}.")
     if not training:
-        return _with_running_statistics("batch_norm", input, running_mean, running_var, weight, bias, eps)
-    count = input.shape[0] * math.prod(input.shape[2:])
+        return _with_running_statistics("batch_norm", input, running_mean, running_var, weight, bias, eps, aligned)
+    images, _, *space = input.shape
+    count = images * math.prod(space)
     _check_count("batch_norm", count, input)
     result, mean, variance, _ = ChannelNorm(None, float(eps))(input, weight, bias)
     if running_mean is not None and count:
@@ -198,10 +205,9 @@ def instance_norm(
     cudnn_enabled: bool = False,
 ) -> Tensor:
     """`nn.functional.instance_norm`, with the arguments in another order."""
-    _check_channels("instance_norm", input)
-    _check_running("instance_norm", input, running_mean, running_var)
+    aligned = _along_channels("instance_norm", input, weight, bias, running_mean, running_var)
     if not use_input_stats:
-        return _with_running_statistics("instance_norm", input, running_mean, running_var, weight, bias, eps)
+        return _with_running_statistics("instance_norm", input, running_mean, running_var, weight, bias, eps, aligned)
     count = math.prod(input.shape[2:])
     _check_count("instance_norm", count, input)
     result, mean, variance, _ = ChannelNorm(input.shape[1], float(eps))(input, weight, bias)
@@ -220,7 +226,7 @@ def group_norm(
     cudnn_enabled: bool = True,
 ) -> Tensor:
     """Normalise each of `num_groups` runs of channels in each image. `weight` and `bias` are per channel."""
-    _check_channels("group_norm", input)
+    _check_channels("group_norm", input._type)
     if num_groups < 1 or input.shape[1] % num_groups:
         raise RuntimeError(f"group_norm: the channels of shape {list(input.shape)} do not form {num_groups} groups.")
     return ChannelNorm(num_groups, float(eps))(input, weight, bias)[0]

@@ -9,6 +9,7 @@ from typing import Any
 
 from evenflame._codegen.builder import Buffer
 from evenflame._core import dtypes
+from evenflame._core.native import remembered
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.shapes import Dims, wrap_dims
 from evenflame._core.tensor import Tensor
@@ -19,9 +20,12 @@ def reduced_dims(name: str, x: Tensor, dim: Dims) -> tuple[int, ...]:
     """Read a `dim` argument, in which an empty sequence means all, as None does."""
     if not isinstance(x, Tensor):
         raise TypeError(f"{name}: expected a tensor, but got {type(x).__name__}.")
-    if type(dim) is not int and isinstance(dim, Sequence) and not dim:
-        dim = None
-    return tuple(sorted(wrap_dims(name, dim, x.ndim)))
+    return _sorted_dims(name, dim, x._type.ndim)
+
+
+@remembered
+def _sorted_dims(name: str, dim: Dims, ndim: int) -> tuple[int, ...]:
+    return tuple(sorted(wrap_dims(name, None if isinstance(dim, Sequence) and not dim else dim, ndim)))
 
 
 def check_floating(name: str, x: Tensor | TensorType, error: type[Exception] = RuntimeError) -> None:
