@@ -62,6 +62,8 @@ newaxis = None
 
 # Names that live in higher layers, which load on first use so that importing stays quick.
 _DEFINED_IN = {
+    "GradScaler": "amp",
+    "autocast": "amp",
     "compile": "compiler",
     "load": "serialization",
     "save": "serialization",

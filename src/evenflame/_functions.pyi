@@ -446,6 +446,8 @@ def ge_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tenso
     'Return where `input >= other`.'
 def ger(input: Tensor, vec2: Tensor) -> Tensor:
     'Return the matrix of each element of `input` times each of `vec2`.'
+def get_autocast_dtype(device_type: builtins.str) -> Any:
+    'Return the dtype that `autocast` gives products on this kind of device.'
 def get_deterministic_debug_mode() -> builtins.int:
     'Return 0, 1 or 2, as `set_deterministic_debug_mode` takes them.'
 def get_device(input: Tensor) -> builtins.int:
@@ -512,6 +514,8 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
     'Sum products over the last dimension of each. The result has the other dimensions of both.'
 def instance_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None, use_input_stats: builtins.bool, momentum: builtins.float, eps: builtins.float, cudnn_enabled: builtins.bool = ...) -> Tensor:
     '`nn.functional.instance_norm`, with the arguments in another order.'
+def is_autocast_enabled(device_type: builtins.str = ...) -> builtins.bool:
+    'Return whether this thread is inside an enabled `autocast` for this kind of device.'
 def is_complex(input: Tensor) -> builtins.bool:
     'Return whether the elements are complex numbers.'
 def is_deterministic_algorithms_warn_only_enabled() -> builtins.bool:

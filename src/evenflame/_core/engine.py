@@ -34,7 +34,8 @@ class BackwardPass:
         if self.wanted is not None:
             self._useful = _nodes_leading_to(self.wanted, roots)
         callbacks: list[Callable[[], Any]] = []
-        with changed_modes(grad=create_graph, after_backward=callbacks), ExitStack() as compiled:
+        settings = changed_modes(grad=create_graph, after_backward=callbacks, autocast=None, overrides=False)
+        with settings, ExitStack() as compiled:
             self._send(roots, grads)
             while self._queue:
                 node = self._queue[0][1]

@@ -72,6 +72,10 @@ class _Modes(threading.local):
         self.deferral: Deferral | None = None
         self.saved_tensor_hooks: tuple[Callable[[Tensor], Any], Callable[[Any], Tensor]] | None = None
         self.device: Any = None
+        self.autocast: Any = None
+        """The dtype that products are cast to, if any."""
+        self.overrides = True
+        """Whether operators call `__torch_function__`."""
         self.after_backward: list[Callable[[], Any]] | None = None
         """What to call when the running backward pass has finished, or None outside one."""
 

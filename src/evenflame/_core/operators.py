@@ -6,6 +6,7 @@ Layers below `_ops` reach operators through `ops` and through Tensor's methods, 
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any, TypeVar, overload
@@ -69,7 +70,7 @@ def method(definition: Definition) -> Definition:
 
 
 def parameter_names(definition: Callable[..., Any]) -> tuple[str, ...]:
-    code = getattr(definition, "__wrapped__", definition).__code__
+    code = inspect.unwrap(definition).__code__
     return tuple(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from evenflame._core import devices, dtypes
+from evenflame._core import devices, dtypes, overrides
 from evenflame._core.methods import Methods
 from evenflame._core.modes import changed_modes, modes
 from evenflame._core.operators import ops
@@ -74,9 +74,28 @@ class Tensor(Methods):
 
     @staticmethod
     def _make_subclass(cls: Any, data: Tensor, require_grad: bool = False) -> Any:
-        made = data.detach()
+        with overrides.DisableTorchFunctionSubclass():
+            made = data.detach()
+        made.__class__, made.requires_grad = cls, require_grad
+        overrides.watch(cls)
+        return made
+
+    def as_subclass(self, cls: type[Tensor]) -> Any:
+        """Return a view of class `cls`, which gradients flow through."""
+        if not (isinstance(cls, type) and issubclass(cls, Tensor)):
+            raise TypeError(f"as_subclass: expected a subclass of Tensor, but got {cls!r}.")
+        with overrides.DisableTorchFunctionSubclass():
+            made = self.view(self.shape)
         made.__class__ = cls
-        return made.requires_grad_(require_grad)
+        overrides.watch(cls)
+        return made
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Take an operator's call that has an argument of this subclass. By default, its results are of it too."""
+        if not all(issubclass(cls, kind) for kind in types):
+            return NotImplemented
+        return overrides.as_class(overrides.disabled_torch_function(func, types, args, kwargs), cls)
 
     @property
     def shape(self) -> Size:

@@ -1,9 +1,11 @@
-"""PyTorch's switches for determinism and precision. No result of ours depends on any of them."""
+"""PyTorch's switches for determinism and precision. Only `autocast` changes a result of ours."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
+from evenflame._core import dtypes
+from evenflame._core.modes import modes
 from evenflame._core.operators import function
 
 _DEBUG_MODES = ("default", "warn", "error")
@@ -88,3 +90,15 @@ def set_num_interop_threads(count: int, /) -> None:
 def get_num_interop_threads() -> int:
     """Return what `set_num_interop_threads` set."""
     return _settings.interop_threads
+
+
+@function
+def is_autocast_enabled(device_type: str = "cuda") -> bool:
+    """Return whether this thread is inside an enabled `autocast` for this kind of device."""
+    return device_type == "cpu" and modes.autocast is not None
+
+
+@function
+def get_autocast_dtype(device_type: str) -> dtypes.dtype:
+    """Return the dtype that `autocast` gives products on this kind of device."""
+    return (modes.autocast or dtypes.bfloat16) if device_type == "cpu" else dtypes.float16

@@ -1,4 +1,7 @@
-"""The import hook behind the alias. `torch.a.b` is the very module that `evenflame.a.b` is."""
+"""The import hook behind the alias. `torch.a.b` is the very module that `evenflame.a.b` is.
+
+A module or name is looked for in evenflame, then in `_overlay`, and last among the placeholders.
+"""
 
 from __future__ import annotations
 
@@ -13,53 +16,104 @@ from types import ModuleType
 from typing import Any
 
 import evenflame
+from evenflame.compat import _placeholders
+from evenflame.compat._extensions import explain_failed_imports
 from evenflame.compat._version import FOLLOWED
 
 _FOR_CHILDREN = str(Path(__file__).with_name("_path"))
-_OVERLAY = f"{__package__}._overlay"
+_NATIVE, _OVERLAY = "evenflame", "evenflame.compat._overlay"
+_SOURCES = Path(evenflame.__file__).parent.parent
 
 
-def _exists(name: str) -> bool:
-    try:
-        return name in sys.modules or importlib.util.find_spec(name) is not None
-    except ModuleNotFoundError:
-        return False
+def _in(home: str, alias: str) -> str | None:
+    """The name of the module that stands for `alias` in a package of ours, if there is one. Nothing is imported."""
+    if home == _NATIVE and alias.startswith("torch._"):
+        return None  # Our private layers are not PyTorch's, though a name such as `_ops` is the same.
+    name = home + alias.removeprefix("torch")
+    path = _SOURCES.joinpath(*name.split("."))
+    return name if (path / "__init__.py").is_file() or path.with_suffix(".py").is_file() else None
 
 
 def _real_name(alias: str) -> str | None:
-    path = alias.removeprefix("torch.")
-    # Our private layers are not PyTorch's, though a name such as `_ops` is the same.
-    homes = (_OVERLAY,) if path.startswith("_") else ("evenflame", _OVERLAY)
-    return next((name for home in homes if _exists(name := f"{home}.{path}")), None)
+    return _in(_NATIVE, alias) or _in(_OVERLAY, alias)
+
+
+def _is_module(alias: str) -> bool:
+    return bool(_real_name(alias)) or _placeholders.is_module(alias)
 
 
 class _Alias(MetaPathFinder, Loader):
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name == "torch":
-            return ModuleSpec(name, self, is_package=True)
-        return ModuleSpec(name, self) if name.startswith("torch.") and _real_name(name) else None
+        if name.partition(".")[0] != "torch":
+            return None
+        if _is_module(name):
+            return ModuleSpec(name, self, is_package=name == "torch")
+        if sys._getframe(2).f_globals is vars(importlib.util):
+            return None  # A probe, not an import.
+        raise ModuleNotFoundError(_placeholders.lacks(name), name=_NATIVE + name.removeprefix("torch"))
 
     def get_code(self, name: str) -> Any:
         """For `python -m torch.x`."""
         return compile(f"import runpy; runpy.run_module({_real_name(name)!r}, run_name='__main__')", name, "exec")
 
     def exec_module(self, module: ModuleType) -> None:
-        if module.__name__ == "torch":
+        alias = module.__name__
+        if alias == "torch":
             _fill_root(module)
-        else:
-            sys.modules[module.__name__] = importlib.import_module(str(_real_name(module.__name__)))
+        elif real := _real_name(alias):
+            sys.modules[alias] = module = importlib.import_module(real)
+        _extend(module, alias)
 
 
 def _fill_root(torch: ModuleType) -> None:
     """The root is a module of its own, since its version differs from ours."""
 
     def find(name: str) -> Any:
-        if not name.startswith("__") and _real_name(f"torch.{name}"):
-            return importlib.import_module(f"torch.{name}")
+        if name.startswith("_") and isinstance(vars(evenflame).get(name), ModuleType):
+            raise AttributeError(name)
         return getattr(evenflame, name)
 
-    vars(torch).update({name: value for name, value in vars(evenflame).items() if not name.startswith("_")})
-    vars(torch).update(__version__=FOLLOWED, __file__=evenflame.__file__, __getattr__=find, __dir__=evenflame.__dir__)
+    public = {name: x for name, x in vars(evenflame).items() if name[0] != "_" and not isinstance(x, ModuleType)}
+    vars(torch).update(public, __version__=FOLLOWED, __file__=evenflame.__file__)
+    vars(torch).update(__getattr__=find, __dir__=evenflame.__dir__)
+
+
+_extended: set[ModuleType] = set()
+
+
+def _extend(module: ModuleType, alias: str) -> None:
+    """Let a module, and the submodules that it has imported, answer for all that the alias has under its name."""
+    if module in _extended:
+        return
+    _extended.add(module)
+    own = vars(module).get("__getattr__")
+
+    def find(name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(f"module {alias!r} has no attribute {name!r}")
+        if _is_module(f"{alias}.{name}"):
+            return importlib.import_module(f"{alias}.{name}")
+        found = _attribute(own, alias, name)
+        setattr(module, name, found)
+        return found
+
+    vars(module)["__getattr__"] = find
+    if _in(_OVERLAY, alias) or _placeholders.is_module(alias):
+        vars(module).setdefault("__path__", [])  # Only a package can have submodules imported.
+    for name, member in list(vars(module).items()):
+        if isinstance(member, ModuleType) and member.__name__ == f"{module.__name__}.{name}":
+            _extend(member, f"{alias}.{name}")
+
+
+def _attribute(own: Any, alias: str, name: str) -> Any:
+    if own is not None:
+        try:
+            return own(name)
+        except AttributeError:
+            pass
+    if (overlay := _in(_OVERLAY, alias)) and name in (extras := vars(importlib.import_module(overlay))):
+        return extras[name]
+    return _placeholders.find(alias, name)
 
 
 _alias = _Alias()
@@ -85,4 +139,5 @@ def install() -> None:
     if _FOR_CHILDREN not in sys.path:
         sys.path.insert(0, _FOR_CHILDREN)  # Libraries read the version from the metadata in there.
     pass_to_children()
+    explain_failed_imports()
     importlib.import_module("torch")

@@ -2,7 +2,10 @@
 
 from typing import Any, NoReturn
 
+from evenflame.cuda import amp
+
 __all__ = [
+    "amp",
     "current_device",
     "device_count",
     "empty_cache",
@@ -16,6 +19,10 @@ __all__ = [
     "is_initialized",
     "manual_seed",
     "manual_seed_all",
+    "max_memory_allocated",
+    "max_memory_reserved",
+    "memory_allocated",
+    "memory_reserved",
     "set_device",
     "synchronize",
 ]
@@ -49,11 +56,17 @@ def empty_cache() -> None:
     """Free the memory of no GPUs."""
 
 
+def memory_allocated(device: Any = None) -> int:
+    """Return 0."""
+    return 0
+
+
 def _refuse(*arguments: Any, **keywords: Any) -> NoReturn:
     raise RuntimeError("evenflame runs on CPUs only, so there is no CUDA device. Check cuda.is_available() first.")
 
 
 is_initialized = is_current_stream_capturing = is_available
+memory_reserved = max_memory_allocated = max_memory_reserved = memory_allocated
 manual_seed_all = manual_seed
 current_device = set_device = synchronize = _refuse
 get_device_name = get_device_capability = get_device_properties = _refuse

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn, Self
 
 from evenflame._core.operators import ops
+from evenflame._core.overrides import disabled_torch_function
 from evenflame._core.tensor import Tensor
 from evenflame._ops.pickling import user_attributes
 
@@ -33,6 +34,7 @@ class Parameter(Tensor, metaclass=_CountsFlagged):
     """A tensor that is trained. It shares `data`'s memory."""
 
     _FLAG = "_is_param"
+    __torch_function__ = staticmethod(disabled_torch_function)
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         data = ops.empty(0) if data is None else data
@@ -70,6 +72,7 @@ class UninitializedTensorMixin(Tensor):
     """Stands in for a tensor whose shape a lazy module learns from its first input."""
 
     cls_to_become: type[Tensor]
+    __torch_function__ = staticmethod(disabled_torch_function)
 
     def materialize(self, shape: Sequence[int], device: Any = None, dtype: Any = None) -> None:
         """Become an ordinary tensor of `shape`, with values still to be set."""

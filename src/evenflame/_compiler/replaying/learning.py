@@ -35,16 +35,8 @@ def signature_of(args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Te
     if any(type(x) is not Tensor or any(name[0] != "_" for name in vars(x)) for x in tensors):
         return None
     kinds = [(x._type, x.requires_grad, x._node is None, x._base is None) for x in tensors]
-    return (
-        structure,
-        bool(kwargs),
-        modes.grad,
-        modes.inference,
-        modes.device,
-        dtypes.get_default_dtype(),
-        *kinds,
-        *modules,
-    )
+    settings = modes.grad, modes.inference, modes.device, modes.autocast, dtypes.get_default_dtype()
+    return structure, bool(kwargs), *settings, *kinds, *modules
 
 
 class Case:

@@ -1,1 +1,38 @@
-"""Modules that exist only under the name `torch`, so that other libraries import. They mirror its layout."""
+"""What exists only under the name `torch`, laid out as it is there.
+
+Where evenflame has a module of the same name, the one here adds names to it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from evenflame._core.devices import contiguous_format as legacy_contiguous_format
+from evenflame.compat._foreach import FOREACH
+
+globals().update(FOREACH)
+
+# Sizes are always plain numbers.
+sym_int, sym_float, sym_max, sym_min = int, float, max, min
+
+
+class OutOfMemoryError(RuntimeError):
+    """What an accelerator would raise."""
+
+
+def _check_with(error_type: type[Exception], cond: Any, message: Callable[[], str] | str | None = None) -> None:
+    if not cond:
+        raise error_type(message() if callable(message) else message or "a condition that must hold is False.")
+
+
+def _check(cond: Any, message: Callable[[], str] | str | None = None) -> None:
+    _check_with(RuntimeError, cond, message)
+
+
+def _check_tensor_all_with(error_type: type[Exception], cond: Any, message: Callable[[], str] | None = None) -> None:
+    _check_with(error_type, cond.all(), message)
+
+
+def _check_tensor_all(cond: Any, message: Callable[[], str] | None = None) -> None:
+    _check(cond.all(), message)

@@ -11,6 +11,7 @@ import numpy as np
 
 from evenflame._core.graph import Gradients, Node, attach, edge_of, unattached
 from evenflame._core.modes import modes
+from evenflame._core.overrides import disabled_torch_function
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, uninitialised
 from evenflame._core.types import Place, TensorType, tensor_type
@@ -51,6 +52,7 @@ class DTensor(Tensor):
 
     __module__ = "evenflame.distributed.tensor"
     __slots__ = ("_local", "_mirror")
+    __torch_function__ = staticmethod(disabled_torch_function)
 
     _local: Tensor
     _mirror: Any

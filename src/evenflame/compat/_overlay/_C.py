@@ -1,0 +1,46 @@
+"""The few names that libraries take from PyTorch's compiled core."""
+
+import contextlib
+import enum
+from types import SimpleNamespace
+from typing import Any
+
+from evenflame._core.generator import Generator
+from evenflame._core.overrides import DisableTorchFunctionSubclass, disabled_torch_function
+from evenflame._core.tensor import Tensor
+from evenflame._ops.conversion import parse_to_arguments
+
+__all__ = ["DisableTorchFunction", "DisableTorchFunctionSubclass", "DispatchKey", "Generator", "TensorBase"]
+
+TensorBase = _TensorBase = Tensor
+DisableTorchFunction = DisableTorchFunctionSubclass
+_disabled_torch_function_impl = disabled_torch_function
+
+# Only the wrappers of compiled operators use these.
+DispatchKey = enum.Flag("DispatchKey", ["AutocastCPU", "AutocastCUDA", "AutocastXPU"])
+DispatchKeySet = DispatchKey
+_ExcludeDispatchKeyGuard = contextlib.nullcontext
+
+
+def _parse_to(*arguments: Any, **keywords: Any) -> tuple[Any, ...]:
+    device, dtype, _, memory_format = parse_to_arguments(*arguments, **keywords)
+    return device, dtype, False, memory_format
+
+
+_nn = SimpleNamespace(_parse_to=_parse_to)
+
+
+def _log_api_usage_once(event: str) -> None:
+    """Keep no record."""
+
+
+def _get_tracing_state() -> None:
+    """Return None: TorchScript never traces."""
+
+
+def _get_privateuse1_backend_name() -> str:
+    return "privateuseone"
+
+
+def _get_accelerator() -> Any:
+    return Tensor().device

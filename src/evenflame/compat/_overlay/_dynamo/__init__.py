@@ -1,0 +1,15 @@
+"""The older spellings of `compiler`'s names, and hints that a recorder of operators has no use for."""
+
+from types import SimpleNamespace
+from typing import Any
+
+from evenflame.compiler import OptimizedModule, allow_in_graph, assume_constant_result, disable, is_compiling, reset
+
+config = SimpleNamespace(cache_size_limit=8, recompile_limit=8, suppress_errors=False, capture_scalar_outputs=False)
+
+
+def mark_dynamic(*arguments: Any, **keywords: Any) -> None:
+    """Do nothing: compiled code finds out for itself what varies."""
+
+
+mark_static = mark_static_address = maybe_mark_dynamic = graph_break = mark_dynamic

@@ -1,0 +1,3 @@
+from evenflame.compiler import OptimizedModule
+
+__all__ = ["OptimizedModule"]

@@ -1,0 +1,1 @@
+from evenflame.distributed.fsdp import *  # noqa: F403

@@ -1,0 +1,41 @@
+"""TorchScript's decorators. Code stays Python, and gives the results that it gives without them."""
+
+from typing import Any, Final, NoReturn
+
+__all__ = ["Final", "annotate", "export", "ignore", "is_scripting", "is_tracing", "script", "trace", "unused"]
+
+
+def script(obj: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Return the function, class or module as it is."""
+    return obj
+
+
+def trace(func: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Return the function or module as it is, so it also follows branches that the example did not take."""
+    return func
+
+
+trace_module = export = unused = interface = freeze = optimize_for_inference = script
+script_if_tracing = _script_if_tracing = _overload = _overload_method = script
+
+
+def ignore(drop: Any = False, **keywords: Any) -> Any:
+    return drop if callable(drop) else script
+
+
+def annotate(the_type: Any, the_value: Any) -> Any:
+    return the_value
+
+
+def is_scripting() -> bool:
+    return False
+
+
+is_tracing = is_scripting
+
+
+def save(*arguments: Any, **keywords: Any) -> NoReturn:
+    raise NotImplementedError("evenflame lacks TorchScript files. Use export.save, onnx.export or a state dict.")
+
+
+load = save

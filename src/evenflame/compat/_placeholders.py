@@ -1,0 +1,62 @@
+"""Names that exist only so that libraries import. They can be subclassed and named in annotations, but not used.
+
+List only what some library needs in order to import: a `hasattr` probe takes a placeholder for the feature.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+_FSDP1 = "FullyShardedDataParallel"
+_FLOAT8 = "float8_e4m3fn float8_e5m2 float8_e8m0fnu"
+_NAMES = {
+    "torch": "Event Stream SymBool SymFloat SymInt complex64 " + _FLOAT8,
+    "torch._C": "Graph Value",
+    "torch._custom_ops": "get_ctx",
+    "torch._dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
+    "torch._subclasses": "FakeTensor",
+    "torch.ao.quantization": "DeQuantStub QuantStub",
+    "torch.cuda": "CUDAGraph Event Stream StreamContext graph",
+    "torch.distributed._functional_collectives": "all_to_all_single_autograd wait_tensor",
+    "torch.distributed.algorithms.join": "Join",
+    "torch.distributed.checkpoint._consolidate_hf_safetensors": "consolidate_safetensors_files",
+    "torch.distributed.checkpoint.default_planner": "DefaultLoadPlanner",
+    "torch.distributed.checkpoint.hf_storage": "HuggingFaceStorageReader HuggingFaceStorageWriter",
+    "torch.distributed.fsdp": _FSDP1,
+    "torch.distributed.fsdp.fully_sharded_data_parallel": _FSDP1,
+    "torch.distributed.tensor._utils": "compute_local_shape_and_global_offset",
+    "torch.distributed.tensor.placement_types": "_StridedShard",
+    "torch.fx": "Graph GraphModule Node Proxy Tracer symbolic_trace",
+    "torch.fx.graph_module": "GraphModule _CodeOnlyModule _USER_PRESERVED_ATTRIBUTES_KEY _copy_attr",
+    "torch.fx.node": "Node Target",
+    "torch.fx.proxy": "Proxy",
+    "torch.jit": "RecursiveScriptModule ScriptFunction ScriptModule",
+    "torch.nn.attention.flex_attention": (
+        "AuxRequest BlockMask _DEFAULT_SPARSE_BLOCK_SIZE create_block_mask flex_attention"
+    ),
+    "torch.onnx.symbolic_opset11": "",
+}
+
+
+def lacks(name: str) -> str:
+    return f"evenflame lacks {name}. This program runs on evenflame, under the name torch."
+
+
+class _Placeholder(type):
+    _stands_for: str
+
+    def __call__(cls, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise NotImplementedError(f"evenflame lacks {cls._stands_for}. The name exists only so that libraries import.")
+
+    def __repr__(cls) -> str:
+        return f"<{cls._stands_for}, which evenflame lacks>"
+
+
+def is_module(alias: str) -> bool:
+    return any(f"{name}.".startswith(f"{alias}.") for name in _NAMES)
+
+
+def find(module: str, name: str) -> type:
+    if name not in _NAMES.get(module, "").split():
+        raise AttributeError(lacks(f"{module}.{name}"))
+    return _Placeholder(name, (), {"_stands_for": f"{module}.{name}", "__module__": module})

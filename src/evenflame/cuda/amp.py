@@ -1,0 +1,21 @@
+"""`amp` for the "cuda" device, which is always off."""
+
+import functools
+from typing import Any
+
+from evenflame import amp as _amp
+
+__all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd"]
+
+custom_fwd = functools.partial(_amp.custom_fwd, device_type="cuda")
+custom_bwd = functools.partial(_amp.custom_bwd, device_type="cuda")
+
+
+class autocast(_amp.autocast):
+    def __init__(self, enabled: bool = True, dtype: Any = None, cache_enabled: bool = True) -> None:
+        super().__init__("cuda", dtype, enabled, cache_enabled)
+
+
+class GradScaler(_amp.GradScaler):
+    def __init__(self, *settings: Any, **named_settings: Any) -> None:
+        super().__init__("cuda", *settings, **named_settings)
