@@ -92,6 +92,6 @@ def load(source: str, target: Target, exports: Sequence[str], imports: Mapping[s
 
 
 def kernel_address(code: Specialization, target: Target) -> int:
-    if (code, target) not in _kernels:
-        (_kernels[code, target],) = load(code.source(target), target, [ENTRY], {})
-    return _kernels[code, target]
+    if (address := _kernels.get((code, target))) is None:
+        address = _kernels[code, target] = load(code.source(target), target, [ENTRY], {})[0]
+    return address

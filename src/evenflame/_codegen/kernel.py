@@ -22,6 +22,7 @@ from evenflame._codegen.targets import Target
 from evenflame._codegen.values import Value, as_value
 
 ENTRY = "kernel"
+_INTEGER = Value, I64
 
 Word = tuple[Region | None, int]
 """A 64-bit argument: a constant, plus the address or value of a region."""
@@ -91,12 +92,19 @@ def _flatten(argument: Any, words: list[Word]) -> Any:
         return Value, argument.element
     if isinstance(argument, (tuple, list)):
         kind = tuple if isinstance(argument, list) else type(argument)
-        return kind, tuple(_flatten(item, words) for item in argument)
+        parts = []
+        for item in argument:
+            if type(item) is int:  # Most are, and every new shape pays for each.
+                words.append((None, item))
+                parts.append(_INTEGER)
+            else:
+                parts.append(_flatten(item, words))
+        return kind, tuple(parts)
     if isinstance(argument, float):
         words.append((None, struct.unpack("<q", struct.pack("<d", argument))[0]))
         return Value, F64
     words.append((None, argument.__index__()))
-    return Value, I64
+    return _INTEGER
 
 
 def _rebuild(signature: Any, words: Iterator[Value]) -> Any:

@@ -22,6 +22,7 @@ from evenflame._codegen.threads import pool
 _CYCLES_WORTH_A_THREAD = 6_000
 _CYCLES_WORTH_THE_GIL = 100_000
 _SPARE_WORKSPACE_BYTES = 0 if guard_pages.SIDE else 1 << 20
+_NOWHERE = int(Slot.ZERO), 0
 _NO_WORKSPACE = None, 0
 
 _spare_workspaces: list[tuple[object, int]] = []
@@ -50,7 +51,7 @@ def encode(
         grain = math.ceil(_CYCLES_WORTH_A_THREAD / launch.cost) if launch.cost else launch.tasks
         words += [kernel_word(call.code), launch.tasks, grain, launch.rounds, len(call.words)]
         for region, constant in call.words:
-            slot, offset = (Slot.ZERO, 0) if region is None else locate(region)
+            slot, offset = _NOWHERE if region is None else locate(region)
             words += [slot, offset + constant]
     return words
 

@@ -12,12 +12,14 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from evenflame._core.graph import AccumulateGrad, Edge, Gradients, Node, unattached
+from evenflame._core.graph import AccumulateGrad, Edge, Gradients, Node, NodeHooks, unattached
 from evenflame._core.modes import changed_modes, modes
 from evenflame._core.operators import ops
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, make_tensor
 from evenflame._core.types import TensorType
+
+_NO_HOOKS = NodeHooks()
 
 
 class BackwardPass:
@@ -76,7 +78,7 @@ class BackwardPass:
 
     def _send(self, edges: Sequence[Edge | None], grads: Gradients) -> None:
         for edge, grad in zip(edges, grads, strict=True):
-            if edge is None or grad is None or not self.needs(edge):
+            if edge is None or grad is None or (self._useful is not None and not self.needs(edge)):
                 continue
             node, index = edge
             expected = node.output_types[index]
@@ -94,18 +96,15 @@ class BackwardPass:
             self._visit_outputs(node, grads)
             if self._useful is not None and node not in self._useful:
                 return
-        for hook in list(hooks.before.values()) if hooks else ():
-            grads = list(hook(tuple(grads)) or grads)
-        results = node.backward(grads, [self.needs(edge) for edge in node.edges])
-        for hook in list(hooks.after.values()) if hooks else ():
-            results = hook(tuple(results), tuple(grads)) or results
+        needs = list(map(bool if self._useful is None else self.needs, node.edges))
+        results = node.backward(grads, needs) if hooks is None else _between_hooks(node, hooks, grads, needs)
         if not self.retain_graph:
             node.release()
         grads.clear()
         self._send(node.edges, results)
 
     def _visit_outputs(self, node: Node, grads: list[Tensor | None]) -> None:
-        hooks = node.own_hooks()
+        hooks = node.hooks or _NO_HOOKS
         for index, grad in enumerate(grads):
             if grad is None:
                 continue
@@ -117,13 +116,23 @@ class BackwardPass:
 
     def _reach_leaf(self, node: AccumulateGrad, totals: list[Any]) -> None:
         leaf = node.variable
-        totals[0] = _after_hooks(leaf._backward_hooks, totals[0])
+        if leaf._backward_hooks:
+            totals[0] = _after_hooks(leaf._backward_hooks, totals[0])
         if not self.accumulate:
             self.found[node, 0] = totals[0]
         elif leaf._requires_grad:
             _accumulate(leaf, totals)
             for hook in list((leaf._post_accumulate_grad_hooks or {}).values()):
                 hook(leaf)
+
+
+def _between_hooks(node: Node, hooks: NodeHooks, grads: Gradients, needs: Sequence[bool]) -> Gradients:
+    for hook in list(hooks.before.values()):
+        grads = list(hook(tuple(grads)) or grads)
+    results = node.backward(grads, needs)
+    for hook in list(hooks.after.values()):
+        results = hook(tuple(results), tuple(grads)) or results
+    return results
 
 
 def _after_hooks(hooks: dict[int, Any] | None, grad: Tensor) -> Tensor:
@@ -137,11 +146,11 @@ def _after_hooks(hooks: dict[int, Any] | None, grad: Tensor) -> Tensor:
 
 def _fitted(grad: Tensor, expected: TensorType) -> Tensor:
     """Undo the broadcasting and promotion that the tensor went through."""
-    if grad.shape != expected.shape:
+    if grad._type.shape != expected.shape:
         grad = grad.sum_to_size(expected.shape)
     if (place := grad._type.place) is not expected.place:
         grad = (place if place.priority > expected.place.priority else expected.place).deliver(grad, expected.place)
-    return grad if grad.dtype is expected.dtype else grad.to(expected.dtype)
+    return grad if grad._type.dtype is expected.dtype else grad.to(expected.dtype)
 
 
 def _accumulate(leaf: Tensor, holder: list[Tensor]) -> None:

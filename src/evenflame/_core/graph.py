@@ -188,19 +188,23 @@ class PrimitiveNode(Node):
     __slots__ = ("primitive", "operands", "outputs", "holds_tensors")
 
     def __init__(self, primitive: Primitive, operands: Sequence[Any]) -> None:
-        super().__init__(edges := list(map(edge_of, operands)))
-        self.primitive = primitive
-        saved_operands, saved_outputs = primitive.saves([edge is not None for edge in edges])
+        edges, needs, kept = [], [], []
+        for x in operands:
+            edges.append(edge := edge_of(x))
+            needs.append(edge is not None)
+            kept.append(x._type if isinstance(x, Tensor) else x)
+        Node.__init__(self, edges)
+        saved_operands, saved_outputs = primitive.saves(needs)
+        self.primitive, self.holds_tensors = primitive, bool(saved_outputs)
+        for at in saved_operands:
+            if at < len(kept) and type(kept[at]) is TensorType:
+                kept[at], self.holds_tensors = Saved(operands[at]), True
+        self.operands: list[Any] | None = kept
         self.outputs: Sequence[Any] = saved_outputs  # Their positions, until `finish` has the outputs themselves.
-        self.operands: list[Any] | None = [
-            x if not isinstance(x, Tensor) else Saved(x) if at in saved_operands else x._type
-            for at, x in enumerate(operands)
-        ]
-        self.holds_tensors = bool(self.outputs) or Saved in map(type, self.operands)
 
     def finish(self, results: Sequence[Tensor]) -> None:
         wanted = self.outputs
-        self.outputs = self.output_types = [x._type for x in results]
+        self.outputs = self.output_types = [results[0]._type] if len(results) == 1 else [x._type for x in results]
         if wanted:
             self.outputs = [Saved(x, at) if at in wanted else x._type for at, x in enumerate(results)]
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -83,11 +83,18 @@ class _Modes(threading.local):
 modes = _Modes()
 
 
-@contextmanager
-def changed_modes(**settings: Any) -> Iterator[None]:
-    before = {name: getattr(modes, name) for name in settings}
-    vars(modes).update(settings)
-    try:
-        yield
-    finally:
-        vars(modes).update(before)
+class changed_modes:
+    """A context with other settings. A generator would cost as much as two operators."""
+
+    __slots__ = ("settings", "before")
+
+    def __init__(self, **settings: Any) -> None:
+        self.settings = settings
+
+    def __enter__(self) -> None:
+        current = modes.__dict__
+        self.before = {name: current[name] for name in self.settings}
+        current.update(self.settings)
+
+    def __exit__(self, *exception: object) -> None:
+        modes.__dict__.update(self.before)

@@ -60,6 +60,22 @@ def _any_requires_grad(operands: Object) -> None:
     give_known(False)
 
 
+def _are_alike_and_apart(tensors: Object) -> None:
+    """Whether a tuple of tensors has one type, and each a writable storage that nothing else here or outside shares."""
+    for position, x in tensors.enumerated():
+        with when(~x.is_instance(Tensor)):
+            give_known(False)
+        storage = x.slot(Tensor, "_storage")
+        with when(x.slot(Tensor, "_type").address != tensors[0].slot(Tensor, "_type").address):
+            give_known(False)
+        with when(storage.slot(Storage, "escaped").is_(True) | storage.slot(Storage, "read_only").is_(True)):
+            give_known(False)
+        for earlier in loop(position):
+            with when(tensors[earlier].slot(Tensor, "_storage").address == storage.address):
+                give_known(False)
+    give_known(True)
+
+
 def _words(operands: Object) -> None:
     """What a program is given for a tuple of operands: a tensor's address, 0 for None, and a number itself."""
     words = Object.made_by("PyTuple_New", operands.length)
@@ -168,6 +184,7 @@ def _define_spell() -> None:
 _BODIES: dict[str, Any] = {
     "signature": _signature,
     "any_requires_grad": _any_requires_grad,
+    "are_alike_and_apart": _are_alike_and_apart,
     "words": _words,
     "new_tensor": _new_tensor,
     "plain_key": _plain_key,

@@ -154,6 +154,8 @@ class Tensor(Methods):
         return self._type.strides if dim is None else self._type.strides[self._existing_dim("stride", dim)]
 
     def _existing_dim(self, name: str, dim: int) -> int:
+        if type(dim) is int and 0 <= dim < self._type.ndim:
+            return dim
         if not self.ndim:
             raise IndexError(f"{name}: dimension {dim} was asked of a tensor with no dimensions.")
         return wrap_dim(name, dim, self.ndim)
@@ -313,8 +315,7 @@ class Tensor(Methods):
             raise TypeError("iteration over a 0-d tensor")
         return iter(self.unbind())
 
-    def __hash__(self) -> int:
-        return id(self)
+    __hash__ = object.__hash__
 
 
 _new_object = object.__new__

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from evenflame._core.primitive import Primitive
 
 _MOST_BYTES = 1 << 62
+_tuple_item: Any = tuple.__getitem__
 
 
 class Size(tuple[int, ...]):
@@ -30,8 +31,7 @@ class Size(tuple[int, ...]):
         return math.prod(self)
 
     def __getitem__(self, index: Any) -> Any:
-        item = tuple.__getitem__(self, index)
-        return Size(item) if isinstance(index, slice) else item
+        return Size(_tuple_item(self, index)) if type(index) is slice else _tuple_item(self, index)
 
     def __add__(self, other: Any) -> Size:
         return Size(tuple.__add__(self, other))

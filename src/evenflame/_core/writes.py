@@ -104,7 +104,7 @@ def _direct_runner(operands: Sequence[Any], out: Any, signature: tuple[Any, ...]
     return runner.overwriting[positions]
 
 
-def write_each(primitive: Primitive, rows: Iterable[Sequence[Tensor]], numbers: Sequence[float], count: int) -> None:
+def write_each(primitive: Primitive, rows: Iterable[tuple[Tensor, ...]], numbers: Sequence[float], count: int) -> None:
     """`primitive(*row, *numbers, out=row[:count])` for each row, at a fraction of the cost. Autograd must be off.
 
     The primitive is elementwise, and keeps the type of operands that all have the same.
@@ -112,22 +112,16 @@ def write_each(primitive: Primitive, rows: Iterable[Sequence[Tensor]], numbers: 
     is_unwatched = modes.deferral is None and not modes.observers
     programs: dict[TensorType, Any] = {}
     for row in rows:
-        type = row[0]._type
-        # Storages of our own cannot overlap unless they are the same.
-        addresses = [
-            storage.address
-            for x in (row if is_unwatched else ())
-            if x._type is type and not (x._offset or (storage := x._storage).escaped or storage.read_only)
-        ]
-        if not (type.place is CPU and len(set(addresses)) == len(row) and type.is_dense):
-            primitive(*row, *numbers, out=tuple(row[:count]))
+        type, targets = row[0]._type, row[:count]
+        if not (is_unwatched and type.place is CPU and type.is_dense and native.are_alike_and_apart(row)):
+            primitive(*row, *numbers, out=targets)
             continue
         if (program := programs.get(type)) is None:
             signature = primitive, *[type] * len(row), *(number.__class__ for number in numbers)
             runner: Any = runner_for(signature, tuple((type, at) for at in range(count)))
             program = programs[type] = runner.program
-        program.run_on((*addresses, *numbers, *addresses[:count]))
-        for target in row[:count]:
+        program.run_on(native.words((*row, *numbers, *targets)))
+        for target in targets:
             target._storage.derived = None
             target._counter.version += 1
 
