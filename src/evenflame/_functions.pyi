@@ -76,6 +76,10 @@ def addr_(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: builtins.float = .
     'Return `beta * input + alpha * outer(vec1, vec2)`.'
 def adjoint(input: Tensor) -> Tensor:
     'Swap the last two dimensions.'
+def affine_grid_generator(theta: Tensor, size: Sequence[builtins.int], align_corners: builtins.bool) -> Tensor:
+    'The same as `nn.functional.affine_grid`.'
+def alias_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    'Return what `alias` shows, in new memory.'
 def all(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ...) -> Tensor:
     'Return whether every element is nonzero.'
 def allclose(input: Tensor, other: Tensor, rtol: builtins.float = ..., atol: builtins.float = ..., equal_nan: builtins.bool = ...) -> builtins.bool:
@@ -134,6 +138,12 @@ def argwhere(input: Tensor) -> Tensor:
     'Return the indices of the nonzero elements, one row for each.'
 def as_strided(input: Tensor, size: Sequence[builtins.int], stride: Sequence[builtins.int], storage_offset: builtins.int | None = ...) -> Tensor:
     "Return any window on `input`'s storage."
+def as_strided_(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    'Become `as_strided` of this tensor.'
+def as_strided_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    'Return what `as_strided` shows, in new memory.'
+def as_strided_scatter(input: Tensor, src: Tensor, size: Sequence[builtins.int], stride: Sequence[builtins.int], storage_offset: builtins.int | None = ...) -> Tensor:
+    'Return `input` with `src` in the place of a window on its storage. Where that overlaps itself, the last wins.'
 def as_tensor(data: Any, dtype: Any = ..., device: Any = ...) -> Tensor:
     'Return `data` as a tensor, sharing its memory and history where that is possible.'
 def asarray(obj: Any, *, dtype: Any = ..., device: Any = ..., copy: builtins.bool | None = ..., requires_grad: builtins.bool | None = ...) -> Tensor:
@@ -170,12 +180,16 @@ def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: builtins.flo
     'Return `beta * input + alpha * bmm(batch1, batch2)`.'
 def baddbmm_(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
     'Return `beta * input + alpha * bmm(batch1, batch2)`.'
+def bartlett_window(window_length: builtins.int, periodic: builtins.bool = ..., **options: Any) -> Tensor:
+    'Return a triangle that rises from 0 to 1 and falls again.'
 def batch_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None, training: builtins.bool, momentum: builtins.float, eps: builtins.float, cudnn_enabled: builtins.bool = ...) -> Tensor:
     '`nn.functional.batch_norm`, with the arguments in another order.'
 def bernoulli(input: Tensor, p: builtins.float | None = ..., *, generator: Any = ...) -> Tensor:
     'Return 1 with probability `input`, or `p` if that is given, and otherwise 0.'
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = ...) -> Tensor:
     'Return `input1 @ weight[o] @ input2 + bias[o]` for each output feature `o`.'
+def binary_cross_entropy_with_logits(*arguments: Any, **keywords: Any) -> Tensor:
+    '`nn.functional.binary_cross_entropy_with_logits` of `(input, target, weight, pos_weight, reduction)`, with the reduction given by number.'
 def bincount(input: Tensor, weights: Tensor | None = ..., minlength: builtins.int = ...) -> Tensor:
     'Return how often each of 0, 1, 2... occurs in a vector, or the sum of its `weights`.'
 def bitwise_and(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
@@ -202,6 +216,10 @@ def bitwise_xor(input: Tensor | builtins.float, other: Tensor | builtins.float, 
     'Return the xor of each pair of bits.'
 def bitwise_xor_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return the xor of each pair of bits.'
+def blackman_window(window_length: builtins.int, periodic: builtins.bool = ..., **options: Any) -> Tensor:
+    "Return Blackman's sum of three cosines."
+def block_diag(*tensors: Tensor) -> Tensor:
+    'Return a matrix with the given ones along its diagonal. A vector counts as a row.'
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     'Multiply two equally long batches of matrices.'
 def broadcast_shapes(*shapes: Any) -> Any:
@@ -212,6 +230,8 @@ def broadcast_to(input: Tensor, size: Sequence[builtins.int]) -> Tensor:
     'Expand to `size`.'
 def bucketize(input: Tensor | builtins.float, boundaries: Tensor, *, out_int32: builtins.bool = ..., right: builtins.bool = ...) -> Tensor:
     'Return `searchsorted(boundaries, input)`, for a vector of boundaries.'
+def cartesian_prod(*tensors: Tensor) -> Tensor:
+    'Return a row for each way to take one element of each vector.'
 def cat(tensors: Sequence[Tensor], dim: builtins.int = ...) -> Tensor:
     'Join tensors along an existing dimension. An empty vector joins with anything.'
 def cdist(x1: Tensor, x2: Tensor, p: builtins.float = ..., compute_mode: builtins.str = ...) -> Tensor:
@@ -250,6 +270,8 @@ def clone(input: Tensor, *, memory_format: Any = ...) -> Tensor:
     'Return a copy that gradients flow through.'
 def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     'Join along the second dimension, taking vectors as columns.'
+def combinations(input: Tensor, r: builtins.int = ..., with_replacement: builtins.bool = ...) -> Tensor:
+    'Return a row for each choice of `r` elements of a vector, in the order of `itertools`.'
 def concat(tensors: Sequence[Tensor], dim: builtins.int = ...) -> Tensor:
     'Join tensors along an existing dimension. An empty vector joins with anything.'
 def concatenate(tensors: Sequence[Tensor], dim: builtins.int = ...) -> Tensor:
@@ -284,12 +306,16 @@ def cosh(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return the hyperbolic cosine.'
 def cosh_(input: Tensor) -> Tensor:
     'Return the hyperbolic cosine.'
+def cosine_embedding_loss(*arguments: Any, **keywords: Any) -> Tensor:
+    '`nn.functional.cosine_embedding_loss` of `(input1, input2, target, margin, reduction)`, with the reduction given by number.'
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: builtins.int = ..., eps: builtins.float = ...) -> Tensor:
     'Return the cosine of the angle between vectors along `dim`. A norm below `eps` counts as `eps`.'
 def count_nonzero(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ...) -> Tensor:
     'Count the elements that are not zero.'
 def cov(input: Tensor, *, correction: builtins.int = ..., fweights: Tensor | None = ..., aweights: Tensor | None = ...) -> Tensor:
     'Return the covariances of the rows. Each column counts `fweights` times, with an importance of `aweights`.'
+def ctc_loss(*arguments: Any, **keywords: Any) -> Tensor:
+    '`nn.functional.ctc_loss` of `(log_probs, targets, input_lengths, target_lengths, blank, reduction, zero_infinity)`, with the reduction given by number.'
 def cummax(input: Tensor, dim: builtins.int) -> Any:
     'Return the running maximum along `dim`, and where it was last seen.'
 def cummin(input: Tensor, dim: builtins.int) -> Any:
@@ -312,12 +338,20 @@ def detach(input: Tensor) -> Tensor:
     'Return the same memory without a history.'
 def detach_(input: Tensor) -> Tensor:
     "Forget this tensor's history."
+def detach_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    'Return what `detach` shows, in new memory.'
 def diag(input: Tensor, diagonal: builtins.int = ...) -> Tensor:
     "Return a matrix with a vector on its diagonal, or a copy of a matrix's diagonal."
 def diag_embed(input: Tensor, offset: builtins.int = ..., dim1: builtins.int = ..., dim2: builtins.int = ...) -> Tensor:
     "Return matrices that are zero but for a diagonal, which holds `input`'s last dimension."
+def diagflat(input: Tensor, offset: builtins.int = ...) -> Tensor:
+    "Return a matrix with all of `input`'s elements on a diagonal."
 def diagonal(input: Tensor, offset: builtins.int = ..., dim1: builtins.int = ..., dim2: builtins.int = ...) -> Tensor:
     'Return a diagonal of two dimensions, as the last dimension. A positive offset is above the main one.'
+def diagonal_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    'Return what `diagonal` shows, in new memory.'
+def diagonal_scatter(input: Tensor, src: Tensor, offset: builtins.int = ..., dim1: builtins.int = ..., dim2: builtins.int = ...) -> Tensor:
+    'Return `input` with `src` in the place of a diagonal.'
 def diff(input: Tensor, n: builtins.int = ..., dim: builtins.int = ..., prepend: Tensor | None = ..., append: Tensor | None = ...) -> Tensor:
     'Return each element minus the one before it, `n` times over, after joining `prepend` and `append` on.'
 def digamma(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
@@ -342,6 +376,8 @@ def dropout(input: Tensor, p: builtins.float, train: builtins.bool) -> Tensor:
     'If `train`, zero each element with probability `p`, and divide the rest by `1 - p`.'
 def dropout_(input: Tensor, p: builtins.float, train: builtins.bool) -> Tensor:
     'If `train`, zero each element with probability `p`, and divide the rest by `1 - p`.'
+def dsplit(input: Tensor, indices_or_sections: builtins.int | Sequence[builtins.int]) -> builtins.tuple[Tensor, ...]:
+    'Cut the third dimension at the given positions, or into that many equal pieces.'
 def dstack(tensors: Sequence[Tensor]) -> Tensor:
     'Join along the third dimension.'
 def einsum(*args: Any) -> Tensor:
@@ -352,6 +388,8 @@ def empty(*sizes: Any, size: Sequence[builtins.int] | None = ..., **options: Any
     'Return a tensor of the given shape, whose values are arbitrary.'
 def empty_like(input: Tensor, **options: Any) -> Tensor:
     "Return a tensor with `input`'s shape, dtype and layout, whose values are arbitrary."
+def empty_permuted(size: Sequence[builtins.int], physical_layout: Sequence[builtins.int], **options: Any) -> Tensor:
+    'Return a dense tensor with arbitrary values, whose dimensions lie in the given order, outermost first.'
 def empty_strided(size: Sequence[builtins.int], stride: Sequence[builtins.int], **options: Any) -> Tensor:
     'Return a tensor of the given shape and strides, whose values are arbitrary.'
 def eq(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
@@ -380,12 +418,22 @@ def exp2_(input: Tensor) -> Tensor:
     'Return `2 ** input`.'
 def exp_(input: Tensor) -> Tensor:
     'Return `e ** input`.'
+def expand_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    'Return what `expand` shows, in new memory.'
 def expm1(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return `exp(input) - 1`, accurately near 0.'
 def expm1_(input: Tensor) -> Tensor:
     'Return `exp(input) - 1`, accurately near 0.'
 def eye(n: builtins.int, m: builtins.int | None = ..., **options: Any) -> Tensor:
     'Return an `n` by `m` matrix with ones on its diagonal.'
+def feature_alpha_dropout(input: Tensor, p: builtins.float, train: builtins.bool) -> Tensor:
+    'If `train`, apply `alpha_dropout` to whole channels.'
+def feature_alpha_dropout_(input: Tensor, p: builtins.float, train: builtins.bool) -> Tensor:
+    'If `train`, apply `alpha_dropout` to whole channels.'
+def feature_dropout(input: Tensor, p: builtins.float, train: builtins.bool) -> Tensor:
+    'If `train`, apply dropout to whole channels.'
+def feature_dropout_(input: Tensor, p: builtins.float, train: builtins.bool) -> Tensor:
+    'If `train`, apply dropout to whole channels.'
 def fill(input: Tensor, value: Tensor | builtins.float) -> Tensor:
     'Return a tensor like `input` with `value` everywhere.'
 def fill_(input: Tensor, value: Tensor | builtins.float) -> Tensor:
@@ -398,6 +446,10 @@ def flatten(input: Tensor, start_dim: builtins.int = ..., end_dim: builtins.int 
     'Merge the dimensions from `start_dim` to `end_dim`, both included.'
 def flip(input: Tensor, *which: Any, dims: Sequence[builtins.int] | None = ...) -> Tensor:
     'Reverse the order along some dimensions.'
+def fliplr(input: Tensor) -> Tensor:
+    'Reverse the second dimension.'
+def flipud(input: Tensor) -> Tensor:
+    'Reverse the first dimension.'
 def float_power(input: Tensor | builtins.float, exponent: Tensor | builtins.float) -> Tensor:
     'Return `input ** exponent`, computed and returned in float64.'
 def float_power_(input: Tensor | builtins.float, exponent: Tensor | builtins.float) -> Tensor:
@@ -456,6 +508,8 @@ def get_float32_matmul_precision() -> builtins.str:
     'Return what `set_float32_matmul_precision` set.'
 def get_num_interop_threads() -> builtins.int:
     'Return what `set_num_interop_threads` set.'
+def gradient(input: Tensor, *, spacing: Any = ..., dim: builtins.int | Sequence[builtins.int] | None = ..., edge_order: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
+    'Estimate the derivative along each of `dim`. `spacing` is a step, or for each a step or the coordinates.'
 def greater(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input > other`.'
 def greater_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
@@ -464,30 +518,60 @@ def greater_equal(input: Tensor | builtins.float, other: Tensor | builtins.float
     'Return where `input >= other`.'
 def greater_equal_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return where `input >= other`.'
+def grid_sampler(input: Tensor, grid: Tensor, interpolation_mode: builtins.int, padding_mode: builtins.int, align_corners: builtins.bool) -> Tensor:
+    '`nn.functional.grid_sample`, with its modes given by number.'
+def grid_sampler_2d(input: Tensor, grid: Tensor, interpolation_mode: builtins.int, padding_mode: builtins.int, align_corners: builtins.bool) -> Tensor:
+    '`nn.functional.grid_sample`, with its modes given by number.'
+def grid_sampler_3d(input: Tensor, grid: Tensor, interpolation_mode: builtins.int, padding_mode: builtins.int, align_corners: builtins.bool) -> Tensor:
+    '`nn.functional.grid_sample`, with its modes given by number.'
 def group_norm(input: Tensor, num_groups: builtins.int, weight: Tensor | None = ..., bias: Tensor | None = ..., eps: builtins.float = ..., cudnn_enabled: builtins.bool = ...) -> Tensor:
     'Normalise each of `num_groups` runs of channels in each image. `weight` and `bias` are per channel.'
+def gru(input: Tensor, *rest: Any, **keywords: Any) -> builtins.tuple[Tensor, ...]:
+    'Return the output and last states of GRU layers whose parameters are given as a flat list.'
 def gru_cell(input: Tensor, hx: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = ..., b_hh: Tensor | None = ...) -> Any:
     'Return the state after one step of GRU, for an input of shape (batch, features).'
 def gt(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input > other`.'
 def gt_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return where `input > other`.'
+def hamming_window(window_length: builtins.int, periodic: builtins.bool = ..., alpha: builtins.float = ..., beta: builtins.float = ..., **options: Any) -> Tensor:
+    'Return one period of `alpha - beta * cos`.'
+def hann_window(window_length: builtins.int, periodic: builtins.bool = ..., **options: Any) -> Tensor:
+    'Return one period of a raised cosine, which starts at zero.'
 def hardshrink(input: Tensor, lambd: builtins.float = ...) -> Tensor:
     'Zero each element that lies within `lambd` of zero.'
 def heaviside(input: Tensor, values: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return 0 where `input` is negative, 1 where it is positive, and `values` where it is zero.'
 def heaviside_(input: Tensor, values: Tensor) -> Tensor:
     'Return 0 where `input` is negative, 1 where it is positive, and `values` where it is zero.'
+def hinge_embedding_loss(*arguments: Any, **keywords: Any) -> Tensor:
+    '`nn.functional.hinge_embedding_loss` of `(input, target, margin, reduction)`, with the reduction given by number.'
 def histc(input: Tensor, bins: builtins.int = ..., min: builtins.float = ..., max: builtins.float = ...) -> Tensor:
     'Count the elements in `bins` equal bins from `min` to `max`, or if those are equal over all values.'
 def histogram(input: Tensor, bins: Tensor | builtins.int = ..., *, range: Sequence[builtins.float] | None = ..., weight: Tensor | None = ..., density: builtins.bool = ...) -> Any:
     'Return the counts in bins, and their edges. `bins` is the edges, or how many equal bins share `range`.'
+def histogramdd(input: Tensor, bins: builtins.int | Sequence[builtins.int] | Sequence[Tensor], range: Sequence[builtins.float] | None = ..., weight: Tensor | None = ..., density: builtins.bool = ...) -> Any:
+    'As `histogram`, for points whose coordinates are the last dimension. `range` has two numbers for each.'
+def hsplit(input: Tensor, indices_or_sections: builtins.int | Sequence[builtins.int]) -> builtins.tuple[Tensor, ...]:
+    'Undo `hstack`: cut at the given positions, or into that many equal pieces.'
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     'Join vectors end to end, or anything larger along its second dimension.'
 def hypot(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return `sqrt(input ** 2 + other ** 2)`, without overflow.'
 def hypot_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return `sqrt(input ** 2 + other ** 2)`, without overflow.'
+def i0(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    'Return the modified Bessel function of the first kind and order 0.'
+def i0_(input: Tensor) -> Tensor:
+    'Return the modified Bessel function of the first kind and order 0.'
+def igamma(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+    'Return the mass below `other` of the gamma distribution of shape `input`.'
+def igamma_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
+    'Return the mass below `other` of the gamma distribution of shape `input`.'
+def igammac(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+    'Return `1 - igamma(input, other)`, accurately where that is small.'
+def igammac_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
+    'Return `1 - igamma(input, other)`, accurately where that is small.'
 def index_add(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
     'Add `alpha` times each slice of `source` to the slice that `index` names, in order.'
 def index_add_(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = ...) -> Tensor:
@@ -522,6 +606,8 @@ def is_deterministic_algorithms_warn_only_enabled() -> builtins.bool:
     'Return the `warn_only` that `use_deterministic_algorithms` set.'
 def is_floating_point(input: Tensor) -> builtins.bool:
     'Return whether the elements are floating-point numbers.'
+def is_nonzero(input: Tensor) -> builtins.bool:
+    'Return whether the only element is not zero.'
 def is_same_size(input: Tensor, other: Tensor) -> builtins.bool:
     'Return whether two tensors have one shape.'
 def is_signed(input: Tensor) -> builtins.bool:
@@ -542,6 +628,10 @@ def isneginf(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input` is negative infinity.'
 def isposinf(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input` is positive infinity.'
+def kaiser_window(window_length: builtins.int, periodic: builtins.bool = ..., beta: builtins.float = ..., **options: Any) -> Tensor:
+    "Return Kaiser's window, which narrows as `beta` grows."
+def kl_div(*arguments: Any, **keywords: Any) -> Tensor:
+    '`nn.functional.kl_div` of `(input, target, reduction)`, with the reduction given by number.'
 def kron(input: Tensor, other: Tensor) -> Tensor:
     'Return the Kronecker product: a copy of `other` for each element of `input`, times that element.'
 def kthvalue(input: Tensor, k: builtins.int, dim: builtins.int = ..., keepdim: builtins.bool = ...) -> Any:
@@ -626,12 +716,16 @@ def logspace(start: Any, end: Any, steps: builtins.int, base: builtins.float = .
     'Return `base ** linspace(start, end, steps)`.'
 def logsumexp(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None, keepdim: builtins.bool = ...) -> Tensor:
     'Return `log(sum(exp(input)))` along `dim`, without overflow.'
+def lstm(input: Tensor, *rest: Any, **keywords: Any) -> builtins.tuple[Tensor, ...]:
+    'Return the output and last states of LSTM layers whose parameters are given as a flat list.'
 def lstm_cell(input: Tensor, hx: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = ..., b_hh: Tensor | None = ...) -> Any:
     'Return the state after one step of LSTM, for an input of shape (batch, features).'
 def lt(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input < other`.'
 def lt_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return where `input < other`.'
+def margin_ranking_loss(*arguments: Any, **keywords: Any) -> Tensor:
+    '`nn.functional.margin_ranking_loss` of `(input1, input2, target, margin, reduction)`, with the reduction given by number.'
 def masked_fill(input: Tensor, mask: Tensor, value: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return `input` with `value` wherever `mask` holds.'
 def masked_fill_(input: Tensor, mask: Tensor, value: Tensor | builtins.float) -> Tensor:
@@ -704,6 +798,16 @@ def nansum(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..
     'Like `sum`, with NaN counted as zero.'
 def narrow(input: Tensor, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
     'Return `length` positions of a dimension, from `start`.'
+def narrow_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    'Return what `narrow` shows, in new memory.'
+def native_batch_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None, training: builtins.bool, momentum: builtins.float, eps: builtins.float) -> builtins.tuple[Tensor, Tensor, Tensor]:
+    "Return `batch_norm` and the batch's statistics, which are empty unless `training`."
+def native_dropout(input: Tensor, p: builtins.float, train: builtins.bool | None) -> builtins.tuple[Tensor, Tensor]:
+    'Return `dropout`, and which elements it kept.'
+def native_group_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, N: builtins.int, C: builtins.int, HxW: builtins.int, group: builtins.int, eps: builtins.float) -> builtins.tuple[Tensor, Tensor, Tensor]:
+    'Return `group_norm` of `N` images of `C` channels of `HxW` pixels, and its statistics.'
+def native_layer_norm(input: Tensor, normalized_shape: Sequence[builtins.int], weight: Tensor | None, bias: Tensor | None, eps: builtins.float) -> builtins.tuple[Tensor, Tensor, Tensor]:
+    'Return `layer_norm` and its statistics.'
 def ne(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input != other`.'
 def ne_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
@@ -718,12 +822,14 @@ def negative_(input: Tensor) -> Tensor:
     'Return `-input`.'
 def nelement(input: Tensor) -> builtins.int:
     'Return the number of elements.'
-def nextafter(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+def nextafter(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return the float next to `input` in the direction of `other`.'
-def nextafter_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
+def nextafter_(input: Tensor, other: Tensor) -> Tensor:
     'Return the float next to `input` in the direction of `other`.'
 def nonzero(input: Tensor, *, as_tuple: builtins.bool = ...) -> Any:
     'Return the indices of the nonzero elements: one row for each, or one vector for each dimension.'
+def nonzero_static(input: Tensor, *, size: builtins.int, fill_value: builtins.int = ...) -> Tensor:
+    'Return the first `size` rows of `nonzero`, with `fill_value` in those that are left over.'
 def norm(input: Tensor, p: builtins.float | builtins.str | None = ..., dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
     'Return the norm of order `p` of the elements along `dim`, taken as one vector. "fro" means 2.'
 def normal(mean: Tensor | builtins.float, std: Tensor | builtins.float = ..., size: Sequence[builtins.int] | None = ..., *, generator: Any = ..., **options: Any) -> Tensor:
@@ -746,12 +852,16 @@ def pdist(input: Tensor, p: builtins.float = ...) -> Tensor:
     'Return the distances between the rows of a matrix: the part of `cdist` above the diagonal, row by row.'
 def permute(input: Tensor, *order: Any, dims: Sequence[builtins.int] | None = ...) -> Tensor:
     'Reorder the dimensions.'
+def permute_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    'Return what `permute` shows, in new memory.'
 def pixel_shuffle(input: Tensor, upscale_factor: builtins.int) -> Tensor:
     'Turn (*, C r r, H, W) into (*, C, H r, W r).'
 def pixel_unshuffle(input: Tensor, downscale_factor: builtins.int) -> Tensor:
     'Turn (*, C, H r, W r) into (*, C r r, H, W).'
 def poisson(input: Tensor, generator: Any = ...) -> Tensor:
     'Return counts from the Poisson distributions whose means are `input`.'
+def poisson_nll_loss(*arguments: Any, **keywords: Any) -> Tensor:
+    '`nn.functional.poisson_nll_loss` of `(input, target, log_input, full, eps, reduction)`, with the reduction given by number.'
 def polygamma(n: builtins.int, input: Tensor) -> Tensor:
     'Return the `n`th derivative of `digamma`.'
 def positive(input: Tensor) -> Tensor:
@@ -810,16 +920,24 @@ def repeat_interleave(input: Tensor, repeats: Tensor | builtins.int | None = ...
     'Repeat each slice of `dim`, or each element, where it stands. A lone vector of counts repeats 0, 1, 2...'
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[builtins.int] | None = ...) -> Tensor:
     'Return the same elements in another shape: a view if the strides allow, or else a copy.'
+def resize_as_(input: Tensor, other: Tensor, *, memory_format: Any = ...) -> Tensor:
+    "Resize to `other`'s shape."
 def result_type(tensor1: Tensor | builtins.float, tensor2: Tensor | builtins.float) -> DType:
     'Return the dtype that arithmetic on the two would give.'
 def rms_norm(input: Tensor, normalized_shape: builtins.int | Sequence[builtins.int], weight: Tensor | None = ..., eps: builtins.float | None = ...) -> Tensor:
     'Return `input / sqrt(mean(input ** 2) + eps) * weight` over the last dimensions.'
+def rnn_relu(input: Tensor, *rest: Any, **keywords: Any) -> builtins.tuple[Tensor, ...]:
+    'Return the output and last states of RNN_RELU layers whose parameters are given as a flat list.'
 def rnn_relu_cell(input: Tensor, hx: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = ..., b_hh: Tensor | None = ...) -> Any:
     'Return the state after one step of RNN_RELU, for an input of shape (batch, features).'
+def rnn_tanh(input: Tensor, *rest: Any, **keywords: Any) -> builtins.tuple[Tensor, ...]:
+    'Return the output and last states of RNN_TANH layers whose parameters are given as a flat list.'
 def rnn_tanh_cell(input: Tensor, hx: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = ..., b_hh: Tensor | None = ...) -> Any:
     'Return the state after one step of RNN_TANH, for an input of shape (batch, features).'
 def roll(input: Tensor, shifts: builtins.int | Sequence[builtins.int], dims: builtins.int | Sequence[builtins.int] = ...) -> Tensor:
     'Move elements on along `dims`, those that fall off the end coming round. Without `dims`, as if flat.'
+def rot90(input: Tensor, k: builtins.int = ..., dims: Sequence[builtins.int] = ...) -> Tensor:
+    'Make `k` quarter turns, from the first of two dimensions towards the second.'
 def round(input: Tensor, *, decimals: builtins.int = ...) -> Tensor:
     'Round to `decimals` places, ties to even.'
 def round_(input: Tensor, *, decimals: builtins.int = ...) -> Tensor:
@@ -854,6 +972,10 @@ def searchsorted(sorted_sequence: Tensor, input: Tensor | builtins.float, *, out
     'Return where each value would go in the last dimension: before equal elements, or after them if `right`.'
 def select(input: Tensor, dim: builtins.int, index: builtins.int) -> Tensor:
     'Return one position of a dimension, without that dimension.'
+def select_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    'Return what `select` shows, in new memory.'
+def select_scatter(input: Tensor, src: Tensor, dim: builtins.int, index: builtins.int) -> Tensor:
+    'Return `input` with `src` in the place of `input.select(dim, index)`.'
 def selu(input: Tensor, inplace: builtins.bool = ...) -> Tensor:
     'Return `elu`, scaled so that it keeps a mean of 0 and a variance of 1.'
 def selu_(input: Tensor, *args: builtins.float, **kwargs: builtins.float) -> Tensor:
@@ -894,14 +1016,22 @@ def sinh(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return the hyperbolic sine.'
 def sinh_(input: Tensor) -> Tensor:
     'Return the hyperbolic sine.'
+def slice_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    'Return what `slice` shows, in new memory.'
+def slice_scatter(input: Tensor, src: Tensor, dim: builtins.int = ..., start: builtins.int | None = ..., end: builtins.int | None = ..., step: builtins.int = ...) -> Tensor:
+    'Return `input` with `src` in the place of a slice of `dim`.'
 def softmax(input: Tensor, dim: builtins.int, dtype: Any = ...) -> Tensor:
     'Return `exp(input) / sum(exp(input))` along `dim`.'
 def sort(input: Tensor, dim: builtins.int = ..., descending: builtins.bool = ..., stable: builtins.bool | None = ...) -> Any:
     'Return the values sorted along `dim`, and their `argsort`.'
 def split(tensor: Tensor, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
     'Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece.'
+def split_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    'Return what `split` shows, in new memory.'
 def split_with_sizes(tensor: Tensor, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
     'Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece.'
+def split_with_sizes_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    'Return what `split_with_sizes` shows, in new memory.'
 def sqrt(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     "Return each element's square root."
 def sqrt_(input: Tensor) -> Tensor:
@@ -912,6 +1042,8 @@ def square_(input: Tensor) -> Tensor:
     'Return `input * input`.'
 def squeeze(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., *more: builtins.int) -> Tensor:
     'Drop the dimensions of size 1: all of them, or those among `dim`.'
+def squeeze_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    'Return what `squeeze` shows, in new memory.'
 def stack(tensors: Sequence[Tensor], dim: builtins.int = ...) -> Tensor:
     'Join equally shaped tensors along a new dimension.'
 def std(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., unbiased: builtins.bool | None = ..., keepdim: builtins.bool = ..., *, correction: builtins.float | None = ...) -> Tensor:
@@ -934,6 +1066,8 @@ def swapdims(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:
     'Swap two dimensions.'
 def t(input: Tensor) -> Tensor:
     'Transpose a matrix. Vectors and scalars stay as they are.'
+def t_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    'Return what `t` shows, in new memory.'
 def take(input: Tensor, index: Tensor) -> Tensor:
     'Return the elements at positions of the flattened `input`.'
 def take_along_dim(input: Tensor, indices: Tensor, dim: builtins.int | None = ...) -> Tensor:
@@ -962,8 +1096,12 @@ def to_dlpack(tensor: Tensor) -> Any:
     "Return a DLPack capsule that shares the tensor's memory. It can be used once."
 def topk(input: Tensor, k: builtins.int, dim: builtins.int = ..., largest: builtins.bool = ..., sorted: builtins.bool = ...) -> Any:
     'Return the first `k` results of `sort`, so the earliest of equal elements. They are always sorted.'
+def trace(input: Tensor) -> Tensor:
+    "Return the sum of a matrix's diagonal."
 def transpose(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:
     'Swap two dimensions.'
+def transpose_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    'Return what `transpose` shows, in new memory.'
 def trapezoid(y: Tensor, x: Tensor | None = ..., *, dx: builtins.float | None = ..., dim: builtins.int = ...) -> Tensor:
     'Integrate values that lie at the places `x`, or `dx` apart, along straight lines between them.'
 def trapz(y: Tensor, x: Tensor | None = ..., *, dx: builtins.float | None = ..., dim: builtins.int = ...) -> Tensor:
@@ -972,10 +1110,16 @@ def tril(input: Tensor, diagonal: builtins.int = ...) -> Tensor:
     'Zero what lies above a diagonal of the last two dimensions.'
 def tril_(input: Tensor, diagonal: builtins.int = ...) -> Tensor:
     'Zero what lies above a diagonal of the last two dimensions.'
+def tril_indices(row: builtins.int, col: builtins.int, offset: builtins.int = ..., **options: Any) -> Tensor:
+    'Return the rows and the columns, as two rows, of what `tril` keeps.'
+def triplet_margin_loss(*arguments: Any, **keywords: Any) -> Tensor:
+    '`nn.functional.triplet_margin_loss` of `(anchor, positive, negative, margin, p, eps, swap, reduction)`, with the reduction given by number.'
 def triu(input: Tensor, diagonal: builtins.int = ...) -> Tensor:
     'Zero what lies below a diagonal of the last two dimensions.'
 def triu_(input: Tensor, diagonal: builtins.int = ...) -> Tensor:
     'Zero what lies below a diagonal of the last two dimensions.'
+def triu_indices(row: builtins.int, col: builtins.int, offset: builtins.int = ..., **options: Any) -> Tensor:
+    'Return the rows and the columns, as two rows, of what `triu` keeps.'
 def true_divide(input: Tensor | builtins.float, other: Tensor | builtins.float, *, rounding_mode: builtins.str | None = ..., out: Tensor | None = ...) -> Tensor:
     'Return `input / other`: exact, or rounded by "floor" or "trunc".'
 def true_divide_(input: Tensor | builtins.float, other: Tensor | builtins.float, *, rounding_mode: builtins.str | None = ...) -> Tensor:
@@ -986,14 +1130,28 @@ def trunc_(input: Tensor) -> Tensor:
     'Round towards zero.'
 def unbind(input: Tensor, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
     'Return every position of a dimension, each without that dimension.'
+def unbind_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    'Return what `unbind` shows, in new memory.'
 def unflatten(input: Tensor, dim: builtins.int, sizes: Sequence[builtins.int]) -> Tensor:
     'Split dimension `dim` into several.'
+def unfold_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    'Return what `unfold` shows, in new memory.'
 def unique(input: Tensor, sorted: builtins.bool = ..., return_inverse: builtins.bool = ..., return_counts: builtins.bool = ..., dim: builtins.int | None = ...) -> Any:
     'Return the distinct elements or slices of `dim`, always sorted; and if asked, where each went and how many.'
 def unique_consecutive(input: Tensor, return_inverse: builtins.bool = ..., return_counts: builtins.bool = ..., dim: builtins.int | None = ...) -> Any:
     'As `unique`, but only equal neighbours merge.'
+def unravel_index(indices: Tensor, shape: builtins.int | Sequence[builtins.int]) -> builtins.tuple[Tensor, ...]:
+    'Turn positions in a flattened tensor of `shape` into a position along each dimension.'
+def unsafe_chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
+    'Cut a dimension into at most `chunks` pieces of one size, the last perhaps smaller.'
+def unsafe_split(tensor: Tensor, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
+    'Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece.'
+def unsafe_split_with_sizes(tensor: Tensor, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
+    'Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece.'
 def unsqueeze(input: Tensor, dim: builtins.int) -> Tensor:
     'Insert a dimension of size 1.'
+def unsqueeze_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    'Return what `unsqueeze` shows, in new memory.'
 def use_deterministic_algorithms(mode: builtins.bool, *, warn_only: builtins.bool = ...) -> None:
     'Refuse foreign back ends, or only warn of them. Our own operators are always deterministic.'
 def var(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., unbiased: builtins.bool | None = ..., keepdim: builtins.bool = ..., *, correction: builtins.float | None = ...) -> Tensor:
@@ -1002,6 +1160,10 @@ def var_mean(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = 
     'Return `var` and `mean`.'
 def vdot(input: Tensor, other: Tensor) -> Tensor:
     'The same as `dot`, since all numbers are real.'
+def view_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    'Return what `view` shows, in new memory.'
+def vsplit(input: Tensor, indices_or_sections: builtins.int | Sequence[builtins.int]) -> builtins.tuple[Tensor, ...]:
+    'Cut the first dimension at the given positions, or into that many equal pieces.'
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
     'Join along the first dimension, taking vectors as rows.'
 def where(condition: Tensor, input: Any = ..., other: Any = ..., *, out: Tensor | None = ...) -> Any:

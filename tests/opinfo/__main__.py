@@ -1,6 +1,6 @@
 """`python -m tests.opinfo [PATTERN ...]` measures the entries whose names match, or all of them.
 
-Verdicts are kept in build/opinfo.json, so that after a change only its entries need to run again.
+Verdicts are kept in build/opinfo, so that after a change only its entries need to run again.
 """
 
 import argparse
@@ -16,7 +16,12 @@ import evenflame as ef
 from tests.opinfo import page
 from tests.opinfo.measure import DTYPES, Verdict, entries, has_float32, measure
 
-KEPT = Path(__file__).parents[2] / "build" / "opinfo.json"
+KEPT = Path(__file__).parents[2] / "build" / "opinfo"
+
+
+def kept(name):
+    path = KEPT / f"{name}.json"
+    return Verdict(*json.loads(path.read_text())) if path.exists() else Verdict("new", 0, [])
 
 
 def main(arguments=None):
@@ -29,24 +34,25 @@ def main(arguments=None):
     torch.set_num_threads(1)
     ef.set_num_threads(1)
 
-    kept = {name: Verdict(*row) for name, row in json.loads(KEPT.read_text()).items()} if KEPT.exists() else {}
-    KEPT.parent.mkdir(exist_ok=True)
+    KEPT.mkdir(parents=True, exist_ok=True)
     counts = collections.Counter()
     for name, entry in entries().items():
         if not any(fnmatch.fnmatchcase(name, pattern) for pattern in options.patterns):
             continue
-        if options.status and (kept[name].status if name in kept else "new") not in options.status:
+        if options.status and kept(name).status not in options.status:
             continue
         verdict = measure(entry, options.dtypes or DTYPES)
         counts[verdict.status] += 1
         if verdict.notes:
             print(f"{name} {verdict.status}", *verdict.notes, sep="\n    ", flush=True)
         if not options.dtypes:
-            kept[name] = verdict
-            KEPT.write_text(json.dumps(kept))
+            (KEPT / f"{name}.json").write_text(json.dumps(verdict))
     print(dict(counts))
     if options.write:
-        page.write({name: kept[name] for name, entry in entries().items() if has_float32(entry)})
+        verdicts = {name: kept(name) for name, entry in entries().items() if has_float32(entry)}
+        if any(verdict.status == "new" for verdict in verdicts.values()):
+            sys.exit("The page needs a verdict for every entry. Run again with `--status new`.")
+        page.write(verdicts)
     return 1 if counts["wrong"] else 0
 
 

@@ -8,9 +8,25 @@ class Difference(NamedTuple):
 
     where: str
     checks: tuple[str, ...]
+    dtypes: tuple[str, ...] = ()
+    """If any are named, the samples of the others must agree."""
+
+    def covers(self, check, dtype):
+        return check in self.checks and dtype in (self.dtypes or (dtype,))
 
 
-DIFFERENCES: dict[str, Difference] = {}
+_TIES, _WHOLE = "equal elements in `sort`, `topk`, `kthvalue`, `mode`", ("int64", "int32", "uint8", "bool")
+_LEVELS = Difference("`interpolate` of uint8", ("value",), ("uint8",))
+
+DIFFERENCES = {
+    **dict.fromkeys(("sort", "topk", "kthvalue", "mode"), Difference(_TIES, ("indices",), _WHOLE)),
+    "argsort": Difference(_TIES, ("value",), _WHOLE),
+    **{f"nn.functional.max_unpool{n}d": Difference("writes to equal indices", ("gradient",)) for n in (1, 2, 3)},
+    "cov": Difference("`cov` of float64 with float32 `aweights`", ("value", "gradient"), ("float64",)),
+    "nn.functional.ctc_loss": Difference("the gradient of `ctc_loss`", ("gradient",)),
+    "nn.functional.interpolate.bilinear": _LEVELS,
+    "nn.functional.interpolate.bicubic": _LEVELS,
+}
 
 UNINITIALISED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
 

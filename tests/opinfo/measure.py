@@ -59,8 +59,8 @@ def measure(entry, dtypes=DTYPES):
                 fault = "error", f"{type(error).__name__}: {error}"
             if fault:
                 faults.setdefault((fault[0], dtype), f"{dtype} sample {index}, {_describe(call)}: {': '.join(fault)}")
-    allowed = known.DIFFERENCES.get(entry.full_name, known.Difference("", ())).checks
-    if wrong := [note for (check, _), note in faults.items() if check not in allowed]:
+    difference = known.DIFFERENCES.get(entry.full_name)
+    if wrong := [note for where, note in faults.items() if not (difference and difference.covers(*where))]:
         return Verdict("wrong", count, wrong)
     if refusals or not count:
         return Verdict("refuses", count, (refusals + unanswered)[:1])
@@ -108,6 +108,7 @@ def _check(entry, call):
                 continue
             if not _as_accurate(got, wanted, close, lambda check=check, index=index: precise()[check][index]):
                 found = f"{got.values[~close][:4]}, not {wanted.values[~close][:4]}"
+                check = "indices" if index and wanted.kind == "int64" else check
                 return (check, f"{(~close).sum()} of {close.size} in number {index}: {found}"), unpredictable
     return None, unpredictable
 
@@ -146,9 +147,8 @@ def _answer(t, x):
     kind, x = str(x.dtype).removeprefix("torch."), x.detach()
     if x.is_meta:
         return Answer(kind, tuple(x.shape), None)
-    if t is torch:
-        x = x.to_dense().resolve_conj().resolve_neg()
-    return Answer(kind, tuple(x.shape), np.array((x.float() if kind == "bfloat16" else x).numpy()))
+    x = x.float() if kind == "bfloat16" else x.cfloat() if kind == "complex32" else x
+    return Answer(kind, tuple(x.shape), np.array(x.to_dense().numpy(force=True) if t is torch else x.numpy()))
 
 
 def _close(values, wanted):

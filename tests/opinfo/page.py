@@ -66,10 +66,14 @@ def write(verdicts):
         samples=sum(verdict.samples for verdict in verdicts.values()),
         table=_table(rows),
         random_names=_listed(names["random"]),
-        differences=_table((_listed(group), ", ".join(row.checks), row.where) for row, group in differing.items()),
+        differences=_table((_listed(group), _extent(row), row.where) for row, group in differing.items()),
         refusing_names=_listed(names["refuses"]),
     )
     PAGE.write_text(text + (f"\n## Wrong\n\n{_listed(names['wrong'])}\n" if names["wrong"] else ""))
+
+
+def _extent(difference):
+    return " of ".join(filter(None, map(", ".join, (difference.checks, difference.dtypes))))
 
 
 def _listed(names):

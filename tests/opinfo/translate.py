@@ -58,7 +58,7 @@ def to_evenflame(value):
     if isinstance(value, torch.Size):
         return ef.Size(value)
     if isinstance(value, torch.nn.Module):
-        return getattr(ef.nn, type(value).__name__)(**{name: getattr(value, name) for name in value.__constants__})
+        return getattr(ef.nn, type(value).__name__)(*(getattr(value, name) for name in value.__constants__))
     return rebound(value, ef)
 
 

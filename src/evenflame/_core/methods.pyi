@@ -18,6 +18,7 @@ class Methods:
     def __array_wrap__(self, /, array: Any, context: Any = ..., return_scalar: builtins.bool = ...) -> Tensor: ...
     def __contains__(self, /, element: Any) -> builtins.bool: ...
     def __deepcopy__(self, /, memo: builtins.dict[builtins.int, Any]) -> Tensor: ...
+    def __div__(self, /, other: Any) -> Tensor: ...
     def __dlpack__(self, /, **request: Any) -> Any: ...
     def __dlpack_device__(self, /) -> builtins.tuple[builtins.int, builtins.int]: ...
     def __eq__(self, /, other: Any) -> Tensor: ...  # type: ignore[override]
@@ -28,6 +29,7 @@ class Methods:
     def __gt__(self, /, other: Any) -> Tensor: ...
     def __iadd__(self, /, other: Any) -> Tensor: ...
     def __iand__(self, /, other: Any) -> Tensor: ...
+    def __idiv__(self, /, other: Any) -> Tensor: ...
     def __ifloordiv__(self, /, other: Any) -> Tensor: ...
     def __ilshift__(self, /, other: Any) -> Tensor: ...
     def __imod__(self, /, other: Any) -> Tensor: ...
@@ -52,6 +54,7 @@ class Methods:
     def __pow__(self, /, other: Any) -> Tensor: ...
     def __radd__(self, /, other: Any) -> Tensor: ...
     def __rand__(self, /, other: Any) -> Tensor: ...
+    def __rdiv__(self, /, other: Any) -> Tensor: ...
     def __reduce_ex__(self, /, protocol: Any) -> builtins.tuple[Any, ...]: ...
     def __repr__(self, /) -> builtins.str: ...
     def __reversed__(self, /) -> Tensor: ...
@@ -131,6 +134,8 @@ class Methods:
         'Return both `amin` and `amax`.'
     def any(self, /, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ...) -> Tensor:
         'Return whether some element is nonzero.'
+    def apply_(self, /, callable: Callable[..., Any]) -> Tensor:
+        'Replace each element by `callable` of it.'
     def arccos(self, /, *, out: Tensor | None = ...) -> Tensor:
         'Return the inverse of the cosine.'
     def arccos_(self, /) -> Tensor:
@@ -171,6 +176,8 @@ class Methods:
         "Return any window on `input`'s storage."
     def as_strided_(self, /, *args: Any, **kwargs: Any) -> Tensor:
         'Become `as_strided` of this tensor.'
+    def as_strided_scatter(self, /, src: Tensor, size: Sequence[builtins.int], stride: Sequence[builtins.int], storage_offset: builtins.int | None = ...) -> Tensor:
+        'Return `input` with `src` in the place of a window on its storage. Where that overlaps itself, the last wins.'
     def asin(self, /, *, out: Tensor | None = ...) -> Tensor:
         'Return the inverse of the sine.'
     def asin_(self, /) -> Tensor:
@@ -315,8 +322,12 @@ class Methods:
         "Return a matrix with a vector on its diagonal, or a copy of a matrix's diagonal."
     def diag_embed(self, /, offset: builtins.int = ..., dim1: builtins.int = ..., dim2: builtins.int = ...) -> Tensor:
         "Return matrices that are zero but for a diagonal, which holds `input`'s last dimension."
+    def diagflat(self, /, offset: builtins.int = ...) -> Tensor:
+        "Return a matrix with all of `input`'s elements on a diagonal."
     def diagonal(self, /, offset: builtins.int = ..., dim1: builtins.int = ..., dim2: builtins.int = ...) -> Tensor:
         'Return a diagonal of two dimensions, as the last dimension. A positive offset is above the main one.'
+    def diagonal_scatter(self, /, src: Tensor, offset: builtins.int = ..., dim1: builtins.int = ..., dim2: builtins.int = ...) -> Tensor:
+        'Return `input` with `src` in the place of a diagonal.'
     def diff(self, /, n: builtins.int = ..., dim: builtins.int = ..., prepend: Tensor | None = ..., append: Tensor | None = ...) -> Tensor:
         'Return each element minus the one before it, `n` times over, after joining `prepend` and `append` on.'
     def digamma(self, /, *, out: Tensor | None = ...) -> Tensor:
@@ -341,6 +352,8 @@ class Methods:
         "Add the products of two vectors' elements."
     def double(self, /, memory_format: Any = ...) -> Tensor:
         'Return this tensor as float64.'
+    def dsplit(self, /, indices_or_sections: builtins.int | Sequence[builtins.int]) -> builtins.tuple[Tensor, ...]:
+        'Cut the third dimension at the given positions, or into that many equal pieces.'
     def element_size(self, /) -> builtins.int:
         'Return the bytes that one element takes.'
     def eq(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
@@ -391,6 +404,10 @@ class Methods:
         'Merge the dimensions from `start_dim` to `end_dim`, both included.'
     def flip(self, /, *which: Any, dims: Sequence[builtins.int] | None = ...) -> Tensor:
         'Reverse the order along some dimensions.'
+    def fliplr(self, /) -> Tensor:
+        'Reverse the second dimension.'
+    def flipud(self, /) -> Tensor:
+        'Reverse the first dimension.'
     def float(self, /, memory_format: Any = ...) -> Tensor:
         'Return this tensor as float32.'
     def float_power(self, /, exponent: Tensor | builtins.float) -> Tensor:
@@ -459,10 +476,24 @@ class Methods:
         'Count the elements in `bins` equal bins from `min` to `max`, or if those are equal over all values.'
     def histogram(self, /, bins: Tensor | builtins.int = ..., *, range: Sequence[builtins.float] | None = ..., weight: Tensor | None = ..., density: builtins.bool = ...) -> Any:
         'Return the counts in bins, and their edges. `bins` is the edges, or how many equal bins share `range`.'
+    def hsplit(self, /, indices_or_sections: builtins.int | Sequence[builtins.int]) -> builtins.tuple[Tensor, ...]:
+        'Undo `hstack`: cut at the given positions, or into that many equal pieces.'
     def hypot(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
         'Return `sqrt(input ** 2 + other ** 2)`, without overflow.'
     def hypot_(self, /, other: Tensor | builtins.float) -> Tensor:
         'Return `sqrt(input ** 2 + other ** 2)`, without overflow.'
+    def i0(self, /, *, out: Tensor | None = ...) -> Tensor:
+        'Return the modified Bessel function of the first kind and order 0.'
+    def i0_(self, /) -> Tensor:
+        'Return the modified Bessel function of the first kind and order 0.'
+    def igamma(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+        'Return the mass below `other` of the gamma distribution of shape `input`.'
+    def igamma_(self, /, other: Tensor | builtins.float) -> Tensor:
+        'Return the mass below `other` of the gamma distribution of shape `input`.'
+    def igammac(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+        'Return `1 - igamma(input, other)`, accurately where that is small.'
+    def igammac_(self, /, other: Tensor | builtins.float) -> Tensor:
+        'Return `1 - igamma(input, other)`, accurately where that is small.'
     def index_add(self, /, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
         'Add `alpha` times each slice of `source` to the slice that `index` names, in order.'
     def index_add_(self, /, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = ...) -> Tensor:
@@ -495,6 +526,8 @@ class Methods:
         "Return whether the elements lie densely in `memory_format`'s order."
     def is_floating_point(self, /) -> builtins.bool:
         'Return whether the elements are floating-point numbers.'
+    def is_nonzero(self, /) -> builtins.bool:
+        'Return whether the only element is not zero.'
     def is_pinned(self, /) -> builtins.bool:
         'Return False: there is no accelerator to pin memory for.'
     def is_same_size(self, /, other: Tensor) -> builtins.bool:
@@ -603,6 +636,10 @@ class Methods:
         'Return where `input < other`.'
     def lt_(self, /, other: Tensor | builtins.float) -> Tensor:
         'Return where `input < other`.'
+    def map2_(self, /, x: Tensor, y: Tensor, callable: Callable[..., Any]) -> Tensor:
+        "Replace each element by `callable` of it, of `x`'s and of `y`'s."
+    def map_(self, /, tensor: Tensor, callable: Callable[..., Any]) -> Tensor:
+        "Replace each element by `callable` of it and of `tensor`'s."
     def masked_fill(self, /, mask: Tensor, value: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
         'Return `input` with `value` wherever `mask` holds.'
     def masked_fill_(self, /, mask: Tensor, value: Tensor | builtins.float) -> Tensor:
@@ -667,6 +704,8 @@ class Methods:
         'Like `sum`, with NaN counted as zero.'
     def narrow(self, /, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
         'Return `length` positions of a dimension, from `start`.'
+    def narrow_copy(self, /, *arguments: Any, **keywords: Any) -> Any:
+        'Return what `narrow` shows, in new memory.'
     def ndimension(self, /) -> builtins.int:
         'Return the number of dimensions.'
     def ne(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
@@ -697,12 +736,14 @@ class Methods:
         "Return `tensor(data)` with this tensor's dtype and device."
     def new_zeros(self, /, *sizes: Any, size: Sequence[builtins.int] | None = ..., **options: Any) -> Tensor:
         "Return a tensor with this one's dtype and device, full of zeros."
-    def nextafter(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
+    def nextafter(self, /, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
         'Return the float next to `input` in the direction of `other`.'
-    def nextafter_(self, /, other: Tensor | builtins.float) -> Tensor:
+    def nextafter_(self, /, other: Tensor) -> Tensor:
         'Return the float next to `input` in the direction of `other`.'
     def nonzero(self, /, *, as_tuple: builtins.bool = ...) -> Any:
         'Return the indices of the nonzero elements: one row for each, or one vector for each dimension.'
+    def nonzero_static(self, /, *, size: builtins.int, fill_value: builtins.int = ...) -> Tensor:
+        'Return the first `size` rows of `nonzero`, with `fill_value` in those that are left over.'
     def norm(self, /, p: builtins.float | builtins.str | None = ..., dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
         'Return the norm of order `p` of the elements along `dim`, taken as one vector. "fro" means 2.'
     def normal_(self, /, mean: builtins.float = ..., std: builtins.float = ..., *, generator: Any = ...) -> Tensor:
@@ -779,12 +820,14 @@ class Methods:
         "Return this tensor with `other`'s shape."
     def resize_(self, /, *sizes: Any, memory_format: Any = ...) -> Tensor:
         'Take another shape over the same storage, growing that if need be. New elements are arbitrary.'
-    def resize_as_(self, /, other: Tensor) -> Tensor:
+    def resize_as_(self, /, other: Tensor, *, memory_format: Any = ...) -> Tensor:
         "Resize to `other`'s shape."
     def retain_grad(self, /) -> None:
         'Fill `grad` in the backward pass although this tensor is not a leaf.'
     def roll(self, /, shifts: builtins.int | Sequence[builtins.int], dims: builtins.int | Sequence[builtins.int] = ...) -> Tensor:
         'Move elements on along `dims`, those that fall off the end coming round. Without `dims`, as if flat.'
+    def rot90(self, /, k: builtins.int = ..., dims: Sequence[builtins.int] = ...) -> Tensor:
+        'Make `k` quarter turns, from the first of two dimensions towards the second.'
     def round(self, /, *, decimals: builtins.int = ...) -> Tensor:
         'Round to `decimals` places, ties to even.'
     def round_(self, /, *, decimals: builtins.int = ...) -> Tensor:
@@ -807,6 +850,8 @@ class Methods:
         'As `scatter`, reducing what meets at a place by "sum", "prod", "mean", "amax" or "amin".'
     def select(self, /, dim: builtins.int, index: builtins.int) -> Tensor:
         'Return one position of a dimension, without that dimension.'
+    def select_scatter(self, /, src: Tensor, dim: builtins.int, index: builtins.int) -> Tensor:
+        'Return `input` with `src` in the place of `input.select(dim, index)`.'
     def set_(self, /, source: Any = ..., storage_offset: builtins.int = ..., size: Sequence[builtins.int] | None = ..., stride: Sequence[builtins.int] | None = ...) -> Tensor:
         "Become a window on another tensor's memory or on a storage, or with no argument become empty."
     def sgn(self, /, *, out: Tensor | None = ...) -> Tensor:
@@ -839,6 +884,8 @@ class Methods:
         'Return the hyperbolic sine.'
     def sinh_(self, /) -> Tensor:
         'Return the hyperbolic sine.'
+    def slice_scatter(self, /, src: Tensor, dim: builtins.int = ..., start: builtins.int | None = ..., end: builtins.int | None = ..., step: builtins.int = ...) -> Tensor:
+        'Return `input` with `src` in the place of a slice of `dim`.'
     def softmax(self, /, dim: builtins.int, dtype: Any = ...) -> Tensor:
         'Return `exp(input) / sum(exp(input))` along `dim`.'
     def sort(self, /, dim: builtins.int = ..., descending: builtins.bool = ..., stable: builtins.bool | None = ...) -> Any:
@@ -871,12 +918,16 @@ class Methods:
         'Return `input - alpha * other`.'
     def sum(self, /, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
         'Add the elements along `dim`, or all of them. Integers and bools give int64 unless `dtype` is given.'
-    def sum_to_size(self, /, *sizes: Any) -> Tensor:
+    def sum_to_size(self, /, *sizes: Any, size: Sequence[builtins.int] | None = ...) -> Tensor:
         'Undo an `expand` from `sizes` by summing.'
     def swapaxes(self, /, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         'Swap two dimensions.'
+    def swapaxes_(self, /, *args: Any, **kwargs: Any) -> Tensor:
+        'Become `transpose` of this tensor.'
     def swapdims(self, /, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         'Swap two dimensions.'
+    def swapdims_(self, /, *args: Any, **kwargs: Any) -> Tensor:
+        'Become `transpose` of this tensor.'
     def t(self, /) -> Tensor:
         'Transpose a matrix. Vectors and scalars stay as they are.'
     def t_(self, /, *args: Any, **kwargs: Any) -> Tensor:
@@ -905,6 +956,8 @@ class Methods:
         'Return a copy whose convolutions, linear layers and pools run on oneDNN, outside the promise.'
     def topk(self, /, k: builtins.int, dim: builtins.int = ..., largest: builtins.bool = ..., sorted: builtins.bool = ...) -> Any:
         'Return the first `k` results of `sort`, so the earliest of equal elements. They are always sorted.'
+    def trace(self, /) -> Tensor:
+        "Return the sum of a matrix's diagonal."
     def transpose(self, /, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         'Swap two dimensions.'
     def transpose_(self, /, *args: Any, **kwargs: Any) -> Tensor:
@@ -941,6 +994,12 @@ class Methods:
         'Return the distinct elements or slices of `dim`, always sorted; and if asked, where each went and how many.'
     def unique_consecutive(self, /, return_inverse: builtins.bool = ..., return_counts: builtins.bool = ..., dim: builtins.int | None = ...) -> Any:
         'As `unique`, but only equal neighbours merge.'
+    def unsafe_chunk(self, /, chunks: builtins.int, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
+        'Cut a dimension into at most `chunks` pieces of one size, the last perhaps smaller.'
+    def unsafe_split(self, /, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
+        'Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece.'
+    def unsafe_split_with_sizes(self, /, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
+        'Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece.'
     def unsqueeze(self, /, dim: builtins.int) -> Tensor:
         'Insert a dimension of size 1.'
     def unsqueeze_(self, /, *args: Any, **kwargs: Any) -> Tensor:
@@ -955,6 +1014,8 @@ class Methods:
         'Return the same memory with another shape, of which one size may be -1; or as another dtype.'
     def view_as(self, /, other: Tensor) -> Tensor:
         "Return a view with `other`'s shape."
+    def vsplit(self, /, indices_or_sections: builtins.int | Sequence[builtins.int]) -> builtins.tuple[Tensor, ...]:
+        'Cut the first dimension at the given positions, or into that many equal pieces.'
     def where(self, /, condition: Tensor, other: Tensor | builtins.float) -> Tensor:
         'Return this tensor where `condition` holds, and `other` elsewhere.'
     def xlogy(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:

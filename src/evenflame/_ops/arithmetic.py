@@ -11,7 +11,7 @@ from evenflame._core.dtypes import dtype as DType
 from evenflame._core.operators import operator, ops
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
-from evenflame._ops.pointwise import Pointwise, binary, common, floating, numeric, only_floating, unary
+from evenflame._ops.pointwise import Pointwise, binary, common, counting, floating, numeric, only_floating, unary
 
 
 def _sum(x: Value, y: Value) -> Value:
@@ -203,7 +203,7 @@ sqrt = unary(
     "Return each element's square root.",
 )
 square = unary(
-    Pointwise("square", lambda x: x * x, lambda grad, x: grad * (2 * x), promotion=numeric), "Return `input * input`."
+    Pointwise("square", lambda x: x * x, lambda grad, x: grad * (2 * x), promotion=counting), "Return `input * input`."
 )
 reciprocal = unary(
     Pointwise("reciprocal", lambda x: 1 / x, lambda grad, result: -grad * result * result, promotion=floating, cost=4),

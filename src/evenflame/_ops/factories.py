@@ -196,6 +196,15 @@ def new_empty_strided(self: Tensor, size: Sequence[int], stride: Sequence[int], 
     return empty_strided(size, stride, **_own_options(self, options))
 
 
+@function
+def empty_permuted(size: Sequence[int], physical_layout: Sequence[int], **options: Unpack[Options]) -> Tensor:
+    """Return a dense tensor with arbitrary values, whose dimensions lie in the given order, outermost first."""
+    type = new_type(as_sizes([size]), options)
+    if sorted(physical_layout) != list(range(type.ndim)):
+        raise RuntimeError(f"empty_permuted: {list(physical_layout)} is not an order of the dimensions of {type}.")
+    return _filled(type.in_order(physical_layout), None, options)
+
+
 def checked_geometry(name: str, size: Sequence[int], stride: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
     shape, strides = as_sizes([size]), as_sizes([stride])
     if len(shape) != len(strides) or any(step < 0 for step in strides):
@@ -209,15 +218,23 @@ def _as_number(x: Any) -> Any:
     return x.item() if isinstance(x, Tensor) else plain_operands("a factory", [x])[0]
 
 
+def truncated_for(dtype: DType, *numbers: Any) -> Sequence[Any]:
+    """A range of integers drops the fractions of its arguments, and then counts."""
+    return numbers if dtype.is_floating_point or dtype.is_complex else [int(x) for x in numbers]
+
+
 @function
 def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:
     """Return `start`, `start + step` and so on, up to but not including `end`."""
     start, end, step = map(_as_number, (0, start, step) if end is None else (start, end, step))
     if step == 0 or not all(map(math.isfinite, (start, end, step))) or (end - start) * step < 0:
         raise RuntimeError(f"arange: cannot get from {start} to {end} in steps of {step}.")
+    if options.get("dtype") is dtypes.int64 and int(step):
+        start, end, step = int(start), int(end), int(step)
     whole = all(isinstance(x, int) for x in (start, end, step))
     count = -((start - end) // step) if whole else math.ceil((end - start) / step)
     type = new_type([count], options, dtypes.int64 if whole else None)
+    start, step = truncated_for(type.dtype, start, step)
     if start == 0 and step == 1:
         return finished(Count(type)(), options)
     steps = Count(type.changed(dtypes.int64 if whole else dtypes.float64))()
@@ -228,6 +245,7 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Opt
 def linspace(start: Any, end: Any, steps: int, **options: Unpack[Options]) -> Tensor:
     """Return `steps` evenly spaced values from `start` to `end`, both included."""
     type = new_type(as_sizes([steps]), options)
+    start, end = truncated_for(type.dtype, start, end)
     start, end, intervals = float(start), float(end), max(steps - 1, 1)
     counts, gap = Count(type.changed(dtypes.float64))(), (end - start) / intervals
     # Each half is measured from its own end, so that both ends are exact.

@@ -32,6 +32,12 @@ def numeric(name: str, operands: Sequence[TensorType]) -> tuple[Sequence[DType],
     return _computing_in(dtype, operands)
 
 
+def counting(name: str, operands: Sequence[TensorType]) -> tuple[Sequence[DType], DType]:
+    """As `common`, but bools become int64."""
+    dtype = common_dtype(*operands)
+    return _computing_in(dtypes.int64 if dtype is dtypes.bool else dtype, operands)
+
+
 def floating(name: str, operands: Sequence[TensorType]) -> tuple[Sequence[DType], DType]:
     """Integers and bools become the default floating-point type."""
     dtype = common_dtype(*operands)

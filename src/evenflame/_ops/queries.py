@@ -1,4 +1,4 @@
-"""Questions about a tensor that need none of its values."""
+"""Questions about a tensor, answered by Python values."""
 
 from __future__ import annotations
 
@@ -83,3 +83,9 @@ def result_type(tensor1: Tensor | float, tensor2: Tensor | float) -> DType:
 def broadcast_shapes(*shapes: Any) -> Size:
     """Return the shape that all of `shapes` broadcast to."""
     return Size(broadcast_shape("broadcast_shapes", *(as_sizes([shape]) for shape in shapes)))
+
+
+@operator
+def is_nonzero(input: Tensor) -> bool:
+    """Return whether the only element is not zero."""
+    return bool(input)

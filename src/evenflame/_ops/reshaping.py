@@ -216,10 +216,13 @@ def _expanded_dims(x: TensorType, sizes: Sequence[Any]) -> tuple[tuple[int, ...]
 
 
 @method
-def sum_to_size(self: Tensor, *sizes: Any) -> Tensor:
+def sum_to_size(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
     """Undo an `expand` from `sizes` by summing."""
+    sizes = sizes if size is None else (size,)
     dims, are_leading = _expanded_dims(self._type, sizes)
-    return self.sum(dims) if are_leading else reshape(self.sum(dims, True) if dims else self, *sizes)
+    if are_leading:
+        return self.sum(dims)
+    return reshape(self.sum(dims, True) if dims or not as_sizes(sizes) else self, *sizes)
 
 
 @operator
@@ -258,7 +261,7 @@ _at_least(2, lambda x: view(x, 1, x.numel()))
 _at_least(3, lambda x: unsqueeze(x if x.ndim == 2 else view(x, 1, x.numel()), 2))
 
 
-def _becoming(make_view: Callable[..., Tensor]) -> None:
+def _becoming(make_view: Callable[..., Tensor], *aliases: str) -> None:
     """Publish the form that turns the tensor itself into the view."""
     name = f"{make_view.__name__}_"
 
@@ -272,11 +275,12 @@ def _becoming(make_view: Callable[..., Tensor]) -> None:
         return self
 
     definition.__doc__ = f"Become `{make_view.__name__}` of this tensor."
-    operator(function=False, name=name)(definition)
+    operator(function=make_view is as_strided, name=name, aliases=aliases)(definition)
 
 
-for _make_view in (squeeze, unsqueeze, transpose, t, as_strided):
+for _make_view in (squeeze, unsqueeze, t, as_strided):
     _becoming(_make_view)
+_becoming(transpose, "swapaxes_", "swapdims_")
 
 
 @method
@@ -292,7 +296,7 @@ def resize_(self: Tensor, *sizes: Any, memory_format: devices.memory_format = de
     return self
 
 
-@method
-def resize_as_(self: Tensor, other: Tensor) -> Tensor:
+@operator
+def resize_as_(input: Tensor, other: Tensor, *, memory_format: Any = devices.contiguous_format) -> Tensor:
     """Resize to `other`'s shape."""
-    return resize_(self, other.shape)
+    return resize_(input, other.shape, memory_format=memory_format)

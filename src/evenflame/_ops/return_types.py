@@ -50,6 +50,11 @@ class histogram(NamedTuple):
     bin_edges: Tensor
 
 
+class histogramdd(NamedTuple):
+    hist: Tensor
+    bin_edges: tuple[Tensor, ...]
+
+
 class frexp(NamedTuple):
     mantissa: Tensor
     exponent: Tensor

@@ -151,7 +151,8 @@ def _reduced(
     if reduce != "mean":
         return scatter_into(start, reduce, source)
     counts = scatter_into(ops.full_like(input, include_self, dtype=dtypes.int64), "sum", 1).clamp_min(1)
-    return scatter_into(start, "sum", source).div(counts, rounding_mode=None if input.is_floating_point() else "floor")
+    total = scatter_into(start, "sum", source)
+    return total / counts if input.is_floating_point() else (total // counts).to(input.dtype)
 
 
 @operator(in_place=True)

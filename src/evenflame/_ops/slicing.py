@@ -48,7 +48,7 @@ def _splitting(size: int, dim: int, pieces: int | Sequence[int]) -> Split | None
     return Split(dim, tuple(min(piece, size - start) for start in range(0, size or 1, piece or 1)))
 
 
-@operator(aliases=["split_with_sizes"])
+@operator(aliases=["split_with_sizes", "unsafe_split", "unsafe_split_with_sizes"])
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece."""
     dim = tensor._existing_dim("split", dim)
@@ -56,7 +56,7 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
     return () if cut is None else cut(tensor)
 
 
-@operator
+@operator(aliases=["unsafe_chunk"])
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """Cut a dimension into at most `chunks` pieces of one size, the last perhaps smaller."""
     if chunks < 1:

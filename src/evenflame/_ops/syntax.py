@@ -40,6 +40,7 @@ _ARITHMETIC = {
     "sub": "sub",
     "mul": "mul",
     "truediv": "div",
+    "div": "div",
     "floordiv": "floor_divide",
     "mod": "remainder",
     "pow": "pow",
@@ -66,7 +67,7 @@ def __matmul__(self: Tensor, other: Any) -> Tensor:
 
 @method
 def __rmatmul__(self: Tensor, other: Any) -> Tensor:
-    return matmul(ops.as_tensor(other), self) if isinstance(other, np.ndarray) else NotImplemented
+    return matmul(ops.as_tensor(other), self) if isinstance(other, (Tensor, np.ndarray)) else NotImplemented
 
 
 @method

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from evenflame._core.operators import ops
+from evenflame._core.operators import function, operator, ops
 from evenflame._core.tensor import Tensor
 from evenflame._ops.reductions.base import check_floating, widened
 
 _CUBIC_SLOPE = -0.75
+_MODES, _PADDINGS = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
 
 
 class _Tap(NamedTuple):
@@ -72,9 +73,9 @@ def _aligns(name: str, align_corners: bool | None) -> bool:
 
 
 def _check_sampling(x: Tensor, grid: Tensor, mode: str, padding_mode: str) -> None:
-    if mode not in ("bilinear", "nearest", "bicubic"):
+    if mode not in _MODES:
         raise ValueError(f"grid_sample: mode must be 'bilinear', 'nearest' or 'bicubic', but got {mode!r}.")
-    if padding_mode not in ("zeros", "border", "reflection"):
+    if padding_mode not in _PADDINGS:
         raise ValueError(f"grid_sample: padding_mode must be 'zeros', 'border' or 'reflection', not {padding_mode!r}.")
     check_floating("grid_sample", x, NotImplementedError)
     if x.ndim not in ((4,) if mode == "bicubic" else (4, 5)) or 0 in x.shape[2:]:
@@ -123,3 +124,19 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
         doubled = ops.arange(1 - count, count, 2, dtype=grid.dtype, device=grid.device)
         grid = grid + factor * (doubled / max(count - aligned, 1)).view(-1, *[1] * inner)
     return grid.to(theta.dtype)
+
+
+@operator(method=False, aliases=["grid_sampler_2d", "grid_sampler_3d"])
+def grid_sampler(
+    input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> Tensor:
+    """`nn.functional.grid_sample`, with its modes given by number."""
+    if not {interpolation_mode, padding_mode} <= {0, 1, 2}:
+        raise RuntimeError(f"grid_sampler: modes must be 0, 1 or 2, but got {interpolation_mode} and {padding_mode}.")
+    return grid_sample(input, grid, _MODES[interpolation_mode], _PADDINGS[padding_mode], align_corners)
+
+
+@function
+def affine_grid_generator(theta: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
+    """The same as `nn.functional.affine_grid`."""
+    return affine_grid(theta, size, align_corners)

@@ -127,7 +127,7 @@ def multi_head_attention_forward(
     values = values if static_v is None else _static("static_v", static_v, values)
     mask = _joined_masks(attn_mask, key_padding_mask, (*queries.shape[:3], keys.shape[2]), query.ndim == 3)
 
-    added = [] if bias_k is None or bias_v is None else [(bias_k, bias_v)]
+    added = [] if bias_k is None or bias_v is None else [(bias_k.view(1, 1, -1), bias_v.view(1, 1, -1))]
     added += [(keys.new_zeros(1, 1, embed_dim_to_check),) * 2] if add_zero_attn else []
     for pair in added:
         new_key, new_value = (_split_heads(x, num_heads).expand(len(keys), -1, -1, -1) for x in pair)

@@ -6,16 +6,19 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from evenflame._core import dtypes
 from evenflame._core.native import remembered
 from evenflame._core.operators import function
 from evenflame._core.shapes import per_dim
 from evenflame._core.tensor import Tensor
 from evenflame._kernels.convolution import Window, with_best_method
+from evenflame._ops.convolution.integers import convolve_integers
 from evenflame._ops.convolution.primitives import Convolution, TransposedConvolution
 
 Sizes = int | Sequence[int]
 
 _LARGEST_SETTING = (1 << 31) - 1
+_INTEGERS = frozenset((dtypes.uint8, dtypes.int8, dtypes.int16, dtypes.int32, dtypes.int64))
 
 
 def setting(name: str, argument: str, given: Sizes, rank: int, lowest: int) -> tuple[int, ...]:
@@ -76,7 +79,9 @@ def convolve(rank: int, input: Tensor, weight: Tensor, bias: Tensor | None, *set
         raise TypeError(f"conv{rank}d: input, weight and bias must be tensors, but got {kinds}.")
     primitive = convolution_primitive(rank, weight.shape, *settings)
     is_single = input.ndim == rank + 1
-    result: Tensor = primitive(input.unsqueeze(0) if is_single else input, weight, bias)
+    operands = input.unsqueeze(0) if is_single else input, weight, bias
+    is_integer = input.dtype in _INTEGERS
+    result: Tensor = convolve_integers(primitive, *operands) if is_integer else primitive(*operands)
     return result.squeeze(0) if is_single else result
 
 

@@ -34,7 +34,7 @@ def _check_dtypes(name: str, x: TensorType, **others: TensorType | None) -> None
         if other is not None and other.dtype is not x.dtype:
             raise RuntimeError(f"{name}: the input is {x.dtype}, but the {role} is {other.dtype}. Convert one of them.")
     if not x.dtype.is_floating_point:
-        raise NotImplementedError(f"{name}: only floating-point tensors can be convolved, but got {x.dtype}.")
+        raise NotImplementedError(f"{name}: tensors of {x.dtype} cannot be convolved.")
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from evenflame._core.tensor import Tensor
 from evenflame._kernels import functions
 from evenflame._kernels.elementwise import Formula
 from evenflame._kernels.functions.floats import LN2, LN10
-from evenflame._ops.factories import Options, finished, new_type
+from evenflame._ops.factories import Options, finished, new_type, truncated_for
 from evenflame._ops.pointwise import Pointwise, binary, floating, only_floating, unary
 
 LOG_2, LOG_10 = float(LN2), float(LN10)
@@ -107,5 +107,8 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
 @function
 def logspace(start: Any, end: Any, steps: int, base: float = 10.0, **options: Unpack[Options]) -> Tensor:
     """Return `base ** linspace(start, end, steps)`."""
-    exponents = ops.linspace(start, end, steps, dtype=dtypes.float64, device=options.get("device"))
-    return finished(ops.pow(base, exponents).to(new_type((), options).dtype), options)
+    dtype = new_type((), options).dtype
+    exponents = ops.linspace(
+        *truncated_for(dtype, start, end), steps, dtype=dtypes.float64, device=options.get("device")
+    )
+    return finished(ops.pow(base, exponents).to(dtype), options)

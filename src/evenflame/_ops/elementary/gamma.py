@@ -1,22 +1,22 @@
-"""The logarithm of the gamma function, and its derivatives."""
+"""The logarithm of the gamma function, its derivatives, and the incomplete gamma functions."""
 
 from __future__ import annotations
 
 import math
 
 from evenflame._core import dtypes
-from evenflame._core.operators import function, operator
+from evenflame._core.operators import function, operator, ops
 from evenflame._core.tensor import Tensor
 from evenflame._kernels import functions
 from evenflame._ops import scalar_math
 from evenflame._ops.elementary.exponentials import real
-from evenflame._ops.pointwise import Pointwise, unary
+from evenflame._ops.pointwise import Pointwise, binary, unary
 
 _LAST_FINITE_FACTORIAL = 170
 
 
 def _by_order(grad: Tensor) -> Tensor:
-    raise NotImplementedError("zeta: the derivative by its first argument is not implemented.")
+    raise NotImplementedError("zeta, igamma and igammac have no derivative by their first argument.")
 
 
 ZETA: Pointwise = real("zeta", functions.zeta, _by_order, lambda grad, s, q: grad * -s * ZETA(s + 1, q), cost=1000)
@@ -28,6 +28,20 @@ lgamma = unary(
 digamma = unary(
     real("digamma", functions.digamma, lambda grad, x: grad * polygamma(1, x), cost=150),
     "Return the derivative of `lgamma`.",
+)
+
+
+def _density(a: Tensor, x: Tensor) -> Tensor:
+    return (ops.xlogy(a - 1, x) - x - ops.lgamma(a)).exp()
+
+
+igamma = binary(
+    real("igamma", functions.igamma, _by_order, lambda grad, a, x: grad * _density(a, x), cost=1000),
+    "Return the mass below `other` of the gamma distribution of shape `input`.",
+)
+igammac = binary(
+    real("igammac", functions.igammac, _by_order, lambda grad, a, x: -grad * _density(a, x), cost=1000),
+    "Return `1 - igamma(input, other)`, accurately where that is small.",
 )
 
 

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from evenflame._codegen.builder import F64, I64, Value, is_nan, select
+from evenflame._codegen.builder import F64, I64, Value, copysign, is_nan, select
 from evenflame._core import dtypes
 from evenflame._core.dtypes import dtype as DType
+from evenflame._core.limits import finfo
 from evenflame._core.operators import operator, ops
 from evenflame._core.tensor import Tensor
-from evenflame._core.types import TensorType
 from evenflame._kernels.functions.floats import INFINITY, format_of, two_to_the
 from evenflame._ops import return_types
 from evenflame._ops.arithmetic import zero_gradient
-from evenflame._ops.pointwise import Pointwise, binary, only_floating
+from evenflame._ops.pointwise import Pointwise, only_floating
 
 
 def _exponent(x: Value) -> Value:
@@ -42,17 +40,32 @@ def _neighbour(x: Value, goal: Value) -> Value:
     return select(is_nan(x) | is_nan(goal), x + goal, select(x == goal, goal, moved))
 
 
-def _wide_floating(name: str, operands: Sequence[TensorType]) -> tuple[Sequence[DType], DType]:
-    converted, result = only_floating(name, operands)
-    if result.itemsize < 4:
-        raise NotImplementedError(f"{name} is not implemented for {result}.")
-    return converted, result
+def _narrow_neighbour(dtype: DType) -> Pointwise:
+    """16-bit floats are computed in float32, where a step is a multiple of float32's, or else the smallest."""
+    limits = finfo(dtype)
+    smallest, factor = limits.smallest_normal * limits.eps, limits.eps / finfo(dtypes.float32).eps
+
+    def formula(x: Value, goal: Value) -> Value:
+        step = (_neighbour(x, goal) - x) * factor
+        moved = x + select(abs(step) < smallest, copysign(smallest, step), step)
+        moved = select(abs(x) == INFINITY, copysign(limits.max, x), select(moved == 0, copysign(0.0, x), moved))
+        return select(is_nan(x) | is_nan(goal), x + goal, select(x == goal, goal, moved))
+
+    return Pointwise(f"nextafter_{dtype._name}", formula, lambda grad: grad, zero_gradient, promotion=only_floating)
 
 
-nextafter = binary(
-    Pointwise("nextafter", _neighbour, lambda grad: grad, zero_gradient, promotion=_wide_floating),
-    "Return the float next to `input` in the direction of `other`.",
-)
+_NEXTAFTER = Pointwise("nextafter", _neighbour, lambda grad: grad, zero_gradient, promotion=only_floating)
+_NARROW_NEXTAFTER = {dtype: _narrow_neighbour(dtype) for dtype in (dtypes.float16, dtypes.bfloat16)}
+
+
+@operator(in_place=True)
+def nextafter(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Return the float next to `input` in the direction of `other`."""
+    if narrow := _NARROW_NEXTAFTER.get(dtype := ops.result_type(input, other)):
+        return narrow(input.to(dtype), other.to(dtype), out=out)
+    return _NEXTAFTER(input, other, out=out)
+
+
 _HEAVISIDE = Pointwise("heaviside", lambda x, at_zero: select(x == 0, at_zero, (x > 0).to(x.element)))
 
 

@@ -45,7 +45,7 @@ def margin_ranking_loss(
 ) -> Tensor:
     """Return `max(0, margin - target * (input1 - input2))`."""
     _check_ranks("margin_ranking_loss", input1, input2, target)
-    losses = (margin - target * (widened(input1) - input2)).clamp_min(0)
+    losses = (-target * (widened(input1) - input2) + margin).clamp_min(0)
     return reduced("margin_ranking_loss", losses, chosen_reduction(reduction, size_average, reduce), input1, input2)
 
 

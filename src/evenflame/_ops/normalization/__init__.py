@@ -1,3 +1,3 @@
 """Softmax, and the normalisations of layers, groups, instances and batches."""
 
-from evenflame._ops.normalization import channels, layers, softmax
+from evenflame._ops.normalization import channels, layers, softmax, with_statistics

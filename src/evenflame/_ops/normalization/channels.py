@@ -183,13 +183,19 @@ def batch_norm(
         raise ValueError(f"batch_norm: eps must be positive, but got {eps}.")
     if not training:
         return _with_running_statistics("batch_norm", input, running_mean, running_var, weight, bias, eps, aligned)
-    images, _, *space = input.shape
-    count = images * math.prod(space)
-    _check_count("batch_norm", count, input)
-    result, mean, variance, _ = ChannelNorm(None, float(eps))(input, weight, bias)
-    if running_mean is not None and count:
+    _check_count("batch_norm", input.shape[0] * math.prod(input.shape[2:]), input)
+    return with_batch_statistics(input, weight, bias, running_mean, running_var, momentum, eps)[0]
+
+
+def with_batch_statistics(
+    x: Tensor, weight: Any, bias: Any, running_mean: Any, running_var: Any, momentum: float, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The result, the mean and the scale. Any running statistics are updated."""
+    _check_channels("batch_norm", x)
+    result, mean, variance, scale = ChannelNorm(None, float(eps))(x, weight, bias)
+    if running_mean is not None and (count := x.shape[0] * math.prod(x.shape[2:])) > 1:
         _update_running((running_mean, running_var), mean, variance, count, momentum)
-    return result
+    return result, mean, scale
 
 
 @function

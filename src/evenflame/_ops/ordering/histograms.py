@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from evenflame._core import dtypes
-from evenflame._core.operators import operator, ops
+from evenflame._core.operators import function, operator, ops
 from evenflame._core.tensor import Tensor
 from evenflame._ops import return_types
 from evenflame._ops.assertions import Assert
@@ -62,17 +63,51 @@ def histogram(
     density: bool = False,
 ) -> return_types.histogram:
     """Return the counts in bins, and their edges. `bins` is the edges, or how many equal bins share `range`."""
-    check_floating("histogram", input, NotImplementedError)
-    x = input.detach().flatten()
-    if weight is not None and (weight.shape != input.shape or weight.dtype is not x.dtype):
+    if weight is not None and weight.shape != input.shape:
         raise RuntimeError(f"histogram: weight must be {input._type}, as the input is, but got {weight._type}.")
+    totals, (edges,) = _in_boxes("histogram", input.reshape(input.numel(), 1), [bins], range, weight, density)
+    return return_types.histogram(totals, edges)
+
+
+@function
+def histogramdd(
+    input: Tensor,
+    bins: int | Sequence[int] | Sequence[Tensor],
+    range: Sequence[float] | None = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+) -> return_types.histogramdd:
+    """As `histogram`, for points whose coordinates are the last dimension. `range` has two numbers for each."""
+    if input.ndim < 2 or (weight is not None and weight.shape != input.shape[:-1]):
+        raise RuntimeError(f"histogramdd: expected rows of coordinates, and a weight for each, but got {input._type}.")
+    listed = bins if isinstance(bins, Sequence) else [bins] * input.shape[-1]
+    return return_types.histogramdd(*_in_boxes("histogramdd", input.flatten(0, -2), listed, range, weight, density))
+
+
+def _edges(name: str, x: Tensor, bins: Tensor | int, limits: Sequence[float] | None) -> Tensor:
     if not isinstance(bins, Tensor):
-        low, high = map(float, _outer_edges("histogram", x, bins, range or (None if x.numel() else (0, 1))))
-        bins = ops.linspace(low - (low == high) / 2, high + (low == high) / 2, bins + 1, dtype=x.dtype)
-    elif bins.ndim != 1 or len(bins) < 2 or range is not None:
-        raise RuntimeError(f"histogram: edges must be a vector of two or more, without a range, but got {bins._type}.")
-    edges, count = bins.detach().clone(), len(bins) - 1
-    # Places 0 and `count + 1` take what lies outside. The last bin holds its right edge too.
-    positions = ops.searchsorted(edges, x, right=True).masked_fill(x == edges[-1], count)
-    totals = _totals("histogram", positions, None if weight is None else weight.flatten(), count + 2)[1:-1].to(x.dtype)
-    return return_types.histogram(totals / totals.sum() / (edges[1:] - edges[:-1]) if density else totals, edges)
+        low, high = map(float, _outer_edges(name, x, bins, limits or (None if x.numel() else (0, 1))))
+        return ops.linspace(low - (low == high) / 2, high + (low == high) / 2, bins + 1, dtype=x.dtype)
+    if bins.ndim != 1 or len(bins) < 2 or limits is not None:
+        raise RuntimeError(f"{name}: edges must be a vector of two or more, without a range, but got {bins._type}.")
+    return bins.detach().clone()
+
+
+def _in_boxes(
+    name: str, points: Tensor, bins: Sequence[Any], limits: Any, weight: Tensor | None, density: bool
+) -> tuple[Tensor, tuple[Tensor, ...]]:
+    check_floating(name, points, NotImplementedError)
+    if len(bins) != (rank := points.shape[1]) or (limits is not None and len(limits) != 2 * rank):
+        raise RuntimeError(f"{name}: expected bins, and two numbers of any range, for each of {rank} coordinates.")
+    if weight is not None and weight.dtype is not points.dtype:
+        raise RuntimeError(f"{name}: weight must be {points.dtype}, as the input is, but got {weight.dtype}.")
+    boxes = points.new_zeros(len(points), dtype=dtypes.int64)
+    inside, volumes, all_edges = boxes == 0, points.new_ones(()), []
+    for at, x in enumerate(points.detach().unbind(1)):
+        all_edges.append(edges := _edges(name, x, bins[at], limits and limits[2 * at : 2 * at + 2]))
+        # The last bin holds its right edge too.
+        boxes = boxes * (len(edges) - 1) + ops.searchsorted(edges[1:-1], x, right=True)
+        inside, volumes = inside & (x >= edges[0]) & (x <= edges[-1]), volumes.unsqueeze(-1) * edges.diff()
+    count, weights = volumes.numel(), None if weight is None else weight.flatten()
+    totals = _totals(name, boxes.where(inside, count), weights, count + 1)[:-1].to(points.dtype).view(volumes.shape)
+    return totals / totals.sum() / volumes if density else totals, tuple(all_edges)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.builder import Buffer, Plan, Value
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
 from evenflame._core.primitive import Axis, Primitive
@@ -17,6 +16,10 @@ from evenflame._core.types import TensorType
 from evenflame._kernels.epilogue import NO_EPILOGUE, Epilogue
 from evenflame._kernels.matmul import matmul
 from evenflame._kernels.matrices import swapped
+
+
+def _add_bias(total: Value, bias: Value) -> Value:
+    return total + bias.to(total.element)  # Narrow integers are summed in 32 bits.
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class MatMul(Primitive):
             swapped(left) if self.transposes_left else left,
             swapped(right) if self.transposes_right else right,
             out,
-            epilogue.after(Epilogue().then(operator.add, bias)) if bias else epilogue,
+            epilogue.after(Epilogue().then(_add_bias, bias)) if bias else epilogue,
             right_is_constant=weight_is_constant,
         )
 

@@ -89,3 +89,22 @@ def _dropout(input: Tensor, p: float, train: bool) -> Tensor:
 def _alpha_dropout(input: Tensor, p: float, train: bool) -> Tensor:
     """If `train`, apply the dropout that keeps SELU's mean and variance."""
     return alpha_dropout(input, p, train)
+
+
+@operator(method=False, in_place=True)
+def feature_dropout(input: Tensor, p: float, train: bool) -> Tensor:
+    """If `train`, apply dropout to whole channels."""
+    return dropout2d(input, p, train)
+
+
+@operator(method=False, in_place=True, name="feature_alpha_dropout")
+def _feature_alpha_dropout(input: Tensor, p: float, train: bool) -> Tensor:
+    """If `train`, apply `alpha_dropout` to whole channels."""
+    return feature_alpha_dropout(input, p, train)
+
+
+@operator(method=False)
+def native_dropout(input: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
+    """Return `dropout`, and which elements it kept."""
+    factors = _mask(input, 0 if train is False else p, input.ndim)
+    return input * factors, factors != 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from evenflame._core import dtypes
 from evenflame._core.operators import operator, ops
 from evenflame._core.tensor import Tensor
 from evenflame._kernels.recurrent import CELLS, Weights
@@ -64,5 +65,44 @@ def _publish_cell(mode: str) -> None:
     operator(method=False, name=f"{mode.lower()}_cell")(cell)
 
 
+def _run_stack(
+    mode: str,
+    input: Tensor,
+    batch_sizes: Tensor | None,
+    hx: Any,
+    params: Sequence[Tensor],
+    has_biases: bool,
+    num_layers: int,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+    batch_first: bool = False,
+) -> tuple[Tensor, ...]:
+    directions, usual = 1 + bidirectional, 4 if has_biases else 2
+    each, left_over = divmod(len(params), max(num_layers * directions, 1))
+    if left_over or each not in (usual, usual + (mode == "LSTM")):
+        raise RuntimeError(f"{mode.lower()}: {len(params)} parameters do not make {num_layers} such layers.")
+    groups = [[*params[at : at + each], None] for at in range(0, len(params), each)]
+    weights = [Weights(*x[:2], *(x[2:4] if has_biases else (None, None)), x[usual]) for x in groups]
+    layers = [weights[at : at + directions] for at in range(0, len(weights), directions)]
+    steps, states = input.transpose(0, 1) if batch_first else input, [hx] if isinstance(hx, Tensor) else hx
+    output, lasts = run_layers(mode, steps, batch_sizes, states, layers, dropout if train else 0)
+    return output.transpose(0, 1) if batch_first else output, *lasts
+
+
+def _publish_stack(mode: str) -> None:
+    def stack(input: Tensor, *rest: Any, **keywords: Any) -> tuple[Tensor, ...]:
+        is_packed = "batch_sizes" in keywords or (rest and getattr(rest[0], "dtype", None) is dtypes.int64)
+        return _run_stack(mode, input, *(rest if is_packed else (None, *rest)), **keywords)
+
+    stack.__doc__ = f"""Return the output and last states of {mode} layers whose parameters are given as a flat list.
+
+    The arguments are `(input, hx, params, has_biases, num_layers, dropout, train, bidirectional, batch_first)`.
+    Packed data is followed by its `batch_sizes`, and has no `batch_first`.
+    """
+    operator(method=False, name=mode.lower())(stack)
+
+
 for _mode in CELLS:
     _publish_cell(_mode)
+    _publish_stack(_mode)

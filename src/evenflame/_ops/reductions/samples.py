@@ -63,6 +63,8 @@ def cov(
     if input.ndim > 2 or input.dtype is dtypes.bool:
         raise RuntimeError(f"cov: expected numbers in at most two dimensions, but got {input._type}.")
     x = ops.atleast_2d(input if input.is_floating_point() else input.to(dtypes.get_default_dtype()))
+    # With `aweights` the degrees of freedom are a difference, which may cancel.
+    dtype, x = x.dtype, x if aweights is None else x.double()
     weights = x.new_ones(x.shape[1])
     for role, given, is_real in (("fweights", fweights, False), ("aweights", aweights, True)):
         if given is not None:
@@ -74,7 +76,7 @@ def cov(
     total = weights.sum()
     freedom = total - (correction if aweights is None else correction * (weights * aweights).sum() / total)
     centred = x - (x * weights).sum(1, keepdim=True) / total
-    return (centred @ (centred * weights).T / freedom.clamp_min(0)).squeeze()
+    return (centred @ (centred * weights).T / freedom.clamp_min(0)).squeeze().to(dtype)
 
 
 @operator

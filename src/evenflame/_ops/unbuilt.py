@@ -1,0 +1,30 @@
+"""Methods of PyTorch's tensors that evenflame lacks, so that a program is told so.
+
+A `Tensor.__getattr__` could say the same, but would slow every attribute that does exist.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from evenflame._core.methods import Methods
+
+_REASONS = {
+    "it has no sparse tensors": "to_sparse to_sparse_coo to_sparse_csr to_sparse_csc to_sparse_bsr to_sparse_bsc "
+    "sparse_mask coalesce is_coalesced crow_indices col_indices ccol_indices row_indices smm sspaddmm",
+    "it has no nested tensors": "to_padded_tensor",
+    "it has no complex32": "chalf",
+    "use evenflame.digest": "hash_tensor",
+}
+
+
+def _lacking(name: str, reason: str) -> property:
+    def refuse(self: Any) -> None:
+        raise AttributeError(f"evenflame lacks Tensor.{name}: {reason}.")
+
+    return property(refuse)
+
+
+for _reason, _names in _REASONS.items():
+    for _name in _names.split():
+        setattr(Methods, _name, _lacking(_name, _reason))

@@ -1,0 +1,5 @@
+"""Signal processing."""
+
+from evenflame.signal import windows
+
+__all__ = ["windows"]
