@@ -51,7 +51,7 @@ def test_integer_kernels_give_the_same_bits_with_and_without_dot_products(target
 def test_avx_vnni_is_used_where_avx512_is_missing():
     """No emulator runs it, so this checks only that it builds, and from AVX2's registers."""
     target = WITH_BYTE_DOT["avx2"]
-    ((_, plan),) = calls_with_new_kernels(integers.CASES[:1], target)
+    *_, (_, plan) = calls_with_new_kernels(integers.CASES[:1], target)
     assembly = target_machine(target).emit_assembly(optimized(plan.launches[-1].call.code.source(target), target))
     assert "{vex}\tvpdpbusd" in assembly
     assert "zmm" not in assembly

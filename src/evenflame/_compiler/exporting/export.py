@@ -13,6 +13,7 @@ from evenflame._compiler.exporting.freezing import Freezer
 from evenflame._compiler.exporting.program import ExportedProgram
 from evenflame._compiler.exporting.signature import Range, Signature, Slot, Varying
 from evenflame._compiler.exporting.templates import DynamicShapeError, Prober, Template, sizes_text
+from evenflame._compiler.graph import Graph
 from evenflame._compiler.structure import Structure, flatten, rebuild, tensor_paths
 from evenflame._core.modes import changed_modes
 from evenflame._core.tensor import Tensor
@@ -39,6 +40,24 @@ def export(
         raise TypeError(f"export: args must be a tuple of example arguments, but got {type(args).__name__}.")
     call = _Call(mod._orig_mod if isinstance(mod, OptimizedModule) else mod, args, kwargs or {})
     call.choose(constant_inputs, weight_inputs, dynamic_shapes)
+    return _exported(call)
+
+
+def export_rewritten(
+    model: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    dynamic_shapes: Any,
+    rewrite: Callable[[Graph], None],
+) -> ExportedProgram:
+    """As `export`, where `rewrite` changes the graph that is captured at each size."""
+    call = _Call(model, args, kwargs)
+    call.choose((), (), dynamic_shapes)
+    call.rewrite = rewrite
+    return _exported(call)
+
+
+def _exported(call: _Call) -> ExportedProgram:
     unnamed = [x for declared in call.declared for x in declared.values() if x in (Dim.AUTO, Dim.DYNAMIC)]
     with changed_modes(grad=False, deferral=None):
         for treatment in ("apart", "tied") if unnamed else ():
@@ -52,6 +71,7 @@ class _Call:
 
     def __init__(self, model: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
         self.model, self.keywords = model, list(kwargs)
+        self.rewrite: Callable[[Graph], None] | None = None
         signature = inspect.signature(model.forward if isinstance(model, Module) else model)
         signature.bind(*args, **kwargs)
         kinds = inspect.Parameter
@@ -152,7 +172,7 @@ def _range(dim: Dim) -> Range:
 
 def _freeze(call: _Call, treatment: str) -> ExportedProgram:
     shapes = _Shapes(call, treatment)
-    freezer = Freezer(call.owner, call, shapes.slots, call.named)
+    freezer = Freezer(call.owner, call, shapes.slots, call.named, call.rewrite)
     first = freezer.study(shapes.example)
     prober = Prober(
         lambda sizes: first if sizes == shapes.example else freezer.sample(sizes),

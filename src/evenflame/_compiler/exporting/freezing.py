@@ -12,7 +12,7 @@ from evenflame._compiler.capture import Captured, DataDependentError, capture
 from evenflame._compiler.exporting.encoding import encode_graph
 from evenflame._compiler.exporting.signature import Sizes, Slot
 from evenflame._compiler.exporting.templates import Sample
-from evenflame._compiler.graph import Constant
+from evenflame._compiler.graph import Constant, Graph
 from evenflame._compiler.replaying.guards import CodeWatch
 from evenflame._compiler.structure import Structure, flatten
 from evenflame._core.tensor import Tensor
@@ -42,9 +42,14 @@ class Freezer:
     """`call(tensors)` runs the model on one tensor for each slot."""
 
     def __init__(
-        self, model: Any, call: Callable[[Sequence[Tensor]], Any], slots: Sequence[Slot], named: Mapping[str, Tensor]
+        self,
+        model: Any,
+        call: Callable[[Sequence[Tensor]], Any],
+        slots: Sequence[Slot],
+        named: Mapping[str, Tensor],
+        rewrite: Callable[[Graph], None] | None = None,
     ) -> None:
-        self.model, self.call, self.slots, self.named = model, call, slots, named
+        self.model, self.call, self.slots, self.named, self.rewrite = model, call, slots, named, rewrite
         self.constants: list[Constant] = []
         self.state: list[Constant] = []
         self.results: Structure | None = None
@@ -94,7 +99,10 @@ class Freezer:
 
         with restoring(self.model):
             types, names = [slot.type_at(sizes) for slot in self.slots], [slot.name for slot in self.slots]
-            return capture(flat_call, types, names, self.named), structures[0]
+            captured = capture(flat_call, types, names, self.named)
+        if self.rewrite:
+            self.rewrite(captured.graph)
+        return captured, structures[0]
 
     def _sample(self, captured: Captured) -> Sample:
         graph, numbers = captured.graph, list[float]()
