@@ -8,6 +8,7 @@ from typing import Any
 
 from evenflame.onnx._evaluation import evaluate
 from evenflame.onnx._graph import Node
+from evenflame.onnx._integers import in_integers
 from evenflame.onnx._known import MOST_KNOWN_ELEMENTS, Known, frozen, known
 from evenflame.onnx._operators import TRANSLATIONS
 from evenflame.onnx._patterns import recognise
@@ -15,6 +16,8 @@ from evenflame.onnx._patterns import recognise
 
 def simplified(nodes: Sequence[Node], outputs: Sequence[str], constants: dict[str, Any]) -> list[Node]:
     """`constants` gains the values that are folded."""
+    # Weights are not dequantized until it is known that their layers need floats.
+    nodes = in_integers(_folded(_without_dead(nodes, outputs), constants, but="DequantizeLinear"), constants)
     nodes = _without_dead(
         _without_repeats(_folded(_without_dead(nodes, outputs), constants), outputs, constants), outputs
     )
@@ -30,10 +33,11 @@ def _without_dead(nodes: Sequence[Node], outputs: Collection[str]) -> list[Node]
     return kept[::-1]
 
 
-def _folded(nodes: Sequence[Node], constants: dict[str, Any]) -> list[Node]:
+def _folded(nodes: Sequence[Node], constants: dict[str, Any], but: str = "") -> list[Node]:
     kept = []
     for node in nodes:
-        if node.translation and not node.translation.eager and all(name in constants for name in node.uses):
+        can_fold = node.translation and not node.translation.eager and node.op != but
+        if can_fold and all(name in constants for name in node.uses):
             for name, value in zip(node.outputs, evaluate(node, constants), strict=False):
                 constants[name] = known(value) if value.numel() <= MOST_KNOWN_ELEMENTS else frozen(value)
         else:

@@ -48,7 +48,7 @@ _REACH_ANYTHING = frozenset(
 _PURE_MODULES = ("math", "_operator", "_functools", "itertools")
 _PURE_PARTS = {
     *("", "_core", "_ops", "_kernels", "_codegen", "_compiler"),
-    *("nn", "autograd", "linalg", "special", "compiler", "compat"),
+    *("nn", "autograd", "linalg", "special", "compiler", "quantization", "compat"),
 }
 _IMPURE_MODULES = (
     "evenflame._codegen.threads",

@@ -22,7 +22,7 @@ def of_rank(family: str, rank: int) -> Callable[..., Tensor]:
     return getattr(F, f"{family}{rank}d")
 
 
-def _kernel_of(weight: Tensor, declared: Ints | None) -> Ints:
+def kernel_of(weight: Tensor, declared: Ints | None) -> Ints:
     if declared and tuple(declared) != weight.shape[2:]:
         raise ValueError(f"kernel_shape is {list(declared)}, but the weight has shape {list(weight.shape)}.")
     return weight.shape[2:]
@@ -41,7 +41,7 @@ def conv(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Tensor:
-    window = window_over(x.shape[2:], _kernel_of(weight, kernel_shape), strides, dilations, pads, auto_pad)
+    window = window_over(x.shape[2:], kernel_of(weight, kernel_shape), strides, dilations, pads, auto_pad)
     padding = window.before
     if padding != window.after:
         x, padding = pad_with(x, window.before, window.after), [0] * len(padding)
@@ -64,9 +64,7 @@ def conv_transpose(
     strides: Ints | None = None,
 ) -> Tensor:
     rank, sizes = x.ndim - 2, np.array(x.shape[2:])
-    window = explicit_window(
-        _kernel_of(weight, kernel_shape), strides, dilations, None if auto_pad == "VALID" else pads
-    )
+    window = explicit_window(kernel_of(weight, kernel_shape), strides, dilations, None if auto_pad == "VALID" else pads)
     extra, convolve = np.array(output_padding or [0] * rank), of_rank("conv_transpose", rank)
     if output_shape or pads_to_same(auto_pad):
         wanted = output_shape[-rank:] if output_shape else sizes * window.strides
