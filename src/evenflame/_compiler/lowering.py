@@ -71,7 +71,7 @@ class Lowered:
         if x is None:
             return None
         if not isinstance(x, Value):
-            return Number(_Literal(_bits_of(x)), ir.type_of(x).dtype._scalar)
+            return Number(_Literal(bits_of(x)), ir.type_of(x).dtype._scalar)
         if x not in self._buffers:
             self._buffers[x] = x.type.buffer(region := Argument(self.argument_count))
             self.constants.append(x)
@@ -136,7 +136,7 @@ def _returns_tuple(node: Node) -> bool:
     return isinstance(node.primitive.infer(*map(ir.type_of, node.operands)), tuple)
 
 
-def _bits_of(number: float) -> int:
+def bits_of(number: float) -> int:
     if isinstance(number, float):
         return int(struct.unpack("<q", struct.pack("<d", number))[0])
     if not -(1 << 63) <= number < 1 << 64:

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from evenflame._codegen.forking import Lock
 from evenflame._compiler.backends import Backend
 from evenflame._compiler.capture import capture
+from evenflame._compiler.chaining import CannotChain, Chain
 from evenflame._compiler.executable import Executable
 from evenflame._core.tensor import Tensor
+from evenflame._core.types import TensorType
 from evenflame.onnx._evaluation import evaluate, evaluate_shape_arithmetic
 from evenflame.onnx._graph import Node
 from evenflame.onnx._known import Known, as_eager_code, known
 
 _MOST_PLANS = 128
-# Compiling costs as much as some dozens of runs save, so it waits for a sign that these shapes will come again.
+# Compiling costs as much as hundreds of runs save, so it waits for a sign that these shapes will come again.
 _RUNS_IN_A_ROW_TO_COMPILE = 3
-_RUNS_TO_COMPILE = 100
+_RUNS_TO_COMPILE = 300
 
 
 class Plan:
@@ -27,12 +29,13 @@ class Plan:
     def __init__(self) -> None:
         self.shapes: dict[str, Known] | None = None
         """The results of shape arithmetic that other nodes read."""
+        self.chain: Callable[..., list[Tensor]] | None = None
         self.executable: Executable | None = None
         self.runs = 0
 
 
 class Stage:
-    """It runs operator by operator, and as one compiled plan once its shapes repeat. The bits are the same."""
+    """It runs as a chain of its operators' own plans, and is compiled once its shapes repeat. The bits are the same."""
 
     def __init__(
         self,
@@ -63,18 +66,17 @@ class Stage:
         self._streak = 0
 
     def run(self, values: dict[str, Any], compiles: bool | None) -> None:
-        """Add the outputs to `values`. `compiles` is None to decide by how often these shapes have come."""
+        """Add the outputs to `values`. `compiles` is False for one operator at a time, and None to decide by use."""
         read = {name: known(values[name]) for name in self.read}
         tensors = [values[name] for name in self.tensors]
         plan = self._plan_for((*[x.key for x in read.values()], *[(x.shape, x.dtype) for x in tensors]))
-        if compiles is None:
-            is_hot = self._streak >= _RUNS_IN_A_ROW_TO_COMPILE or plan.runs >= _RUNS_TO_COMPILE
-            compiles = is_hot or plan.executable is not None or self.backend is not None
-        if compiles and self.computed:
-            executable = plan.executable or self._compile(plan, read, tensors)
-            results = executable(*tensors)
-        else:
+        is_hot = self._streak >= _RUNS_IN_A_ROW_TO_COMPILE or plan.runs >= _RUNS_TO_COMPILE
+        if compiles is False or not self.computed:
             results = self._interpret(plan, read, tensors)
+        elif compiles or is_hot or plan.executable or self.backend:
+            results = self._run_program(plan.executable or self._compile(plan, read, tensors), plan, read, tensors)
+        else:
+            results = self._run_program(plan.chain or self._chain(plan, read, tensors), plan, read, tensors)
         values.update(zip(self.computed, results, strict=True))
         assert plan.shapes is not None
         values.update({name: plan.shapes[name] for name in self.outputs if name in plan.shapes})
@@ -101,12 +103,36 @@ class Stage:
             plan.shapes = {name: values[name] for name in self.shapes}
         return [values[name] for name in self.computed]
 
+    def _run_program(self, program: Any, plan: Plan, read: dict[str, Known], tensors: Sequence[Tensor]) -> list[Tensor]:
+        try:
+            return program(*tensors)
+        except (IndexError, RuntimeError, ZeroDivisionError):
+            if not self.backend:
+                self._interpret(plan, read, tensors)  # It raises the same, and says in which node.
+            raise
+
+    def _chain(self, plan: Plan, read: dict[str, Known], tensors: Sequence[Tensor]) -> Callable[..., list[Tensor]]:
+        def interpret(*given: Tensor) -> list[Tensor]:
+            return self._interpret(plan, read, given)
+
+        try:
+            with as_eager_code():
+                plan.chain = Chain(interpret, _dense_types(tensors))
+        except CannotChain:
+            plan.chain = interpret
+        return plan.chain
+
     def _compile(self, plan: Plan, read: dict[str, Known], tensors: Sequence[Tensor]) -> Executable:
-        types = [x._type if x._type.is_dense else x._type.new() for x in tensors]
         with as_eager_code():
+            types = _dense_types(tensors)
             graph, _ = capture(lambda *given: self._interpret(plan, read, given), types, self.tensors, self.constants)
             plan.executable = Executable(graph, self.backend, [x.type.new() for x in graph.outputs])
+        plan.chain = None
         return plan.executable
+
+
+def _dense_types(tensors: Sequence[Tensor]) -> list[TensorType]:
+    return [x._type if x._type.is_dense else x._type.new() for x in tensors]
 
 
 def with_last_uses(steps: Sequence[Any], kept: Collection[str]) -> list[tuple[Any, list[str]]]:

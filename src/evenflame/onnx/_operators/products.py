@@ -2,33 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
-
 import evenflame as ef
 from evenflame import Tensor
-from evenflame._core.modes import modes
 from evenflame._ops.products.primitive import MatMul
 from evenflame.onnx._operators.registry import translates
 
-
-@dataclass(frozen=True)
-class _ProductWithWeight(MatMul):
-    """It keeps its right operand packed even before the graph is compiled."""
-
-    def lower(self, *plan_and_operands: Any, **options: Any) -> None:
-        super().lower(*plan_and_operands, **options | {"weight_is_constant": True})
-
-
-_PLAIN, _BY_WEIGHT = MatMul("linear"), _ProductWithWeight("linear")
+_LINEAR = MatMul("linear")
 
 
 @translates("MatMul")
 def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     """ONNX has no `bias`: it is an addition that was recognised after the product."""
     if b.ndim == 2 <= a.ndim and a.is_floating_point() and (bias is None or bias.shape == b.shape[1:]):
-        is_weight = b._storage.read_only and not b._storage.escaped and modes.deferral is None
-        return (_BY_WEIGHT if is_weight else _PLAIN)(a, b, bias)
+        return _LINEAR(a, b, bias)
     return a @ b if bias is None else a @ b + bias
 
 
