@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.calls import classification_loss, on, training_step
 from benchmarks.engines import ENGINES
 from benchmarks.models import sequences, vision
 from benchmarks.models.gpt import gpt
@@ -42,18 +43,6 @@ def example(name, batch):
 
 def model_and_input(t, name, batch):
     return MODELS[name][0](t).eval(), t.tensor(example(name, int(batch)))
-
-
-def on(framework, setup):
-    """A second way to run a framework, as a peer."""
-
-    def peer_setup(threads):
-        t = importlib.import_module(framework)
-        t.set_num_threads(threads)
-        with shared_randomness(t):
-            return setup(t)
-
-    return peer_setup
 
 
 def settled(call):
@@ -116,20 +105,12 @@ def training(t, name, compiles=True):
     )
 
     def loss_of(x, labels):
-        return t.nn.functional.cross_entropy(model(x).flatten(0, -2), labels)
+        return classification_loss(t, model, x, labels)
 
     # Our optimizers are fused as they are, and PyTorch's become so by compiling.
     update = t.compile(optimizer.step) if compiles and t.__name__ == "torch" else optimizer.step
     loss_of = t.compile(loss_of) if compiles else loss_of
-
-    def step():
-        optimizer.zero_grad()
-        loss = loss_of(x, labels)
-        loss.backward()
-        update()
-        return loss
-
-    return settled(step)
+    return settled(training_step(optimizer, lambda: loss_of(x, labels), update))
 
 
 def time_first_result(framework):

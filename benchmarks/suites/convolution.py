@@ -1,20 +1,13 @@
-"""Eager convolutions, channels first, and the image models that are made of them."""
+"""Eager convolutions, channels first."""
 
 import math
 import random
 from typing import NamedTuple
 
-import numpy as np
-
-from benchmarks.models import vision
 from benchmarks.workload import Workload
 
 AWKWARD_COUNT = 100
 AWKWARD_FLOPS = 5e6, 2e9
-
-
-def _noise(t, *shape):
-    return t.tensor(np.random.default_rng(0).random(shape, dtype=np.float32) - 0.5)
 
 
 class Layer(NamedTuple):
@@ -54,7 +47,7 @@ class Layer(NamedTuple):
 
     def _operands(self, t):
         shapes = (self.batch, self.inputs, *self.space), self.weight_shape, (self.outputs,)
-        return [_noise(t, *shape) for shape in shapes]
+        return [t.randn(shape) for shape in shapes]
 
     def _convolve(self, t, operands):
         return getattr(t, f"conv{len(self.space)}d")(*operands, self.stride, self.padding, self.dilation, self.groups)
@@ -66,7 +59,7 @@ class Layer(NamedTuple):
     def backward(self, t):
         operands = [x.requires_grad_() for x in self._operands(t)]
         result = self._convolve(t, operands)
-        upstream = _noise(t, *result.shape)
+        upstream = t.randn(result.shape)
 
         def step():
             # As an optimizer would, so that packing the weights is paid for every time.
@@ -94,29 +87,6 @@ def awkward_layers():
     return layers
 
 
-def _inference(build, *shape):
-    def setup(t):
-        model, x = build(t).eval(), _noise(t, *shape)
-        return t.no_grad()(lambda: model(x))
-
-    return setup
-
-
-def _training(build, *shape):
-    def setup(t):
-        model, x, labels = build(t), _noise(t, *shape), t.arange(shape[0])
-        optimizer = t.optim.SGD(model.parameters(), lr=0.001, momentum=0.9)
-
-        def step():
-            optimizer.zero_grad()
-            t.nn.functional.cross_entropy(model(x), labels).backward()
-            optimizer.step()
-
-        return step
-
-    return setup
-
-
 LAYERS = [
     *(Layer(1, 256, 256, (33, 33), dilation=dilation) for dilation in (1, 2, 6, 12, 18)),
     *(Layer(1, 64, 64, (8192,), dilation=dilation) for dilation in (1, 32, 512)),
@@ -128,11 +98,8 @@ LAYERS = [
 WORKLOADS = [
     *(Workload(f"{layer}, forward", layer.forward, target=0.9, flops=layer.flops) for layer in LAYERS),
     *(Workload(f"{layer}, backward", layer.backward, target=0.9, flops=2 * layer.flops) for layer in LAYERS),
-    Workload("eager ResNet-18 inference, 1x224x224", _inference(vision.resnet18, 1, 3, 224, 224)),
-    Workload("eager ResNet-50 inference, 1x224x224", _inference(vision.resnet50, 1, 3, 224, 224)),
-    Workload("eager MobileNetV2 inference, 1x224x224", _inference(vision.mobilenet_v2, 1, 3, 224, 224)),
-    Workload("eager DeepLab head inference, 1x33x33", _inference(vision.deeplab_head, 1, 512, 33, 33)),
-    Workload("eager ResNet-18 training step, 16x64x64", _training(vision.resnet18, 16, 3, 64, 64), memory=True),
-    Workload("eager MobileNetV2 training step, 16x64x64", _training(vision.mobilenet_v2, 16, 3, 64, 64), memory=True),
-    *(Workload(f"awkward {layer}", layer.forward, target=0.7, flops=layer.flops) for layer in awkward_layers()),
+    *(
+        Workload(f"awkward {layer}", layer.forward, target=0.7, flops=layer.flops, group="awkward shapes")
+        for layer in awkward_layers()
+    ),
 ]

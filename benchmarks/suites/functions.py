@@ -1,31 +1,26 @@
 """Elementary functions, activations and random numbers on four million elements."""
 
+from benchmarks.calls import FLOAT_BYTES, forward, forward_and_backward
 from benchmarks.workload import Workload
 
 COUNT = 1 << 22
+BYTES = FLOAT_BYTES * COUNT
 
 
-def forward(function):
-    def setup(t):
-        x = t.randn(COUNT)
-        return lambda: function(t, x)
-
-    return setup
-
-
-def both_ways(function):
-    def setup(t):
-        x, upstream = t.randn(COUNT, requires_grad=True), t.randn(COUNT)
-        return lambda: t.autograd.grad(function(t, x), x, upstream)
-
-    return setup
+def gelu(t, x):
+    return t.nn.functional.gelu(x)
 
 
 WORKLOADS = [
-    Workload("exp on 4M elements", forward(lambda t, x: x.exp())),
-    Workload("tanh on 4M elements", forward(lambda t, x: x.tanh())),
-    Workload("GELU on 4M elements", forward(lambda t, x: t.nn.functional.gelu(x))),
-    Workload("GELU on 4M elements, and its gradient", both_ways(lambda t, x: t.nn.functional.gelu(x))),
-    Workload("dropout on 4M elements, and its gradient", both_ways(lambda t, x: t.nn.functional.dropout(x, 0.1))),
-    Workload("randn of 4M elements", forward(lambda t, x: t.randn_like(x))),
+    Workload("exp on 4M elements", forward(lambda t, x: x.exp(), COUNT), traffic=2 * BYTES),
+    Workload("tanh on 4M elements", forward(lambda t, x: x.tanh(), COUNT), traffic=2 * BYTES),
+    Workload("GELU on 4M elements", forward(gelu, COUNT), traffic=2 * BYTES),
+    Workload("GELU on 4M elements, and its gradient", forward_and_backward(gelu, COUNT), traffic=5 * BYTES),
+    Workload(
+        "dropout on 4M elements, and its gradient",
+        forward_and_backward(lambda t, x: t.nn.functional.dropout(x, 0.1), COUNT),
+        traffic=4 * BYTES,
+        tolerance=None,
+    ),
+    Workload("randn of 4M elements", forward(lambda t, x: t.randn_like(x), COUNT), traffic=BYTES, tolerance=None),
 ]

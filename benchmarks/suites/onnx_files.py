@@ -9,9 +9,10 @@ from functools import partial
 
 import numpy as np
 
+from benchmarks.calls import on
 from benchmarks.engines import ENGINES
 from benchmarks.side import peak_bytes
-from benchmarks.suites.compiled import on, settled
+from benchmarks.suites.compiled import settled
 from benchmarks.workload import Workload
 
 MINILM = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"

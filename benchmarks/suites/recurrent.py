@@ -3,6 +3,7 @@
 import functools
 import itertools
 
+from benchmarks.calls import both_ways, inference
 from benchmarks.workload import Workload
 
 STEPS = 100
@@ -10,17 +11,7 @@ STEPS = 100
 
 def recurrent(kind, layers, width, batch, trains, t):
     model, x = getattr(t.nn, kind)(width, width, layers), t.randn(STEPS, batch, width)
-    upstream = t.randn(STEPS, batch, width)
-
-    def infer():
-        with t.no_grad():
-            return model(x)
-
-    def train():
-        model.zero_grad()
-        model(x)[0].backward(upstream)
-
-    return train if trains else infer
+    return both_ways(t, lambda: model(x)[0], *model.parameters()) if trains else inference(t, model, x)
 
 
 WORKLOADS = [
