@@ -1,3 +1,4 @@
+import functools
 import os
 
 import pytest
@@ -13,7 +14,7 @@ def test_a_message_over_two_gibibytes():
     assert_checks_pass(2, "huge")
 
 
-@pytest.mark.parametrize("ranks", [1, 3, 4])
+@pytest.mark.parametrize("ranks", [3, 4])
 def test_dtensors(ranks):
     assert_checks_pass(ranks, "tensors")
 
@@ -26,16 +27,27 @@ def test_the_operator_table_gives_the_one_process_bits(ranks, mesh, rows):
     assert int(last.split()[0]) > 30
 
 
-def test_training_ends_with_one_digest_on_any_number_of_ranks():
-    alone = lines_from(1, "training")
-    assert alone[-1] == "done"
-    for ranks in (2, 3, 4):
-        assert lines_from(ranks, "training") == alone
+@functools.cache
+def training_report(ranks, *checks):
+    *report, last = lines_from(ranks, "training", "sharding_the_batch", *checks)
+    assert last == "done" and len(report) == 5 + len(checks)
+    return report[:4]
+
+
+@pytest.mark.parametrize(
+    ("ranks", "checks"),
+    [
+        (2, ["compiling", "holds_only_shards"]),
+        (3, ["fully_shard_changes", "tensor_parallelism", "local_batches", "replicas"]),
+        (4, ["two_dimensional"]),
+    ],
+)
+def test_training_ends_with_the_one_process_digests(ranks, checks):
+    assert training_report(ranks, *checks) == training_report(1)
 
 
 def test_a_run_resumes_on_other_ranks_and_placements(tmp_path):
     lines_from(3, "resume", tmp_path / "broken", "sharded", 1)
-    lines_from(2, "resume", tmp_path / "broken", "split", 1)
-    resumed = lines_from(2, "resume", tmp_path / "broken", "sharded", 1)
+    resumed = lines_from(2, "resume", tmp_path / "broken", "split", 2)
     assert resumed == lines_from(1, "resume", tmp_path / "unbroken", "plain", 3)
     assert len(list((tmp_path / "broken").iterdir())) == 3

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from evenflame._core.devices import preserve_format
 from evenflame._core.tensor import Tensor, uninitialised
 from evenflame.distributed._exchange import Round, start
 from evenflame.distributed._unrecorded import unrecorded
@@ -14,7 +15,6 @@ from evenflame.distributed.tensor._geometry import (
     box_of,
     checked_placements,
     coordinates_along,
-    piece_type,
     window,
     without_partial,
 )
@@ -48,9 +48,7 @@ def distribute_tensor(
         raise ValueError(f"distribute_tensor: a mesh of shape {mesh.shape} has no rank {src_data_rank}.")
     with unrecorded():
         layout = layout_of(mesh, without_partial(cuts), tensor.device)
-        whole = (tensor._type if tensor._type.is_dense else piece_type(tensor._type, tensor.shape)).changed(
-            place=layout
-        )
+        whole = tensor._type.in_format(preserve_format).changed(place=layout)
         result = assemble(whole, uninitialised(local_type(whole)))
         if mesh._coordinate is not None and not tensor.is_meta:
             _scatter(tensor, result, src_data_rank)

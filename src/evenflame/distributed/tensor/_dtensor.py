@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from evenflame._core.devices import preserve_format
 from evenflame._core.graph import Gradients, Node, attach, edge_of, unattached
 from evenflame._core.modes import modes
 from evenflame._core.overrides import disabled_torch_function
@@ -277,18 +278,17 @@ def relocate(x: Tensor, target: Place) -> Any:
         with unrecorded():
             moved = move(local)
             # A piece of a larger tensor would keep all of it alive.
-            local = moved.clone() if moved._storage is local._storage and moved.shape != local.shape else moved
-    whole = x._type if x._type.is_dense else piece_type(x._type, x.shape) if not x._type.repeats_elements else None
-    if whole is None:
-        return with_gradient(_still_repeating(x, local, target), x)
-    return with_gradient(_wrapped(local, whole.changed(place=target), x), x)
+            is_part = moved._storage is local._storage and moved.shape != local.shape and any(moved.stride())
+            local = moved.clone() if is_part else moved
+    is_one_number = x.numel() > 1 and not any(x.stride())
+    if is_one_number and isinstance(target, Layout) and _has_no_partial(x._type.place, target):
+        # The gradient of a sum is one number expanded, and writing it out would only cost time.
+        return with_gradient(assemble(x._type.changed(place=target), unattached(local)), x)
+    return with_gradient(_wrapped(local, x._type.in_format(preserve_format).changed(place=target), x), x)
 
 
-def _still_repeating(x: Tensor, local: Tensor, target: Place) -> Tensor:
-    """Expanded gradients are common, and writing them out would only cost time."""
-    if isinstance(target, Layout) and target.placements == without_partial(target.placements) and not any(x.stride()):
-        return assemble(x._type.changed(place=target), unattached(local))
-    return _wrapped(local, x._type.new().changed(place=target), x)
+def _has_no_partial(*places: Place) -> bool:
+    return all(x.placements == without_partial(x.placements) for x in places if isinstance(x, Layout))
 
 
 def regarded_as(x: Tensor, whole: TensorType, of_grad: Place | None = None) -> Any:

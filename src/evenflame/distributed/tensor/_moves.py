@@ -82,7 +82,7 @@ def _reduction(whole: TensorType, mesh: DeviceMesh, mesh_dim: int, op: ReduceOp,
     return reduce
 
 
-def repeated_dims(whole: TensorType, placements: Placements) -> list[int]:
+def _repeated_dims(whole: TensorType, placements: Placements) -> list[int]:
     """The dimensions that were expanded and are not cut. One index of each says all."""
     dims = (dim for dim, size in enumerate(whole.shape) if size > 1 and not whole.strides[dim])
     return [dim for dim in dims if not cuts_of(placements, dim)]
@@ -100,12 +100,13 @@ def _reshard(whole: TensorType, mesh: DeviceMesh, source: Placements, target: Pl
     held, wanted = (box_of(whole.shape, mesh, placements) for placements in (source, target))
     if not stirred:
         return functools.partial(window, box=within(wanted, held))
-    if not (thin := repeated_dims(whole, source)):
+    if not (thin := _repeated_dims(whole, source)):
         return _Transfer(whole, mesh, stirred, source, target)
     once = whole.new(1 if dim in thin else size for dim, size in enumerate(whole.shape))
     uncut = tuple(REPLICATE if isinstance(cut, Shard) and cut.dim in thin else cut for cut in target)
-    transfer, first = _Transfer(once, mesh, stirred, source, uncut), box_of(once.shape, mesh, source)
-    return lambda x: transfer(window(x, within(first, first))).expand(sizes_of(wanted))
+    transfer = _Transfer(once, mesh, stirred, source, uncut)
+    first = tuple(map(range, local_shape(once.shape, mesh, source)))
+    return lambda x: transfer(window(x, first)).expand(sizes_of(wanted))
 
 
 class _Transfer:
