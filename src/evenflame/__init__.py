@@ -67,6 +67,7 @@ _DEFINED_IN = {
     "compile": "compiler",
     "load": "serialization",
     "save": "serialization",
+    "vmap": "func",
 }
 
 

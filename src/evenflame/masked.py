@@ -67,7 +67,8 @@ def _reduction(name: str, neutral: float) -> Any:
             for at in reversed(dims or (0,)):
                 result = result.prod(at, keepdim, dtype=dtype)
             return result
-        return converted(getattr(result, name)(dim, keepdim), dtype)
+        # As in PyTorch, even positions have the input's dtype. Only sums and products of integers widen.
+        return converted(getattr(result, name)(dim, keepdim), dtype or (None if name == "sum" else input.dtype))
 
     reduce.__name__ = reduce.__qualname__ = name
     reduce.__doc__ = f"Return `{name}` of the elements where `mask` holds."

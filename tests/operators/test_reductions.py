@@ -143,3 +143,14 @@ REFUSALS = [
 def test_bad_input_is_refused(error, message, call):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("dtype", [ef.float32, ef.float16, ef.int64, ef.bool])
+def test_ranks_of_long_lines_are_those_of_a_stable_sort(dtype):
+    values = np.random.default_rng(0).integers(-40, 40, (300, 4)) * [1, 0.37, 0, 900]
+    x = ef.tensor(values).to(dtype)
+    if dtype.is_floating_point:
+        x[::7, 1] = ef.nan
+    order = np.argsort(x.numpy(), 0, kind="stable")
+    for k in (1, 2, 150, 299, 300):
+        assert x.kthvalue(k, 0).indices.tolist() == order[k - 1].tolist()

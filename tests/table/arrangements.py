@@ -61,7 +61,7 @@ CASES = [
     ),
     Case(
         "as_strided_scatter-column",
-        lambda t, x, y: x.clone().as_strided_scatter(y, [2], [3], 1),
+        lambda t, x, y: x.clone(memory_format=t.contiguous_format).as_strided_scatter(y, [2], [3], 1),
         floats(2, 3),
         floats(2),
         reference=with_column,

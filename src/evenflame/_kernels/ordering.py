@@ -19,6 +19,7 @@ from evenflame._codegen.builder import (
     kernel,
     local_array,
     loop,
+    maximum,
     minimum,
     repeat_while,
     scratch,
@@ -145,6 +146,50 @@ def order(plan: Plan, x: Buffer, out: Buffer, dim: int, *, descending: bool) -> 
     call = _order(*ends, Odometer.over(plan, lines), length, count, -int(descending), inserts=inserts)
     cost, entries = (5 * length + count * count, count + 1) if inserts else (2000 + 40 * length, 2 * length)
     plan.launch(call, tasks=math.prod(line.size for line in lines), cost=cost, scratch=2 * U64.size * entries)
+
+
+def _bucket_of(rank: Variable, counts: Pointer) -> Value:
+    """The digit of the key at `rank`, which then counts among the keys with that digit. The counts are cleared."""
+    digit = Variable(0)
+    with repeat_while(lambda: (rank.value >= counts[digit.value]) & (digit.value < _DIGITS - 1)):
+        rank.value -= counts[digit.value]
+        digit.value += 1
+    for at in loop(_DIGITS):
+        counts[at] = 0
+    return digit.value
+
+
+@kernel
+def _rank(x: _Line, ranks: Pointer, out: Pointer, lines: Odometer, length: Value) -> None:
+    """From the highest digit down, keep only the positions whose key has the wanted one's digit."""
+    kept, counts = scratch(I64), local_array(I64, _DIGITS)
+    highest = 8 * x.data.element.computed.size - _DIGIT_BITS
+    for digit in loop(_DIGITS):
+        counts[digit] = 0
+    for task in tasks():
+        source, given, result = lines.offsets(task, 3)
+        rank, left = Variable(ranks[given]), Variable(length)
+        for bit in range(highest, -1, -_DIGIT_BITS):
+
+            def entry(at: Value, bit: int = bit, source: Value = source) -> tuple[Value, Value]:
+                position = at if bit == highest else kept[at]
+                return position, _digit(_key(x.data[source + position * x.step]), constant(bit, I64))
+
+            with when(left.value > 1):
+                for at in loop(count := left.value):
+                    counts[entry(at)[1]] += 1
+                wanted, left.value = _bucket_of(rank, counts), 0
+                for position, digit in map(entry, loop(count)):
+                    kept[left.value] = position
+                    left.value += (digit == wanted).to(I64)
+        out[result] = select(length > 1, kept[maximum(0, minimum(rank.value, left.value - 1))], 0)
+
+
+def rank(plan: Plan, x: Buffer, ranks: Buffer, out: Buffer) -> None:
+    """Plan the position that a stable sort of the last dimension puts at each line's rank, without sorting."""
+    length, lines = x.shape[-1], merged_dims([x, ranks, out], range(x.ndim - 1))
+    call = _rank(_Line(x, x.strides[-1]), ranks, out, Odometer.over(plan, lines), length)
+    plan.launch(call, tasks=out.numel, cost=500 + 10 * length, scratch=I64.size * length)
 
 
 @kernel

@@ -63,7 +63,8 @@ class _Dimension:
         if self.padding_mode == "reflection" and span:
             phase = (places - edge).abs().fmod(2 * span)
             places = phase.where(phase < span, 2 * span - phase) + edge
-        return places.where((places > 0) & (places < self.size - 1), places.detach().clamp(0, self.size - 1))
+        # NaN goes to the first pixel.
+        return places.where(places > 0, 0).masked_fill(places >= self.size - 1, self.size - 1)
 
 
 def _aligns(name: str, align_corners: bool | None) -> bool:

@@ -11,9 +11,10 @@ from evenflame._core.shapes import wrap_dim
 from evenflame._core.tensor import Tensor
 from evenflame._ops import return_types
 from evenflame._ops.assertions import Assert
-from evenflame._ops.ordering.sorting import first_positions, sort
+from evenflame._ops.ordering.sorting import Rank, sort
 from evenflame._ops.pointwise import Pointwise
 
+_LONGEST_SORTED = 48
 _ROUNDINGS = {"lower": "floor", "higher": "ceil", "nearest": "round"}
 
 WITH_GRADIENT_OF = Pointwise("with_gradient_of", lambda value, stand_in: value, None, lambda grad: grad)
@@ -25,6 +26,10 @@ def _lines(name: str, x: Tensor, dim: int) -> Tensor:
     if x.ndim and not x.shape[dim]:
         raise IndexError(f"{name}: dimension {dim} of shape {list(x.shape)} is empty.")
     return x.movedim(dim, -1) if x.ndim else x.view(1)
+
+
+def _at_ranks(lines: Tensor, ranks: Tensor) -> Tensor:
+    return lines.argsort().gather(-1, ranks) if lines.shape[-1] <= _LONGEST_SORTED else Rank()(lines, ranks)
 
 
 def _picked(name: str, x: Tensor, dim: int, keepdim: bool, positions: Tensor) -> Any:
@@ -39,7 +44,13 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ret
     lines = _lines("kthvalue", input, dim)
     if not 1 <= k <= lines.shape[-1]:
         raise RuntimeError(f"kthvalue: k={k} is out of range for dimension {dim} of shape {list(input.shape)}.")
-    return _picked("kthvalue", input, dim, keepdim, first_positions("kthvalue", lines, -1, False, k)[..., -1:])
+    return _picked(
+        "kthvalue",
+        input,
+        dim,
+        keepdim,
+        _at_ranks(lines, lines.new_full((*lines.shape[:-1], 1), k - 1, dtype=dtypes.int64)),
+    )
 
 
 def _median(name: str, x: Tensor, dim: int | None, keepdim: bool) -> Any:
@@ -56,7 +67,7 @@ def _median(name: str, x: Tensor, dim: int | None, keepdim: bool) -> Any:
     rank = (numbers - 1).clamp_min(0) // 2
     if name == "median":
         rank = rank.where(numbers == lines.shape[-1], numbers)  # The first NaN follows the numbers.
-    return _picked(name, x, dim, keepdim, lines.argsort().gather(-1, rank))
+    return _picked(name, x, dim, keepdim, _at_ranks(lines, rank))
 
 
 @operator

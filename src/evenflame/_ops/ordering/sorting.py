@@ -11,7 +11,7 @@ from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.shapes import wrap_dim
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
-from evenflame._kernels.ordering import order
+from evenflame._kernels.ordering import order, rank
 from evenflame._ops import return_types
 from evenflame._ops.reductions.base import axes_apart_from
 
@@ -35,6 +35,24 @@ class Order(Primitive):
 
     def independent_dims(self, x: TensorType) -> list[Axis]:
         return axes_apart_from([self.dim], x.ndim, 1)
+
+
+@dataclass(frozen=True)
+class Rank(Primitive):
+    """The position that a stable sort of the last dimension puts at a rank. Each line has its own."""
+
+    differentiable = False
+
+    def infer(self, x: TensorType, ranks: TensorType) -> TensorType:
+        if not (x.ndim and x.shape[-1]) or ranks.shape != (*x.shape[:-1], 1) or ranks.dtype is not dtypes.int64:
+            raise RuntimeError(f"{ranks} does not give a rank to each line of {x}.")
+        return ranks.new()
+
+    def lower(self, plan: Plan, x: Buffer, ranks: Buffer, *, out: Buffer) -> None:
+        rank(plan, x, ranks, out)
+
+    def independent_dims(self, x: TensorType, ranks: TensorType) -> list[Axis]:
+        return axes_apart_from([x.ndim - 1], x.ndim, 2)
 
 
 def first_positions(name: str, x: Tensor, dim: int, descending: bool, count: int | None = None) -> Tensor:

@@ -10,7 +10,7 @@ from evenflame._ops.losses.classes import CrossEntropy, Targets
 from evenflame._ops.normalization.channels import ChannelNorm
 from evenflame._ops.normalization.layers import LayerNorm
 from evenflame._ops.normalization.softmax import Softmax
-from evenflame._ops.ordering.sorting import Order
+from evenflame._ops.ordering.sorting import Order, Rank
 from evenflame._ops.reductions.extremes import Extreme, IndexedExtreme
 from evenflame._ops.reductions.norms import EuclideanNorm
 from evenflame._ops.reductions.scans import Cumsum
@@ -80,6 +80,15 @@ def cumsum(call: Call, x: Symbol) -> Symbol:
 def order(call: Call, x: Symbol) -> Symbol:
     inputs, options = [x, call.writer.sizes([call.fields.count])], {"largest": int(call.fields.descending)}
     return call.writer.op_with_outputs("TopK", inputs, [x.dtype, ef.int64], axis=call.fields.dim, **options)[1]
+
+
+@converts(Rank)
+def rank(call: Call, x: Symbol, ranks: Symbol) -> Symbol:
+    last = call.ndim - 1
+    order = call.writer.op_with_outputs(
+        "TopK", [x, x.size(last).reshape([1])], [x.dtype, ef.int64], axis=last, largest=0
+    )[1]
+    return order.op("GatherElements", ranks, axis=last)
 
 
 def softmax_of(x: Symbol, dim: int, ndim: int, op: str = "Softmax") -> Symbol:
