@@ -75,7 +75,7 @@ def _fill_root(torch: ModuleType) -> None:
 
     public = {name: x for name, x in vars(evenflame).items() if name[0] != "_" and not isinstance(x, ModuleType)}
     vars(torch).update(public, __version__=FOLLOWED, __file__=evenflame.__file__)
-    vars(torch).update(__getattr__=find, __dir__=evenflame.__dir__)
+    vars(torch).update(__getattr__=find, __dir__=evenflame.__dir__, finfo=_placeholders.finfo)
 
 
 _extended: set[ModuleType] = set()

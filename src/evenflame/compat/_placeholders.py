@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
+from evenflame._core import limits
+
 _FSDP1 = "FullyShardedDataParallel"
 _FLOAT8 = "float8_e4m3fn float8_e5m2 float8_e8m0fnu"
 _NAMES = {
@@ -35,6 +37,8 @@ _NAMES = {
         "AuxRequest BlockMask _DEFAULT_SPARSE_BLOCK_SIZE create_block_mask flex_attention"
     ),
     "torch.onnx.symbolic_opset11": "",
+    "torch.profiler": "ProfilerActivity profile schedule",
+    "torch.utils.checkpoint": "get_device_states set_device_states",
 }
 
 
@@ -60,3 +64,16 @@ def find(module: str, name: str) -> type:
     if name not in _NAMES.get(module, "").split():
         raise AttributeError(lacks(f"{module}.{name}"))
     return _Placeholder(name, (), {"_stands_for": f"{module}.{name}", "__module__": module})
+
+
+class finfo(limits.finfo):
+    """Also knows the range of the 8-bit types, which libraries ask for while they are imported."""
+
+    def __init__(self, type: Any = None) -> None:
+        if not (isinstance(type, _Placeholder) and type.__name__ in _FLOAT8.split()):
+            super().__init__(type)
+            return
+        import ml_dtypes
+
+        known = ml_dtypes.finfo(getattr(ml_dtypes, type.__name__))
+        vars(self).update({name: float(getattr(known, name)) for name in ("min", "max", "eps", "tiny")}, bits=8)
