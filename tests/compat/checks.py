@@ -1,0 +1,83 @@
+"""Tests that need the alias, which `test_alias.py` runs in a process that has it."""
+
+import importlib.util
+import sys
+from collections import OrderedDict, namedtuple
+
+import pytest
+import torch
+from torch.utils import _pytree as pytree
+
+
+def test_added_modules_are_reached_every_way():
+    import torch.nn.attention.flex_attention as flex
+
+    assert flex is torch.nn.attention.flex_attention is sys.modules["torch.nn.attention.flex_attention"]
+    assert pytree is torch.utils._pytree is importlib.import_module("torch.utils._pytree")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "torch.absent",
+        "torch.nn.functional.absent",
+        "torch.backends.cudnn.absent",
+        "torch.fx.absent",
+        "torch.ones(1).to_sparse()",
+        "import torch.absent",
+        "import torch.nn.absent",
+        "from torch import absent",
+        "from torch.nn import absent",
+    ],
+)
+def test_a_missing_name_blames_evenflame(source):
+    with pytest.raises((AttributeError, ImportError), match=r"evenflame lacks torch\.|'absent' from 'evenflame"):
+        exec(source)
+
+
+def test_probes_for_missing_names_are_quiet():
+    assert importlib.util.find_spec("torch.absent") is None
+    assert not hasattr(torch, "absent") and not hasattr(torch, "_core")
+
+
+def test_a_placeholder_raises_only_when_used():
+    class Tracer(torch.fx.Tracer):
+        pass
+
+    assert not isinstance(1, torch.fx.Proxy | Tracer)
+    with pytest.raises(NotImplementedError, match=r"evenflame lacks torch\.fx\.Tracer"):
+        Tracer()
+
+
+def test_compiled_extensions_say_that_they_cannot_work():
+    torch.ops.load_library("extension.so")
+    for use in (torch.ops.extension.kernel, torch.utils.cpp_extension.load):
+        with pytest.raises(NotImplementedError, match="compiled PyTorch extension"):
+            use("x")
+
+
+def test_an_operator_written_in_python_runs_with_its_own_derivative():
+    @torch.library.custom_op("mine::scale", mutates_args=())
+    def scale(x, by=2.0):
+        return x * by
+
+    scale.register_autograd(
+        lambda ctx, grad: (grad * -ctx.by, None), setup_context=lambda ctx, inputs, output: setattr(ctx, "by", inputs[1])
+    )
+    (y := torch.ops.mine.scale(x := torch.ones(1, requires_grad=True))).backward()
+    assert (y.item(), x.grad.item()) == (2, -2)
+
+
+def test_trees_come_apart_and_together():
+    Pair = namedtuple("Pair", "a b")
+    tree = {"x": [1, Pair(2, "s")], "y": OrderedDict(z=(3,))}
+    leaves, spec = pytree.tree_flatten(tree)
+    assert leaves == [1, 2, "s", 3] and repr(pytree.tree_unflatten(leaves, spec)) == repr(tree)
+    assert pytree.tree_map_only(int, lambda x: -x, tree) == {"x": [-1, (-2, "s")], "y": {"z": (-3,)}}
+    assert pytree.tree_map(lambda x, y: x - y, {"a": 5, "b": 7}, {"b": 1, "a": 2}) == {"a": 3, "b": 6}
+
+
+def test_foreach_pairs_lists_up():
+    xs = [torch.tensor([1.0]), torch.tensor([2.0])]
+    torch._foreach_addcmul_(xs, torch._foreach_add(xs, 1), torch._foreach_neg(xs), [1, 10])
+    assert [x.item() for x in xs] == [-1, -58]

@@ -1,0 +1,56 @@
+import pytest
+
+import evenflame as ef
+from evenflame.utils.checkpoint import checkpoint
+
+
+def dtypes_under_autocast(t):
+    F, x = t.nn.functional, t.ones(2, 2, 2, 2)
+    with t.autocast("cpu"):
+        low = x @ x
+        results = [low, F.linear(low, x[0, 0]), F.conv2d(x, x), F.scaled_dot_product_attention(x, x, x), low + x]
+        results += [low.relu(), F.mse_loss(low, low), F.cross_entropy(low, x), x.double() @ x.double(), x.softmax(0)]
+        with t.autocast("cpu", enabled=False):
+            results.append(x @ x)
+    return [str(y.dtype) for y in (*results, x @ x)]
+
+
+@pytest.mark.peers
+def test_autocast_chooses_pytorchs_dtypes(torch):
+    assert dtypes_under_autocast(ef) == dtypes_under_autocast(torch)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ef.compile, lambda f: lambda x: checkpoint(f, x)])
+def test_autocast_is_the_casts_written_out(wrap):
+    ef.manual_seed(0)
+    layer, x = ef.nn.Linear(5, 3), ef.randn(4, 5)
+    expected = ef.nn.functional.linear(x.bfloat16(), layer.weight.bfloat16(), layer.bias.bfloat16())
+    (gradient,) = ef.autograd.grad(expected.sum(), layer.weight)
+    run = wrap(layer)
+    for _ in range(4):
+        assert run(x).dtype is ef.float32
+    with ef.autocast("cpu"):
+        result = run(x)
+    result.sum().backward()
+    ef.testing.assert_close((result, layer.weight.grad), (expected, gradient), rtol=0, atol=0)
+
+
+def test_settings_for_a_gpu_turn_themselves_off():
+    with pytest.warns(UserWarning, match="disabled"):
+        assert not ef.cuda.amp.GradScaler().is_enabled()
+    with pytest.warns(UserWarning, match="off"), ef.autocast("cuda"):
+        assert (ef.ones(1, 1) @ ef.ones(1, 1)).dtype is ef.float32
+
+
+def test_the_scaler_skips_overflows_and_adjusts_its_scale():
+    weight, history = ef.zeros(1, requires_grad=True), []
+    optimizer, scaler = ef.optim.SGD([weight], lr=1), ef.GradScaler("cpu", init_scale=8, growth_interval=2)
+    for slope in (1, ef.inf, 2, 3):
+        optimizer.zero_grad()
+        scaler.scale(weight * slope).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        history.append((weight.item(), scaler.get_scale()))
+    assert history == [(-1, 8), (-1, 4), (-3, 4), (-6, 8)]
+    (resumed := ef.GradScaler("cpu")).load_state_dict(scaler.state_dict())
+    assert (resumed.get_scale(), resumed.get_growth_interval()) == (8, 2)
