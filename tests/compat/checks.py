@@ -23,7 +23,7 @@ def test_added_modules_are_reached_every_way():
         "torch.nn.functional.absent",
         "torch.backends.cudnn.absent",
         "torch.fx.absent",
-        "torch.ones(1).to_sparse()",
+        "torch.ones(1).dequantize()",
         "import torch.absent",
         "import torch.nn.absent",
         "from torch import absent",
@@ -62,7 +62,8 @@ def test_an_operator_written_in_python_runs_with_its_own_derivative():
         return x * by
 
     scale.register_autograd(
-        lambda ctx, grad: (grad * -ctx.by, None), setup_context=lambda ctx, inputs, output: setattr(ctx, "by", inputs[1])
+        lambda ctx, grad: (grad * -ctx.by, None),
+        setup_context=lambda ctx, inputs, output: setattr(ctx, "by", inputs[1]),
     )
     (y := torch.ops.mine.scale(x := torch.ones(1, requires_grad=True))).backward()
     assert (y.item(), x.grad.item()) == (2, -2)

@@ -4,7 +4,9 @@ from tests.processes import evenflame
 
 
 def test_the_checks_pass_under_the_alias():
-    evenflame("run", "-m", "pytest", "-q", "-p", "no:cacheprovider", "--noconftest", Path(__file__).with_name("checks.py"))
+    evenflame(
+        "run", "-m", "pytest", "-q", "-p", "no:cacheprovider", "--noconftest", Path(__file__).with_name("checks.py")
+    )
 
 
 def test_spawn_runs_every_process_and_reports_a_failure(tmp_path):

@@ -14,7 +14,9 @@ def assert_same_results(ours, theirs):
     assert list(ours) == list(theirs) != []
     for name, expected in theirs.items():
         if expected.dtype.kind == "f":
-            np.testing.assert_allclose(ours[name], expected, 0, 1e-4 * np.abs(expected).max(), err_msg=name, strict=True)
+            np.testing.assert_allclose(
+                ours[name], expected, 0, 1e-4 * np.abs(expected).max(), err_msg=name, strict=True
+            )
         else:
             np.testing.assert_array_equal(ours[name], expected, err_msg=name, strict=True)
 

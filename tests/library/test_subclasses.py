@@ -34,7 +34,9 @@ def test_an_override_sees_each_outermost_call_once():
             @classmethod
             def __torch_function__(cls, func, types, args=(), kwargs=None):
                 seen.append(func.__name__)
-                return handled[func](*args) if func in handled else super().__torch_function__(func, types, args, kwargs)
+                if func in handled:
+                    return handled[func](*args)
+                return super().__torch_function__(func, types, args, kwargs)
 
         x = ef.ones(2, 2).as_subclass(Logged)
         F.normalize(ef.add(ef.ones(2), other=x) - 1, dim=0)

@@ -23,7 +23,8 @@ def fine_tune(name, model, loss_of):
     torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
     optimizer.step()
     with torch.no_grad():
-        assert (after := loss_of()) < before
+        after = loss_of()
+    assert after < before
     keep(f"{name} losses", [before.item(), after.item()])
 
 
