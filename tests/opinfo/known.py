@@ -23,6 +23,7 @@ DIFFERENCES = {
     "argsort": Difference(_TIES, ("value",), _WHOLE),
     **{f"nn.functional.max_unpool{n}d": Difference("writes to equal indices", ("gradient",)) for n in (1, 2, 3)},
     "cov": Difference("`cov` of float64 with float32 `aweights`", ("value", "gradient"), ("float64",)),
+    "as_strided_scatter": Difference("the gradient of `as_strided_scatter`", ("gradient",)),
     "nn.functional.ctc_loss": Difference("the gradient of `ctc_loss`", ("gradient",)),
     "nn.functional.interpolate.bilinear": _LEVELS,
     "nn.functional.interpolate.bicubic": _LEVELS,

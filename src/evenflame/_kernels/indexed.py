@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from evenflame._codegen.builder import (
+    I32,
     I64,
     Buffer,
     Plan,
@@ -65,7 +66,7 @@ def checked_positions(
     distinct = [
         min(length, 1) if stride == 0 else length for length, stride in zip(index.shape, index.strides, strict=True)
     ]
-    positions = plan.temporary(I64, distinct)
+    positions = plan.temporary(I32 if size <= I32.highest else I64, distinct)
     map_elements(plan, _Checked(wraps), [positions], [index.strided(distinct, index.strides), size], error=error)
     return positions.expand(index.shape)
 
@@ -109,9 +110,9 @@ def _gather(
             source, positions, out = (start + row * step for start, step in zip(origins, row_strides, strict=True))
             for span in spans(left, minimum(left + _GATHERED_PER_TASK, shape[1]), lanes=lanes):
                 if accesses[1] == "repeated":
-                    value = read(source + positions[0] * pitch, span, strides.indexed, accesses[0])
+                    value = read(source + positions[0].to(I64) * pitch, span, strides.indexed, accesses[0])
                 else:
-                    along = read(positions, span, strides.positions, accesses[1]) * pitch
+                    along = read(positions, span, strides.positions, accesses[1]).to(I64) * pitch
                     value = source.gather(along + span.indices * strides.indexed, span.mask)
                 write(out, span, strides.listed, accesses[2], value)
 
@@ -152,6 +153,7 @@ def _scatter(
     accesses: tuple[Access, ...],
     combine: Combine,
     vectorised: bool,
+    is_one_column: bool,
 ) -> None:
     """A task owns its columns of the result and walks the list in order, so duplicates resolve one way."""
     lanes = min(16, target().lanes(data.indexed.element)) if vectorised else 1
@@ -161,15 +163,19 @@ def _scatter(
         left = chunk * _SCATTERED_COLUMNS_PER_TASK
         for entry in loop(length):
             here, arriving = positions + entry * steps.positions, source + entry * steps.listed
+            if is_one_column:
+                place = out + here[0].to(I64) * steps.indexed
+                place[0] = combine(place[0], arriving[0])
+                continue
             for span in spans(left, minimum(left + _SCATTERED_COLUMNS_PER_TASK, width), lanes=lanes):
                 if vectorised:
-                    place = out + here[0] * steps.indexed
+                    place = out + here[0].to(I64) * steps.indexed
                     new = read(arriving, span, strides.listed, accesses[2])
                     old = read(place, span, strides.indexed, accesses[0])
                     write(place, span, strides.indexed, accesses[0], combine(old, new))
                 else:
                     column = span.start
-                    place = out + here[column * strides.positions] * steps.indexed + column * strides.indexed
+                    place = out + here[column * strides.positions].to(I64) * steps.indexed + column * strides.indexed
                     place[0] = combine(place[0], arriving[column * strides.listed])
 
 
@@ -194,6 +200,7 @@ def scatter(plan: Plan, out: Buffer, dim: int, positions: Buffer, source: Buffer
         accesses=_accesses(columns) if vectorised else (),
         combine=combine,
         vectorised=vectorised,
+        is_one_column=columns.size == 1,
     )
     cost = 30 + length * (4 + columns.size / chunks * (0.3 if vectorised else 3))
     plan.launch(call, tasks=math.prod(dim.size for dim in dims) * chunks, cost=cost)

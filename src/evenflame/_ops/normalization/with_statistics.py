@@ -1,10 +1,10 @@
-"""The normalisations that also return the mean and `1 / sqrt(variance + eps)`, which have no gradient."""
+"""The normalisations that also return the mean and `1 / sqrt(variance + eps)`. Only a group's have a gradient."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from evenflame._core.operators import function
+from evenflame._core.operators import function, ops
 from evenflame._core.shapes import as_sizes
 from evenflame._core.tensor import Tensor
 from evenflame._ops.normalization import channels
@@ -28,10 +28,9 @@ def native_group_norm(
     input: Tensor, weight: Tensor | None, bias: Tensor | None, N: int, C: int, HxW: int, group: int, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return `group_norm` of `N` images of `C` channels of `HxW` pixels, and its statistics."""
-    if group < 1 or C % group:
-        raise RuntimeError(f"native_group_norm: {C} channels do not form {group} groups.")
-    result, mean, _, scale = channels.ChannelNorm(group, float(eps))(input.reshape(N, C, HxW), weight, bias)
-    return _with(result.view(input.shape), mean, scale)
+    result = channels.group_norm(input.reshape(N, C, HxW), group, weight, bias, eps)
+    variance, mean = ops.var_mean(input.reshape(N, group, C // group * HxW), 2, correction=0)
+    return result.view(input.shape), mean, (variance + eps).rsqrt()
 
 
 @function
