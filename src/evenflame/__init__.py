@@ -23,6 +23,8 @@ from evenflame._core.dtypes import (
     bfloat16,
     bool,
     can_cast,
+    complex64,
+    complex128,
     dtype,
     float16,
     float32,
@@ -58,6 +60,7 @@ from evenflame.random import get_rng_state, initial_seed, manual_seed, seed, set
 
 half, float, double = float16, float32, float64
 short, int, long = int16, int32, int64
+cfloat, cdouble = complex64, complex128
 newaxis = None
 
 # Names that live in higher layers, which load on first use so that importing stays quick.

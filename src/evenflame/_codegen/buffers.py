@@ -107,6 +107,10 @@ class Buffer:
         kept = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True)]
         return self.strided(shape, [0] * (len(shape) - self.ndim) + kept)
 
+    def halves(self, element: Scalar) -> Buffer:
+        """Each element as two of half the size, along a new last dimension."""
+        return Buffer(self.region, element, (*self.shape, 2), (*(2 * step for step in self.strides), 1), self.offset)
+
     def bits_as(self, element: Scalar) -> Buffer:
         """The same bytes as another type of the same size."""
         return replace(self, element=element)

@@ -85,6 +85,8 @@ def _flatten(argument: Any, words: list[Word]) -> Any:
     if isinstance(argument, Fixed):
         return Fixed, argument.value
     if isinstance(argument, Buffer):
+        if argument.element.kind == "complex":
+            raise NotImplementedError(f"this operation is not implemented for {argument.element} tensors.")
         words.append((argument.region, argument.offset))
         return Pointer, argument.element
     if isinstance(argument, Number):

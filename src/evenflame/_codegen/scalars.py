@@ -9,7 +9,7 @@ from typing import Literal
 @dataclass(frozen=True, eq=False, repr=False)
 class Scalar:
     name: str
-    kind: Literal["bool", "signed", "unsigned", "float"]
+    kind: Literal["bool", "signed", "unsigned", "float", "complex"]
     size: int
     llvm: str
 
@@ -55,6 +55,9 @@ F16 = Scalar("float16", "float", 2, "half")
 BF16 = Scalar("bfloat16", "float", 2, "i16")
 F32 = Scalar("float32", "float", 4, "float")
 F64 = Scalar("float64", "float", 8, "double")
+# These only describe memory. No kernel takes them: it is given their real and imaginary parts.
+C64 = Scalar("complex64", "complex", 8, "")
+C128 = Scalar("complex128", "complex", 16, "")
 
 SIGNED_OF_SIZE = {1: I8, 2: I16, 4: I32, 8: I64}
 UNSIGNED_OF_SIZE = {1: U8, 2: U16, 4: U32, 8: U64}

@@ -36,6 +36,8 @@ def _seeds(name: str, outputs: list[Tensor], given: Any) -> list[Tensor]:
     for output, grad in zip(outputs, grads, strict=True):
         if grad is None and output.numel() != 1:
             raise RuntimeError(f"{name}: a gradient is implied only for scalar outputs, not for {output._type}.")
+        if output.dtype.is_complex != (grad is not None and grad.dtype.is_complex):
+            raise RuntimeError(f"{name}: a complex output needs a complex gradient, and a real output a real one.")
         if grad is not None and grad.shape != output.shape:
             raise RuntimeError(f"{name}: the gradient is {grad._type}, but its output is {output._type}.")
     return [ops.ones_like(output) if grad is None else grad for output, grad in zip(outputs, grads, strict=True)]

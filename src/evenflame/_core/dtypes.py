@@ -20,11 +20,12 @@ class dtype:
 
     def __init__(self, scalar: Scalar) -> None:
         self._scalar, self._name = scalar, scalar.name
-        self._category = 0 if scalar.kind == "bool" else 2 if scalar.is_float else 1
+        self._category = {"bool": 0, "float": 2, "complex": 3}.get(scalar.kind, 1)
         self.itemsize = scalar.size
         self.is_floating_point = scalar.is_float
-        self.is_signed = scalar.kind in ("signed", "float")
-        self.is_complex = False
+        self.is_signed = scalar.kind in ("signed", "float", "complex")
+        self.is_complex = scalar.kind == "complex"
+        self._has_gradient = self.is_floating_point or self.is_complex
         BY_NAME[scalar.name] = self
 
     @cached_property
@@ -34,6 +35,16 @@ class dtype:
 
             return np.dtype(ml_dtypes.bfloat16)
         return np.dtype(self._name)
+
+    def to_real(self) -> dtype:
+        """Return the type of a complex type's parts. Any other is returned as it is."""
+        return BY_NAME[f"float{4 * self.itemsize}"] if self.is_complex else self
+
+    def to_complex(self) -> dtype:
+        """Return the smallest complex type that holds this one."""
+        if not self._has_gradient:
+            raise RuntimeError(f"{self} has no complex counterpart.")
+        return complex128 if self.to_real() is float64 else complex64
 
     def __repr__(self) -> str:
         # Libraries parse this text, so it is PyTorch's.
@@ -58,8 +69,10 @@ float16 = dtype(scalars.F16)
 bfloat16 = dtype(scalars.BF16)
 float32 = dtype(scalars.F32)
 float64 = dtype(scalars.F64)
+complex64 = dtype(scalars.C64)
+complex128 = dtype(scalars.C128)
 
-OF_PYTHON_TYPE: dict[type, dtype] = {builtins.bool: bool, int: int64, float: float64}
+OF_PYTHON_TYPE: dict[type, dtype] = {builtins.bool: bool, int: int64, float: float64, complex: complex128}
 
 _default = float32
 default_dtype_listeners: list[Any] = []
@@ -79,6 +92,11 @@ def set_default_dtype(d: dtype, /) -> None:
     _default = d
     for listener in default_dtype_listeners:
         listener()
+
+
+def default_of_kind(widest: dtype) -> dtype:
+    """The type that a Python number becomes, given the one that holds it exactly."""
+    return _default.to_complex() if widest.is_complex else _default if widest.is_floating_point else widest
 
 
 def as_dtype(given: Any, default: dtype | None = None) -> dtype:
@@ -104,6 +122,8 @@ def promote_types(type1: dtype, type2: dtype) -> dtype:
     if type1 is type2:
         return type1
     low, high = sorted((type1, type2), key=lambda d: (d._category, d.itemsize, d.is_signed))
+    if high.is_complex:
+        return complex128 if low is float64 else high
     if low._category < high._category:
         return high
     if high.is_floating_point:

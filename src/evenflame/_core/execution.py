@@ -206,7 +206,7 @@ def _plain(name: str, x: Any) -> Any:
         return x
     if isinstance(x, np.ndarray):
         return ops.as_tensor(x)
-    for kind, relatives in ((bool, np.bool_), (int, np.integer), (float, np.floating)):
+    for kind, relatives in ((bool, np.bool_), (int, np.integer), (float, np.floating), (complex, np.complexfloating)):
         if isinstance(x, (kind, relatives)):
             return kind(x)
     raise TypeError(f"{name}: expected a tensor or a number, but got {type(x).__name__}.")

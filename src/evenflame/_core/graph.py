@@ -120,7 +120,7 @@ def edge_of(x: Any) -> Edge | None:
 
 
 def attach(x: Tensor, node: Node, index: int) -> None:
-    if x._type.dtype.is_floating_point:
+    if x._type.dtype._has_gradient:
         x._node, x._requires_grad = node, True
         if index or x._output_index:
             x._output_index = index
@@ -226,7 +226,7 @@ class PrimitiveNode(Node):
 
 
 def record(primitive: Primitive, operands: Sequence[Any], results: Sequence[Tensor]) -> None:
-    if results[0]._type.dtype.is_floating_point or any(x._type.dtype.is_floating_point for x in results):
+    if results[0]._type.dtype._has_gradient or any(x._type.dtype._has_gradient for x in results):
         node = PrimitiveNode(primitive, operands)
         node.finish(results)
         for index, result in enumerate(results):
@@ -240,13 +240,13 @@ class CopySlices(Node):
 
     def __init__(self, base: Tensor, view: Tensor, written: Edge) -> None:
         super().__init__((edge_of(base), written), (base._type,))
-        self.window, self.offset = view._type, view.storage_offset() - base.storage_offset()
+        self.window, self.offset = view._type, view._offset - base._offset
 
     def backward(self, grads: Gradients, needs: Sequence[bool]) -> Gradients:
         (grad,), (base,) = grads, self.output_types
         assert grad is not None
         old = grad.new_empty_strided(base.shape, base.strides).copy_(grad)
-        window = old.as_strided(self.window.shape, self.window.strides, self.offset)
+        window = old._window(self.window, self.offset)
         new = window.clone()
         window.zero_()
         return old, new
@@ -261,7 +261,7 @@ def check_writable(name: str, target: Tensor) -> None:
 
 def rebase(target: Tensor, node: Node, index: int) -> None:
     """Make `node` the history of a tensor that it has overwritten, and of the tensor that this is a view of."""
-    if not target.dtype.is_floating_point:
+    if not target.dtype._has_gradient:
         return
     if (base := target._base) is not None:
         # The view's own history is rebuilt from the base's when next needed.

@@ -22,7 +22,7 @@ class finfo(_Limits):
     """The limits of a floating-point type."""
 
     def __init__(self, type: dtypes.dtype | None = None) -> None:
-        chosen = dtypes.as_dtype(type)
+        chosen = dtypes.as_dtype(type).to_real()
         if not chosen.is_floating_point:
             raise TypeError(f"finfo: {chosen} is not a floating-point type. Use iinfo for integers.")
         self.bits = 8 * chosen.itemsize
@@ -40,7 +40,7 @@ class iinfo(_Limits):
 
     def __init__(self, type: dtypes.dtype) -> None:
         chosen = dtypes.as_dtype(type)
-        if chosen.is_floating_point or chosen is dtypes.bool:
+        if chosen._has_gradient or chosen is dtypes.bool:
             raise TypeError(f"iinfo: {chosen} is not an integer type. Use finfo for floats.")
         self.bits = 8 * chosen.itemsize
         self.min, self.max = int(chosen._scalar.lowest), int(chosen._scalar.highest)

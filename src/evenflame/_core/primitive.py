@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+from evenflame._core import dtypes
 from evenflame._core.execution import plain_operands, runner_for, runners
 from evenflame._core.graph import record
 from evenflame._core.modes import modes
@@ -43,6 +44,8 @@ class Primitive:
     """Whether a graph must keep it although nothing uses its result."""
     takes_draw: ClassVar[bool] = False
     """Whether the last two operands are what `generator.next_draw` returned, unless they are None."""
+    call_complex: ClassVar[Callable[[Primitive, Sequence[Any], Any], Any]]
+    """Runs a complex call as real ones, or refuses it. `_ops.complex_numbers` supplies it."""
 
     @property
     def name(self) -> str:
@@ -91,9 +94,14 @@ class Primitive:
     def __call__(self, *operands: Any, out: Any = None) -> Any:
         """Run. With `out`, overwrite it: in place if it is an operand, and as PyTorch's `out=` if not."""
         if (key := native.signature(self, operands)) is None:
-            return self(*plain_operands(self.name, operands), out=out)
+            plain = plain_operands(self.name, operands)
+            return self.call_complex(plain, out) if complex in map(type, plain) else self(*plain, out=out)
         tracked = native.any_requires_grad(operands)
-        runner = runners.get(key) or runner_for(key)
+        if (runner := runners.get(key)) is None:
+            # Complex calls get no runner, so real ones pay nothing for this test once they have theirs.
+            if _is_complex(key):
+                return self.call_complex(operands, out)
+            runner = runner_for(key)
         if out is not None:
             return write(self, operands, out, key, runner, tracked)
 
@@ -103,6 +111,15 @@ class Primitive:
         for observer in modes.observers:
             observer.ran(self, operands, result if type(result) is tuple else (result,), False)
         return result
+
+
+def _is_complex(signature: Sequence[Any]) -> bool:
+    """Whether a call computes with complex tensors, or makes one. A view only describes them."""
+    primitive, *operands = signature
+    if isinstance(primitive, View):
+        return False
+    types = (x.dtype if isinstance(x, TensorType) else x for x in (*operands, *vars(primitive).values()))
+    return any(x is dtypes.complex64 or x is dtypes.complex128 for x in types)
 
 
 class View(Primitive):

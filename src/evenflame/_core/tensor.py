@@ -145,7 +145,29 @@ class Tensor(Methods):
     def mT(self) -> Tensor:
         return self.transpose(-2, -1)
 
-    H, mH = T, mT
+    @property
+    def H(self) -> Tensor:
+        return self.T.conj()
+
+    @property
+    def mH(self) -> Tensor:
+        return self.mT.conj()
+
+    @property
+    def real(self) -> Tensor:
+        return ops.real(self)
+
+    @real.setter
+    def real(self, value: Tensor | float) -> None:
+        self.real.copy_(value)
+
+    @property
+    def imag(self) -> Tensor:
+        return ops.imag(self)
+
+    @imag.setter
+    def imag(self, value: Tensor | float) -> None:
+        self.imag.copy_(value)
 
     def size(self, dim: int | None = None) -> Any:
         return self._type.shape if dim is None else self._type.shape[self._existing_dim("size", dim)]
@@ -185,7 +207,7 @@ class Tensor(Methods):
     def data(self, new: Tensor) -> None:
         if not isinstance(new, Tensor):
             raise TypeError(f"data must be a tensor, but got {type(new).__name__}.")
-        if self._requires_grad and not new.dtype.is_floating_point:
+        if self._requires_grad and not new.dtype._has_gradient:
             raise RuntimeError(f"a tensor that requires grad must stay floating-point, but got {new.dtype}.")
         self._become(new)
 
@@ -214,7 +236,7 @@ class Tensor(Methods):
             return
         if not self.is_leaf:
             raise RuntimeError("requires_grad can be changed only on a leaf. Use detach() to leave the graph.")
-        if wanted and not self.dtype.is_floating_point:
+        if wanted and not self.dtype._has_gradient:
             raise RuntimeError(f"only floating-point tensors can require grad, but this one is {self.dtype}.")
         self._requires_grad, self._base = bool(wanted), None
 
@@ -231,10 +253,17 @@ class Tensor(Methods):
         base = self._base
         if base is not None and base._node is not self._base_node:
             with changed_modes(grad=True):
-                replayed = base.as_strided(self.shape, self.stride(), self.storage_offset())
+                replayed = base._window(self._type, self._offset)
             self._node, self._output_index, self._base_node = replayed._node, 0, base._node
             self._requires_grad = replayed._requires_grad
         return self._node
+
+    def _window(self, type: TensorType, offset: int) -> Tensor:
+        """A view of the storage from byte `offset`, with this tensor's history. Either may be the complex one."""
+        if type.dtype.is_complex and not self.dtype.is_complex:
+            return ops.view_as_complex(self._window(type.as_real(), offset))
+        source = self if type.dtype is self.dtype else ops.view_as_real(self)
+        return source.as_strided(type.shape, type.strides, offset // type.dtype.itemsize)
 
     @property
     def grad(self) -> Tensor | None:
@@ -295,13 +324,16 @@ class Tensor(Methods):
     def __float__(self) -> float:
         return float(self._only_element())
 
+    def __complex__(self) -> complex:
+        return complex(self._only_element())
+
     def _only_element(self) -> Any:
         if self._type.numel != 1:
             raise ValueError(f"only a tensor of one element converts to a number, but got shape {list(self.shape)}.")
         return self.item()
 
     def __index__(self) -> int:
-        if self._type.numel != 1 or self.dtype.is_floating_point:
+        if self._type.numel != 1 or self.dtype._has_gradient:
             raise TypeError(f"only an integer tensor of one element can be an index, but got {self._type}.")
         return operator.index(int(self.item()))
 

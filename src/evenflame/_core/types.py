@@ -136,6 +136,10 @@ class TensorType:
     def changed(self, dtype: DType | None = None, place: Place | None = None) -> TensorType:
         return tensor_type(dtype or self.dtype, self.shape, self.strides, place or self.place)
 
+    def as_real(self) -> TensorType:
+        """A complex type's memory as real numbers, with the two parts along a new last dimension."""
+        return tensor_type(self.dtype.to_real(), (*self.shape, 2), (*(2 * x for x in self.strides), 1), self.place)
+
     def buffer(self, region: Region, offset: int = 0) -> Buffer:
         return Buffer(region, self.dtype._scalar, tuple(self.shape), self.strides, offset)
 
@@ -177,6 +181,9 @@ def common_dtype(*operands: TensorType) -> DType:
     ranks: dict[int, DType] = {}
     for x in operands:
         rank = 2 if x.is_number else 0 if x.ndim else 1
-        dtype = dtypes.get_default_dtype() if x.is_number and x.dtype.is_floating_point else x.dtype
+        dtype = dtypes.default_of_kind(x.dtype) if x.is_number else x.dtype
         ranks[rank] = dtypes.promote_types(ranks.get(rank, dtype), dtype)
-    return max((ranks[rank] for rank in sorted(ranks)), key=lambda dtype: dtype._category)
+    ranked = [ranks[rank] for rank in sorted(ranks)]
+    highest = max(ranked, key=lambda dtype: dtype._category)
+    # A complex number makes the result complex, but a float that outranks it still sets the precision.
+    return next(x for x in ranked if x._has_gradient).to_complex() if highest.is_complex else highest

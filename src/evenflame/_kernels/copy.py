@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from evenflame._codegen.builder import Buffer, Number, Plan, Scalar, Value
-from evenflame._codegen.scalars import UNSIGNED_OF_SIZE
+from evenflame._codegen.scalars import C128, F64, UNSIGNED_OF_SIZE
 from evenflame._kernels.elementwise import map_elements
 from evenflame._kernels.transpose import copy_transposed
 
@@ -17,6 +17,8 @@ def copy(plan: Plan, source: Buffer | Number | float, out: Buffer) -> None:
     if source == out:
         return
     if isinstance(source, Buffer) and source.element is out.element:
+        if out.element is C128:
+            source, out = source.halves(F64), out.halves(F64)
         # As plain bits: one kernel serves every type of a size, and no NaN is altered.
         bits = UNSIGNED_OF_SIZE[out.element.size]
         source, out = source.bits_as(bits), out.bits_as(bits)

@@ -75,7 +75,7 @@ def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8
         raise RuntimeError(f"isclose: the tensors must have one type, but got {input.dtype} and {other.dtype}.")
     if rtol < 0 or atol < 0:
         raise RuntimeError(f"isclose: tolerances must not be negative, but got rtol={rtol} and atol={atol}.")
-    x, y = (t.detach() if t.is_floating_point() else t.double() for t in (input, other))
+    x, y = (t.detach() if t.dtype._has_gradient else t.double() for t in (input, other))
     distance = (x - y).abs()
     close = (input == other) | (distance.isfinite() & (distance <= atol + rtol * y.abs()))
     return close | (x.isnan() & y.isnan()) if equal_nan else close

@@ -39,7 +39,7 @@ def _plain_data(data: Any, kinds: set[DType], depth: int = 0) -> Any:
     if isinstance(data, (np.ndarray, np.generic)):
         kinds.add(dtypes.from_numpy_dtype(data.dtype))
         return data
-    if isinstance(data, (int, float)):
+    if isinstance(data, (int, float, complex)):
         kinds.add(_python_dtype(type(data)))
         return data
     if isinstance(data, (str, bytes, dict)) or not hasattr(data, "__getitem__"):
@@ -53,7 +53,9 @@ def _plain_data(data: Any, kinds: set[DType], depth: int = 0) -> Any:
 
 
 def _python_dtype(kind: type) -> DType:
-    return dtypes.bool if kind is bool else dtypes.int64 if issubclass(kind, int) else dtypes.get_default_dtype()
+    return dtypes.default_of_kind(
+        next(dtype for base, dtype in dtypes.OF_PYTHON_TYPE.items() if issubclass(kind, base))
+    )
 
 
 def _from_sequences(data: Any, wanted: DType | None) -> Tensor:
@@ -63,13 +65,14 @@ def _from_sequences(data: Any, wanted: DType | None) -> Tensor:
     dtype = wanted or found
     # Python's numbers are read at full width, and our own kernel narrows them.
     widest = dtypes.float64 if found.is_floating_point or dtype.is_floating_point else dtypes.int64
+    widest = dtypes.complex128 if found.is_complex or dtype.is_complex else widest
     try:
         array = np.array(plain, (dtypes.uint64 if dtype is dtypes.uint64 else widest)._numpy)
     except ValueError as error:
         raise ValueError(f"tensor: sequences at one depth must have one length. {error}") from None
     except OverflowError:
         raise RuntimeError("tensor: a number does not fit in 64 bits.") from None
-    if array.size and not dtype.is_floating_point and dtype is not widest:
+    if array.size and not dtype._has_gradient and dtype is not widest:
         for extreme in (array.min(), array.max()):
             check_fits("tensor", extreme.item(), dtype)
     return copied_from(array).to(dtype)

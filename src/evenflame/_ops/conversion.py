@@ -70,6 +70,10 @@ COPY = Copy()
 
 def check_fits(name: str, value: Any, dtype: DType) -> None:
     """Refuse a Python number that `dtype` would turn into a very different one."""
+    if dtype.is_complex:
+        return
+    if isinstance(value, complex):
+        raise RuntimeError(f"{name}: value {value} cannot be converted to {dtype}, which is real.")
     if not isinstance(value, (int, float)) or dtype in (dtypes.bool, dtypes.float64) or value in (0, 1):
         return
     if dtype.is_floating_point:
@@ -226,3 +230,5 @@ SHORT_NAMES = {
 
 for _name, _dtype in SHORT_NAMES.items():
     operator(function=False, name=_name.lower())(_converter(_dtype))
+operator(function=False, name="cfloat")(_converter(dtypes.complex64))
+operator(function=False, name="cdouble")(_converter(dtypes.complex128))

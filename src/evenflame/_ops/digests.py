@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from evenflame._core.operators import function
+from evenflame._core.operators import function, ops
 from evenflame._core.tensor import Tensor
 
 _FORMAT = b"evenflame digest 1\n"
@@ -16,7 +16,7 @@ _FORMAT = b"evenflame digest 1\n"
 def _pieces(x: Any) -> Iterator[Any]:
     """Bytes that spell `x` out. Each part states its kind and length, so no two things share a spelling."""
     if isinstance(x, Tensor):
-        values = x.detach()
+        values = ops.view_as_real(x.detach()) if x.is_complex() else x.detach()
         if values.is_floating_point():
             values = values.masked_fill(values.isnan(), math.nan)
         yield f"{x.dtype._name}{list(x.shape)}\n".encode()

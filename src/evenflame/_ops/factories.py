@@ -125,6 +125,8 @@ def dtype_for(*numbers: Any) -> DType:
     """The dtype that Python numbers get when none is asked for."""
     plain = plain_operands("a factory", numbers)
     kinds = {x.dtype if isinstance(x, Tensor) else dtypes.OF_PYTHON_TYPE[type(x)] for x in plain}
+    if any(kind.is_complex for kind in kinds):
+        return dtypes.get_default_dtype().to_complex()
     if any(kind.is_floating_point for kind in kinds):
         return dtypes.get_default_dtype()
     return dtypes.bool if kinds == {dtypes.bool} else dtypes.int64

@@ -51,6 +51,10 @@ def set_printoptions(
 
 def _number_format(values: list[Any]) -> Callable[[Any], str]:
     """One format for all the values, as wide as the widest that is finite and not zero."""
+    if isinstance(values[0], complex):
+        real, imag = _number_format([x.real for x in values]), _number_format([x.imag for x in values])
+        width = len(real(1)) + len(imag(1)) + 1
+        return lambda value: f"{real(value.real)}+{imag(value.imag).lstrip()}j".replace("+-", "-").rjust(width)
     if not isinstance(values[0], float):
         width = max(len(str(value)) for value in values)
         return lambda value: str(value).rjust(width)
@@ -90,7 +94,8 @@ def _values_text(x: Tensor, indent: int) -> str:
 
 def _notes(x: Tensor) -> list[str]:
     has_values = x.numel() > 0 and not x.is_meta
-    implied = (dtypes.get_default_dtype(), dtypes.int64, dtypes.bool) if has_values else (dtypes.get_default_dtype(),)
+    default = dtypes.get_default_dtype()
+    implied = (default, default.to_complex(), dtypes.int64, dtypes.bool) if has_values else (default,)
     notes = {
         "device='meta'": x.is_meta,
         f"size={tuple(x.shape)}": x.is_meta or (not has_values and x.ndim != 1),

@@ -158,7 +158,7 @@ def t(input: Tensor) -> Tensor:
 
 @operator
 def adjoint(input: Tensor) -> Tensor:
-    """Swap the last two dimensions."""
+    """Swap the last two dimensions, and conjugate."""
     return input.mH
 
 

@@ -13,7 +13,7 @@ from evenflame._core.tensor import Tensor
 from evenflame._ops.arithmetic import ADD, DIV, MUL, SUB
 from evenflame._ops.products.matrices import matmul
 
-_OPERANDS = (Tensor, float, int, np.ndarray, np.number, np.bool_)
+_OPERANDS = (Tensor, float, int, complex, np.ndarray, np.number, np.bool_)
 
 
 def _late(name: str) -> Callable[..., Tensor]:

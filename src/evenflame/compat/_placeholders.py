@@ -14,7 +14,7 @@ from evenflame._core.tensor import Tensor
 _FSDP1 = "FullyShardedDataParallel"
 _FLOAT8 = "float8_e4m3fn float8_e5m2 float8_e8m0fnu"
 _NAMES = {
-    "torch": "Event Stream SymBool SymFloat SymInt complex64 " + _FLOAT8,
+    "torch": "Event Stream SymBool SymFloat SymInt " + _FLOAT8,
     "torch._C": "Graph Value",
     "torch._custom_ops": "get_ctx",
     "torch._dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",

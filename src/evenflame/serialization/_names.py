@@ -26,7 +26,8 @@ class Name:
 
 
 UNTYPED = Name("torch.storage", "UntypedStorage")
-STORAGE_OF = {dtype: Name("torch", f"{short}Storage") for short, dtype in SHORT_NAMES.items()}
+_STORED = SHORT_NAMES | {"ComplexFloat": dtypes.complex64, "ComplexDouble": dtypes.complex128}
+STORAGE_OF = {dtype: Name("torch", f"{short}Storage") for short, dtype in _STORED.items()}
 DTYPE_OF = {name: dtype for dtype, name in STORAGE_OF.items()} | {UNTYPED: dtypes.uint8}
 
 _PYTORCH_HOMES = {

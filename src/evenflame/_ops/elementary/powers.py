@@ -71,7 +71,7 @@ _QUICK_POWERS: dict[float, Callable[..., Tensor]] = {
 def pow(input: Tensor | float, exponent: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """Return `input ** exponent`."""
     if isinstance(input, Tensor) and isinstance(exponent, (int, float)):
-        if not input.dtype.is_floating_point:
+        if not input.dtype._has_gradient:
             if isinstance(exponent, int) and exponent < 0:
                 raise RuntimeError(f"pow: integers cannot be raised to a negative integer power, but got {exponent}.")
         elif exponent in _QUICK_POWERS:

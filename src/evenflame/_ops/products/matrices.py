@@ -81,9 +81,9 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
 
 @operator
 def vdot(input: Tensor, other: Tensor) -> Tensor:
-    """The same as `dot`, since all numbers are real."""
+    """Return `dot` of the conjugate of `input` and `other`."""
     _check_ranks("vdot", input, other, (1, 1))
-    return _multiply("vdot", input, other)
+    return _multiply("vdot", input.conj(), other)
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -25,7 +25,7 @@ _INT64_MAX = (1 << 63) - 1
 def _drawn(
     law: str, type: TensorType, generator: Generator | None, *parameters: Tensor | float, out: Tensor | None = None
 ) -> Tensor:
-    if not type.dtype.is_floating_point and law not in _LAWS_OF_WHOLE_NUMBERS:
+    if not type.dtype._has_gradient and law not in _LAWS_OF_WHOLE_NUMBERS:
         raise NotImplementedError(f"the {law} distribution needs a floating-point dtype, but got {type.dtype}.")
     return Sample(law, type)(*parameters, *next_draw(generator), out=out)
 

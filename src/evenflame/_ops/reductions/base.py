@@ -29,6 +29,8 @@ def _sorted_dims(name: str, dim: Dims, ndim: int) -> tuple[int, ...]:
 
 
 def check_floating(name: str, x: Tensor | TensorType, error: type[Exception] = RuntimeError) -> None:
+    if x.dtype.is_complex:
+        raise NotImplementedError(f"{name} is not implemented for complex tensors.")
     if not x.dtype.is_floating_point:
         raise error(f"{name}: expected a floating-point tensor, but got {x.dtype}. Convert it with .float().")
 

@@ -37,7 +37,7 @@ def _power(x: Tensor, exponent: float) -> Tensor:
 
 
 def _length(name: str, x: Tensor, order: float, dim: Dims, keepdim: bool) -> Tensor:
-    dims = reduced_dims(name, x, dim)
+    dims, x = reduced_dims(name, x, dim), x.abs() if x.is_complex() else x
     check_floating(name, x)
     if order == 2:
         return EuclideanNorm(dims, keepdim)(x)
@@ -62,7 +62,7 @@ def vector_norm(
     out: Tensor | None = None,
 ) -> Tensor:
     """Return `sum(abs(x) ** ord) ** (1 / ord)` along `dim`, or its limit. An `ord` of 0 counts nonzero elements."""
-    check_floating("vector_norm", x)
+    check_floating("vector_norm", x.real)
     if dtype is not None and dtypes.promote_types(x.dtype, dtype) is not dtype:
         raise RuntimeError(f"vector_norm: {x.dtype} cannot become {dtype} without narrowing.")
     result = _length("vector_norm", converted(x, dtype), ord, dim, keepdim)

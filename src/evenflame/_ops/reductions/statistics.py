@@ -54,7 +54,7 @@ def over_nonzero(grad: Tensor, root: Tensor) -> Tensor:
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """Return the sum along `dim`, or of all elements, divided by their number."""
     dims, x = reduced_dims("mean", input, dim), converted(input, dtype)
-    check_floating("mean", x)
+    check_floating("mean", x.real)
     return Mean(dims, keepdim)(x)
 
 
