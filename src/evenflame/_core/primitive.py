@@ -94,8 +94,7 @@ class Primitive:
     def __call__(self, *operands: Any, out: Any = None) -> Any:
         """Run. With `out`, overwrite it: in place if it is an operand, and as PyTorch's `out=` if not."""
         if (key := native.signature(self, operands)) is None:
-            plain = plain_operands(self.name, operands)
-            return self.call_complex(plain, out) if complex in map(type, plain) else self(*plain, out=out)
+            return self(*plain_operands(self.name, operands), out=out)
         tracked = native.any_requires_grad(operands)
         if (runner := runners.get(key)) is None:
             # Complex calls get no runner, so real ones pay nothing for this test once they have theirs.
@@ -114,12 +113,12 @@ class Primitive:
 
 
 def _is_complex(signature: Sequence[Any]) -> bool:
-    """Whether a call computes with complex tensors, or makes one. A view only describes them."""
+    """Whether a call computes with complex numbers, or makes them. A view only describes them."""
     primitive, *operands = signature
     if isinstance(primitive, View):
         return False
     types = (x.dtype if isinstance(x, TensorType) else x for x in (*operands, *vars(primitive).values()))
-    return any(x is dtypes.complex64 or x is dtypes.complex128 for x in types)
+    return any(x is complex or x is dtypes.complex64 or x is dtypes.complex128 for x in types)
 
 
 class View(Primitive):
