@@ -75,7 +75,7 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: builtins.float = ..
 def addr_(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
     'Return `beta * input + alpha * outer(vec1, vec2)`.'
 def adjoint(input: Tensor) -> Tensor:
-    'Swap the last two dimensions.'
+    'Swap the last two dimensions, and conjugate.'
 def affine_grid_generator(theta: Tensor, size: Sequence[builtins.int], align_corners: builtins.bool) -> Tensor:
     'The same as `nn.functional.affine_grid`.'
 def alias_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
@@ -94,6 +94,8 @@ def amin(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ...,
     'Return the least elements along `dim`. Equal ones share the gradient.'
 def aminmax(input: Tensor, *, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Any:
     'Return both `amin` and `amax`.'
+def angle(input: Tensor) -> Tensor:
+    "Return each element's angle in radians, from -pi to pi."
 def any(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ...) -> Tensor:
     'Return whether some element is nonzero.'
 def arange(start: Any = ..., end: Any = ..., step: Any = ..., **options: Any) -> Tensor:
@@ -248,6 +250,12 @@ def chain_matmul(*matrices: Tensor) -> Tensor:
     'Multiply a chain of matrices from left to right.'
 def channel_shuffle(input: Tensor, groups: builtins.int) -> Tensor:
     'Interleave the channels of `groups` equal groups.'
+def cholesky(input: Tensor, upper: builtins.bool = ...) -> Tensor:
+    'Return the Cholesky factor of each matrix.'
+def cholesky_inverse(input: Tensor, upper: builtins.bool = ...) -> Tensor:
+    'Return the inverse of the matrix that has this Cholesky factor.'
+def cholesky_solve(input: Tensor, input2: Tensor, upper: builtins.bool = ...) -> Tensor:
+    'Solve `A @ X = input`, given the Cholesky factor of `A`.'
 def chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
     'Cut a dimension into at most `chunks` pieces of one size, the last perhaps smaller.'
 def clamp(input: Tensor, min: Tensor | builtins.float | None = ..., max: Tensor | builtins.float | None = ..., *, out: Tensor | None = ...) -> Tensor:
@@ -272,10 +280,18 @@ def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     'Join along the second dimension, taking vectors as columns.'
 def combinations(input: Tensor, r: builtins.int = ..., with_replacement: builtins.bool = ...) -> Tensor:
     'Return a row for each choice of `r` elements of a vector, in the order of `itertools`.'
+def complex(real: Tensor, imag: Tensor) -> Tensor:
+    'Return `real + imag * 1j`.'
 def concat(tensors: Sequence[Tensor], dim: builtins.int = ...) -> Tensor:
     'Join tensors along an existing dimension. An empty vector joins with anything.'
 def concatenate(tensors: Sequence[Tensor], dim: builtins.int = ...) -> Tensor:
     'Join tensors along an existing dimension. An empty vector joins with anything.'
+def conj(input: Tensor) -> Tensor:
+    'Return the complex conjugate, as a new tensor. A real tensor is returned as it is.'
+def conj_physical(input: Tensor) -> Tensor:
+    'The same as `conj`.'
+def conj_physical_(input: Tensor) -> Tensor:
+    'The same as `conj`.'
 def constant_pad_nd(input: Tensor, pad: Sequence[builtins.int], value: builtins.float = ...) -> Tensor:
     'Surround `input` with `value`. `pad` has a pair of sizes for each dimension, from the last backwards.'
 def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: Any = ..., padding: Any = ..., dilation: Any = ..., groups: builtins.int = ...) -> Tensor:
@@ -314,6 +330,8 @@ def count_nonzero(input: Tensor, dim: builtins.int | Sequence[builtins.int] | No
     'Count the elements that are not zero.'
 def cov(input: Tensor, *, correction: builtins.int = ..., fweights: Tensor | None = ..., aweights: Tensor | None = ...) -> Tensor:
     'Return the covariances of the rows. Each column counts `fweights` times, with an importance of `aweights`.'
+def cross(input: Tensor, other: Tensor, dim: builtins.int | None = ...) -> Tensor:
+    'Return the cross products along `dim`, or along the first dimension of size 3.'
 def ctc_loss(*arguments: Any, **keywords: Any) -> Tensor:
     '`nn.functional.ctc_loss` of `(log_probs, targets, input_lengths, target_lengths, blank, reduction, zero_infinity)`, with the reduction given by number.'
 def cummax(input: Tensor, dim: builtins.int) -> Any:
@@ -334,6 +352,8 @@ def deg2rad(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Turn degrees to radians.'
 def deg2rad_(input: Tensor) -> Tensor:
     'Turn degrees to radians.'
+def det(input: Tensor) -> Tensor:
+    'Return the determinant of each matrix.'
 def detach(input: Tensor) -> Tensor:
     'Return the same memory without a history.'
 def detach_(input: Tensor) -> Tensor:
@@ -496,6 +516,8 @@ def ge(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: T
     'Return where `input >= other`.'
 def ge_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return where `input >= other`.'
+def geqrf(input: Tensor) -> builtins.tuple[Tensor, Tensor]:
+    "Return R with Householder's vectors below it, and their factors. It has no gradient."
 def ger(input: Tensor, vec2: Tensor) -> Tensor:
     'Return the matrix of each element of `input` times each of `vec2`.'
 def get_autocast_dtype(device_type: builtins.str) -> Any:
@@ -572,6 +594,8 @@ def igammac(input: Tensor | builtins.float, other: Tensor | builtins.float, *, o
     'Return `1 - igamma(input, other)`, accurately where that is small.'
 def igammac_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return `1 - igamma(input, other)`, accurately where that is small.'
+def imag(input: Tensor) -> Tensor:
+    'Return a view of the imaginary parts.'
 def index_add(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
     'Add `alpha` times each slice of `source` to the slice that `index` names, in order.'
 def index_add_(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = ...) -> Tensor:
@@ -598,14 +622,20 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
     'Sum products over the last dimension of each. The result has the other dimensions of both.'
 def instance_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None, use_input_stats: builtins.bool, momentum: builtins.float, eps: builtins.float, cudnn_enabled: builtins.bool = ...) -> Tensor:
     '`nn.functional.instance_norm`, with the arguments in another order.'
+def inverse(input: Tensor) -> Tensor:
+    'Return the inverse of each matrix.'
 def is_autocast_enabled(device_type: builtins.str = ...) -> builtins.bool:
     'Return whether this thread is inside an enabled `autocast` for this kind of device.'
 def is_complex(input: Tensor) -> builtins.bool:
     'Return whether the elements are complex numbers.'
+def is_conj(input: Tensor) -> builtins.bool:
+    'Return False: conjugation and negation are never put off.'
 def is_deterministic_algorithms_warn_only_enabled() -> builtins.bool:
     'Return the `warn_only` that `use_deterministic_algorithms` set.'
 def is_floating_point(input: Tensor) -> builtins.bool:
     'Return whether the elements are floating-point numbers.'
+def is_neg(input: Tensor) -> builtins.bool:
+    'Return False: conjugation and negation are never put off.'
 def is_nonzero(input: Tensor) -> builtins.bool:
     'Return whether the only element is not zero.'
 def is_same_size(input: Tensor, other: Tensor) -> builtins.bool:
@@ -628,6 +658,10 @@ def isneginf(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input` is negative infinity.'
 def isposinf(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input` is positive infinity.'
+def isreal(input: Tensor) -> Tensor:
+    'Return where the imaginary part is zero.'
+def istft(input: Tensor, n_fft: builtins.int, hop_length: builtins.int | None = ..., win_length: builtins.int | None = ..., window: Tensor | None = ..., center: builtins.bool = ..., normalized: builtins.bool = ..., onesided: builtins.bool | None = ..., length: builtins.int | None = ..., return_complex: builtins.bool = ...) -> Tensor:
+    'Return the signal whose `stft` is nearest to `input`.'
 def kaiser_window(window_length: builtins.int, periodic: builtins.bool = ..., beta: builtins.float = ..., **options: Any) -> Tensor:
     "Return Kaiser's window, which narrows as `beta` grows."
 def kl_div(*arguments: Any, **keywords: Any) -> Tensor:
@@ -692,6 +726,8 @@ def logaddexp2(input: Tensor | builtins.float, other: Tensor | builtins.float, *
     'Return `log2(2 ** input + 2 ** other)`, without overflow.'
 def logcumsumexp(input: Tensor, dim: builtins.int) -> Tensor:
     'Return `log(cumsum(exp(input)))` along `dim`, without overflow.'
+def logdet(input: Tensor) -> Tensor:
+    'Return the logarithm of the determinant, which is NaN if that is negative.'
 def logical_and(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return the and of two truths: nonzero is true.'
 def logical_and_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
@@ -724,6 +760,12 @@ def lt(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: T
     'Return where `input < other`.'
 def lt_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return where `input < other`.'
+def lu(A: Tensor, pivot: builtins.bool = ..., get_infos: builtins.bool = ...) -> builtins.tuple[Tensor, ...]:
+    'Return `linalg.lu_factor_ex`, with its last result only if `get_infos`.'
+def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
+    'Solve `A @ X = input`, given `lu(A)`.'
+def lu_unpack(LU_data: Tensor, LU_pivots: Tensor, unpack_data: builtins.bool = ..., unpack_pivots: builtins.bool = ...) -> builtins.tuple[Tensor, Tensor, Tensor]:
+    'Return P, L and U from the results of `lu_factor`.'
 def margin_ranking_loss(*arguments: Any, **keywords: Any) -> Tensor:
     '`nn.functional.margin_ranking_loss` of `(input1, input2, target, margin, reduction)`, with the reduction given by number.'
 def masked_fill(input: Tensor, mask: Tensor, value: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
@@ -738,6 +780,10 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     'Return the elements where `mask` holds, as a vector.'
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     'Multiply matrices or vectors. Dimensions before the last two are batches, and broadcast.'
+def matrix_exp(input: Tensor) -> Tensor:
+    'Return the exponential of each matrix.'
+def matrix_power(input: Tensor, n: builtins.int) -> Tensor:
+    'Multiply each matrix by itself `n` times, or its inverse if `n` is negative.'
 def max(input: Tensor, dim: builtins.int | Tensor | None = ..., keepdim: builtins.bool = ..., *, other: Tensor | None = ...) -> Any:
     'Return the greatest element; with `dim`, values and indices along it; with a second tensor, `maximum`.'
 def max_pool1d(input: Tensor, kernel_size: Any, stride: Any = ..., padding: Any = ..., dilation: Any = ..., ceil_mode: builtins.bool = ..., return_indices: builtins.bool = ...) -> Any:
@@ -844,6 +890,8 @@ def ones(*sizes: Any, size: Sequence[builtins.int] | None = ..., **options: Any)
     'Return a tensor of the given shape, full of ones.'
 def ones_like(input: Tensor, **options: Any) -> Tensor:
     "Return a tensor with `input`'s shape, dtype and layout, full of ones."
+def orgqr(input: Tensor, input2: Tensor) -> Tensor:
+    'Return Q from the results of `geqrf`.'
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     'Return the matrix of each element of `input` times each of `vec2`.'
 def pairwise_distance(x1: Tensor, x2: Tensor, p: builtins.float = ..., eps: builtins.float = ..., keepdim: builtins.bool = ...) -> Tensor:
@@ -854,6 +902,8 @@ def permute(input: Tensor, *order: Any, dims: Sequence[builtins.int] | None = ..
     'Reorder the dimensions.'
 def permute_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
     'Return what `permute` shows, in new memory.'
+def pinverse(input: Tensor, rcond: builtins.float = ...) -> Tensor:
+    'Return the pseudoinverse of each matrix.'
 def pixel_shuffle(input: Tensor, upscale_factor: builtins.int) -> Tensor:
     'Turn (*, C r r, H, W) into (*, C, H r, W r).'
 def pixel_unshuffle(input: Tensor, downscale_factor: builtins.int) -> Tensor:
@@ -862,6 +912,8 @@ def poisson(input: Tensor, generator: Any = ...) -> Tensor:
     'Return counts from the Poisson distributions whose means are `input`.'
 def poisson_nll_loss(*arguments: Any, **keywords: Any) -> Tensor:
     '`nn.functional.poisson_nll_loss` of `(input, target, log_input, full, eps, reduction)`, with the reduction given by number.'
+def polar(abs: Tensor, angle: Tensor) -> Tensor:
+    'Return the complex numbers with these magnitudes and angles.'
 def polygamma(n: builtins.int, input: Tensor) -> Tensor:
     'Return the `n`th derivative of `digamma`.'
 def positive(input: Tensor) -> Tensor:
@@ -878,6 +930,8 @@ def put(input: Tensor, index: Tensor, source: Tensor, accumulate: builtins.bool 
     'Put or add `source` at positions of the flattened `input`.'
 def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: builtins.bool = ...) -> Tensor:
     'Put or add `source` at positions of the flattened `input`.'
+def qr(input: Tensor, some: builtins.bool = ...) -> builtins.tuple[Tensor, Tensor]:
+    'Return `linalg.qr`: reduced if `some`, and otherwise complete.'
 def quantile(input: Tensor, q: Tensor | builtins.float, dim: builtins.int | None = ..., keepdim: builtins.bool = ..., *, interpolation: builtins.str = ...) -> Tensor:
     'Return the value a fraction `q` of the way through the sorted elements. A vector `q` adds a first dimension.'
 def rad2deg(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
@@ -900,6 +954,8 @@ def randperm(n: builtins.int, *, generator: Any = ..., **options: Any) -> Tensor
     'Return the numbers from 0 to `n - 1` in a random order.'
 def ravel(input: Tensor) -> Tensor:
     'Return the elements as a contiguous vector.'
+def real(input: Tensor) -> Tensor:
+    'Return a view of the real parts.'
 def reciprocal(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return `1 / input`.'
 def reciprocal_(input: Tensor) -> Tensor:
@@ -922,6 +978,10 @@ def reshape(input: Tensor, *sizes: Any, shape: Sequence[builtins.int] | None = .
     'Return the same elements in another shape: a view if the strides allow, or else a copy.'
 def resize_as_(input: Tensor, other: Tensor, *, memory_format: Any = ...) -> Tensor:
     "Resize to `other`'s shape."
+def resolve_conj(input: Tensor) -> Tensor:
+    'Return `input`: conjugation and negation are never put off.'
+def resolve_neg(input: Tensor) -> Tensor:
+    'Return `input`: conjugation and negation are never put off.'
 def result_type(tensor1: Tensor | builtins.float, tensor2: Tensor | builtins.float) -> DType:
     'Return the dtype that arithmetic on the two would give.'
 def rms_norm(input: Tensor, normalized_shape: builtins.int | Sequence[builtins.int], weight: Tensor | None = ..., eps: builtins.float | None = ...) -> Tensor:
@@ -1020,6 +1080,8 @@ def slice_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
     'Return what `slice` shows, in new memory.'
 def slice_scatter(input: Tensor, src: Tensor, dim: builtins.int = ..., start: builtins.int | None = ..., end: builtins.int | None = ..., step: builtins.int = ...) -> Tensor:
     'Return `input` with `src` in the place of a slice of `dim`.'
+def slogdet(input: Tensor) -> builtins.tuple[Tensor, Tensor]:
+    "Return the determinant's sign, and the logarithm of its magnitude."
 def softmax(input: Tensor, dim: builtins.int, dtype: Any = ...) -> Tensor:
     'Return `exp(input) / sum(exp(input))` along `dim`.'
 def sort(input: Tensor, dim: builtins.int = ..., descending: builtins.bool = ..., stable: builtins.bool | None = ...) -> Any:
@@ -1050,6 +1112,8 @@ def std(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., 
     'Return the square root of `var`.'
 def std_mean(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., unbiased: builtins.bool | None = ..., keepdim: builtins.bool = ..., *, correction: builtins.float | None = ...) -> builtins.tuple[Tensor, Tensor]:
     'Return `std` and `mean`.'
+def stft(input: Tensor, n_fft: builtins.int, hop_length: builtins.int | None = ..., win_length: builtins.int | None = ..., window: Tensor | None = ..., center: builtins.bool = ..., pad_mode: builtins.str = ..., normalized: builtins.bool = ..., onesided: builtins.bool | None = ..., return_complex: builtins.bool | None = ..., align_to_window: builtins.bool | None = ...) -> Tensor:
+    'Return the spectrum of each windowed frame of a signal, or of a batch of them, as (frequencies, frames).'
 def sub(input: Tensor | builtins.float, other: Tensor | builtins.float, *, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
     'Return `input - alpha * other`.'
 def sub_(input: Tensor | builtins.float, other: Tensor | builtins.float, *, alpha: builtins.float = ...) -> Tensor:
@@ -1060,6 +1124,8 @@ def subtract_(input: Tensor | builtins.float, other: Tensor | builtins.float, *,
     'Return `input - alpha * other`.'
 def sum(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
     'Add the elements along `dim`, or all of them. Integers and bools give int64 unless `dtype` is given.'
+def svd(input: Tensor, some: builtins.bool = ..., compute_uv: builtins.bool = ...) -> builtins.tuple[Tensor, Tensor, Tensor]:
+    "Return U, S and V, which is the transpose of `linalg.svd`'s Vh. Without `compute_uv`, U and V are zeros."
 def swapaxes(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:
     'Swap two dimensions.'
 def swapdims(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:
@@ -1106,6 +1172,8 @@ def trapezoid(y: Tensor, x: Tensor | None = ..., *, dx: builtins.float | None = 
     'Integrate values that lie at the places `x`, or `dx` apart, along straight lines between them.'
 def trapz(y: Tensor, x: Tensor | None = ..., *, dx: builtins.float | None = ..., dim: builtins.int = ...) -> Tensor:
     'Integrate values that lie at the places `x`, or `dx` apart, along straight lines between them.'
+def triangular_solve(input: Tensor, A: Tensor, upper: builtins.bool = ..., transpose: builtins.bool = ..., unitriangular: builtins.bool = ...) -> builtins.tuple[Tensor, Tensor]:
+    'Solve `A @ X = input` for a triangular `A`, or its transpose. Return `X` and a copy of `A`.'
 def tril(input: Tensor, diagonal: builtins.int = ...) -> Tensor:
     'Zero what lies above a diagonal of the last two dimensions.'
 def tril_(input: Tensor, diagonal: builtins.int = ...) -> Tensor:
@@ -1154,12 +1222,18 @@ def unsqueeze_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
     'Return what `unsqueeze` shows, in new memory.'
 def use_deterministic_algorithms(mode: builtins.bool, *, warn_only: builtins.bool = ...) -> None:
     'Refuse foreign back ends, or only warn of them. Our own operators are always deterministic.'
+def vander(x: Tensor, N: builtins.int | None = ..., increasing: builtins.bool = ...) -> Tensor:
+    "Return the powers of a vector's elements as rows: from `N - 1` down to 0, unless `increasing`."
 def var(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., unbiased: builtins.bool | None = ..., keepdim: builtins.bool = ..., *, correction: builtins.float | None = ...) -> Tensor:
     'Return the sum of squared deviations from the mean, over their number less `correction` (by default 1).'
 def var_mean(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., unbiased: builtins.bool | None = ..., keepdim: builtins.bool = ..., *, correction: builtins.float | None = ...) -> builtins.tuple[Tensor, Tensor]:
     'Return `var` and `mean`.'
 def vdot(input: Tensor, other: Tensor) -> Tensor:
-    'The same as `dot`, since all numbers are real.'
+    'Return `dot` of the conjugate of `input` and `other`.'
+def view_as_complex(input: Tensor) -> Tensor:
+    'Return a complex view of a real tensor whose last dimension holds the real and the imaginary part.'
+def view_as_real(input: Tensor) -> Tensor:
+    'Return a real view with one more dimension, which holds the real and the imaginary part.'
 def view_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
     'Return what `view` shows, in new memory.'
 def vsplit(input: Tensor, indices_or_sections: builtins.int | Sequence[builtins.int]) -> builtins.tuple[Tensor, ...]:

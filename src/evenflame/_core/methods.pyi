@@ -121,7 +121,7 @@ class Methods:
     def addr_(self, /, vec1: Tensor, vec2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
         'Return `beta * input + alpha * outer(vec1, vec2)`.'
     def adjoint(self, /) -> Tensor:
-        'Swap the last two dimensions.'
+        'Swap the last two dimensions, and conjugate.'
     def all(self, /, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ...) -> Tensor:
         'Return whether every element is nonzero.'
     def allclose(self, /, other: Tensor, rtol: builtins.float = ..., atol: builtins.float = ..., equal_nan: builtins.bool = ...) -> builtins.bool:
@@ -132,6 +132,8 @@ class Methods:
         'Return the least elements along `dim`. Equal ones share the gradient.'
     def aminmax(self, /, *, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Any:
         'Return both `amin` and `amax`.'
+    def angle(self, /) -> Tensor:
+        "Return each element's angle in radians, from -pi to pi."
     def any(self, /, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ...) -> Tensor:
         'Return whether some element is nonzero.'
     def apply_(self, /, callable: Callable[..., Any]) -> Tensor:
@@ -246,12 +248,22 @@ class Methods:
         'Return this tensor as uint8.'
     def cauchy_(self, /, median: builtins.float = ..., sigma: builtins.float = ..., *, generator: Any = ...) -> Tensor:
         'Fill from the Cauchy distribution.'
+    def cdouble(self, /, memory_format: Any = ...) -> Tensor:
+        'Return this tensor as complex128.'
     def ceil(self, /, *, out: Tensor | None = ...) -> Tensor:
         'Round up.'
     def ceil_(self, /) -> Tensor:
         'Round up.'
+    def cfloat(self, /, memory_format: Any = ...) -> Tensor:
+        'Return this tensor as complex64.'
     def char(self, /, memory_format: Any = ...) -> Tensor:
         'Return this tensor as int8.'
+    def cholesky(self, /, upper: builtins.bool = ...) -> Tensor:
+        'Return the Cholesky factor of each matrix.'
+    def cholesky_inverse(self, /, upper: builtins.bool = ...) -> Tensor:
+        'Return the inverse of the matrix that has this Cholesky factor.'
+    def cholesky_solve(self, /, input2: Tensor, upper: builtins.bool = ...) -> Tensor:
+        'Solve `A @ X = input`, given the Cholesky factor of `A`.'
     def chunk(self, /, chunks: builtins.int, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
         'Cut a dimension into at most `chunks` pieces of one size, the last perhaps smaller.'
     def clamp(self, /, min: Tensor | builtins.float | None = ..., max: Tensor | builtins.float | None = ..., *, out: Tensor | None = ...) -> Tensor:
@@ -272,6 +284,12 @@ class Methods:
         'Bring each element into `[min, max]`.'
     def clone(self, /, *, memory_format: Any = ...) -> Tensor:
         'Return a copy that gradients flow through.'
+    def conj(self, /) -> Tensor:
+        'Return the complex conjugate, as a new tensor. A real tensor is returned as it is.'
+    def conj_physical(self, /) -> Tensor:
+        'The same as `conj`.'
+    def conj_physical_(self, /) -> Tensor:
+        'The same as `conj`.'
     def contiguous(self, /, memory_format: Any = ...) -> Tensor:
         "Return this tensor if it is dense in `memory_format`'s order, or else a copy that is."
     def copy_(self, /, other: Tensor | builtins.float, non_blocking: builtins.bool = ...) -> Tensor:
@@ -296,6 +314,8 @@ class Methods:
         'Return the covariances of the rows. Each column counts `fweights` times, with an importance of `aweights`.'
     def cpu(self, /, memory_format: Any = ...) -> Tensor:
         'Return this tensor, which is on the CPU unless it is meta.'
+    def cross(self, /, other: Tensor, dim: builtins.int | None = ...) -> Tensor:
+        'Return the cross products along `dim`, or along the first dimension of size 3.'
     def cuda(self, /, device: Any = ..., non_blocking: builtins.bool = ...) -> Tensor:
         'Raise: evenflame runs on CPUs only.'
     def cummax(self, /, dim: builtins.int) -> Any:
@@ -314,6 +334,8 @@ class Methods:
         'Turn degrees to radians.'
     def deg2rad_(self, /) -> Tensor:
         'Turn degrees to radians.'
+    def det(self, /) -> Tensor:
+        'Return the determinant of each matrix.'
     def detach(self, /) -> Tensor:
         'Return the same memory without a history.'
     def detach_(self, /) -> Tensor:
@@ -448,6 +470,8 @@ class Methods:
         'Return where `input >= other`.'
     def geometric_(self, /, p: builtins.float, *, generator: Any = ...) -> Tensor:
         'Fill with the number of trials up to and including the first success, which has probability `p`.'
+    def geqrf(self, /) -> builtins.tuple[Tensor, Tensor]:
+        "Return R with Householder's vectors below it, and their factors. It has no gradient."
     def ger(self, /, vec2: Tensor) -> Tensor:
         'Return the matrix of each element of `input` times each of `vec2`.'
     def get_device(self, /) -> builtins.int:
@@ -520,12 +544,18 @@ class Methods:
         'Sum products over the last dimension of each. The result has the other dimensions of both.'
     def int(self, /, memory_format: Any = ...) -> Tensor:
         'Return this tensor as int32.'
+    def inverse(self, /) -> Tensor:
+        'Return the inverse of each matrix.'
     def is_complex(self, /) -> builtins.bool:
         'Return whether the elements are complex numbers.'
+    def is_conj(self, /) -> builtins.bool:
+        'Return False: conjugation and negation are never put off.'
     def is_contiguous(self, /, memory_format: Any = ...) -> builtins.bool:
         "Return whether the elements lie densely in `memory_format`'s order."
     def is_floating_point(self, /) -> builtins.bool:
         'Return whether the elements are floating-point numbers.'
+    def is_neg(self, /) -> builtins.bool:
+        'Return False: conjugation and negation are never put off.'
     def is_nonzero(self, /) -> builtins.bool:
         'Return whether the only element is not zero.'
     def is_pinned(self, /) -> builtins.bool:
@@ -550,6 +580,10 @@ class Methods:
         'Return where `input` is negative infinity.'
     def isposinf(self, /, *, out: Tensor | None = ...) -> Tensor:
         'Return where `input` is positive infinity.'
+    def isreal(self, /) -> Tensor:
+        'Return where the imaginary part is zero.'
+    def istft(self, /, n_fft: builtins.int, hop_length: builtins.int | None = ..., win_length: builtins.int | None = ..., window: Tensor | None = ..., center: builtins.bool = ..., normalized: builtins.bool = ..., onesided: builtins.bool | None = ..., length: builtins.int | None = ..., return_complex: builtins.bool = ...) -> Tensor:
+        'Return the signal whose `stft` is nearest to `input`.'
     def kron(self, /, other: Tensor) -> Tensor:
         'Return the Kronecker product: a copy of `other` for each element of `input`, times that element.'
     def kthvalue(self, /, k: builtins.int, dim: builtins.int = ..., keepdim: builtins.bool = ...) -> Any:
@@ -608,6 +642,8 @@ class Methods:
         'Return `log2(2 ** input + 2 ** other)`, without overflow.'
     def logcumsumexp(self, /, dim: builtins.int) -> Tensor:
         'Return `log(cumsum(exp(input)))` along `dim`, without overflow.'
+    def logdet(self, /) -> Tensor:
+        'Return the logarithm of the determinant, which is NaN if that is negative.'
     def logical_and(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
         'Return the and of two truths: nonzero is true.'
     def logical_and_(self, /, other: Tensor | builtins.float) -> Tensor:
@@ -636,6 +672,10 @@ class Methods:
         'Return where `input < other`.'
     def lt_(self, /, other: Tensor | builtins.float) -> Tensor:
         'Return where `input < other`.'
+    def lu(self, /, pivot: builtins.bool = ..., get_infos: builtins.bool = ...) -> builtins.tuple[Tensor, ...]:
+        'Return `linalg.lu_factor_ex`, with its last result only if `get_infos`.'
+    def lu_solve(self, /, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
+        'Solve `A @ X = input`, given `lu(A)`.'
     def map2_(self, /, x: Tensor, y: Tensor, callable: Callable[..., Any]) -> Tensor:
         "Replace each element by `callable` of it, of `x`'s and of `y`'s."
     def map_(self, /, tensor: Tensor, callable: Callable[..., Any]) -> Tensor:
@@ -652,6 +692,10 @@ class Methods:
         'Return the elements where `mask` holds, as a vector.'
     def matmul(self, /, other: Tensor) -> Tensor:
         'Multiply matrices or vectors. Dimensions before the last two are batches, and broadcast.'
+    def matrix_exp(self, /) -> Tensor:
+        'Return the exponential of each matrix.'
+    def matrix_power(self, /, n: builtins.int) -> Tensor:
+        'Multiply each matrix by itself `n` times, or its inverse if `n` is negative.'
     def max(self, /, dim: builtins.int | Tensor | None = ..., keepdim: builtins.bool = ..., *, other: Tensor | None = ...) -> Any:
         'Return the greatest element; with `dim`, values and indices along it; with a second tensor, `maximum`.'
     def maximum(self, /, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
@@ -756,12 +800,16 @@ class Methods:
         'Return the number of elements.'
     def numpy(self, /, *, force: builtins.bool = ...) -> np.ndarray:
         "Return an array that shares this tensor's memory. bfloat16 becomes the type from ml_dtypes."
+    def orgqr(self, /, input2: Tensor) -> Tensor:
+        'Return Q from the results of `geqrf`.'
     def outer(self, /, vec2: Tensor) -> Tensor:
         'Return the matrix of each element of `input` times each of `vec2`.'
     def permute(self, /, *order: Any, dims: Sequence[builtins.int] | None = ...) -> Tensor:
         'Reorder the dimensions.'
     def pin_memory(self, /) -> Tensor:
         'Return this tensor: there is no accelerator to pin it for.'
+    def pinverse(self, /, rcond: builtins.float = ...) -> Tensor:
+        'Return the pseudoinverse of each matrix.'
     def polygamma(self, /, n: builtins.int) -> Tensor:
         'Return the `n`th derivative of `digamma`.'
     def polygamma_(self, /, n: builtins.int) -> Tensor:
@@ -780,6 +828,8 @@ class Methods:
         'Put or add `source` at positions of the flattened `input`.'
     def put_(self, /, index: Tensor, source: Tensor, accumulate: builtins.bool = ...) -> Tensor:
         'Put or add `source` at positions of the flattened `input`.'
+    def qr(self, /, some: builtins.bool = ...) -> builtins.tuple[Tensor, Tensor]:
+        'Return `linalg.qr`: reduced if `some`, and otherwise complete.'
     def quantile(self, /, q: Tensor | builtins.float, dim: builtins.int | None = ..., keepdim: builtins.bool = ..., *, interpolation: builtins.str = ...) -> Tensor:
         'Return the value a fraction `q` of the way through the sorted elements. A vector `q` adds a first dimension.'
     def rad2deg(self, /, *, out: Tensor | None = ...) -> Tensor:
@@ -822,6 +872,10 @@ class Methods:
         'Take another shape over the same storage, growing that if need be. New elements are arbitrary.'
     def resize_as_(self, /, other: Tensor, *, memory_format: Any = ...) -> Tensor:
         "Resize to `other`'s shape."
+    def resolve_conj(self, /) -> Tensor:
+        'Return `input`: conjugation and negation are never put off.'
+    def resolve_neg(self, /) -> Tensor:
+        'Return `input`: conjugation and negation are never put off.'
     def retain_grad(self, /) -> None:
         'Fill `grad` in the backward pass although this tensor is not a leaf.'
     def roll(self, /, shifts: builtins.int | Sequence[builtins.int], dims: builtins.int | Sequence[builtins.int] = ...) -> Tensor:
@@ -886,6 +940,8 @@ class Methods:
         'Return the hyperbolic sine.'
     def slice_scatter(self, /, src: Tensor, dim: builtins.int = ..., start: builtins.int | None = ..., end: builtins.int | None = ..., step: builtins.int = ...) -> Tensor:
         'Return `input` with `src` in the place of a slice of `dim`.'
+    def slogdet(self, /) -> builtins.tuple[Tensor, Tensor]:
+        "Return the determinant's sign, and the logarithm of its magnitude."
     def softmax(self, /, dim: builtins.int, dtype: Any = ...) -> Tensor:
         'Return `exp(input) / sum(exp(input))` along `dim`.'
     def sort(self, /, dim: builtins.int = ..., descending: builtins.bool = ..., stable: builtins.bool | None = ...) -> Any:
@@ -908,6 +964,8 @@ class Methods:
         'Become `squeeze` of this tensor.'
     def std(self, /, dim: builtins.int | Sequence[builtins.int] | None = ..., unbiased: builtins.bool | None = ..., keepdim: builtins.bool = ..., *, correction: builtins.float | None = ...) -> Tensor:
         'Return the square root of `var`.'
+    def stft(self, /, n_fft: builtins.int, hop_length: builtins.int | None = ..., win_length: builtins.int | None = ..., window: Tensor | None = ..., center: builtins.bool = ..., pad_mode: builtins.str = ..., normalized: builtins.bool = ..., onesided: builtins.bool | None = ..., return_complex: builtins.bool | None = ..., align_to_window: builtins.bool | None = ...) -> Tensor:
+        'Return the spectrum of each windowed frame of a signal, or of a batch of them, as (frequencies, frames).'
     def sub(self, /, other: Tensor | builtins.float, *, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
         'Return `input - alpha * other`.'
     def sub_(self, /, other: Tensor | builtins.float, *, alpha: builtins.float = ...) -> Tensor:
@@ -920,6 +978,8 @@ class Methods:
         'Add the elements along `dim`, or all of them. Integers and bools give int64 unless `dtype` is given.'
     def sum_to_size(self, /, *sizes: Any, size: Sequence[builtins.int] | None = ...) -> Tensor:
         'Undo an `expand` from `sizes` by summing.'
+    def svd(self, /, some: builtins.bool = ..., compute_uv: builtins.bool = ...) -> builtins.tuple[Tensor, Tensor, Tensor]:
+        "Return U, S and V, which is the transpose of `linalg.svd`'s Vh. Without `compute_uv`, U and V are zeros."
     def swapaxes(self, /, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         'Swap two dimensions.'
     def swapaxes_(self, /, *args: Any, **kwargs: Any) -> Tensor:
@@ -962,6 +1022,8 @@ class Methods:
         'Swap two dimensions.'
     def transpose_(self, /, *args: Any, **kwargs: Any) -> Tensor:
         'Become `transpose` of this tensor.'
+    def triangular_solve(self, /, A: Tensor, upper: builtins.bool = ..., transpose: builtins.bool = ..., unitriangular: builtins.bool = ...) -> builtins.tuple[Tensor, Tensor]:
+        'Solve `A @ X = input` for a triangular `A`, or its transpose. Return `X` and a copy of `A`.'
     def tril(self, /, diagonal: builtins.int = ...) -> Tensor:
         'Zero what lies above a diagonal of the last two dimensions.'
     def tril_(self, /, diagonal: builtins.int = ...) -> Tensor:
@@ -1009,7 +1071,7 @@ class Methods:
     def var(self, /, dim: builtins.int | Sequence[builtins.int] | None = ..., unbiased: builtins.bool | None = ..., keepdim: builtins.bool = ..., *, correction: builtins.float | None = ...) -> Tensor:
         'Return the sum of squared deviations from the mean, over their number less `correction` (by default 1).'
     def vdot(self, /, other: Tensor) -> Tensor:
-        'The same as `dot`, since all numbers are real.'
+        'Return `dot` of the conjugate of `input` and `other`.'
     def view(self, /, *shape: Any, size: Sequence[builtins.int] | None = ..., dtype: DType | None = ...) -> Tensor:
         'Return the same memory with another shape, of which one size may be -1; or as another dtype.'
     def view_as(self, /, other: Tensor) -> Tensor:

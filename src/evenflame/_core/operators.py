@@ -45,7 +45,7 @@ def operator(
 
     def publish(definition: Definition) -> Definition:
         definition.__name__ = name or definition.__name__
-        public = _with_common_keywords(definition)
+        public = with_common_keywords(definition)
         forms = {"": public, "_": _in_place(definition)} if in_place else {"": public}
         for spelling in (definition.__name__, *aliases):
             for suffix, form in forms.items():
@@ -74,7 +74,7 @@ def parameter_names(definition: Callable[..., Any]) -> tuple[str, ...]:
     return tuple(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
 
 
-def _with_common_keywords(definition: Callable[..., Any]) -> Callable[..., Any]:
+def with_common_keywords(definition: Callable[..., Any]) -> Callable[..., Any]:
     names = parameter_names(definition)
     if "out" in names and "dim" not in names:
         return definition

@@ -18,7 +18,7 @@ from evenflame._kernels.copy import contiguous, copy
 def _require_all(conditions: Pointer) -> None:
     for position in tasks():
         with when(~conditions[position]):
-            fail()
+            fail(position)
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,12 @@ class Assert(Primitive):
     def infer(self, condition: TensorType) -> TensorType:
         return condition.new((), dtypes.bool)
 
+    def error(self, position: int) -> Exception:
+        return (ValueError if self.is_value_error else RuntimeError)(self.message)
+
     def lower(self, plan: Plan, condition: Buffer, *, out: Buffer) -> None:
         call = _require_all(contiguous(plan, condition, BOOL))
-        kind = ValueError if self.is_value_error else RuntimeError
-        plan.launch(call, tasks=condition.numel, cost=1, error=lambda _: kind(self.message))
+        plan.launch(call, tasks=condition.numel, cost=1, error=self.error)
         copy(plan, 1, out)
 
 

@@ -174,11 +174,8 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tenso
     if tensor.is_meta or not tensor.numel():
         return tensor
     shape = len(tensor), tensor.numel() // len(tensor)
-    rows = ops.empty(sorted(shape), dtype=dtypes.float64, device="cpu").normal_(generator=generator)
-    for at, row in enumerate(rows):
-        for _ in range(2):  # Gram-Schmidt, whose second pass removes what rounding left of the first.
-            row -= rows[:at] @ row @ rows[:at]
-        row /= row.norm()
+    q, r = ops.qr(ops.empty(sorted(shape), dtype=dtypes.float64, device="cpu").normal_(generator=generator).T)
+    rows = (q * r.diagonal().sign()).T  # With these signs, every such matrix is equally likely.
     return tensor.copy_((gain * (rows if rows.shape == shape else rows.T)).reshape(tensor.shape))
 
 

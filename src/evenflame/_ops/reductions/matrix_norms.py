@@ -6,8 +6,10 @@ import math
 from collections.abc import Sequence
 
 from evenflame._core import dtypes
+from evenflame._core.operators import ops
 from evenflame._core.shapes import Dims, wrap_dims
 from evenflame._core.tensor import Tensor
+from evenflame._ops.reductions.base import converted
 from evenflame._ops.reductions.norms import vector_norm
 
 
@@ -20,14 +22,20 @@ def matrix_norm(
     dtype: dtypes.dtype | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Return the Frobenius norm, or the greatest sum of a column (`ord` 1) or row (inf). A minus gives the least."""
+    """Return the Frobenius norm, the nuclear one, or the greatest column sum (1), row sum (inf) or singular value (2).
+
+    A negative `ord` gives the least.
+    """
     if A.ndim < 2 or len(dim) != 2:
         raise RuntimeError(f"matrix_norm: expected two dimensions, but got shape {list(A.shape)} and dim={dim}.")
     rows, columns = wrap_dims("matrix_norm", dim, A.ndim)
     if ord == "fro":
         return vector_norm(A, 2, dim, keepdim, dtype=dtype, out=out)
     if ord in ("nuc", 2, -2):
-        raise NotImplementedError(f"matrix_norm: order {ord!r} needs singular values, which are not implemented.")
+        values = ops.svd(converted(A, dtype).movedim((rows, columns), (-2, -1)))[1]
+        result = (values if ord == "nuc" else values[..., :1] if ord == 2 else values[..., -1:]).sum(-1)
+        result = result[..., None, None].movedim((-2, -1), (rows, columns)) if keepdim else result
+        return result if out is None else out._receive("matrix_norm", result, resize=True)
     if isinstance(ord, str) or abs(ord) not in (1, math.inf):
         raise RuntimeError(f"matrix_norm: there is no norm of order {ord!r}.")
     summed, compared = (rows, columns) if abs(ord) == 1 else (columns, rows)

@@ -80,7 +80,9 @@ def norm(
 ) -> Tensor:
     """Return the norm of order `p` of the elements along `dim`, taken as one vector. "fro" means 2."""
     if p == "nuc":
-        raise NotImplementedError("norm: the nuclear norm is not implemented.")
+        from evenflame._ops.reductions.matrix_norms import matrix_norm  # It is built on this module.
+
+        return matrix_norm(input, p, reduced_dims("norm", input, dim), keepdim, dtype=dtype)
     if isinstance(p, str) and p != "fro":
         raise RuntimeError(f"norm: p must be a number or 'fro', but got {p!r}.")
     return _length("norm", converted(input, dtype), 2 if p is None or isinstance(p, str) else p, dim, keepdim)

@@ -1,0 +1,1 @@
+"""Factorizations of contiguous float64 matrices, in place. Each matrix is one task, and all work is on whole rows."""

@@ -1,0 +1,3 @@
+"""Fourier transforms. Those of `evenflame.fft` load with that module."""
+
+from evenflame._ops.fourier import short_time

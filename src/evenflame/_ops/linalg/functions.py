@@ -1,0 +1,71 @@
+"""Functions of matrices and vectors."""
+
+from __future__ import annotations
+
+import math
+from operator import index
+
+from evenflame._core.operators import ops
+from evenflame._core.tensor import Tensor
+from evenflame._ops.linalg.base import identity_like, widened
+from evenflame._ops.linalg.orthogonal import MatrixExp
+from evenflame._ops.linalg.spectra import svdvals
+from evenflame._ops.linalg.systems import inv, inv_ex
+from evenflame._ops.reductions.matrix_norms import matrix_norm
+
+
+def matrix_exp(A: Tensor) -> Tensor:
+    """Return the exponential of each matrix."""
+    return MatrixExp()(widened("matrix_exp", A, square=True)).to(A.dtype)
+
+
+def matrix_power(input: Tensor, n: int) -> Tensor:
+    """Multiply each matrix by itself `n` times, or its inverse if `n` is negative."""
+    if input.ndim < 2 or input.shape[-1] != input.shape[-2]:
+        raise RuntimeError(f"matrix_power: expected square matrices, but got shape {list(input.shape)}.")
+    if index(n) == 0:
+        return input.clone().copy_(identity_like(input, input.shape[-1]))
+    result = base = inv(input) if n < 0 else input.clone()
+    for bit in f"{abs(n):b}"[1:]:
+        result = result @ result @ base if bit == "1" else result @ result
+    return result
+
+
+def cond(A: Tensor, p: float | str | None = None) -> Tensor:
+    """Return each matrix's norm times that of its inverse."""
+    a = widened("cond", A)
+    if p is None or p in (2, -2):
+        if not (values := svdvals(a)).shape[-1]:
+            return A.new_zeros(A.shape[:-2])
+        return (values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]).to(A.dtype)
+    inverse, info = inv_ex(a)
+    is_singular = info != 0
+    product = matrix_norm(a, p) * matrix_norm(inverse.masked_fill(is_singular[..., None, None], 0), p)
+    return product.masked_fill(is_singular, math.inf).to(A.dtype)
+
+
+def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
+    """Return the cross products of vectors of 3 along `dim`."""
+    if input.ndim != other.ndim or input.size(dim) != 3 or other.size(dim) != 3 or input.dtype is not other.dtype:
+        raise RuntimeError(f"cross: expected like vectors of 3 along {dim}, but got {input._type} and {other._type}.")
+    (a, b, c), (x, y, z) = input.unbind(dim), other.unbind(dim)
+    return ops.stack([b * z - c * y, c * x - a * z, a * y - b * x], dim)
+
+
+def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
+    """Return the dot products of vectors along `dim`, with `x` conjugated."""
+    return (x.conj() * y).sum(dim)
+
+
+def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Return a view of each matrix's diagonal."""
+    return A.diagonal(offset, dim1, dim2)
+
+
+def vander(x: Tensor, N: int | None = None) -> Tensor:
+    """Return the powers 0 to `N - 1` of each element, along a new last dimension."""
+    column = ops.atleast_1d(x).unsqueeze(-1)
+    if (count := column.shape[-2] if N is None else N) < 0:
+        raise RuntimeError(f"vander: N must not be negative, but got {N}.")
+    factors = ops.cat([ops.ones_like(column), column.expand(*column.shape[:-1], count)], -1)
+    return factors[..., :count].cumprod(-1)

@@ -1,0 +1,162 @@
+"""The primitives of orthogonal factors, and of functions of matrices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from evenflame._codegen.builder import F64, Buffer, Plan
+from evenflame._core.graph import Call
+from evenflame._core.operators import ops
+from evenflame._core.tensor import Tensor
+from evenflame._core.types import TensorType
+from evenflame._kernels.copy import copy
+from evenflame._kernels.factorizations import exponential, householder, spectral
+from evenflame._kernels.matrices import swapped
+from evenflame._ops.linalg.base import LinAlgError, PerMatrix, by_column, identity_like, or_zeros, working_copy
+from evenflame._ops.linalg.elimination import divided_on_the_right
+
+
+def _not_finite(name: str) -> Callable[[int], Exception]:
+    return lambda at: LinAlgError(f"{name} did not converge: matrix {at} of the batch may have non-finite values.")
+
+
+@dataclass(frozen=True)
+class QR(PerMatrix):
+    """`count` columns of Q, a matrix with R in its upper triangle and the reflectors below, and their factors."""
+
+    count: int
+    saved_outputs = (0, 1)
+
+    def results(self, x: TensorType) -> tuple[TensorType, ...]:
+        *batch, rows, columns = x.shape
+        if not 0 <= self.count <= rows:
+            raise RuntimeError(f"qr: {x} has no basis of {self.count} columns.")
+        return by_column(x, rows, self.count), by_column(x, rows, columns), x.new((*batch, min(rows, columns)))
+
+    def lower(self, plan: Plan, x: Buffer, *, out: tuple[Buffer, Buffer, Buffer]) -> None:
+        (basis, packed, taus), (*batch, rows, columns) = out, x.shape
+        copy(plan, x, packed)
+        call = householder.qr(packed, taus, basis, rows, columns, self.count)
+        plan.launch(call, tasks=math.prod(batch), cost=min(rows, columns) * columns * (rows / 2 + 40))
+
+    def vjp(self, call: Call, of_q: Tensor | None, of_r: Tensor | None, _: None) -> tuple[Tensor]:
+        q, packed, _taus = call.outputs
+        if (k := min(packed.shape[-2:])) != self.count:
+            raise RuntimeError("qr: the complete decomposition of a tall matrix is not unique, so it has no gradient.")
+        of_basis, of_packed = or_zeros((of_q, of_r), (q, packed))
+        r, of_rest = packed[..., :k, :].triu(), of_packed[..., :k, k:]
+        square, of_square = r[..., :k], of_packed[..., :k, :k].triu()
+        of_basis = of_basis + q @ (r[..., k:] @ of_rest.mT)
+        mixed = (square @ of_square.mT - of_basis.mT @ q).tril()
+        of_first = divided_on_the_right(of_basis + q @ (mixed + mixed.tril(-1).mT), square.mT, upper=False)
+        return (ops.cat([of_first, q @ of_rest], -1),)
+
+
+def _over_gaps(x: Tensor, values: Tensor) -> Tensor:
+    """`x[i, j] / (values[j] - values[i])`, for an `x` whose diagonal is zero."""
+    return x / (values.unsqueeze(-2) - values.unsqueeze(-1) + identity_like(x, x.shape[-1]))
+
+
+def _skew(x: Tensor) -> Tensor:
+    return x - x.mT
+
+
+@dataclass(frozen=True)
+class Eigh(PerMatrix):
+    """Eigenvalues and eigenvectors of matrices that are symmetric."""
+
+    is_square, saved_outputs = True, (0, 1)
+
+    def results(self, x: TensorType) -> tuple[TensorType, TensorType]:
+        return x.new(x.shape[:-1]), by_column(x, *x.shape[-2:])
+
+    def lower(self, plan: Plan, x: Buffer, *, out: tuple[Buffer, Buffer]) -> None:
+        *batch, size, _ = x.shape
+        call, cost = spectral.eigh(working_copy(plan, x), *out, size), size * size * (size + 100)
+        plan.launch(call, tasks=math.prod(batch), cost=cost, scratch=2 * size * F64.size, error=_not_finite("eigh"))
+
+    def vjp(self, call: Call, of_values: Tensor | None, of_vectors: Tensor | None) -> tuple[Tensor]:
+        values, vectors = call.outputs
+        inner = or_zeros([of_values], [values])[0].diag_embed()
+        if of_vectors is not None:
+            inner = inner + _over_gaps(0.5 * _skew(vectors.mT @ of_vectors), values)
+        return (vectors @ inner @ vectors.mT,)
+
+
+@dataclass(frozen=True)
+class SVD(PerMatrix):
+    """U, S and V of matrices that are not wide. U is square if `full`."""
+
+    full: bool
+    saved_outputs = (0, 1, 2)
+
+    def results(self, x: TensorType) -> tuple[TensorType, ...]:
+        *batch, rows, size = x.shape
+        if rows < size:
+            raise RuntimeError(f"svd: the primitive takes no wide matrices, but got {x}.")
+        return by_column(x, rows, rows if self.full else size), x.new((*batch, size)), by_column(x, size, size)
+
+    def lower(self, plan: Plan, x: Buffer, *, out: tuple[Buffer, Buffer, Buffer]) -> None:
+        *batch, rows, size = x.shape
+        plan.launch(
+            spectral.svd(working_copy(plan, swapped(x)), *out, rows, size, out[0].shape[-1]),
+            tasks=math.prod(batch),
+            cost=size * size * (4 * rows + 300),
+            scratch=size * (size + 1) * F64.size,
+            error=_not_finite("svd"),
+        )
+
+    def vjp(self, call: Call, of_u: Tensor | None, of_s: Tensor | None, of_v: Tensor | None) -> tuple[Tensor]:
+        u, s, v = call.outputs
+        u, as_row = u[..., : s.shape[-1]], s.unsqueeze(-2)
+        inner = or_zeros([of_s], [s])[0].diag_embed()
+        if of_v is not None:
+            inner = inner + s.unsqueeze(-1) * _over_gaps(_skew(v.mT @ of_v), s * s)
+        if of_u is None:
+            return (u @ inner @ v.mT,)
+        within = u.mT @ (of_u := of_u[..., : s.shape[-1]])
+        left = u @ (inner + _over_gaps(_skew(within), s * s) * as_row)
+        return ((left + (of_u - u @ within) / as_row if u.shape[-2] > u.shape[-1] else left) @ v.mT,)
+
+
+@dataclass(frozen=True)
+class Pseudoinverse(PerMatrix):
+    """The given `inverse` of `x`, with a gradient that holds even where the singular vectors have none."""
+
+    saved_operands, saved_outputs = (0,), (0,)
+
+    def results(self, x: TensorType, inverse: TensorType) -> TensorType:
+        return inverse.new()
+
+    def lower(self, plan: Plan, x: Buffer, inverse: Buffer, *, out: Buffer) -> None:
+        copy(plan, inverse, out)
+
+    def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor, None]:
+        x, inverse = call.operands[0], call.outputs[0]
+        if is_wide := x.shape[-2] < x.shape[-1]:
+            x, inverse, grad = x.mT, inverse.mT, grad.mT  # So that no product is a square of the longer side.
+        left, right = grad.mT @ (inverse @ inverse.mT), inverse.mT @ (inverse @ grad.mT)
+        result = left - x @ (inverse @ left) + right - right @ (inverse @ x) - inverse.mT @ (grad @ inverse.mT)
+        return result.mT if is_wide else result, None
+
+
+@dataclass(frozen=True)
+class MatrixExp(PerMatrix):
+    is_square, saved_operands = True, (0,)
+
+    def results(self, x: TensorType) -> TensorType:
+        return x.new()
+
+    def lower(self, plan: Plan, x: Buffer, *, out: Buffer) -> None:
+        *batch, size, _ = x.shape
+        call = exponential.exponential(working_copy(plan, x), out, size)
+        plan.launch(call, tasks=math.prod(batch), cost=size * size * (4 * size + 100), scratch=size * size * F64.size)
+
+    def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
+        """The derivative in a direction is a corner of the exponential of a block matrix."""
+        x, size = call.operands[0].mT, grad.shape[-1]
+        scale = grad.detach().abs().sum((-2, -1), keepdim=True).clamp_min(1)
+        blocks = ops.cat([ops.cat([x, grad / scale], -1), ops.cat([ops.zeros_like(x), x], -1)], -2)
+        return (self(blocks)[..., :size, size:] * scale,)

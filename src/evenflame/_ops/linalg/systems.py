@@ -1,0 +1,194 @@
+"""Linear systems, inverses and determinants."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from evenflame._core import dtypes
+from evenflame._core.operators import ops
+from evenflame._core.shapes import broadcast_shape
+from evenflame._core.tensor import Tensor
+from evenflame._ops.linalg.base import AssertFactored, diagonal_of, identity_like, widened
+from evenflame._ops.linalg.elimination import LU, TINY_PIVOT, Cholesky, Substitute, permuted
+from evenflame._ops.ordering.ranks import WITH_GRADIENT_OF
+
+
+def named(name: str, fields: str) -> type:
+    return NamedTuple(name, [(field, Tensor) for field in fields.split()])  # type: ignore[misc,return-value]
+
+
+_CholeskyEx, _InvEx = named("linalg_cholesky_ex", "L info"), named("linalg_inv_ex", "inverse info")
+_Factor, _FactorEx = named("linalg_lu_factor", "LU pivots"), named("linalg_lu_factor_ex", "LU pivots info")
+_PLU, _SolveEx = named("linalg_lu", "P L U"), named("linalg_solve_ex", "result info")
+_Slogdet = named("linalg_slogdet", "sign logabsdet")
+
+
+def _in_one_batch(name: str, A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:
+    if A.shape[-1] != B.shape[-2]:
+        raise RuntimeError(f"{name}: a system of shape {list(A.shape)} does not fit sides of shape {list(B.shape)}.")
+    batch = broadcast_shape(name, A.shape[:-2], B.shape[:-2])
+    return A.expand(*batch, *A.shape[-2:]), B.expand(*batch, *B.shape[-2:])
+
+
+def solve_triangular(A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Tensor:
+    """Solve `A @ X = B`, or `X @ A = B` if not `left`, reading one triangle of `A`."""
+    name = "solve_triangular"
+    a, b = widened(name, A, square=True), widened(name, B, like=A)
+    if left:
+        return Substitute(bool(upper), bool(unitriangular))(*_in_one_batch(name, a, b)).to(A.dtype)
+    return Substitute(not upper, bool(unitriangular))(*_in_one_batch(name, a.mT, b.mT)).mT.to(A.dtype)
+
+
+def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> tuple[Tensor, Tensor]:
+    """Return the Cholesky factor, and for each matrix 0 or the order of its first minor that is not positive."""
+    a = widened("cholesky", input, square=True)
+    factor, info = Cholesky()(a.mT if upper else a)
+    if check_errors:
+        AssertFactored("cholesky: the input is not positive-definite")(info == 0)
+    return _CholeskyEx((factor.mT if upper else factor).to(input.dtype), info)
+
+
+def cholesky(input: Tensor, *, upper: bool = False) -> Tensor:
+    """Return the lower triangular `L` with `L @ L.mT = input`, or its transpose."""
+    return cholesky_ex(input, upper=upper, check_errors=True)[0]
+
+
+def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
+    """Solve `A @ X = input`, given the Cholesky factor of `A`."""
+    name = "cholesky_solve"
+    factor, sides = _in_one_batch(name, widened(name, input2, square=True), widened(name, input, like=input2))
+    lower = factor.mT if upper else factor
+    return Substitute(True)(lower.mT, Substitute(False)(lower, sides)).to(input.dtype)
+
+
+def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
+    """Return the inverse of the matrix that has this Cholesky factor."""
+    factor = widened("cholesky_inverse", input, square=True)
+    return cholesky_solve(identity_like(factor, factor.shape[-1]), factor, upper).to(input.dtype)
+
+
+def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+    """Return `lu_factor`, and for each matrix 0 or the number of its first pivot that is zero."""
+    if not pivot:
+        raise NotImplementedError("lu_factor: LU without pivoting is not implemented, as in PyTorch on a CPU.")
+    factors, pivots, info = LU()(widened("lu_factor", A))
+    if check_errors:
+        AssertFactored("the input matrix is singular: elimination met a pivot of zero")(info == 0)
+    return _FactorEx(factors.to(A.dtype), pivots, info)
+
+
+def lu_factor(A: Tensor, *, pivot: bool = True) -> tuple[Tensor, Tensor]:
+    """Return both triangular factors in one matrix, and the row exchanged at each step, counted from 1."""
+    return _Factor(*lu_factor_ex(A, pivot=pivot, check_errors=True)[:2])
+
+
+def lu_unpack(
+    LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return P, L and U from the results of `lu_factor`."""
+    widened("lu_unpack", LU_data)
+    rows, k = LU_data.shape[-2], min(LU_data.shape[-2:])
+    P = L = U = LU_data.new_empty(0)
+    identity = identity_like(LU_data, rows)
+    if unpack_pivots:
+        P = permuted(identity.expand(*LU_data.shape[:-1], rows), LU_pivots, back=True)
+    if unpack_data:
+        L, U = LU_data[..., :k].tril(-1) + identity[:, :k], LU_data[..., :k, :].triu()
+    return _PLU(P, L, U)
+
+
+def lu(A: Tensor, *, pivot: bool = True) -> tuple[Tensor, Tensor, Tensor]:
+    """Return a permutation and two triangular matrices, with `P @ L @ U = A`."""
+    return lu_unpack(*lu_factor_ex(A, pivot=pivot)[:2])
+
+
+def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False) -> Tensor:
+    """Solve `A @ X = B`, or `X @ A = B` if not `left`, given `lu_factor(A)`. `adjoint` transposes `A`."""
+    factors, b = widened("solve", LU, square=True), widened("solve", B, like=LU)
+    if pivots.shape != LU.shape[:-1]:
+        raise ValueError(f"lu_solve: pivots of shape {list(pivots.shape)} do not fit factors of {list(LU.shape)}.")
+    factors, b = _in_one_batch("solve", factors, b if left else b.mT)
+    if left != adjoint:
+        x = Substitute(True)(factors, Substitute(False, unit=True)(factors, permuted(b, pivots)))
+    else:
+        x = permuted(Substitute(True, unit=True)(factors.mT, Substitute(False)(factors.mT, b)), pivots, back=True)
+    return (x if left else x.mT).to(B.dtype)
+
+
+def holds_vectors(A: Tensor, B: Tensor) -> bool:
+    return B.ndim == 1 or B.shape == A.shape[:-1]
+
+
+def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> tuple[Tensor, Tensor]:
+    """Return `solve`, and for each matrix 0 unless it is singular."""
+    a = widened("solve", A, square=True)
+    if (is_vector := holds_vectors(A, B)) and not left:
+        raise RuntimeError("solve: with left=False, B must be matrices. Use B.unsqueeze(-2).")
+    b = widened("solve", B.unsqueeze(-1) if is_vector else B, like=A)
+    factors, pivots, info = lu_factor_ex(a, check_errors=check_errors)
+    x = lu_solve(factors, pivots, b, left=left)
+    return _SolveEx((x.squeeze(-1) if is_vector else x).to(A.dtype), info)
+
+
+def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
+    """Solve `A @ X = B`, or `X @ A = B` if not `left`."""
+    return solve_ex(A, B, left=left, check_errors=True)[0]
+
+
+def inv_ex(A: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
+    """Return the inverse, and for each matrix 0 unless it is singular."""
+    a = widened("inv", A, square=True)
+    factors, pivots, info = lu_factor_ex(a, check_errors=check_errors)
+    return _InvEx(lu_solve(factors, pivots, identity_like(a, a.shape[-1])).to(A.dtype), info)
+
+
+def inv(A: Tensor) -> Tensor:
+    """Return the inverse of each matrix."""
+    return inv_ex(A, check_errors=True)[0]
+
+
+def _signed_pivots(name: str, A: Tensor) -> Tensor:
+    """Numbers whose product is the determinant."""
+    factors, pivots, _ = LU()(widened(name, A, square=True))
+    unmoved = ops.arange(1, A.shape[-1] + 1, dtype=dtypes.int32, device=A.device)
+    return ops.where(pivots == unmoved, diagonal_of(factors), -diagonal_of(factors))
+
+
+def det(A: Tensor) -> Tensor:
+    """Return the determinant of each matrix."""
+    pivots = _signed_pivots("det", A)
+    value = pivots.detach().prod(-1) + 0.0
+    if pivots.requires_grad:
+        nudge = (pivots == 0).double() * TINY_PIVOT
+        value = WITH_GRADIENT_OF(value, (pivots + nudge).prod(-1))
+    return value.to(A.dtype)
+
+
+def slogdet(A: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the determinant's sign, and the logarithm of its magnitude."""
+    pivots = _signed_pivots("slogdet", A)
+    return _Slogdet((pivots.sign().prod(-1) + 0.0).to(A.dtype), pivots.abs().log().sum(-1).to(A.dtype))
+
+
+def logdet(input: Tensor) -> Tensor:
+    """Return the logarithm of the determinant, which is NaN if that is negative."""
+    sign, size = slogdet(input)
+    return size + ops.zeros_like(size).masked_fill(sign < 0, math.nan)
+
+
+def tensorinv(input: Tensor, ind: int = 2) -> Tensor:
+    """Return the inverse for `tensordot` over `ind` dimensions."""
+    rows, columns = input.shape[:ind], input.shape[ind:]
+    if ind <= 0 or rows.numel() != columns.numel():
+        raise RuntimeError(f"tensorinv: shape {list(input.shape)} is not square when split after {ind} dimensions.")
+    return inv(input.reshape(rows.numel(), rows.numel())).reshape(columns + rows)
+
+
+def tensorsolve(A: Tensor, B: Tensor, dims: tuple[int, ...] | None = None) -> Tensor:
+    """Solve `tensordot(A, X, X.ndim) = B`, after moving `dims` of `A` to the end."""
+    moved = A.movedim(tuple(dims), tuple(range(-len(dims), 0))) if dims else A
+    shape = moved.shape[B.ndim :]
+    if shape.numel() != B.numel() or moved.numel() != B.numel() ** 2:
+        raise RuntimeError(f"tensorsolve: shapes {list(A.shape)} and {list(B.shape)} do not make a square system.")
+    return solve(moved.reshape(B.numel(), B.numel()), B.flatten()).reshape(shape)
