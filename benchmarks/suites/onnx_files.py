@@ -43,7 +43,7 @@ def phonemes(count):
 
 def ours(t, model, inputs):
     module, given = t.onnx.load(downloaded(model)), list(map(t.tensor, inputs))
-    return settled(t, lambda: module(*given))
+    return settled(lambda: module(*given))
 
 
 def theirs(start, model, inputs, threads):
@@ -97,7 +97,7 @@ def dilated(t, shape, on_onednn=True):
     x = t.randn(images, channels, *size)
     if t.__name__ == "evenflame" and on_onednn:
         layer = t.compile(layer, backend="onednn")
-    return settled(t, lambda: layer(x))
+    return settled(t.no_grad()(lambda: layer(x)))
 
 
 def dilated_rows(shape):

@@ -64,7 +64,7 @@ class Bounds:
         for axis in node.primitive.independent_dims(*map(type_of, node.operands)):
             if found := {left.pop(place) for place in enumerate(axis.operands) if place in left}:
                 for limits, dim in zip(results, axis.outputs, strict=True):
-                    limits[dim] = max(found)
+                    limits |= {} if dim is None else {dim: max(found)}
         self._limits.update(zip(node.results, results, strict=True))
         try:
             types = infer(self.padded_primitive(node), [self.padded_type(x) for x in node.operands])

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from evenflame._codegen.buffers import Argument, Region, Temporary
 from evenflame._codegen.kernel import KernelCall, Word
-from evenflame._codegen.plan import Derived, Launch, Plan
+from evenflame._codegen.plan import Derived, Plan
 from evenflame._codegen.program import Program
 from evenflame._codegen.targets import host_target
 from evenflame._compiler.lowering import bits_of
@@ -36,7 +36,8 @@ class CannotChain(Exception):
 @dataclass(frozen=True)
 class _ProductWithWeight(MatMul):
     def lower(self, *plan_and_operands: Any, **options: Any) -> None:
-        super().lower(*plan_and_operands, **options | {"weight_is_constant": True})
+        options["weight_is_constant"] = True
+        super().lower(*plan_and_operands, **options)
 
 
 def _is_recorded(storage: Storage) -> bool:
@@ -118,7 +119,7 @@ class Chain:
                         new = moved[old] = _moved(old, arguments)
                     word = new[0], new[1] + word[1]
                 words.append(word)
-            plan.launches.append(Launch(**vars(launch) | {"call": KernelCall(launch.call.code, tuple(words))}))
+            plan.launches.append(replace(launch, call=KernelCall(launch.call.code, tuple(words))))
 
     def _derived(
         self, plan: Plan, region: Derived, maker: Program, arguments: Sequence[Word], operands: Sequence[Any]

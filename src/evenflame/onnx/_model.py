@@ -18,7 +18,7 @@ from evenflame._core.execution import substitutes
 from evenflame._core.modes import modes
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import CPU
-from evenflame.nn import Module
+from evenflame.nn.modules.module import Module
 from evenflame.onnx._fallback import Fallback
 from evenflame.onnx._graph import Graph, ValueInfo
 from evenflame.onnx._known import as_eager_code

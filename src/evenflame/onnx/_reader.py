@@ -177,7 +177,7 @@ def _defined(call: NodeProto, schema: defs.OpSchema, opsets: Opsets, types: Sequ
     """The standard's definition of an operator, for inputs of these dtypes and shapes, each of which may be None."""
     inputs = [f"input {at}" if name else "" for at, name in enumerate(call.input)]
     outputs = [f"output {at}" for at, name in enumerate(call.output) if name]
-    graph = Graph(*([ValueInfo(name, None, None) for name in names] for names in (inputs, outputs)), [])
+    graph = Graph([ValueInfo(x, None, None) for x in inputs], [ValueInfo(x, None, None) for x in outputs], [])
     call = _detached(call)
     call.input[:], call.output[:] = inputs, [name and f"output {at}" for at, name in enumerate(call.output)]
     function = _schemas.body_for_types(call, schema, opsets, types)

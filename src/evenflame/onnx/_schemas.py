@@ -12,6 +12,9 @@ from evenflame.onnx._tensors import CODES, DTYPES, type_name
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 
+Schema = Any
+"""An `onnx.defs.OpSchema`, whose type stubs lack most of it."""
+
 _TYPE_ATTRIBUTES = {"to", "dtype", "output_dtype", "output_datatype", "output_type"}
 
 
@@ -39,12 +42,13 @@ def check_names(node: NodeProto) -> None:
         raise ValueError(f"the node {node.name!r} names no operator.")
 
 
-def checked_schema(node: NodeProto, opsets: Mapping[str, int]) -> defs.OpSchema | None:
+def checked_schema(node: NodeProto, opsets: Mapping[str, int]) -> Schema | None:
     """The operator's description, if it is a standard one. A node that contradicts it is an error."""
     domain = _domain(node.domain)
     if not defs.has(node.op_type, opsets.get(domain, 0), domain):
         return None
-    schema, where = defs.get_schema(node.op_type, opsets[domain], domain), f"the {node.op_type} node {node.name!r}"
+    schema: Schema = defs.get_schema(node.op_type, opsets[domain], domain)
+    where = f"the {node.op_type} node {node.name!r}"
     if not schema.min_input <= len(node.input) <= schema.max_input:
         raise ValueError(f"{where} cannot have {len(node.input)} inputs.")
     if not schema.min_output <= len(node.output) <= schema.max_output:
@@ -62,7 +66,7 @@ def checked_schema(node: NodeProto, opsets: Mapping[str, int]) -> defs.OpSchema 
 
 
 def refusal(
-    node: NodeProto, schema: defs.OpSchema | None, translation: Translation | None, lacking: MutableMapping[str, str]
+    node: NodeProto, schema: Schema | None, translation: Translation | None, lacking: MutableMapping[str, str]
 ) -> str:
     """What to call the node in the list of those that we cannot run, or nothing if we can."""
     op = name_of(node)
@@ -81,7 +85,7 @@ def refusal(
     return ""
 
 
-def _lacking_type(node: NodeProto, schema: defs.OpSchema, lacking: MutableMapping[str, str]) -> str:
+def _lacking_type(node: NodeProto, schema: Schema, lacking: MutableMapping[str, str]) -> str:
     """The name of an element type that the node uses and we lack. Outputs of that type are added to `lacking`."""
     variables = {
         formal.type_str: lacking[x] for x, formal in zip(node.input, schema.inputs, strict=False) if x in lacking
@@ -94,7 +98,7 @@ def _lacking_type(node: NodeProto, schema: defs.OpSchema, lacking: MutableMappin
     return next((lacking[name] for name in (*node.input, *node.output) if name in lacking), "")
 
 
-def defaults(schema: defs.OpSchema) -> list[AttributeProto]:
+def defaults(schema: Schema) -> list[AttributeProto]:
     return [attribute.default_value for attribute in schema.attributes.values() if attribute.default_value.name]
 
 
@@ -102,7 +106,7 @@ def _version_for(versions: Sequence[int], wanted: int) -> int:
     return max((version for version in versions if version <= wanted), default=min(versions))
 
 
-def fixed_body(schema: defs.OpSchema, opsets: Mapping[str, int]) -> FunctionProto | None:
+def fixed_body(schema: Schema, opsets: Mapping[str, int]) -> FunctionProto | None:
     """The standard's definition of the operator by others, where that does not depend on the inputs' types."""
     if not schema.has_function:
         return None
@@ -110,9 +114,7 @@ def fixed_body(schema: defs.OpSchema, opsets: Mapping[str, int]) -> FunctionProt
     return FunctionProto.FromString(schema.get_function_with_opset_version(version))
 
 
-def body_for_types(
-    node: NodeProto, schema: defs.OpSchema, opsets: Mapping[str, int], types: Sequence[Any]
-) -> FunctionProto:
+def body_for_types(node: NodeProto, schema: Schema, opsets: Mapping[str, int], types: Sequence[Any]) -> FunctionProto:
     """The definition where it does, for a dtype and a shape, or None, for each input."""
     protos = [TypeProto() if x is None else helper.make_tensor_type_proto(CODES[x[0]], x[1]) for x in types]
     version = _version_for(schema.context_dependent_function_opset_versions, opsets[schema.domain])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -60,7 +59,7 @@ class Stage:
         self.shapes = [name for name in made if name in needed and made[name] in arithmetic]
         self._first_steps = with_last_uses(nodes, {*self.outputs, *self.shapes})
         self._later_steps = with_last_uses(self.work, self.outputs)
-        self._plans: OrderedDict[Hashable, Plan] = OrderedDict()
+        self._plans: dict[Hashable, Plan] = {}
         self._lock = Lock()
         self.latest: Plan | None = None
         self._streak = 0
@@ -85,7 +84,7 @@ class Stage:
         with self._lock:
             plan = self._plans[key] = self._plans.pop(key, None) or Plan()
             if len(self._plans) > _MOST_PLANS:
-                self._plans.popitem(last=False)
+                del self._plans[next(iter(self._plans))]
             self._streak = self._streak + 1 if plan is self.latest else 1
             self.latest = plan
             plan.runs += 1
@@ -96,11 +95,11 @@ class Stage:
         values = self.constants | read | dict(zip(self.tensors, tensors, strict=True)) | (shapes or {})
         for node, finished in self._first_steps if shapes is None else self._later_steps:
             run = evaluate_shape_arithmetic if node in self.arithmetic else evaluate
-            values.update(zip(node.outputs, run(node, values), strict=False))  # type: ignore[operator]
+            values.update(zip(node.outputs, run(node, values), strict=False))
             for name in finished:
                 del values[name]
         if shapes is None:
-            plan.shapes = {name: values[name] for name in self.shapes}
+            plan.shapes = {name: known(values[name]) for name in self.shapes}
         return [values[name] for name in self.computed]
 
     def _run_program(self, program: Any, plan: Plan, read: dict[str, Known], tensors: Sequence[Tensor]) -> list[Tensor]:

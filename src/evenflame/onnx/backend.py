@@ -73,8 +73,8 @@ class Backend(base.Backend):
     ) -> tuple[Any, ...]:
         version = options.pop("opset_version", min(onnx.defs.onnx_opset_version(), NEWEST_OPSET))
         given = inputs if isinstance(inputs, Mapping) else dict(zip(filter(None, node.input), inputs, strict=True))
-        declared = ([onnx.ValueInfoProto(name=name) for name in names if name] for names in (given, node.output))
-        graph = helper.make_graph([node], node.op_type, *declared)
+        ins, outs = ([onnx.ValueInfoProto(name=name) for name in names if name] for names in (given, node.output))
+        graph = helper.make_graph([node], node.op_type, ins, outs)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid(node.domain, version)])
         return cls.prepare(model, device, **options).run(given)
 

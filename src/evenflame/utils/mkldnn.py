@@ -6,16 +6,26 @@ import copy
 import functools
 from typing import Any
 
-from evenflame import nn
 from evenflame._core import dtypes
 from evenflame._core.tensor import Tensor
+from evenflame.nn.modules import conv
+from evenflame.nn.modules.linear import Linear
+from evenflame.nn.modules.module import Module
 
 __all__ = ["to_mkldnn"]
 
-_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+_LAYERS = (
+    Linear,
+    conv.Conv1d,
+    conv.Conv2d,
+    conv.Conv3d,
+    conv.ConvTranspose1d,
+    conv.ConvTranspose2d,
+    conv.ConvTranspose3d,
+)
 
 
-def to_mkldnn(module: nn.Module, dtype: dtypes.dtype = dtypes.float32) -> nn.Module:
+def to_mkldnn(module: Module, dtype: dtypes.dtype = dtypes.float32) -> Module:
     """Return a copy for inference, which reorders each weight once.
 
     Each of its layers takes ordinary tensors or those of `Tensor.to_mkldnn`, and answers in kind.

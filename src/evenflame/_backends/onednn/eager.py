@@ -110,7 +110,7 @@ def _runner_for_dense(primitive: Primitive, types: Sequence[Any], inferred: Any)
     if not isinstance(primitive, Convolution | TransposedConvolution | WeightGradient):
         return None
     call = Call.of(primitive, types, inferred)
-    return call and _OneDnnRunner(call, CPU)
+    return _OneDnnRunner(call, CPU) if call else None
 
 
 def is_enabled() -> bool:

@@ -28,7 +28,9 @@ class Kernel:
         self.layouts = [Layout("clone", c_void_p(query(chosen, _LAYOUT_OF_ARGUMENT, code))) for code in codes]
         self._memories = [Handle("memory", "dnnl_memory_create", x, dnnl.engine(), None) for x in self.layouts]
         pairs = zip(codes, self._memories, strict=True)
-        self._bindings = (dnnl.Binding * len(codes))(*((code, memory._as_parameter_) for code, memory in pairs))
+        self._bindings = (dnnl.Binding * len(codes))(
+            *(dnnl.Binding(code, memory._as_parameter_) for code, memory in pairs)
+        )
 
     def __call__(self, *addresses: int) -> None:
         _owner, scratch = allocate(size) if (size := self.layouts[-1].size) else (None, 0)

@@ -169,7 +169,7 @@ class Call:
         types = [x and _readable(primitive, x) for x in types]
         result = result.new() if isinstance(primitive, MatMul) else result
         operation = _operation_for(primitive, types, result)
-        return operation and Call(operation, [*filter(None, types)], result)
+        return Call(operation, [*filter(None, types)], result) if operation else None
 
     def __call__(self, operands: Sequence[Any]) -> Tensor:
         given = zip((x for x in operands if x is not None), self.operands, strict=True)

@@ -31,9 +31,9 @@ def _values(graph: Graph) -> list[Value]:
 
 def _nearest(template: Template, sizes: Sizes) -> dict[str, int]:
     return {
-        dim: min(max(sizes[dim], least), math.inf if most is None else most)
+        dim: max(sizes[dim] if most is None else min(sizes[dim], most), least)
         for dim, (least, most) in template.box.items()
-    }  # type: ignore[misc]
+    }
 
 
 def _breadth(template: Template) -> float:

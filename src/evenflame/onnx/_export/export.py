@@ -17,7 +17,7 @@ from evenflame._compiler.exporting.program import ExportedProgram
 from evenflame._compiler.structure import flatten, keys_of, rebuild
 from evenflame._core.files import write_atomically
 from evenflame._core.tensor import Tensor, uninitialised
-from evenflame.nn import Module
+from evenflame.nn.modules.module import Module
 from evenflame.onnx._export.dynamic import DynamicWalk
 from evenflame.onnx._export.model import DEFAULT_OPSET
 from evenflame.onnx._export.writer import Writer
@@ -167,7 +167,8 @@ def _in_mode(model: Any, mode: TrainingMode) -> Iterator[None]:
 
 
 def _named(given: Sequence[str] | None, defaults: Sequence[str], kind: str) -> list[str]:
-    if isinstance(given, str) or len(given := given or ()) > len(defaults):
+    given = given or ()
+    if isinstance(given, str) or len(given) > len(defaults):
         raise ValueError(f"onnx.export: the model has {len(defaults)} {kind}s, but {kind}_names is {given!r}.")
     return [*given, *defaults[len(given) :]]
 

@@ -55,7 +55,7 @@ def _window(call: Call) -> dict[str, Any]:
         return {"kernel_shape": kernel, "strides": strides, "pads": pads * 2, "ceil_mode": int(rules[0].ceil_mode)}
     sizes = call.types[0].shape[2:]
     if all(
-        isinstance(rule.count, int) and size % rule.count == 0 and call.is_fixed(source, dim)  # type: ignore[arg-type]
+        isinstance(rule.count, int) and size % rule.count == 0 and call.is_fixed(source, dim)
         for dim, (rule, size) in enumerate(zip(rules, sizes, strict=True), 2)
     ):
         kernel = [size // rule.count for rule, size in zip(rules, sizes, strict=True)]
@@ -129,12 +129,13 @@ def resample(call: Call, x: Symbol) -> Symbol:
     dim, rule, example = call.fields.dim, call.fields.filter, call.node.primitive.filter  # type: ignore[attr-defined]
     if call.fields.transposed or rule.kind == "lanczos":
         raise NotImplementedError("ONNX has no such resampling")
-    options: dict[str, Any] = {
+    by_kind: dict[str, dict[str, Any]] = {
         "nearest": {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"},
         "nearest-exact": {"nearest_mode": "round_prefer_ceil"},
         "linear": {"mode": "linear"},
         "cubic": {"mode": "cubic", "cubic_coeff_a": -0.5 if rule.antialias else -0.75},
-    }[rule.kind]
+    }
+    options = by_kind[rule.kind]
     options |= {"coordinate_transformation_mode": "align_corners"} if rule.align_corners else {}
     options |= {"antialias": 1, "exclude_outside": 1} if rule.antialias else {}
     nothing = call.writer.converted([], ef.float32) if call.writer.opset < 13 else None
@@ -182,7 +183,8 @@ def recurrence(call: Call, x: Symbol, batch_sizes: Any, h: Symbol, c: Symbol | N
     parameters = [y.unsqueeze(0) for y in (reordered(weights.input), reordered(weights.hidden), biases)]
     states = [state.unsqueeze(0) for state in (h, c) if state is not None]
     options: dict[str, Any] = {"hidden_size": size, "direction": "reverse" if call.fields.is_reversed else "forward"}
-    options |= {"GRU": {"linear_before_reset": 1}, "RNN": {"activations": [activation.title()]}}.get(op, {})
+    options |= {"linear_before_reset": 1} if op == "GRU" else {}
+    options |= {"activations": [activation.title()]} if op == "RNN" else {}
     inputs, dtypes = [x, *parameters, None, *states], [x.dtype] * (1 + len(states))
     outputs, *lasts = call.writer.op_with_outputs(op, inputs, dtypes, **options)
     return [*(state.squeeze(0) for state in lasts), outputs.squeeze(1)]

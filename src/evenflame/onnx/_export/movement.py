@@ -109,7 +109,7 @@ def update(call: Call, whole: Symbol, part: Symbol) -> Symbol:
 @converts(Surround)
 def surround(call: Call, part: Symbol, filling: Any) -> Symbol:
     whole = part.like(filling).expand(call.fields.shape)
-    return _overwritten(call, whole, part, [(call.node.primitive.part, 0)], [(call.fields.part, 0)])  # type: ignore[attr-defined]
+    return _overwritten(call, whole, part, [(call.node.primitive.part, 0)], [(call.fields.part, 0)])
 
 
 @converts(Empty, Full)

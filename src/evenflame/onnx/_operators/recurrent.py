@@ -33,7 +33,7 @@ def _scaled_tanh(x: Tensor, *, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
 def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
     ops = ("Relu", "Tanh", "Sigmoid", "LeakyRelu", "ThresholdedRelu", "HardSigmoid", "Elu", "Softsign", "Softplus")
     functions = {op: TRANSLATIONS[op].function for op in ops} | {"Affine": _affine, "ScaledTanh": _scaled_tanh}
-    unused, bound = {"alpha": list(alphas), "beta": list(betas)}, []
+    unused, bound = {"alpha": list(alphas), "beta": list(betas)}, list[Activation]()
     for name in names:
         function = choice("activations", name.lower(), {op.lower(): value for op, value in functions.items()})
         taken = {key: unused[key].pop(0) for key in function.__kwdefaults__ or () if unused[key]}

@@ -156,7 +156,7 @@ def pad(
     x = pad_with(x, [min(amount, 0) for amount in before], [min(amount, 0) for amount in after])
     for dim in dims:
         if any(amounts := (max(before[dim], 0), max(after[dim], 0))):
-            x = x.index_select(dim, ef.tensor(np.pad(np.arange(x.shape[dim]), amounts, mode)))  # type: ignore[call-overload]
+            x = x.index_select(dim, ef.tensor(np.pad(np.arange(x.shape[dim]), amounts, mode)))
     return x
 
 
