@@ -286,6 +286,8 @@ def concat(tensors: Sequence[Tensor], dim: builtins.int = ...) -> Tensor:
     'Join tensors along an existing dimension. An empty vector joins with anything.'
 def concatenate(tensors: Sequence[Tensor], dim: builtins.int = ...) -> Tensor:
     'Join tensors along an existing dimension. An empty vector joins with anything.'
+def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], operands: Sequence[Any] = ...) -> Any:
+    'Return `true_fn(*operands)` if `pred` holds, or else `false_fn(*operands)`.'
 def conj(input: Tensor) -> Tensor:
     'Return the complex conjugate, as a new tensor. A real tensor is returned as it is.'
 def conj_physical(input: Tensor) -> Tensor:
@@ -634,6 +636,8 @@ def is_deterministic_algorithms_warn_only_enabled() -> builtins.bool:
     'Return the `warn_only` that `use_deterministic_algorithms` set.'
 def is_floating_point(input: Tensor) -> builtins.bool:
     'Return whether the elements are floating-point numbers.'
+def is_inference(input: Tensor) -> builtins.bool:
+    'Return False: what `inference_mode` makes is an ordinary tensor.'
 def is_neg(input: Tensor) -> builtins.bool:
     'Return False: conjugation and negation are never put off.'
 def is_nonzero(input: Tensor) -> builtins.bool:
@@ -848,6 +852,8 @@ def narrow_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
     'Return what `narrow` shows, in new memory.'
 def native_batch_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None, training: builtins.bool, momentum: builtins.float, eps: builtins.float) -> builtins.tuple[Tensor, Tensor, Tensor]:
     "Return `batch_norm` and the batch's statistics, which are empty unless `training`."
+def native_channel_shuffle(input: Tensor, groups: builtins.int) -> Tensor:
+    'Interleave the channels of `groups` equal groups.'
 def native_dropout(input: Tensor, p: builtins.float, train: builtins.bool | None) -> builtins.tuple[Tensor, Tensor]:
     'Return `dropout`, and which elements it kept.'
 def native_group_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, N: builtins.int, C: builtins.int, HxW: builtins.int, group: builtins.int, eps: builtins.float) -> builtins.tuple[Tensor, Tensor, Tensor]:
@@ -952,6 +958,8 @@ def randn_like(input: Tensor, *, generator: Any = ..., **options: Any) -> Tensor
     "Return a tensor with `input`'s shape, dtype and layout, from the standard normal distribution."
 def randperm(n: builtins.int, *, generator: Any = ..., **options: Any) -> Tensor:
     'Return the numbers from 0 to `n - 1` in a random order.'
+def range(start: Any, end: Any, step: Any = ..., **options: Any) -> Tensor:
+    'The older `arange`, which includes `end` and gives floats.'
 def ravel(input: Tensor) -> Tensor:
     'Return the elements as a contiguous vector.'
 def real(input: Tensor) -> Tensor:
@@ -1242,6 +1250,8 @@ def vstack(tensors: Sequence[Tensor]) -> Tensor:
     'Join along the first dimension, taking vectors as rows.'
 def where(condition: Tensor, input: Any = ..., other: Any = ..., *, out: Tensor | None = ...) -> Any:
     'Return `input` where `condition` holds and `other` elsewhere; or, given neither, where it holds.'
+def while_loop(cond_fn: Callable[..., Any], body_fn: Callable[..., Any], carried_inputs: Sequence[Any]) -> Any:
+    'Replace the carried values by `body_fn` of them for as long as `cond_fn` of them holds.'
 def xlogy(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return `input * log(other)`, or 0 where `input` is 0.'
 def xlogy_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:

@@ -554,6 +554,8 @@ class Methods:
         "Return whether the elements lie densely in `memory_format`'s order."
     def is_floating_point(self, /) -> builtins.bool:
         'Return whether the elements are floating-point numbers.'
+    def is_inference(self, /) -> builtins.bool:
+        'Return False: what `inference_mode` makes is an ordinary tensor.'
     def is_neg(self, /) -> builtins.bool:
         'Return False: conjugation and negation are never put off.'
     def is_nonzero(self, /) -> builtins.bool:
@@ -868,7 +870,7 @@ class Methods:
         'Return the same elements in another shape: a view if the strides allow, or else a copy.'
     def reshape_as(self, /, other: Tensor) -> Tensor:
         "Return this tensor with `other`'s shape."
-    def resize_(self, /, *sizes: Any, memory_format: Any = ...) -> Tensor:
+    def resize_(self, /, *sizes: Any, size: Sequence[builtins.int] | None = ..., memory_format: Any = ...) -> Tensor:
         'Take another shape over the same storage, growing that if need be. New elements are arbitrary.'
     def resize_as_(self, /, other: Tensor, *, memory_format: Any = ...) -> Tensor:
         "Resize to `other`'s shape."

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, TypeVar, overload
 
@@ -25,7 +25,13 @@ _NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 def operator(definition: Definition, /) -> Definition: ...
 @overload
 def operator(
-    *, method: bool = True, function: bool = True, in_place: bool = False, name: str = "", aliases: Sequence[str] = ()
+    *,
+    method: bool = True,
+    function: bool = True,
+    in_place: bool = False,
+    name: str = "",
+    aliases: Sequence[str] = (),
+    keywords: Mapping[str, str] | None = None,
 ) -> Callable[[Definition], Definition]: ...
 def operator(
     definition: Any = None,
@@ -36,16 +42,18 @@ def operator(
     in_place: bool = False,
     name: str = "",
     aliases: Sequence[str] = (),
+    keywords: Mapping[str, str] | None = None,
 ) -> Any:
     """Publish a definition as `evenflame.name`, `Tensor.name` and, if `in_place`, `Tensor.name_`.
 
     A definition that declares `out` hands it to its one primitive, with its first argument among the
-    operands, and so writes directly. Any other gets `out=` and its in-place form by a copy.
+    operands, and so writes directly. Any other gets `out=` and its in-place form by a copy. `keywords` maps
+    the other names that PyTorch's overloads have for an argument to the definition's own.
     """
 
     def publish(definition: Definition) -> Definition:
         definition.__name__ = name or definition.__name__
-        public = with_common_keywords(definition)
+        public = with_common_keywords(definition, keywords)
         forms = {"": public, "_": _in_place(definition)} if in_place else {"": public}
         for spelling in (definition.__name__, *aliases):
             for suffix, form in forms.items():
@@ -74,17 +82,18 @@ def parameter_names(definition: Callable[..., Any]) -> tuple[str, ...]:
     return tuple(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
 
 
-def with_common_keywords(definition: Callable[..., Any]) -> Callable[..., Any]:
+def with_common_keywords(definition: Callable[..., Any], own: Mapping[str, str] | None = None) -> Callable[..., Any]:
     names = parameter_names(definition)
-    if "out" in names and "dim" not in names:
+    renamed = {**(_NUMPY_KEYWORDS if "dim" in names else {}), **(own or {})}
+    if "out" in names and not renamed:
         return definition
 
     @functools.wraps(definition)
     def public(*arguments: Any, **keywords: Any) -> Any:
         if not keywords:
             return definition(*arguments)
-        if "dim" in names:
-            keywords = {_NUMPY_KEYWORDS.get(name, name): value for name, value in keywords.items()}
+        if renamed:
+            keywords = {renamed.get(name, name): value for name, value in keywords.items()}
         out = None if "out" in names else keywords.pop("out", None)
         result = definition(*arguments, **keywords)
         return result if out is None else _copy_out(definition.__name__, result, out)

@@ -66,7 +66,7 @@ class Tensor(Methods):
     _post_accumulate_grad_hooks: dict[int, Any] | None = None
     retains_grad = False
 
-    is_cuda = is_xpu = is_mps = is_sparse = is_quantized = is_nested = False
+    is_cuda = is_xpu = is_mps = is_sparse = is_sparse_csr = is_xla = is_quantized = is_nested = False
 
     def __new__(cls, *arguments: Any, device: Any = None) -> Self:
         """`Tensor(2, 3)` is uninitialised, and `Tensor([2, 3])` holds those values."""

@@ -10,6 +10,7 @@ from evenflame._core.operators import function, operator, ops
 from evenflame._core.shapes import as_sizes, wrap_dims
 from evenflame._core.tensor import Tensor
 from evenflame._ops.factories import Options, new_type
+from evenflame._ops.slicing import CUTS
 
 
 def _check_rank(name: str, input: Tensor, least: int) -> None:
@@ -49,20 +50,20 @@ def _split_evenly(name: str, input: Tensor, cuts: int | Sequence[int], dim: int)
     return input.tensor_split(cuts, dim)
 
 
-@operator
+@operator(keywords=CUTS)
 def hsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
     """Undo `hstack`: cut at the given positions, or into that many equal pieces."""
     return _split_evenly("hsplit", input, indices_or_sections, int(input.ndim > 1))
 
 
-@operator
+@operator(keywords=CUTS)
 def vsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
     """Cut the first dimension at the given positions, or into that many equal pieces."""
     _check_rank("vsplit", input, 2)
     return _split_evenly("vsplit", input, indices_or_sections, 0)
 
 
-@operator
+@operator(keywords=CUTS)
 def dsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
     """Cut the third dimension at the given positions, or into that many equal pieces."""
     return _split_evenly("dsplit", input, indices_or_sections, 2)

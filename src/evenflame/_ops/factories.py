@@ -243,6 +243,16 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Opt
     return finished((steps * step + start).to(type.dtype), options)
 
 
+@operator(method=False, name="range")
+def _range(start: Any, end: Any, step: Any = 1, **options: Unpack[Options]) -> Tensor:
+    """The older `arange`, which includes `end` and gives floats."""
+    start, end, step = map(_as_number, (start, end, step))
+    if step == 0 or (end - start) * step < 0:
+        raise RuntimeError(f"range: cannot get from {start} to {end} in steps of {step}.")
+    type = new_type([math.floor((end - start) / step) + 1], options)
+    return finished((Count(type.changed(dtypes.float64))() * step + start).to(type.dtype), options)
+
+
 @function
 def linspace(start: Any, end: Any, steps: int, **options: Unpack[Options]) -> Tensor:
     """Return `steps` evenly spaced values from `start` to `end`, both included."""

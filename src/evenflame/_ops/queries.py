@@ -72,7 +72,7 @@ def is_same_size(input: Tensor, other: Tensor) -> bool:
     return input.shape == other.shape
 
 
-@function
+@operator(method=False, keywords={"tensor": "tensor1", "other": "tensor2"})
 def result_type(tensor1: Tensor | float, tensor2: Tensor | float) -> DType:
     """Return the dtype that arithmetic on the two would give."""
     operands = plain_operands("result_type", (tensor1, tensor2))
@@ -89,3 +89,9 @@ def broadcast_shapes(*shapes: Any) -> Size:
 def is_nonzero(input: Tensor) -> bool:
     """Return whether the only element is not zero."""
     return bool(input)
+
+
+@operator
+def is_inference(input: Tensor) -> bool:
+    """Return False: what `inference_mode` makes is an ordinary tensor."""
+    return False

@@ -142,7 +142,7 @@ def _transposing(ndim: int, dim0: int, dim1: int) -> Permute:
     return Permute(tuple(order))
 
 
-@operator(aliases=["swapaxes", "swapdims"])
+@operator(aliases=["swapaxes", "swapdims"], keywords={"axis0": "dim0", "axis1": "dim1"})
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Swap two dimensions."""
     return _transposing(input._type.ndim, dim0, dim1)(input)
@@ -284,9 +284,14 @@ _becoming(transpose, "swapaxes_", "swapdims_")
 
 
 @method
-def resize_(self: Tensor, *sizes: Any, memory_format: devices.memory_format = devices.contiguous_format) -> Tensor:
+def resize_(
+    self: Tensor,
+    *sizes: Any,
+    size: Sequence[int] | None = None,
+    memory_format: devices.memory_format = devices.contiguous_format,
+) -> Tensor:
     """Take another shape over the same storage, growing that if need be. New elements are arbitrary."""
-    shape = as_sizes(sizes)
+    shape = as_sizes(sizes, size)
     if shape != self.shape or not self.is_contiguous(memory_format):
         if self.requires_grad:
             raise RuntimeError("resize_: cannot resize a tensor that requires grad.")
@@ -296,7 +301,7 @@ def resize_(self: Tensor, *sizes: Any, memory_format: devices.memory_format = de
     return self
 
 
-@operator
+@operator(keywords={"the_template": "other"})
 def resize_as_(input: Tensor, other: Tensor, *, memory_format: Any = devices.contiguous_format) -> Tensor:
     """Resize to `other`'s shape."""
     return resize_(input, other.shape, memory_format=memory_format)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from evenflame._core.devices import channels_last, contiguous_format
-from evenflame._core.operators import function
+from evenflame._core.operators import function, operator
 from evenflame._core.tensor import Tensor
 
 
@@ -39,7 +39,7 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     return _copied(blocks, (*batch, channels * r * r, height // r, width // r), input)
 
 
-@function
+@operator(method=False, aliases=["native_channel_shuffle"])
 def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     """Interleave the channels of `groups` equal groups."""
     _check("channel_shuffle", input, groups, groups, (1,))

@@ -20,6 +20,9 @@ def slicing(size: int, dim: int, where: slice) -> Slice:
     return Slice(dim, start, len(range(start, stop, step)), step)
 
 
+CUTS = dict.fromkeys(("indices", "sections", "tensor_indices_or_sections"), "indices_or_sections")
+
+
 def sliced(x: Tensor, dim: int, where: slice) -> Tensor:
     return slicing(x._type.shape[dim], dim, where)(x)
 
@@ -48,7 +51,10 @@ def _splitting(size: int, dim: int, pieces: int | Sequence[int]) -> Split | None
     return Split(dim, tuple(min(piece, size - start) for start in range(0, size or 1, piece or 1)))
 
 
-@operator(aliases=["split_with_sizes", "unsafe_split", "unsafe_split_with_sizes"])
+@operator(
+    aliases=["split_with_sizes", "unsafe_split", "unsafe_split_with_sizes"],
+    keywords={"input": "tensor", "split_size": "split_size_or_sections", "split_sizes": "split_size_or_sections"},
+)
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece."""
     dim = tensor._existing_dim("split", dim)
@@ -65,7 +71,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     return split(input, -(-size // chunks) if size else [0] * chunks, dim)
 
 
-@operator
+@operator(keywords=CUTS)
 def tensor_split(input: Tensor, indices_or_sections: int | Sequence[int] | Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """Cut a dimension at the given positions, or into that many nearly equal pieces."""
     dim = input._existing_dim("tensor_split", dim)

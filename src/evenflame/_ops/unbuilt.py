@@ -11,7 +11,12 @@ from evenflame._core.methods import Methods
 
 _REASONS = {
     "it has no sparse tensors": "to_sparse to_sparse_coo to_sparse_csr to_sparse_csc to_sparse_bsr to_sparse_bsc "
-    "sparse_mask coalesce is_coalesced crow_indices col_indices ccol_indices row_indices smm sspaddmm",
+    "sparse_mask coalesce is_coalesced crow_indices col_indices ccol_indices row_indices smm sspaddmm "
+    "dense_dim sparse_dim indices values",
+    "quantization is by layer, in evenflame.quantization": "dequantize int_repr qscheme q_scale q_zero_point "
+    "q_per_channel_axis q_per_channel_scales q_per_channel_zero_points",
+    "it has only the CPU": "record_stream xpu",
+    "use untyped_storage": "storage storage_type",
     "it has no nested tensors": "to_padded_tensor",
     "it has no complex32": "chalf",
     "use evenflame.digest": "hash_tensor",
@@ -20,11 +25,12 @@ _REASONS = {
 
 def _lacking(name: str, reason: str) -> property:
     def refuse(self: Any) -> None:
-        raise AttributeError(f"evenflame lacks Tensor.{name}: {reason}.")
+        raise AttributeError(f"evenflame lacks torch.Tensor.{name}: {reason}.")
 
     return property(refuse)
 
 
 for _reason, _names in _REASONS.items():
     for _name in _names.split():
-        setattr(Methods, _name, _lacking(_name, _reason))
+        if not hasattr(Methods, _name):
+            setattr(Methods, _name, _lacking(_name, _reason))

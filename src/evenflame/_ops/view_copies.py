@@ -34,9 +34,10 @@ def _publish_copy(name: str, view: Callable[..., Any]) -> None:
 
 for _name in ("as_strided", "detach", "expand", "permute", "squeeze", "t", "transpose", "unsqueeze", "view"):
     _publish_copy(_name, getattr(reshaping, _name))
-for _name in ("diagonal", "narrow", "select", "split", "unbind", "unfold"):
+for _name in ("diagonal", "narrow", "select", "unbind", "unfold"):
     _publish_copy(_name, getattr(slicing, _name))
-_publish_copy("split_with_sizes", slicing.split)
+_publish_copy("split_with_sizes", ops.split)
+_publish_copy("split", ops.split)
 _publish_copy("slice", _slice)
 _publish_copy("alias", _alias)
 

@@ -140,5 +140,4 @@ def install() -> None:
         sys.path.insert(0, _FOR_CHILDREN)  # Libraries read the version from the metadata in there.
     pass_to_children()
     explain_failed_imports()
-    _placeholders.explain_missing_methods()
     importlib.import_module("torch")

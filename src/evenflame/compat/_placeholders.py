@@ -5,11 +5,9 @@ List only what some library needs in order to import: a `hasattr` probe takes a 
 
 from __future__ import annotations
 
-import functools
 from typing import Any, NoReturn
 
 from evenflame._core import limits
-from evenflame._core.tensor import Tensor
 
 _FSDP1 = "FullyShardedDataParallel"
 _FLOAT8 = "float8_e4m3fn float8_e5m2 float8_e8m0fnu"
@@ -44,11 +42,6 @@ _NAMES = {
     "torch.utils.checkpoint": "get_device_states set_device_states",
 }
 
-_OF_TENSORS = """
-    dense_dim dequantize indices int_repr q_per_channel_axis q_per_channel_scales q_per_channel_zero_points q_scale
-    q_zero_point qscheme record_stream sparse_dim storage storage_type values xpu
-"""
-
 
 def lacks(name: str) -> str:
     return f"evenflame lacks {name}. This program runs on evenflame, under the name torch."
@@ -72,17 +65,6 @@ def find(module: str, name: str) -> type:
     if name not in _NAMES.get(module, "").split():
         raise AttributeError(lacks(f"{module}.{name}"))
     return _Placeholder(name, (), {"_stands_for": f"{module}.{name}", "__module__": module})
-
-
-def explain_missing_methods() -> None:
-    """By name, since a `__getattr__` on Tensor would slow the reading of all its attributes."""
-
-    def refuse(name: str, tensor: Tensor) -> NoReturn:
-        raise AttributeError(lacks(f"torch.Tensor.{name}"))
-
-    for name in _OF_TENSORS.split():
-        if not hasattr(Tensor, name):
-            setattr(Tensor, name, property(functools.partial(refuse, name)))
 
 
 class finfo(limits.finfo):
