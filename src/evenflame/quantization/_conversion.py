@@ -32,7 +32,7 @@ class _Bytes(NamedTuple):
     scale: Constant
     gain: Constant
     zero_point: Constant
-    zero: float
+    starts_at_zero: bool
 
 
 class Converter:
@@ -53,7 +53,7 @@ class Converter:
                 _per_channel(layer, encoding.scales, "input_scale"),
                 _per_channel(layer, 1 / encoding.scales, "input_gain"),
                 Constant(ef.tensor(encoding.zero, dtype=ef.uint8), f"{layer.name}_input_zero_point"),
-                float(encoding.zero),
+                encoding.zero == 0,
             )
         return self._bytes[encoding]
 
@@ -126,15 +126,19 @@ class _Rewrite:
                     # Rounding keeps the order, so the maximum of the bytes is the byte of the maximum.
                     (result,) = self.graph.add(pool, self._in_bytes(source, encoded))
                 case Result(Node(primitive, [source])) if primitive is RELU and self._can_skip_relu(x, encoded):
-                    (result,) = self.graph.add(QUANTIZE, source, encoded.gain, encoded.zero)
+                    (result,) = self.graph.add(QUANTIZE, source, encoded.gain, self._zero(encoded))
                 case _:
-                    (result,) = self.graph.add(QUANTIZE, x, encoded.gain, encoded.zero)
+                    (result,) = self.graph.add(QUANTIZE, x, encoded.gain, self._zero(encoded))
             self.quantized[x, encoded] = result
         return self.quantized[x, encoded]
 
+    def _zero(self, encoded: _Bytes) -> Value:
+        """Converted apart, so that the compiler does it once."""
+        return self.graph.add(Convert(ef.float32, preserve_format), encoded.zero_point)[0]
+
     def _can_skip_relu(self, x: Value, encoded: _Bytes) -> bool:
         """With a zero point of 0, every negative number becomes 0 anyway."""
-        return encoded.zero == 0 and self._needs_no_floats(x)
+        return encoded.starts_at_zero and self._needs_no_floats(x)
 
     def _needs_no_floats(self, x: Value) -> bool:
         return all(
@@ -148,4 +152,4 @@ class _Rewrite:
         if not readers or x not in self.in_registers or x.type.dtype is not ef.float32 or not self._needs_no_floats(x):
             return x
         encoded = self.layers[readers[0]][0]
-        return self.graph.add(DEQUANTIZE, self._in_bytes(x, encoded), encoded.scale, encoded.zero)[0]
+        return self.graph.add(DEQUANTIZE, self._in_bytes(x, encoded), encoded.scale, self._zero(encoded))[0]

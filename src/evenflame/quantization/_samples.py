@@ -56,7 +56,8 @@ def guessed_shapes(calls: Sequence[Call], open_dims: Sequence[Sequence[int]]) ->
             found = {}
             for at, sizes in enumerate(zip(*(x.shape for x in given), strict=True)):
                 if (varies := len(set(sizes)) > 1) or at in opened:
-                    found[at] = dims.setdefault((sizes, None if varies else at), Dim(f"size{len(dims)}"))
+                    name = f"size{len(dims)}" if at or dims else "batch"
+                    found[at] = dims.setdefault((sizes, None if varies else at), Dim(name))
             return found
         if isinstance(first, tuple | list):
             return [declared(items, opened) for items in zip(*given, strict=True)]

@@ -23,6 +23,7 @@ from evenflame._codegen.builder import (
     loop,
     minimum,
     scratch,
+    select,
     spans,
     split_index,
     subroutine,
@@ -139,7 +140,8 @@ def integer_tiles(
         x, panel = rows.data + group * rows.group_stride, panels.data + index * panels.size
         # The tiles share the fetching of the next panel between them.
         pace = minimum(split_index(band.like(width * I32.size * TILE_ROWS) + count - 1, count)[0], 64)
-        ahead = Variable((panel + panels.size).address)
+        following = select(index + 1 < panels.count, index + 1, 0)
+        ahead = Variable((panels.data + following * panels.size).address)
         for top in loop(0, count, TILE_ROWS):
             upcoming = Pointer.at(ahead.value, U8), pace
             _multiply_tile(x, starts + top, count - top, runs, panel, minus_zero, upcoming, sums, vectors=vectors)

@@ -1,0 +1,91 @@
+"""Quantized files run on the integer kernels, and give what ONNX's reference does."""
+
+import numpy as np
+import pytest
+
+import evenflame as ef
+from tests.onnx.models import floats, on_the_reference, parse
+
+KINDS = [(left, right) for left in ("uint8", "int8") for right in ("uint8", "int8")]
+
+
+def draw(kind, *shape):
+    limits = np.iinfo(kind)
+    return np.asarray(np.random.default_rng([1, *shape]).integers(limits.min, limits.max + 1, shape), kind)
+
+
+def run(model, **inputs):
+    """The result, which compiling must not change, and the names of the kernels."""
+    loaded, tensors = ef.onnx.load(model), [ef.tensor(x) for x in inputs.values()]
+    result = loaded(*tensors)
+    assert ef.equal(ef.compile(loaded)(*tensors), result)
+    return result.numpy(), str(ef.compiler.explain(loaded, *tensors))
+
+
+@pytest.mark.parametrize(("left", "right"), KINDS)
+def test_integer_convolutions_are_exact(left, right):
+    text = f"""g ({left}[2, 6, 7, 8] x) => (int32[2, 8, ?, ?] y) {{
+        y = ConvInteger <group = 2, pads = [1, 0, 2, 1], strides = [2, 1]> (x, w, xz, wz) }}"""
+    model, x = parse(text, w=draw(right, 8, 3, 3, 2), xz=draw(left), wz=draw(right)), draw(left, 2, 6, 7, 8)
+    result, kernels = run(model, x=x)
+    assert "IntegerConvolution" in kernels
+    assert np.array_equal(result, on_the_reference(model, x=x)[0])
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "a_zero", "b_zero"),
+    [
+        ((2, 5, 9), (9, 7), (), (7,)),
+        ((5, 9), (9, 7), (5,), ()),
+        ((9,), (9,), (), ()),
+        ((2, 1, 5, 9), (3, 9, 7), (2, 1, 5, 1), (3, 1, 7)),
+    ],
+)
+def test_integer_products_are_exact(a, b, a_zero, b_zero):
+    text = f"g (int8{list(a)} a, uint8{list(b)} b) => (int32[] y) {{ y = MatMulInteger (a, b, az, bz) }}"
+    a, b, a_zero, b_zero = draw("int8", *a), draw("uint8", *b), draw("int8", *a_zero), draw("uint8", *b_zero)
+    result = ef.onnx.load(parse(text, az=a_zero, bz=b_zero))(a, b)
+    by_row = a_zero[:, None] if a_zero.ndim == 1 else a_zero
+    assert np.array_equal(result.numpy(), (a.astype(np.int64) - by_row) @ (b.astype(np.int64) - b_zero))
+
+
+QDQ = """g (float[2, 4, 8, 8] x) => (float[2, 5] y) {
+    xq = QuantizeLinear (x, s, z)
+    xd = DequantizeLinear (xq, s, z)
+    wd = DequantizeLinear <axis = 0> (w, ws, wz)
+    c = Conv <pads = [1, 1, 1, 1]> (xd, wd, b)
+    sum = Add (c, xd)
+    cq = QuantizeLinear (sum, s, z)
+    cd = DequantizeLinear (cq, s, z)
+    p = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (cd)
+    pq = QuantizeLinear (p, s, z)
+    flat = Flatten (pq)
+    fd = DequantizeLinear (flat, s, z)
+    vd = DequantizeLinear (v, vs)
+    y = Gemm <transB = 1> (fd, vd)
+}"""
+
+
+@pytest.mark.parametrize(("left", "right"), KINDS[1:3])
+def test_layers_between_conversions_run_on_integers(left, right):
+    """Scales are powers of two, so the reference's floats are exact too."""
+    weights = {
+        "w": draw(right, 4, 4, 3, 3),
+        "wz": draw(right, 4),
+        "v": draw(right, 5, 64),
+        "b": np.float32([1, 0, -1, 2]),
+    }
+    scales = {"s": np.float32(1 / 16), "ws": 1 / np.float32([512, 1024, 256, 512]), "vs": np.float32(1 / 64)}
+    model = parse(QDQ, 21, z=np.array(3 if left == "int8" else 120, left), **weights, **scales)
+    result, kernels = run(model, x=(x := floats(2, 4, 8, 8)))
+    assert "IntegerConvolution" in kernels
+    assert "IntegerLinear" in kernels
+    assert np.array_equal(result, on_the_reference(model, x=x)[0])
+
+
+def test_a_float_file_can_be_quantized():
+    text = "g (float[n, m, 16] x) => (float[n, m, 8] y) { p = MatMul (x, w) \n y = Add (p, b) }"
+    model = ef.onnx.load(parse(text, w=floats(16, 8), b=floats(8)))
+    quantized, x = ef.quantization.quantize(model, [floats(8, 64, 16)]), floats(3, 5, 16)
+    assert 0 < (quantized(x=x) - model(x)).norm() / model(x).norm() < 0.02
+    assert quantized.w.dtype is ef.int8
