@@ -79,7 +79,7 @@ def as_strided_scatter(
     if src.shape != shape:
         raise RuntimeError(f"as_strided_scatter: src has shape {list(src.shape)}, but size is {list(shape)}.")
     own = input.storage_offset()
-    count = input.untyped_storage().nbytes() // input.itemsize
+    count = input._storage.size // input.itemsize
     places = ops.arange(count, device=input.device)
     window = places.as_strided(shape, strides, own if storage_offset is None else storage_offset)
     memory = input.as_strided([count], [1], 0).put(window, src.to(input.dtype))
