@@ -98,6 +98,8 @@ def test_dynamic_shapes_and_keyword_arguments():
     shapes = {"x": {0: ef.export.Dim("n")}}
     program = ef.onnx.export(scaled, (ef.ones(4),), kwargs={"by": ef.tensor(6.0)}, dynamic_shapes=shapes)
     assert program(ef.ones(3), by=ef.tensor(9.0))[0].tolist() == pytest.approx([3, 3, 3])
+    program = ef.onnx.export(scaled, (ef.ones(4), {"by": ef.tensor(6.0)}), dynamo=False)
+    assert [x.name for x in program.model_proto.graph.input] == ["x", "by"]
 
 
 @pytest.mark.parametrize(

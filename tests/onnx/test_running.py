@@ -1,3 +1,4 @@
+import copy
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -61,6 +62,14 @@ def test_shapes_are_computed_while_planning_and_follow_the_input():
     for rows in (*[2] * 4, 5, 2, *range(1, 200)):
         assert module(floats(rows, 3))[0].shape == (3, rows)
     assert all(len(stage._plans) < 200 for stage, _ in module._program(()).steps)
+
+
+def test_what_is_computed_from_a_known_value_is_an_ordinary_tensor():
+    model = parse(
+        "g (float[2] x) => (float[2] y) { half = Div(w, two)  y = Add(x, half) }", w=floats(2), two=np.array(2, "f")
+    )
+    assert type(ef.onnx.load(model)(floats(2))) is ef.Tensor
+    check(model, x=floats(2))
 
 
 def test_shapes_may_follow_the_data():
@@ -164,6 +173,7 @@ def test_a_model_serves_autograd_the_compiler_and_several_threads():
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(lambda _: ef.digest(module(x).relu()), range(40))) == {expected}
     assert ef.digest(ef.compile(lambda y: module(y).relu(), fullgraph=True)(x)) == expected
+    assert ef.digest(copy.deepcopy(module)(x).relu()) == expected
     module(x.requires_grad_()).sum().backward()
     assert_all_match(x.grad, np.tile(w.sum(0), (3, 1)))
 

@@ -10,6 +10,7 @@ import numpy as np
 
 import evenflame as ef
 from evenflame._core.modes import changed_modes
+from evenflame._core.overrides import disabled_torch_function
 from evenflame._core.tensor import Tensor
 
 as_eager_code = functools.partial(changed_modes, deferral=None, observers=(), grad=False, device=None)
@@ -22,6 +23,7 @@ class Known(Tensor):
     """An operator's translation asks for an input's values by giving its parameter this type."""
 
     __slots__ = ()
+    __torch_function__ = staticmethod(disabled_torch_function)
 
     array: np.ndarray
     numbers: list[Any]

@@ -113,6 +113,12 @@ class Model(Module):
             raise NotImplementedError("an ONNX model keeps the dtypes that its file gives, and stays on the CPU.")
         return self
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Model:
+        return Model(self._graph, self._engines)  # Neither ever changes.
+
+    def __reduce__(self) -> Any:
+        raise TypeError("an ONNX model cannot be pickled. Pass its file, and load that.")
+
     def extra_repr(self) -> str:
         return "\n".join([*(f"input {x}" for x in self.inputs), *(f"output {x}" for x in self.outputs)])
 

@@ -102,8 +102,9 @@ def export(
 ) -> ONNXProgram:
     """Write a module, function or exported program as ONNX, to the path or binary file `f` if there is one.
 
-    The arguments are PyTorch's. `dynamo` changes nothing: there is one exporter. With `keep_initializers_as_inputs`,
-    every parameter and buffer is also an input under its own name, and none is folded.
+    The arguments are PyTorch's. There is one exporter, but without `dynamo` a dict at the end of `args` holds
+    keywords. With `keep_initializers_as_inputs`, every parameter and buffer is also an input under its own name, and
+    none is folded.
     """
     opset, newest = (
         DEFAULT_OPSET if opset_version is None else opset_version,
@@ -112,6 +113,8 @@ def export(
     if not _OLDEST_OPSET <= opset <= newest:
         raise ValueError(f"onnx.export: opset_version must be from {_OLDEST_OPSET} to {newest}, but got {opset}.")
     args, examples = tuple(args) if isinstance(args, tuple | list) else (args,), list[Tensor]()
+    if not dynamo and kwargs is None and args and isinstance(args[-1], dict):
+        args, kwargs = args[:-1], args[-1]
     structure = flatten((args, dict(kwargs or {})), examples)
     axes = {
         name: dict(x) if isinstance(x, Mapping) else {at: f"{name}_{at}" for at in x}
