@@ -194,6 +194,8 @@ def binary_cross_entropy_with_logits(*arguments: Any, **keywords: Any) -> Tensor
     '`nn.functional.binary_cross_entropy_with_logits` of `(input, target, weight, pos_weight, reduction)`, with the reduction given by number.'
 def bincount(input: Tensor, weights: Tensor | None = ..., minlength: builtins.int = ...) -> Tensor:
     'Return how often each of 0, 1, 2... occurs in a vector, or the sum of its `weights`.'
+def binomial(count: Tensor, prob: Tensor, generator: Any = ...) -> Tensor:
+    'Return the number of successes in `count` trials, each of probability `prob`.'
 def bitwise_and(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return the and of each pair of bits.'
 def bitwise_and_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:

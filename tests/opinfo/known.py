@@ -34,3 +34,18 @@ UNINITIALISED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_
 CANONICAL: dict = {}
 """For results that mathematics leaves open, such as an eigenvector's sign: `(t, result, *arguments, **keywords)` gives
 what is determined. Values and gradients are compared through it, and the result's own dtypes and shapes as they are."""
+
+
+def _signless_eigenvectors(t, result, *arguments, **keywords):
+    return result[0], result[1].abs()
+
+
+def _thin_svd(t, result, *arguments, **keywords):
+    """Vectors past the last singular value are any basis of what is left."""
+    u, s, vh = result
+    return s, u[..., : s.shape[-1]].abs(), vh[..., : s.shape[-1], :].abs()
+
+
+CANONICAL["linalg.eigh"] = _signless_eigenvectors
+CANONICAL["linalg.svd"] = _thin_svd
+CANONICAL["svd"] = lambda t, result, *arguments, **keywords: _thin_svd(t, (*result[:2], result[2].mT))

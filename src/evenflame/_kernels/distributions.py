@@ -39,7 +39,7 @@ class Law:
 
     @property
     def word(self) -> Scalar:
-        return U64 if self.element is F64 or self.formula in (integer, poisson, gamma) else U32
+        return U64 if self.element is F64 or self.formula in (integer, poisson, binomial, gamma) else U32
 
     def __call__(self, word: Value, *parameters: Value) -> Value:
         real = F32 if self.word is U32 else F64
@@ -123,8 +123,9 @@ def _by_rejection(word: Value, is_wanted: Value, attempt: Callable[[Value, Value
     return result.value
 
 
-def _small_poisson(word: Value, rate: Value) -> Value:
-    count, mass, rest = Variable(rate.like(0)), Variable(exp(-rate)), Variable(unit(word))
+def _by_inversion(word: Value, first_mass: Value, ratio: Callable[[Value], Value]) -> Value:
+    """A count, given the probability of 0, and that of each count over that of the one before."""
+    count, mass, rest = Variable(first_mass.like(0)), Variable(first_mass), Variable(unit(word))
 
     def is_beyond() -> Value:
         return (rest.value >= mass.value) & (mass.value > 1e-17)
@@ -133,7 +134,7 @@ def _small_poisson(word: Value, rate: Value) -> Value:
         moves = is_beyond()
         rest.value -= select(moves, mass.value, 0)
         count.value += moves.to(F64)
-        mass.value *= select(moves, rate / count.value, 1)
+        mass.value *= select(moves, ratio(count.value), 1)
     return count.value
 
 
@@ -152,7 +153,31 @@ def poisson(element: Scalar, word: Value, rate: Value) -> Value:
 
     is_small = rate < 10
     large = _by_rejection(word, ~is_small & (rate < INFINITY), attempt)
-    return select(is_small, _small_poisson(word, select(is_small, rate, 0)), large)
+    return select(is_small, _by_inversion(word, exp(-select(is_small, rate, 0)), lambda k: rate / k), large)
+
+
+def binomial(element: Scalar, word: Value, trials: Value, chance: Value) -> Value:
+    """As `poisson`, counting whichever of successes and failures is rarer."""
+    p = minimum(chance, 1 - chance)
+    mean, odds, deviation = trials * p, p / (1 - p), sqrt(trials * p * (1 - p))
+    b, mode = fma(deviation, 2.53, 1.15), floor((trials + 1) * p)
+    a = fma(b, 0.0248, fma(p, 0.01, -0.0873))
+
+    def log_mass(k: Value) -> Value:
+        return k * log(odds) - lgamma(k + 1) - lgamma(trials - k + 1)
+
+    def attempt(first: Value, second: Value) -> tuple[Value, Value]:
+        u, v = _open_unit(first) - 0.5, _open_unit(second)
+        edge = 0.5 - abs(u)
+        k = floor((2 * a / edge + b) * u + mean + 0.5)
+        is_inside = (edge >= 0.07) & (v <= 0.92 - 4.2 / b)
+        height = log(v * (2.83 + 5.1 / b) * deviation / (a / (edge * edge) + b))
+        return k, is_inside | ((k >= 0) & (k <= trials) & (height <= log_mass(k) - log_mass(mode)))
+
+    is_small = mean < 10
+    small = _by_inversion(word, exp(select(is_small, trials * log1p(-p), 0)), lambda k: odds * (trials - k + 1) / k)
+    rarer = select(is_small, minimum(small, trials), _by_rejection(word, ~is_small & (mean < INFINITY), attempt))
+    return select(chance > 0.5, trials - rarer, rarer)
 
 
 def gamma(element: Scalar, word: Value, shape: Value) -> Value:

@@ -20,7 +20,7 @@ class Distribution:
 
     has_rsample = False
     has_enumerate_support = False
-    arg_constraints: Any = {}  # noqa: RUF012
+    arg_constraints: Any = {}
     _validate_args = __debug__
 
     def __init__(

@@ -16,6 +16,7 @@ from evenflame._core.shapes import as_sizes, broadcast_shape
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType, common_dtype
 from evenflame._ops.factories import Options, finished, like_type, new_type
+from evenflame._ops.pointwise import Pointwise
 from evenflame._ops.random.primitives import Sample
 
 _LAWS_OF_WHOLE_NUMBERS = ("integer", "bernoulli", "geometric")
@@ -220,6 +221,23 @@ def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
 @function
 def _standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor:
     """Return numbers from the gamma distributions whose shapes are `input`, and whose scale is 1."""
-    if input._may_be_saved(()):
-        raise NotImplementedError("_standard_gamma: the derivative of a sample is not implemented. Detach the input.")
-    return _drawn("gamma", input._type.new(), generator, input)
+    sample = _drawn("gamma", input._type.new(), generator, input)
+    return _GAMMA_SAMPLE(sample, input) if input.requires_grad else sample
+
+
+def _gamma_slope(grad: Tensor, shape: Tensor, result: Tensor) -> Tensor:
+    """How a sample moves with the shape while its quantile stays, by a central difference in its nearer tail."""
+    a, x = shape.double(), result.double()
+    step = 1e-5 * a.minimum(a.sqrt())
+    lower, upper = (tail(a + step, x) - tail(a - step, x) for tail in (ops.igamma, ops.igammac))
+    return grad * ops.where(x < a, -lower, upper) / (2 * step) * (a.lgamma() + x - (a - 1) * x.log()).exp()
+
+
+_GAMMA_SAMPLE = Pointwise("gamma_sample", lambda sample, shape: sample, None, _gamma_slope)
+
+
+@function
+def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) -> Tensor:
+    """Return the number of successes in `count` trials, each of probability `prob`."""
+    type = count._type.new(broadcast_shape("binomial", count.shape, prob.shape))
+    return _drawn("binomial", type, generator, _real(count), _probability(prob))

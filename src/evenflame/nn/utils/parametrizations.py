@@ -1,18 +1,82 @@
-"""Weight and spectral normalisation, as parametrizations."""
+"""Orthogonality, and weight and spectral normalisation, as parametrizations."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from evenflame import linalg
+from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame._ops.reductions.norms import normalize
 from evenflame.nn.modules.module import Module
 from evenflame.nn.utils._norms import PowerIteration, lengths, with_lengths
 from evenflame.nn.utils.parametrize import register_parametrization
 
-__all__ = ["spectral_norm", "weight_norm"]
+__all__ = ["orthogonal", "spectral_norm", "weight_norm"]
 
 _FIRST_ITERATIONS = 15
+
+
+def _signed_basis(x: Tensor) -> Tensor:
+    q, r = linalg.qr(x)
+    return q * ops.copysign(1.0, linalg.diagonal(r)).unsqueeze(-2)
+
+
+class _Orthogonal(Module):
+    """Wide matrices are transposed on the way in and out. The trained one counts only below its diagonal."""
+
+    base: Tensor | None
+
+    def __init__(self, weight: Tensor, method: str, use_trivialization: bool) -> None:
+        super().__init__()
+        self.shape, self.method, self.use_trivialization = weight.shape, method, use_trivialization
+        self.register_buffer("base", None)
+
+    def _tall(self, x: Tensor) -> Tensor:
+        return x.mT if self.shape[-2] < self.shape[-1] else x
+
+    def forward(self, X: Tensor) -> Tensor:
+        x = self._tall(X)
+        rows, columns = x.shape[-2:]
+        if self.method == "householder":
+            taus = 2 / (1 + x.tril(-1).square().sum(-2))
+            q = linalg.householder_product(x, taus) * linalg.diagonal(x).detach().sign().unsqueeze(-2)
+        else:
+            lower = ops.constant_pad_nd(x.tril(-1), (0, rows - columns))
+            skew, identity = lower - lower.mT, ops.eye(rows, dtype=x.dtype, device=x.device)
+            if self.method == "cayley":
+                q = linalg.solve(identity - 0.5 * skew, identity + 0.5 * skew)[..., :columns]
+            else:
+                q = linalg.matrix_exp(skew)[..., :columns]
+        return self._tall(q if self.base is None else self.base @ q)
+
+    def right_inverse(self, Q: Tensor) -> Tensor:
+        if Q.shape != self.shape:
+            raise ValueError(f"expected a matrix of shape {list(self.shape)}, but got {list(Q.shape)}.")
+        q = self._tall(Q.detach())
+        rows, columns = q.shape[-2:]
+        if self.use_trivialization:
+            self.base = _signed_basis(ops.cat([q, q.new_empty(*q.shape[:-1], rows - columns).normal_()], -1))
+            # Reflections with nothing below the diagonal negate, which these signs undo.
+            return -ops.eye(*Q.shape[-2:], dtype=Q.dtype, device=Q.device).expand(Q.shape)
+        if self.method != "householder":
+            raise NotImplementedError(f"assigning to the {self.method} map needs use_trivialization=True.")
+        packed, taus = ops.geqrf(q)
+        signs = ops.copysign(1.0, linalg.diagonal(packed))
+        linalg.diagonal(packed).copy_(ops.where(taus == 0, -signs, signs))
+        return self._tall(packed)
+
+
+def orthogonal(
+    module: Module, name: str = "weight", orthogonal_map: str | None = None, *, use_trivialization: bool = True
+) -> Module:
+    """Keep a weight's rows or columns orthonormal, by the map "matrix_exp", "cayley" or "householder"."""
+    if not isinstance(weight := getattr(module, name, None), Tensor) or weight.ndim < 2:
+        raise ValueError(f"{type(module).__name__} has no matrix named '{name}'.")
+    method = orthogonal_map or ("matrix_exp" if weight.shape[-2] == weight.shape[-1] else "householder")
+    if method not in ("matrix_exp", "cayley", "householder"):
+        raise ValueError(f"orthogonal_map must be 'matrix_exp', 'cayley' or 'householder', but got {method!r}.")
+    return register_parametrization(module, name, _Orthogonal(weight, method, use_trivialization), unsafe=True)
 
 
 class _WeightNorm(Module):
