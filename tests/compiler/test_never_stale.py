@@ -3,6 +3,7 @@
 import dataclasses
 import random
 import types
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import pytest
 import evenflame as ef
 from evenflame import nn
 from evenflame._compiler.compiled import compiled_of
+from evenflame._compiler.replaying import snapshots
 from tests.compiler.models import Residual, bits, mlp
 
 pytestmark = pytest.mark.usefixtures("inference")
@@ -149,6 +151,7 @@ class Slotted:
         (lambda: [1.0], lambda box: box[-1], lambda box: box.append(2.0)),
         (lambda: {"a": {"b": 1}}, lambda box: box["a"]["b"], lambda box: box["a"].update(b=2)),
         (lambda: {"a": 3}, lambda box: box.get("a", 2), lambda box: box.update(b=box.pop("a"))),
+        (lambda: OrderedDict(a=1, b=2), lambda box: next(iter(box.values())), lambda box: box.move_to_end("a")),
         (set, lambda box: len(box), lambda box: box.add(1)),
         (lambda: types.SimpleNamespace(a=1), lambda box: box.a, lambda box: setattr(box, "a", 2)),
         (types.SimpleNamespace, lambda box: getattr(box, "a" + "b", 1), lambda box: setattr(box, "ab", 2)),
@@ -157,7 +160,10 @@ class Slotted:
         (lambda: ef.ones(4), lambda box: box, lambda box: box.unsqueeze_(1)),
     ],
 )
-def test_state_inside_an_object(make, read, write):
+@pytest.mark.parametrize("has_versions", [True, False])
+def test_state_inside_an_object(make, read, write, has_versions, monkeypatch):
+    if not has_versions:
+        monkeypatch.setattr(snapshots, "_VERSION_OFFSET", None)
     box = make()
     check(lambda x: x * read(box), lambda: write(box), ef.randn(4))
 

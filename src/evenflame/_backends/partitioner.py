@@ -56,7 +56,7 @@ class Partitioner:
         self.backend = get_backend(backend) if isinstance(backend, str) else backend
         self._blocked, self._min_group_size = frozenset(block), min_group_size
         self._limits = {dim: most for dim, most in ((0, max_batch), (length_dim, max_length)) if most}
-        self._compiled: dict[Hashable, tuple[Function, Any]] = {}
+        self._compiled: dict[Hashable, Function] = {}
         self._lock = Lock()
         check_allowed(self.backend.name)
 
@@ -103,7 +103,7 @@ class Partitioner:
         for at, (outer, x) in enumerate(inner.items()):
             x.name = f"{outer.name or 'value'}.{at}"
         identities = tuple(folder.identity(x) for x in given if x.is_constant)
-        function = self._compile(part, identities, folder.tokens)
+        function = self._compile(part, identities)
         call = _Call(self.backend.name, function, part, [x.type for x in outputs])
         layouts = [self._layout(x.type) for x in outputs]
         opaque = Opaque(self.backend.name, call, layouts, [node.primitive.name for node in nodes])
@@ -111,7 +111,7 @@ class Partitioner:
             x.type = layout
         return Node.taking_over(outputs, opaque, inputs)
 
-    def _compile(self, part: Graph, identities: Hashable, keeps_identities: Any) -> Function:
+    def _compile(self, part: Graph, identities: Hashable) -> Function:
         """Groups that are alike once padded, with the very same constants, are compiled once."""
         steps = tuple((node.primitive, *(getattr(x, "name", repr(x)) for x in node.operands)) for node in part.nodes)
         key = steps, tuple(x.type for x in part.inputs), tuple(x.name for x in part.outputs), identities
@@ -120,10 +120,10 @@ class Partitioner:
                 function = self.backend.compile(Subgraph(part), {x.name: x.data for x in part.constants})
                 if not self._limits:
                     return function
-                self._compiled[key] = function, keeps_identities
+                self._compiled[key] = function
                 if len(self._compiled) > _MOST_COMPILED:
                     del self._compiled[next(iter(self._compiled))]
-            return self._compiled[key][0]
+            return self._compiled[key]
 
 
 class _Call:

@@ -16,8 +16,9 @@ from evenflame._codegen.kernel import KernelCall, Word
 from evenflame._codegen.plan import Derived, Plan
 from evenflame._codegen.program import Program
 from evenflame._codegen.targets import host_target
+from evenflame._compiler.contents import contents_of
 from evenflame._compiler.lowering import bits_of
-from evenflame._compiler.passes.weight_packing import contents_token, pack
+from evenflame._compiler.passes.weight_packing import pack
 from evenflame._compiler.primitives import laid_out
 from evenflame._compiler.trace import Pending, pending_tensor
 from evenflame._core.devices import contiguous_format
@@ -128,8 +129,8 @@ class Chain:
         x, (source, offset) = operands[region.source.region.position], arguments[region.source.region.position]
         if _is_constant(x):
             # By the identity that compiled graphs give a constant, so that they share the packed form.
-            token = contents_token(x._storage)
-            packed = pack(region, maker, functools.partial(Tensor.detach, x), (id(token), x._offset, x._type), token)
+            identity = contents_of(x._storage), x._offset, x._type
+            packed = pack(region, maker, functools.partial(Tensor.detach, x), identity)
             self._owners.append(packed)
             return None, packed.address
         self._append(plan, maker, [(source, offset + region.source.offset), made := (Temporary(region.size), 0)], ())

@@ -10,11 +10,12 @@ from evenflame._codegen.forking import cached_property
 from evenflame._codegen.program import Program
 from evenflame._codegen.targets import host_target
 from evenflame._compiler.backends import Backend
+from evenflame._compiler.contents import contents_of
 from evenflame._compiler.graph import Constant, Graph, Node, Result, Value, extract
 from evenflame._compiler.interpreter import evaluate
 from evenflame._compiler.lowering import Lowered
 from evenflame._compiler.passes.pipeline import optimized
-from evenflame._compiler.passes.weight_packing import contents_token, pack
+from evenflame._compiler.passes.weight_packing import pack
 from evenflame._compiler.primitives import Opaque, Relayout, same_layout
 from evenflame._compiler.watching import watching
 from evenflame._core.modes import changed_modes, modes
@@ -37,7 +38,6 @@ class Folder:
     def __init__(self) -> None:
         self._known: dict[Value, Tensor] = {}
         self._identities: dict[Value, Hashable] = {}
-        self.tokens: list[object] = []
 
     def tensor(self, x: Value) -> Tensor:
         """The value, laid out as its type says."""
@@ -56,9 +56,7 @@ class Folder:
         if x in self._identities:
             return self._identities[x]
         if isinstance(x, Constant):
-            data = x.data
-            self.tokens.append(contents_token(data._storage))
-            return id(self.tokens[-1]), data._offset, data._type
+            return contents_of(x.data._storage), x.data._offset, x.data._type
         if len(ancestors := _unknown_ancestors(x, {})) > _LONGEST_SHARED_RECIPE:
             return object()
         for node in (node for node in ancestors if node.results[0] not in self._identities):
@@ -111,7 +109,7 @@ class Stage:
             for region, maker in self.program.derived:
                 source = lowered.constant_of(region.source.region)
                 make = functools.partial(folder.tensor, source)
-                packed.append(pack(region, maker, make, folder.identity(source), folder.tokens))
+                packed.append(pack(region, maker, make, folder.identity(source)))
         words = [0 if x is None else x._storage.address + x._offset for x in tensors] + [x.address for x in packed]
         return Binding(words, [*(x._storage.owner for x in tensors if x is not None), *packed])
 

@@ -8,15 +8,14 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Collection, Sequence
-from operator import is_
 from typing import NamedTuple
 
 from evenflame._codegen.forking import Lock
 from evenflame._compiler.backends import Backend
+from evenflame._compiler.contents import Contents, contents_of
 from evenflame._compiler.executable import Binding, Executable
 from evenflame._compiler.functional import Functional
 from evenflame._compiler.graph import Constant, Graph, Operand, Value
-from evenflame._compiler.passes.weight_packing import contents_token
 from evenflame._compiler.trace import Trace
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor
@@ -50,16 +49,11 @@ class Bound(NamedTuple):
     variant: _Variant
     bindings: list[Binding]
     candidates: list[int]
-    tokens: list[object]
-    offsets: list[int]
+    contents: list[tuple[Contents, int]]
+    """Of each candidate, with its offset."""
     changed: frozenset[int]
     fixed: list[int]
     literals: list[str]
-
-    def is_current(self, sources: Sequence[Tensor]) -> bool:
-        chosen = [sources[at] for at in self.candidates]
-        is_unwritten = all(map(is_, [x._storage.derived for x in chosen], self.tokens))
-        return is_unwritten and [x._offset for x in chosen] == self.offsets
 
     def run(self, sources: Sequence[Tensor], numbers: Sequence[float]) -> list[Tensor]:
         inputs = [sources[at] if at >= 0 else numbers[~at] for at in self.variant.inputs]
@@ -89,8 +83,9 @@ class Specialization:
         """None if a new executable is needed, and there is no trace to make it from."""
         owner = None if prospects.owner is None else weakref.ref(prospects.owner)
         last = self._last.get(owner)
+        contents = [(contents_of(sources[at]._storage), sources[at]._offset) for at in prospects.candidates]
         is_settled = last is not None and not last.changed and last.candidates == prospects.candidates
-        if last and is_settled and last.is_current(sources) and _texts(numbers, last.fixed) == last.literals:
+        if last and is_settled and contents == last.contents and _texts(numbers, last.fixed) == last.literals:
             return last
         with self._lock:
             # Weights that are replaced on every step must count as changing, and must not pile up.
@@ -98,22 +93,24 @@ class Specialization:
             if len(self._last) > _MOST_OWNERS:
                 self._last.clear()
             self._release_numbers(numbers)
-            if bound := self._adapt(trace, sources, prospects, last or next(iter(gone), None)):
+            if bound := self._adapt(trace, sources, prospects, contents, last or next(iter(gone), None)):
                 self._last[owner] = bound
             return bound
 
     def _adapt(
-        self, trace: Trace | None, sources: Sequence[Tensor], prospects: Prospects, last: Bound | None
+        self,
+        trace: Trace | None,
+        sources: Sequence[Tensor],
+        prospects: Prospects,
+        contents: list[tuple[Contents, int]],
+        last: Bound | None,
     ) -> Bound | None:
         candidates = prospects.candidates
-        tokens = [contents_token(sources[at]._storage) for at in candidates]
-        offsets = [sources[at]._offset for at in candidates]
         if last is None:
             changed = unsteady = frozenset(prospects.doubtful)
         else:
-            before = dict(zip(last.candidates, zip(map(id, last.tokens), last.offsets, strict=True), strict=True))
-            now = zip(candidates, zip(map(id, tokens), offsets, strict=True), strict=True)
-            changed = frozenset(at for at, contents in now if before.get(at) != contents)
+            before = dict(zip(last.candidates, last.contents, strict=True))
+            changed = frozenset(at for at, now in zip(candidates, contents, strict=True) if before.get(at) != now)
             unsteady = changed & last.changed
 
         constant = frozenset(candidates) - unsteady
@@ -131,7 +128,7 @@ class Specialization:
                 del self._variants[next(iter(self._variants))]
             variant = self._variants[constant] = self._compile(trace, sources, constant)
             bindings = variant.executable.bindings
-        return Bound(variant, bindings, candidates, tokens, offsets, changed, self._fixed, self._literals)
+        return Bound(variant, bindings, candidates, contents, changed, self._fixed, self._literals)
 
     def _release_numbers(self, numbers: Sequence[float]) -> None:
         if (texts := _texts(numbers, self._fixed)) != self._literals:

@@ -69,7 +69,11 @@ class Storage(VersionCounter):
         known = self.derived
         if (memory := known.get(key)) is None:
             memory = allocate(size)
-            fill(memory[1])
+            try:
+                fill(memory[1])
+            except BaseException:
+                known.clear()  # A traceback would keep it alive past the next write, which must be its end.
+                raise
             if not self.escaped:
                 known[key] = memory if key in known else None
         return memory

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
 
 from evenflame._codegen.buffers import Buffer, Region
 from evenflame._codegen.heap import allocate
@@ -12,7 +11,6 @@ from evenflame._codegen.plan import Derived, Plan
 from evenflame._codegen.program import Program
 from evenflame._codegen.scalars import Scalar
 from evenflame._codegen.targets import Target
-from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor
 
 
@@ -42,29 +40,19 @@ class PackingPlan(Plan):
         return self._derived[identity]
 
 
-def contents_token(storage: Storage) -> object:
-    """An object that stays the storage's `derived` for no longer than its bytes are known to stay the same."""
-    if storage.escaped:
-        return object()
-    if storage.derived is None:
-        storage.derived = {}
-    return storage.derived
-
-
 class Packed:
-    def __init__(self, size: int, tokens: Any) -> None:
+    def __init__(self, size: int) -> None:
         self.owner, self.address = allocate(size)
-        self.tokens = tokens  # Alive, so that their ids in this entry's key stay theirs.
 
 
 _packed: weakref.WeakValueDictionary[Hashable, Packed] = weakref.WeakValueDictionary()
 
 
-def pack(region: Derived, maker: Program, source: Callable[[], Tensor], identity: Hashable, tokens: Any) -> Packed:
-    """`identity` says how the source is made, and from what: the ids of `tokens`."""
+def pack(region: Derived, maker: Program, source: Callable[[], Tensor], identity: Hashable) -> Packed:
+    """`identity` says how the source is made, and from which contents."""
     key = identity, region.key, region.source.offset
     if (packed := _packed.get(key)) is None:
-        packed, tensor = Packed(region.size, tokens), source()
+        packed, tensor = Packed(region.size), source()
         maker.run(tensor._storage.address + tensor._offset + region.source.offset, packed.address)
         _packed[key] = packed
     return packed

@@ -15,10 +15,9 @@ import functools
 import gc
 import sys
 import types
-from itertools import chain, repeat
-from operator import is_
 from typing import Any
 
+from evenflame._compiler.replaying.snapshots import Snapshot
 from evenflame._compiler.structure import PLAIN_TYPES, Structure
 from evenflame._core import devices
 from evenflame._core.generator import Generator, next_draw
@@ -27,8 +26,6 @@ from evenflame.nn import functional
 from evenflame.nn.modules._hooks import every_module
 
 _MOST_OBJECTS = 100_000
-_ABSENT = object()
-_END_OF_ITEMS = [_ABSENT]
 
 _INERT = (
     *(*PLAIN_TYPES, bytes, complex, range, type(...), type(NotImplemented), object, devices.memory_format),
@@ -100,12 +97,7 @@ class Guard:
 
     def __init__(self, roots: list[Any], watch: CodeWatch) -> None:
         self.watch, self.seen = watch, dict[int, Any]()
-        self._objects: list[Any] = []
-        self._dicts: list[dict[Any, Any]] = []
-        self._sized: list[dict[Any, Any]] = []
-        self._empty: list[Any] = []
-        self._scopes: list[dict[str, Any]] = []
-        self._scoped_names: list[str] = []
+        self._snapshot = Snapshot()
         self._pending = [*roots, every_module, Tensor]
         self._learn_names()
         self._follow_scope(vars(functional), self._names & vars(functional).keys())
@@ -115,25 +107,10 @@ class Guard:
                 self._visit(x)
             if len(self.seen) > _MOST_OBJECTS:
                 raise UnprovableError("it can reach too many objects")
-        self._referents, self._sizes, self._keys, self._scoped = self._snapshot()
-
-    def _snapshot(self) -> tuple[list[Any], list[int], list[Any], list[Any]]:
-        return (
-            gc.get_referents(*self._objects),
-            [*map(len, self._dicts), *map(len, self._sized), any(self._empty)],
-            [*chain.from_iterable(self._dicts)],
-            [*map(dict.get, self._scopes, self._scoped_names, repeat(_ABSENT))],
-        )
+        self._snapshot.take()
 
     def holds(self) -> bool:
-        referents, sizes, keys, scoped = self._snapshot()
-        return (
-            sizes == self._sizes
-            and len(referents) == len(self._referents)
-            and all(map(is_, referents, self._referents))
-            and all(map(is_, scoped, self._scoped))
-            and keys == self._keys
-        )
+        return self._snapshot.holds()
 
     def _learn_names(self) -> None:
         watch = self.watch
@@ -145,8 +122,10 @@ class Guard:
         if watch.is_ambiguous or mentioned & _REACH_ANYTHING:
             raise UnprovableError("it inspects functions or frames")
         self._reaches_any_attribute = bool(mentioned & _REACH_ANY_ATTRIBUTE)
-        layers = (code for code, module in watch.ours.items() if module.startswith("evenflame.nn."))
+        layers = [code for code, module in watch.ours.items() if module.startswith("evenflame.nn.")]
         self._names = mentioned | {name for code in layers for name in code.co_names}
+        dynamic = {name for code in layers if code.co_name != "__getattr__" for name in code.co_names}
+        self._layers_reach_any_attribute = bool(dynamic & {"getattr", "setattr", "vars", "__dict__"})
         self._names |= {"_parameters", "_buffers", "_modules"}
         self.reads_gradients = "grad" in self._names
         self._names |= {code.co_name for code in watch.ours}
@@ -159,10 +138,8 @@ class Guard:
             self._follow_scope(vars(builtins), used - scope.keys())
 
     def _follow_scope(self, scope: dict[str, Any], names: set[str]) -> None:
-        listed = list(names)
-        self._scopes += [scope] * len(listed)
-        self._scoped_names += listed
-        self._pending += [scope[name] for name in listed if name in scope]
+        self._snapshot.watch_entries(scope, list(names))
+        self._pending += [scope[name] for name in names if name in scope]
 
     def _visit(self, x: Any) -> None:
         kind = type(x)
@@ -179,7 +156,7 @@ class Guard:
             if not is_builtin and x.__module__ not in _PURE_MODULES:
                 raise UnprovableError(f"it can call {x.__name__}")
         elif kind in _WRAPPERS:
-            self._objects.append(x)
+            self._snapshot.watch(x)
             self._pending += gc.get_referents(x)
         else:
             self._visit_instance(x)
@@ -190,7 +167,7 @@ class Guard:
         is_foreign = not str(x.__globals__.get("__name__")).startswith("evenflame")
         if is_foreign:
             self._follow_attributes(vars(x))
-            self._objects.append(x)
+            self._snapshot.watch(x)
         # Our own wrappers, such as no_grad's, may hold the user's functions.
         if x.__code__ in self.watch.foreign or (x.__code__ in self.watch.ours and hasattr(x, "__wrapped__")):
             held = (x.__defaults__, x.__kwdefaults__, x.__closure__) if is_foreign else (vars(x)["__wrapped__"],)
@@ -209,12 +186,12 @@ class Guard:
         if cls.__module__.startswith("evenflame"):
             # Methods of ours are pure, but one may have been replaced.
             used = [name for name in members if name in self._names or name.startswith("__")]
-            self._scopes += [members] * len(used)
-            self._scoped_names += used
-            self._sized.append(members)
+            self._snapshot.watch_entries(members, used)
+            self._snapshot.watch_size(members)
             self._pending += [x for x in members.values() if getattr(x, "__code__", None) in self.watch.foreign]
         else:
-            self._objects.append(cls)
+            self._snapshot.watch(cls)
+            self._snapshot.watch(members)
             self._follow_attributes(members)
             self._pending += [x for x in members.values() if type(x) in (types.FunctionType, *_WRAPPERS)]
 
@@ -230,31 +207,31 @@ class Guard:
             self._follow_scope(
                 vars(x), self._mentioned & vars(x).keys() | ({"_grad"} if self.reads_gradients else set())
             )
-        elif hasattr(x, "__dict__"):
+        elif hasattr(x, "__dict__") and kind is not collections.OrderedDict:
             self._follow_attributes(vars(x))
-        if kind in _CONTAINERS[:-1] and not x:
-            self._empty.append(x)
+        if kind is tuple:
+            self._pending += x
             return
-        self._objects.append(x)
+        self._snapshot.watch(x)
         if isinstance(x, dict):
-            self._dicts.append(x)
             self._pending += [*dict.keys(x), *dict.values(x)]
-        elif isinstance(x, list | tuple | set | frozenset):
-            self._objects.append(_END_OF_ITEMS)
-            self._pending += gc.get_referents(x)
-        elif not isinstance(x, Tensor) and any("__slots__" in vars(cls) for cls in kind.__mro__):
+        elif isinstance(x, list | tuple | set | frozenset) or (_has_slots(kind) and not isinstance(x, Tensor)):
             self._pending += gc.get_referents(x)
 
     def _follow_attributes(self, attributes: dict[str, Any]) -> None:
-        if attributes:
-            self._objects.append(attributes)
-            self._dicts.append(attributes)
+        if self._reaches_any_attribute or self._layers_reach_any_attribute:
+            self._snapshot.watch(attributes)
         else:
-            self._empty.append(attributes)
+            self._snapshot.watch_keys(attributes)
+            self._snapshot.watch_entries(attributes, [x for x in attributes if x in self._names or x.startswith("__")])
         for name, value in attributes.items():
             is_special = name.startswith("__") or name == "_abc_impl"
             if name in self._names or (self._reaches_any_attribute and not is_special):
                 self._pending.append(value)
+
+
+def _has_slots(kind: type) -> bool:
+    return any("__slots__" in vars(cls) for cls in kind.__mro__)
 
 
 def _is_native(cls: type) -> bool:

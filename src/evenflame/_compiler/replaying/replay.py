@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from evenflame._compiler.contents import changes
 from evenflame._compiler.relaid import storage_of
 from evenflame._compiler.replaying.blueprint import Blueprint
 from evenflame._compiler.replaying.guards import Guard, UnprovableError
 from evenflame._compiler.session import Session
+from evenflame._compiler.specialization import Bound
 from evenflame._compiler.structure import flatten, rebuild
 from evenflame._core.generator import next_draw
 from evenflame._core.tensor import Tensor, make_tensor
@@ -37,6 +39,7 @@ class Replay:
         self.plan, self.prospects, self.numbers = run.plan, run.prospects, run.numbers
         self.draw_positions = run.plan.draw_positions[::2]
         self.overwritten = [(x._storage, x._counter) for x in session.overwritten]
+        self._settled: tuple[int, Bound | None] = -1, None
         self._check(arguments, result)
         self._trace_sources(run.sources, session.originals, arguments)
         tensors: list[Tensor] = []
@@ -77,10 +80,11 @@ class Replay:
             sources[at] = make_tensor(arguments[owner]._storage, arguments[owner]._offset + offset, type)
         for at, original in self.escaped:
             sources[at] = self.shadows.of(original)
-        if (bound := self.plan.bound(None, sources, self.numbers, self.prospects)) is None:
+        if (bound := self._bound(sources)) is None:
             return DECLINED
 
-        draws, numbers = {draw: next_draw() for draw in self.draws}, list[Any](self.numbers)
+        draws = {draw: next_draw() for draw in self.draws}
+        numbers: Any = list(self.numbers) if draws else self.numbers
         for at in self.draw_positions:
             numbers[at : at + 2] = draws[numbers[at], numbers[at + 1]]
         try:
@@ -91,6 +95,15 @@ class Replay:
                 counter.version += 1
         made = [*map(storage_of, outputs, bound.variant.executable.asked_types)]
         return rebuild(self.structure, iter(self.blueprint.build(arguments, made, draws)))
+
+    def _bound(self, sources: Sequence[Tensor]) -> Bound | None:
+        count, (checked_at, bound) = changes.value, self._settled
+        if count != checked_at:
+            bound = self.plan.bound(None, sources, self.numbers, self.prospects)
+            # Weights that have escaped change without being counted.
+            is_counted = not self.escaped and not any(sources[at]._storage.escaped for at in self.prospects.candidates)
+            self._settled = (count, bound) if bound and not bound.changed and is_counted else (-1, None)
+        return bound
 
     def _may_overwrite(self, arguments: Sequence[Tensor]) -> bool:
         return any(storage.escaped or storage is x._storage for storage, _ in self.overwritten for x in arguments)

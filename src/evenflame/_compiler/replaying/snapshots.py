@@ -1,0 +1,98 @@
+"""Notice any change to some Python objects, by the identity of what they hold."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import sys
+from collections import OrderedDict
+from itertools import chain, repeat
+from operator import is_
+from typing import Any
+
+import numpy as np
+
+_ABSENT = object()
+_END_OF_ITEMS = [_ABSENT]
+
+# Until 3.13, CPython gives a dict a new version on every change (PEP 509). It follows the header and the size.
+_VERSION_OFFSET = object.__basicsize__ + 8 if sys.version_info < (3, 13) else None
+
+
+class _Versions:
+    """Reads the versions of many dicts at once, far sooner than their entries could be compared."""
+
+    def __init__(self, dicts: list[Any], offset: int) -> None:
+        self._dicts = list({id(x): x for x in dicts}.values())  # Alive, so that their addresses stay theirs.
+        addresses = np.array([id(x) + offset for x in self._dicts], np.int64)
+        first = int(addresses.min())
+        self._positions = (addresses - first) // 8
+        self._words = np.frombuffer((ctypes.c_uint64 * (int(self._positions.max()) + 1)).from_address(first), np.uint64)
+
+    def read(self) -> bytes:
+        return self._words[self._positions].tobytes()
+
+
+class Snapshot:
+    """Say what to watch, and `take` it. Everything that was seen is kept alive, so identity cannot deceive."""
+
+    def __init__(self) -> None:
+        self._objects: list[Any] = []
+        self._ordered: list[Any] = []
+        self._whole: list[dict[Any, Any]] = []
+        self._keyed: list[dict[Any, Any]] = []
+        self._sized: list[dict[Any, Any]] = []
+        self._scopes: list[dict[str, Any]] = []
+        self._names: list[str] = []
+
+    def watch(self, x: Any) -> None:
+        """Its slots or its items."""
+        if type(x) in (dict, OrderedDict) and not x:
+            self.watch_size(x)
+        elif type(x) is dict:
+            self._whole.append(x)
+            self.watch_keys(x)
+        else:
+            self._objects += (x, _END_OF_ITEMS) if isinstance(x, dict | list | set) else (x,)
+            self._ordered += [x] if isinstance(x, dict) else []  # Reordering one gives it no new version.
+
+    def watch_keys(self, x: dict[Any, Any]) -> None:
+        self.watch_size(x)
+        self._keyed += [x] if x else []
+
+    def watch_size(self, x: dict[Any, Any]) -> None:
+        self._sized.append(x)
+
+    def watch_entries(self, scope: dict[str, Any], names: list[str]) -> None:
+        self._scopes += [scope] * len(names)
+        self._names += names
+
+    def take(self) -> None:
+        dicts = [*self._whole, *self._sized, *self._scopes]
+        self._versions = _Versions(dicts, _VERSION_OFFSET) if dicts and _VERSION_OFFSET else None
+        self._seen = self._versions and self._versions.read()
+        self._held, self._entries, self._shapes = self._read_objects(), self._read_entries(), self._read_shapes()
+
+    def _read_objects(self) -> list[Any]:
+        return [*gc.get_referents(*self._objects), *chain.from_iterable(self._ordered)]
+
+    def _read_entries(self) -> list[Any]:
+        entries = map(dict.get, self._scopes, self._names, repeat(_ABSENT))
+        return [*entries, *gc.get_referents(*self._whole), *chain.from_iterable(self._keyed)]
+
+    def _read_shapes(self) -> list[int]:
+        return [*map(dict.__len__, self._sized)]
+
+    def holds(self) -> bool:
+        if not _are_same(self._read_objects(), self._held):
+            return False
+        versions = self._versions and self._versions.read()
+        if versions is None or versions != self._seen:
+            if self._read_shapes() != self._shapes or not _are_same(self._read_entries(), self._entries):
+                return False
+            self._seen = versions
+        return True
+
+
+def _are_same(these: list[Any], those: list[Any]) -> bool:
+    return len(these) == len(those) and all(map(is_, these, those))
