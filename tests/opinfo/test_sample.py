@@ -1,15 +1,47 @@
-"""A fixed sample of OpInfo: one or two entries of each family."""
+"""A fixed sample of OpInfo, with an entry or two of each family, and the page that the whole of it writes."""
+
+import re
 
 import pytest
 
-pytestmark = pytest.mark.peers
+from tests.opinfo import known, page
 
-SAMPLE = "add cat cumsum einsum gather index_put matmul nn.functional.cross_entropy nn.functional.pad.reflect tanh"
+SAMPLE = """
+    add arange block_diag cat cumsum einsum gather gradient histogram i0 index_put matmul median slice_scatter tanh
+    nn.functional.conv_transpose1d nn.functional.cross_entropy nn.functional.layer_norm nn.functional.pad.reflect
+    fft.rfft linalg.cholesky signal.windows.kaiser
+"""
 
 
-@pytest.mark.parametrize("name", SAMPLE.split())
-def test_entry_passes(torch, name):
+def verdict_on(name, *dtypes):
     from tests.opinfo.measure import entries, measure
 
-    verdict = measure(entries()[name])
+    return measure(entries()[name], dtypes)
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("name", SAMPLE.split())
+def test_entry_passes(torch, name):
+    verdict = verdict_on(name, "float32", "int64")
     assert verdict.status == "passes", verdict.notes
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize(
+    ("fault", "check"),
+    [
+        (lambda x: x.tanh() * 1.001, "value"),
+        (lambda x: x.tanh().double(), "type"),
+        (lambda x: x.tanh().detach() + (x - x.detach()), "gradient"),
+    ],
+)
+def test_a_fault_is_noticed(torch, monkeypatch, fault, check):
+    monkeypatch.setattr("evenflame.tanh", fault)
+    verdict = verdict_on("tanh", "float32")
+    assert verdict.status == "wrong"
+    assert f": {check}: " in verdict.notes[0]
+
+
+def test_every_allowed_difference_is_documented():
+    rows = re.findall(r"^\| (.+?) \|", page.PAGE.with_name("differences.md").read_text(), re.MULTILINE)
+    assert {difference.where for difference in known.DIFFERENCES.values()} <= set(rows)
