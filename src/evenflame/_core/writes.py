@@ -20,6 +20,13 @@ if TYPE_CHECKING:
 
 _type_of = attrgetter("_type")
 
+# Elementwise operators and sums convert their result for an `out` of another dtype. As in PyTorch, these refuse.
+_NEVER_CAST = """
+    amax amin aminmax cummax cummin kthvalue mode msort sort topk quantile nanquantile histc histogram
+    gather index_select index_reduce masked_select scatter_reduce take take_along_dim where diag tril triu diff
+    softmax log_softmax logcumsumexp renorm addbmm addmm addmv baddbmm bmm dot inner matmul mm mv tensordot vdot
+"""
+
 
 def write(
     primitive: Primitive, operands: tuple[Any, ...], out: Any, signature: tuple[Any, ...], runner: Runner, tracked: bool
@@ -143,6 +150,8 @@ def _prepare(name: str, target: Tensor, result: TensorType, recording: bool, res
     target._storage.before_write()
     if target._type is result and result.is_dense:
         return
+    if resize and target.dtype is not result.dtype and name in _NEVER_CAST.split():
+        raise RuntimeError(f"{name}: out must be {result.dtype}, as the result is, but got {target.dtype}.")
     if not dtypes.can_cast(result.dtype, target.dtype):
         raise RuntimeError(f"{name}: the result is {result.dtype}, which can't be cast to the output's {target.dtype}.")
     if target.shape != result.shape:
