@@ -22,10 +22,14 @@ _DEFINED_IN = {
 }
 
 
+def _require_onnx() -> None:
+    if _importlib_util.find_spec("onnx") is None:
+        raise ModuleNotFoundError("evenflame.onnx needs the onnx package: pip install 'evenflame[onnx]'", name="onnx")
+
+
 def __getattr__(name: str) -> _Any:
     if name not in _DEFINED_IN:
         raise AttributeError(f"{__name__} has no {name!r}. If PyTorch has, it is not built yet.")
-    if _importlib_util.find_spec("onnx") is None:
-        raise ModuleNotFoundError("evenflame.onnx needs the onnx package: pip install 'evenflame[onnx]'", name="onnx")
+    _require_onnx()
     module = _importlib.import_module(f"{__name__}.{_DEFINED_IN[name]}")
     return module if name == "backend" else getattr(module, name)

@@ -17,6 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @blaming_the_model()
 def run(arguments: argparse.Namespace) -> int:
+    from evenflame.onnx import _require_onnx
+
+    _require_onnx()
     from evenflame._compiler.drawing import boxes_of, draw_boxes
     from evenflame.onnx._inspection import Inspection
     from evenflame.onnx._model import unsupported_in

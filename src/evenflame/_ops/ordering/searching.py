@@ -84,6 +84,8 @@ def isin(
     wanted, known = _in_one_type(elements, test_elements)
     if not known.numel():
         return wanted.new_full(wanted.shape, invert, dtype=dtypes.bool)
+    if known.numel() == 1:
+        return (ops.ne if invert else ops.eq)(wanted, known.reshape(())).contiguous()
     known = known.detach().flatten().msort()
     nearest = known.take(Search(right=False)(known[:-1], wanted))
     return nearest != wanted if invert else nearest == wanted
