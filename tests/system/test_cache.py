@@ -1,4 +1,9 @@
+import evenflame as ef
+from evenflame._codegen.recipes import recipe
+from evenflame._codegen.targets import host_target
 from tests.processes import output_of
+from tests.table import CASES
+from tests.targets.calls import calls_of
 
 WORK = "print((ef.ones(3) + 1).tolist())"
 ANSWER = "[2.0, 2.0, 2.0]"
@@ -23,3 +28,15 @@ def test_damaged_entries_are_replaced(tmp_path):
 def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
     (tmp_path / "file").touch()
     assert output_of(WORK, EVENFLAME_CACHE_DIR=tmp_path / "file" / "cache") == ANSWER
+
+
+def test_kernels_with_one_recipe_have_one_source():
+    sources = {}
+    for case in CASES[::5]:
+        for call in calls_of(case.name, lambda case=case: case.outputs_and_gradients(ef, case.tensors(ef))):
+            for code in {launch.call.code for launch in call.plan(host_target()).launches}:
+                sources.setdefault(recipe(code, host_target()), set()).add(code)
+    unnamed = sources.pop(None, ())
+    assert len(sources) > 5 * len(unnamed)
+    for codes in sources.values():
+        assert len(codes) == 1 or len({code.source(host_target()) for code in codes}) == 1

@@ -14,6 +14,7 @@ import llvmlite.binding as llvm
 
 from evenflame._codegen import cache
 from evenflame._codegen.kernel import ENTRY, Specialization
+from evenflame._codegen.recipes import recipe
 from evenflame._codegen.targets import Target, host_target
 
 _PASSES = ("sroa", "instruction_combine", "simplify_cfg")
@@ -77,12 +78,10 @@ def _engine() -> Any:
     return keep_forever(llvm.create_lljit_compiler(machine, use_jit_link=True, suppress_errors=True))
 
 
-def load(source: str, target: Target, exports: Sequence[str], imports: Mapping[str, int]) -> list[int]:
-    """Link `source` into this process for good, and return the addresses of `exports`."""
-    key = _key(source, target)
+def _link(key: str, code: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> list[int]:
     with _lock:
         if key not in _libraries:
-            builder = llvm.JITLibraryBuilder().add_object_img(object_code(source, target))
+            builder = llvm.JITLibraryBuilder().add_object_img(code)
             for name, address in imports.items():
                 builder.import_symbol(name, address)
             for name in exports:
@@ -91,7 +90,24 @@ def load(source: str, target: Target, exports: Sequence[str], imports: Mapping[s
         return [_libraries[key][name] for name in exports]
 
 
+def load(source: str, target: Target, exports: Sequence[str], imports: Mapping[str, int]) -> list[int]:
+    """Link `source` into this process for good, and return the addresses of `exports`."""
+    return _link(_key(source, target), object_code(source, target), exports, imports)
+
+
+def _kernel_object(code: Specialization, target: Target) -> tuple[str, bytes]:
+    """The cache holds machine code under its IR's key, and that key under the kernel's recipe."""
+    signpost = (text := recipe(code, target)) and _key(text, target)
+    if signpost and (key := (cache.read(signpost) or b"").decode()) and (found := cache.read(key)):
+        return key, found
+    source = code.source(target)
+    key, found = _key(source, target), object_code(source, target)
+    if signpost:
+        cache.write(signpost, key.encode())
+    return key, found
+
+
 def kernel_address(code: Specialization, target: Target) -> int:
     if (address := _kernels.get((code, target))) is None:
-        address = _kernels[code, target] = load(code.source(target), target, [ENTRY], {})[0]
+        address = _kernels[code, target] = _link(*_kernel_object(code, target), [ENTRY], {})[0]
     return address

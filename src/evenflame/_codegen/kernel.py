@@ -3,6 +3,7 @@
 Positional arguments are given at run time, so new sizes need no new machine code. A buffer arrives
 as a `Pointer`, an int as an int64 `Value` and a float as a float64 one; tuples and named tuples keep
 their structure, and None stays None. Keyword arguments are fixed in the code, and must be hashable.
+A body may depend on those and on the target alone, since the disk cache knows a kernel by them.
 """
 
 from __future__ import annotations

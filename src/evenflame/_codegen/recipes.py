@@ -1,0 +1,89 @@
+"""Name a kernel by what goes into it, so that a warm cache saves writing its IR as well as compiling it."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import hashlib
+import marshal
+import os
+import sys
+import time
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from evenflame._codegen.kernel import Specialization
+from evenflame._codegen.targets import Target
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_IMPORTED_AT = time.time_ns()
+_TRUSTED_MODULES = ("evenflame", "builtins", "_operator")
+
+
+class _Unnameable(Exception):
+    pass
+
+
+@functools.cache
+def _source_stamp() -> str | None:
+    """None if the files may not be the code that is running."""
+    found = []
+    for folder, subfolders, names in os.walk(_PACKAGE):
+        subfolders[:] = [name for name in subfolders if name != "__pycache__"]
+        for path in (f"{folder}/{name}" for name in names if name.endswith(".py")):
+            try:
+                status = os.stat(path)
+            except OSError:
+                return None
+            # Unlike the time of modification, an installer cannot set this one back.
+            found.append((status.st_ctime_ns, status.st_size, path))
+    if not found or max(found)[0] > _IMPORTED_AT:
+        return None
+    return hashlib.sha256(f"{sys.version} {sorted(found)}".encode()).hexdigest()
+
+
+def _definition(x: Any) -> str:
+    if str(x.__module__).partition(".")[0] not in _TRUSTED_MODULES:
+        raise _Unnameable
+    return f"{x.__module__}.{x.__qualname__}"
+
+
+def _parts(x: Any) -> list[Any]:
+    if isinstance(x, (tuple, list)):
+        return list(x)
+    if isinstance(x, types.FunctionType):
+        closed_over = [cell.cell_contents for cell in x.__closure__ or ()]
+        defaults = x.__defaults__, list((x.__kwdefaults__ or {}).items())
+        return [_definition(x), marshal.dumps(x.__code__, 2), closed_over, defaults]
+    if isinstance(x, types.MethodType):
+        return [x.__func__, x.__self__]
+    if dataclasses.is_dataclass(x):
+        return [getattr(x, field.name) for field in dataclasses.fields(x)]
+    raise _Unnameable
+
+
+def _spelling(x: Any) -> Iterator[str]:
+    if x is None or type(x) in (bool, int, float, str, bytes):
+        yield repr(x)
+    elif isinstance(x, enum.Enum):
+        yield f"{_definition(type(x))}.{x.name}"
+    elif isinstance(x, type) or (isinstance(x, types.BuiltinFunctionType) and x.__module__):
+        yield _definition(x)
+    else:
+        is_partial = type(x) is functools.partial
+        yield "partial(" if is_partial else f"{_definition(type(x))}("
+        for part in [x.func, x.args, list(x.keywords.items())] if is_partial else _parts(x):
+            yield from _spelling(part)
+        yield ")"
+
+
+def recipe(code: Specialization, target: Target) -> str | None:
+    """Text that is equal only for kernels with equal IR, or None if this one holds something that cannot be named."""
+    if (stamp := _source_stamp()) is None:
+        return None
+    try:
+        return " ".join([stamp, *_spelling((code, target))])
+    except (_Unnameable, RecursionError):
+        return None
