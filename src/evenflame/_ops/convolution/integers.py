@@ -15,8 +15,8 @@ def convolve_integers(sliding: Convolution | TransposedConvolution, x: Tensor, w
     if any(other is not None and other.dtype is not x.dtype for other in (weight, bias)):
         raise RuntimeError(f"convolution: the input is {x.dtype}, but the weight or the bias is not. Convert them.")
     # The primitive takes only floats, and still checks the shapes.
-    shape = sliding.infer(*(y if y is None else y._type.changed(dtypes.float32) for y in (x, weight, bias))).shape
-    window, space = sliding.window, x.shape[2:]
+    types: list[Any] = [y if y is None else y._type.changed(dtypes.float32) for y in (x, weight, bias)]
+    shape, window, space = sliding.infer(*types).shape, sliding.window, x.shape[2:]
 
     def sources(axis: int, tap: int) -> Tensor:
         """What each output reads along an axis. The position after the last holds zeros."""
