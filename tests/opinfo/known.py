@@ -16,6 +16,7 @@ class Difference(NamedTuple):
 
 
 _TIES, _WHOLE = "equal elements in `sort`, `topk`, `kthvalue`, `mode`", ("int64", "int32", "uint8", "bool")
+_UNREAD = "the gradients of `cholesky_solve` and `cholesky_inverse`"
 _LEVELS = Difference("`interpolate` of uint8", ("value",), ("uint8",))
 _DIGITS = Difference("`bessel_j0`, `j1`, `y0` and `y1` in float64", ("value",), ("float64",))
 
@@ -23,6 +24,7 @@ DIFFERENCES = {
     **dict.fromkeys(("sort", "topk", "kthvalue", "mode"), Difference(_TIES, ("indices",), _WHOLE)),
     "argsort": Difference(_TIES, ("value",), _WHOLE),
     **{f"nn.functional.max_unpool{n}d": Difference("writes to equal indices", ("gradient",)) for n in (1, 2, 3)},
+    **dict.fromkeys(("cholesky_solve", "cholesky_inverse"), Difference(_UNREAD, ("gradient",))),
     "cov": Difference("`cov` of float64 with float32 `aweights`", ("value", "gradient"), ("float64",)),
     "as_strided_scatter": Difference("the gradient of `as_strided_scatter`", ("gradient",)),
     **dict.fromkeys((f"special.bessel_{kind}" for kind in ("j0", "j1", "y0", "y1")), _DIGITS),

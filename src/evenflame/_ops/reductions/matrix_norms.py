@@ -33,7 +33,7 @@ def matrix_norm(
         return vector_norm(A, 2, dim, keepdim, dtype=dtype, out=out)
     if ord in ("nuc", 2, -2):
         values = ops.svd(converted(A, dtype).movedim((rows, columns), (-2, -1)))[1]
-        result = (values if ord == "nuc" else values[..., :1] if ord == 2 else values[..., -1:]).sum(-1)
+        result = values.amin(-1) if ord == -2 else values.amax(-1) if ord == 2 and values.shape[-1] else values.sum(-1)
         result = result[..., None, None].movedim((-2, -1), (rows, columns)) if keepdim else result
         return result if out is None else out._receive("matrix_norm", result, resize=True)
     if isinstance(ord, str) or abs(ord) not in (1, math.inf):
