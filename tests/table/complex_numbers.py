@@ -62,6 +62,7 @@ CASES = [
     complex_case("norm-complex", lambda t, z: z.norm(dim=1), (3, 9), reference=lambda z: np.linalg.norm(z, axis=1)),
     complex_case("matmul-complex", lambda t, z, w: z @ w.mH, (2, 3, 5), (4, 5), reference=lambda z, w: z @ w.conj().T),
     complex_case("einsum-complex", lambda t, z, w: t.einsum("bix,iox->box", z, w), (2, 3, 4), (3, 2, 4), batch=1),
+    complex_case("addmm-complex", lambda t, *zs: t.addmm(*zs, beta=0.5, alpha=1.5j), (4,), (3, 2), (2, 4)),
     complex_case("vdot-complex", lambda t, z, w: t.vdot(z, w), (7,), (7,), reference=np.vdot),
     complex_case(
         "cat-complex", lambda t, z, x: t.cat([z.flip(0), x, z.T], 1).roll(1, 1), (3, 3), others=[floats(3, 2)]

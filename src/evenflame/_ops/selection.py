@@ -184,6 +184,8 @@ def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
     """Replace NaN and the infinities; by default with zero and the type's limits."""
+    if input.is_complex():
+        return ops.complex(*(nan_to_num(part, nan, posinf, neginf) for part in (input.real, input.imag)))
     if not input.is_floating_point():
         return input.clone()
     limits = finfo(input.dtype)

@@ -27,7 +27,8 @@ def _is_tracked(x: Any) -> bool:
 
 def _float_outputs(func: Callable[..., Any], inputs: Sequence[Any]) -> list[Tensor]:
     with changed_modes(grad=True):
-        return [x for x in _as_tuple(func(*inputs)) if isinstance(x, Tensor) and x.is_floating_point()]
+        outputs = [x for x in _as_tuple(func(*inputs)) if isinstance(x, Tensor) and x.dtype._has_gradient]
+        return [ops.view_as_real(x) if x.is_complex() else x for x in outputs]
 
 
 def _flat(x: Tensor) -> np.ndarray:

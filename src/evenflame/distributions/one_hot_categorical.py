@@ -24,7 +24,7 @@ class OneHotCategorical(Choices):
 
     @property
     def mode(self) -> Tensor:
-        return self._encoded(self._categorical.mode).long()
+        return self._encoded(self._categorical.mode)
 
     @property
     def variance(self) -> Tensor:

@@ -101,7 +101,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def _scaled_sum(name: str, addend: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
     if broadcast_shape(name, addend.shape, product.shape) != product.shape:
         raise RuntimeError(f"{name}: cannot add {addend._type} to a product of shape {list(product.shape)}.")
-    if not product.is_floating_point():
+    if not (product.is_floating_point() or product.is_complex()):
         beta, alpha = int(beta), int(alpha)
     # With a factor of zero the addend's values are not read: they may be NaN.
     addend = addend.where(addend.new_zeros((), dtype=dtypes.bool), 0) if beta == 0 else addend * beta
