@@ -41,6 +41,7 @@ def multiply_across(
     size: Size,
     opens_group: Value,
     upcoming: Lines,
+    finished: tuple[Matrix, Value] | None,
     *,
     shape: TileShape,
     left_in_panels: bool,
@@ -48,6 +49,7 @@ def multiply_across(
     """The same for at most one tile's height of rows and any number of panels, while fetching `upcoming`.
 
     With `narrower`, which is a last panel that is not whole, the others are parts of a matrix with dense rows.
+    With `finished`, that matrix takes the place of `sums` for so many columns, which are whole panels.
     """
     rows, depth, columns = size
     for first in loop(0, columns, shape.columns):
@@ -57,6 +59,8 @@ def multiply_across(
             right = right._replace(column_stride=1)
         rest = upcoming.after(split_index(first * depth, shape.columns * _terms_per_turn(shape))[0])
         out = Matrix(sums.data + first, sums.row_stride, 1)
+        if finished:
+            out = either(first < finished[1], Matrix(finished[0].data + first, finished[0].row_stride, 1), out)
         _multiply_tile(_dense(left, shape, left_in_panels), right, out, part, opens_group, rest, shape)
 
 

@@ -17,6 +17,7 @@ _FEWEST_ROWS, _MOST_ROWS, _MOST_STREAMED_ROWS = 144, 768, 2048
 _FEWEST_SHARED_ROWS = 48  # Below this, packing `right` again costs more than another thread gains.
 _MOST_ROWS_IN_PLACE = 18
 _LONGEST_STRETCH = 1024  # A tile's rows of this many sums stay in the first-level cache.
+_MOST_CACHES_OF_TILES = 6  # A larger output goes to memory, which takes whole rows faster than it takes tiles.
 _TASKS_PER_THREAD = 2
 _ALIASING_BYTES = 2048  # Rows that lie a multiple of this apart crowd into a few sets of the cache.
 _WORTH_LOOKING_AHEAD = 64  # With fewer terms or columns, there is too little arithmetic to hide fetches behind.
@@ -37,6 +38,8 @@ class Patches(NamedTuple):
     """For one tile's rows. It is 0 if there is only one block, so that no sums need be kept."""
     copies_left: Any
     looks_ahead: Any
+    stores_tiles: Any
+    """Whether tiles may go straight to the output: copying them costs as much as a short chain does."""
 
 
 def cut_into_patches(problem: Problem, shape: TileShape) -> tuple[Patches, int]:
@@ -65,6 +68,7 @@ def cut_into_patches(problem: Problem, shape: TileShape) -> tuple[Patches, int]:
         sums_per_column=keeps_sums * sum_levels(problem.depth) * shape.rows,
         copies_left=copies_left,
         looks_ahead=min(depth, problem.columns) >= _WORTH_LOOKING_AHEAD,
+        stores_tiles=not keeps_sums and problem.out.numel <= _MOST_CACHES_OF_TILES * cache,
     )
     kept_sums = height // shape.rows * round_up(width, stretch) * patches.sums_per_column
     return patches, patches.sums_offset + max(kept_sums, shape.rows * stretch)

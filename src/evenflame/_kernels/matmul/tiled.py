@@ -103,15 +103,25 @@ class _Patch:
             left = self._left_rows(block, column, tile, lookahead)
             lookahead.add(upcoming.at(tile * share), minimum(share, lines - tile * share), length)
             sums = Matrix(all_sums + tile * patches.stretch * patches.sums_per_column, patches.stretch, 1)
+            finished = self._finished_by_tiles(out, rows, columns)
             multiply_across(
-                *(left, *panels, sums, (rows, depth, columns), block.opens_group, lookahead.lines),
+                *(left, *panels, sums, (rows, depth, columns), block.opens_group, lookahead.lines, finished),
                 shape=shape,
                 left_in_panels=self.left_layout == "by_column",
             )
             close_block(block, self.depth, sums.data, shape.rows * patches.stretch)
             with when(is_last):
+                done = finished[1] if finished else 0
                 for row in loop(rows):
-                    self._store_row(sums.at(row).data, columns, out.at(row))
+                    self._store_row(sums.at(row, done).data, columns - done, out.at(row, done))
+
+    def _finished_by_tiles(self, out: Destination, rows: Value, columns: Value) -> tuple[Matrix, Value] | None:
+        """The output, and how many columns of it tiles can write themselves."""
+        if out.steps or out.data[0].element is not self.shape.element:
+            return None
+        (row_stride,), (column_stride,) = out.strides
+        suits = (self.patches.stores_tiles != 0) & (column_stride == 1) & ((rows & 1) == 0)
+        return Matrix(out.data[0], row_stride, 1), select(suits, columns & -self.shape.columns, 0)
 
     def _store_row(self, totals: Pointer, columns: Value, out: Destination) -> None:
         below = out.at(1).data[0]
