@@ -9,6 +9,7 @@ from evenflame._kernels.convolution.direct import direct
 from evenflame._kernels.convolution.layout import groups_last, moved
 from evenflame._kernels.convolution.pixel_tiles import PixelTiles
 from evenflame._kernels.convolution.planar import planar
+from evenflame._kernels.convolution.pointwise import as_matmul, suits_matmul
 from evenflame._kernels.convolution.window import Sweep, Window
 from evenflame._kernels.convolution.winograd import winograd
 from evenflame._kernels.epilogue import NO_EPILOGUE, Epilogue
@@ -48,7 +49,9 @@ def _sweep(plan: Plan, x: Buffer, weight: Buffer, out: Buffer, axes: list[list[S
         depthwise(plan, x, weight, out, axes, epilogue)
         return
     tiles = PixelTiles(tile_shape(plan.target, x.element), axes, x)
-    if planar_cycles(x, weight, epilogue.buffers(out), tiles) < direct_cycles(plan, x, weight, out, axes):
-        planar(plan, x, weight, out, tiles, epilogue)
-    else:
+    if planar_cycles(x, weight, epilogue.buffers(out), tiles) >= direct_cycles(plan, x, weight, out, axes):
         direct(plan, x, weight, out, axes, epilogue)
+    elif suits_matmul(plan, x, weight, out, axes, epilogue):
+        as_matmul(plan, x, weight, out, epilogue)
+    else:
+        planar(plan, x, weight, out, tiles, epilogue)
