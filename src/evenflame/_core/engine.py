@@ -10,6 +10,7 @@ import heapq
 import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import ExitStack
+from operator import attrgetter
 from typing import Any
 
 from evenflame._core.graph import AccumulateGrad, Edge, Gradients, Node, NodeHooks, unattached
@@ -175,14 +176,15 @@ _ALONE = _sharers(make_tensor(Storage(0, (None, 0)), 0, None))  # type: ignore[a
 
 
 def _nodes_leading_to(wanted: Collection[Edge], roots: Iterable[Edge]) -> set[Node]:
-    oldest = min((node.birth for node, _ in wanted), default=0)
+    oldest = min([node.birth for node, _ in wanted], default=0)
     reached, pending = set(), [node for node, _ in roots]
     while pending:
         if (node := pending.pop()) not in reached and node.birth > oldest:
             reached.add(node)
             pending += [edge[0] for edge in node.edges if edge]
     useful: set[Node] = set()
-    for node in sorted(reached, key=lambda node: node.birth):
-        if any(edge and (edge in wanted or edge[0] in useful) for edge in node.edges):
-            useful.add(node)
+    for node in sorted(reached, key=attrgetter("birth")):
+        for edge in node.edges:
+            if edge and (edge[0] in useful or edge in wanted):
+                useful.add(node)
     return useful

@@ -9,6 +9,7 @@ from evenflame._codegen.builder import Buffer, Plan
 from evenflame._core import dtypes
 from evenflame._core.graph import Call, Gradients
 from evenflame._core.modes import modes
+from evenflame._core.native import remembered
 from evenflame._core.operators import ops
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.tensor import Tensor
@@ -104,17 +105,22 @@ def batch_of_scores(name: str, input: Tensor, weight: Tensor | None) -> Tensor:
     return x
 
 
-def _targets(name: str, input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int) -> Any:
+@remembered
+def _target_reader(name: str, input: TensorType, target: TensorType, ignore_index: int) -> Targets:
     expected = (input.shape[0], *input.shape[2:]) if input.ndim > 1 else ()
     if target.shape != expected and (expected or target.shape != (1,)):
         batch_differs = target.ndim == len(expected) and target.shape[0] != expected[0]
         raise (ValueError if batch_differs or not expected else RuntimeError)(
             f"{name}: input {list(input.shape)} needs a target of shape {list(expected)}, but got {list(target.shape)}."
         )
+    return Targets(name, input.shape[input.ndim > 1], ignore_index, dtypes.at_least_float32(input.dtype))
+
+
+def _targets(name: str, input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int) -> Any:
+    read = _target_reader(name, input._type, target._type, ignore_index)
     if weight is not None and weight.requires_grad and modes.grad:
         raise RuntimeError(f"{name}: with class indices the loss is not differentiable in weight. Detach it.")
-    classes = input.shape[input.ndim > 1]
-    return Targets(name, classes, ignore_index, dtypes.at_least_float32(input.dtype))(target, weight)
+    return read(target, weight)
 
 
 def _reduced(name: str, losses: Tensor, reduction: str, input: Tensor, weights: Tensor | None) -> Tensor:

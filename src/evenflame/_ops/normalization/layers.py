@@ -9,6 +9,7 @@ from typing import Any
 from evenflame._codegen.builder import Buffer, Plan
 from evenflame._core import dtypes
 from evenflame._core.graph import Call, Gradients
+from evenflame._core.native import remembered
 from evenflame._core.operators import function
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.shapes import as_sizes
@@ -116,6 +117,11 @@ class LayerNormParameterGradients(_Gradient):
         return LayerNormParameterGradients(tuple(shape), self.eps, self.centres)
 
 
+@remembered
+def _primitive(normalized_shape: int | Sequence[int], eps: float, centres: bool) -> LayerNorm:
+    return LayerNorm(as_sizes([normalized_shape]), float(eps), centres)
+
+
 @function
 def layer_norm(
     input: Tensor,
@@ -126,7 +132,7 @@ def layer_norm(
     cudnn_enable: bool = True,
 ) -> Tensor:
     """Return `(input - mean) / sqrt(variance + eps) * weight + bias`, with statistics over the last dimensions."""
-    return LayerNorm(as_sizes([normalized_shape]), float(eps), centres=True)(input, weight, bias)[0]
+    return _primitive(normalized_shape, eps, True)(input, weight, bias)[0]
 
 
 @function
@@ -141,4 +147,4 @@ def rms_norm(
         eps = 1 / (1 << (52 if input.dtype is dtypes.float64 else 23))
     if weight is not None and weight.dtype is not input.dtype:
         weight = weight.to(dtypes.at_least_float32(input.dtype))
-    return LayerNorm(as_sizes([normalized_shape]), float(eps), centres=False)(input, weight, None)[0]
+    return _primitive(normalized_shape, eps, False)(input, weight, None)[0]

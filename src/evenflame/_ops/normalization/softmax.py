@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from evenflame._codegen.builder import Buffer, Plan
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
+from evenflame._core.native import remembered
 from evenflame._core.operators import operator
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.shapes import wrap_dim
@@ -64,8 +65,13 @@ class SoftmaxGradient(_AlongDim):
         return x.sum(self.dim, keepdim=True)
 
 
+@remembered
+def _primitive(name: str, dim: int, ndim: int) -> Softmax:
+    return Softmax(wrap_dim(name, dim, ndim), logarithm=name == "log_softmax")
+
+
 def _softmax(name: str, x: Tensor, dim: int) -> Tensor:
-    primitive = Softmax(wrap_dim(name, dim, x.ndim), logarithm=name == "log_softmax")
+    primitive = _primitive(name, dim, x._type.ndim)
     return primitive(x) if x.ndim else primitive(x.unsqueeze(0)).squeeze(0)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from evenflame._codegen.builder import BOOL, U8, Buffer, Plan, Value
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
+from evenflame._core.native import remembered
 from evenflame._core.operators import operator
 from evenflame._core.shapes import Dims, wrap_dims
 from evenflame._core.tensor import Tensor
@@ -72,10 +73,13 @@ class Quantifier(Reduction):
             copy(plan, self.every, flags)
 
 
+_sum = remembered(Sum)
+
+
 @operator
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """Add the elements along `dim`, or all of them. Integers and bools give int64 unless `dtype` is given."""
-    return converted(Sum(reduced_dims("sum", input, dim), keepdim)(converted(input, dtype)), dtype)
+    return converted(_sum(reduced_dims("sum", input, dim), keepdim)(converted(input, dtype)), dtype)
 
 
 @operator
