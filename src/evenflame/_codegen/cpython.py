@@ -18,6 +18,8 @@ from evenflame._codegen.system import call_function, define
 from evenflame._codegen.targets import host_target
 from evenflame._codegen.values import Value
 
+Class = type  # `Object.type` hides the name.
+
 _METH_FASTCALL = 0x80
 _HEADER_WORDS = object.__basicsize__ // 8
 _FIRST_ITEM = tuple.__basicsize__ // 8
@@ -56,7 +58,7 @@ class Object:
     def is_(self, thing: object) -> Value:
         return self.address == Object.known(thing).address
 
-    def is_instance(self, kind: type) -> Value:
+    def is_instance(self, kind: Class) -> Value:
         return call_function("PyType_IsSubtype", self.type.address, Object.known(kind).address, returns=I32) != 0
 
     def integer(self) -> Value:
@@ -79,7 +81,7 @@ class Object:
         """As `getattr`, and owned."""
         return Object.made_by("PyObject_GetAttr", self, Object.known(name))
 
-    def slot(self, kind: type, name: str) -> Object:
+    def slot(self, kind: Class, name: str) -> Object:
         """One of the `__slots__` of an instance of `kind`, whatever a subclass has put in its way."""
         address = self._words[_slot_position(kind, name)]
         with when(address == 0):

@@ -95,12 +95,13 @@ def _direct_runner(operands: Sequence[Any], out: Any, signature: tuple[Any, ...]
     """For the usual write, with nothing to convert, copy, record or report."""
     if not isinstance(out, Tensor) or out._type is not runner.single or modes.observers:
         return None
-    storage, positions = out._storage, ()
+    storage = out._storage
     if storage.escaped or storage.read_only or (native.any_requires_grad((out,)) and modes.grad):
         return None
+    positions: tuple[int, ...] = ()
     for at, x in enumerate(operands):
         if x is out:
-            positions += (at,)  # type: ignore[assignment]
+            positions += (at,)
         elif isinstance(x, Tensor) and x._storage is storage:
             return None
     if positions not in runner.overwriting:
