@@ -17,5 +17,6 @@ from evenflame.onnx._operators import (
     resize,
     sequences,
     shapes,
+    signals,
 )
 from evenflame.onnx._operators.registry import TRANSLATIONS

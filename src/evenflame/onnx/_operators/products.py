@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import evenflame as ef
 from evenflame import Tensor
+from evenflame._core.dtypes import at_least_float32
 from evenflame._ops.products.primitive import MatMul
 from evenflame.onnx._operators.registry import translates
 
@@ -40,3 +41,8 @@ def gemm(
 @translates("Einsum")
 def einsum(*inputs: Tensor, equation: str) -> Tensor:
     return ef.einsum(equation, *inputs).to(inputs[0].dtype)
+
+
+@translates("Det")
+def determinant(x: Tensor) -> Tensor:
+    return ef.linalg.det(x.to(at_least_float32(x.dtype))).to(x.dtype)
