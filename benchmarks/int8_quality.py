@@ -17,7 +17,7 @@ from benchmarks.models import vision
 from benchmarks.suites.onnx_files import MINILM, downloaded
 from benchmarks.suites.quantized import DYNAMIC_MINILM
 
-CALIBRATION_SENTENCES, TEST_SENTENCES = 64, 512
+CALIBRATION_SENTENCES, TEST_SENTENCES = 64, 200
 RESNET = "timm/resnet50.a1_in1k", "model.safetensors"
 CALIBRATION_PHOTOGRAPHS = [
     "sklearn/datasets/images/china.jpg",

@@ -14,6 +14,8 @@ from evenflame._core.tensor import Tensor
 from evenflame.quantization._layers import Layer
 
 _SMALLEST_STEP = 1e-30  # Its reciprocal must be finite.
+_HEADROOM = 2
+"""A channel may go this far beyond what the samples gave it, within the range of all channels."""
 _QUIETEST_CHANNEL = 1 / 16
 """A channel is taken to reach at least this share of the largest: the samples may just not have woken it."""
 
@@ -46,10 +48,11 @@ class Statistics:
         if not self.count or not (self.high - self.low).isfinite().all():
             problem = "NaN or infinity" if self.count else "only empty tensors"
             raise ValueError(f"quantize: the samples give {problem} to the layer whose weight is {name!r}.")
+        lows, highs = (self.low * _HEADROOM).maximum(self.low.min()), (self.high * _HEADROOM).minimum(self.high.max())
         # A weight's column can take on any factor that its channel sheds. The square root shares the strain equally.
         strength = ef.stack([_column_maxima(layer) for layer in self.layers]).amax(0)
-        shares = (_relative(self.high.maximum(-self.low)) / _relative(strength)).sqrt()
-        low, high = (self.low / shares).min(), (self.high / shares).max()
+        shares = (_relative(highs.maximum(-lows)) / _relative(strength)).sqrt()
+        low, high = (lows / shares).min(), (highs / shares).max()
         step = ((high - low) / 255).clamp(min=_SMALLEST_STEP) if high > low else ef.ones_like(low)
         return Encoding(shares * step, int((-low / step).round()), self.total / self.count)
 
