@@ -82,3 +82,13 @@ def test_foreach_pairs_lists_up():
     xs = [torch.tensor([1.0]), torch.tensor([2.0])]
     torch._foreach_addcmul_(xs, torch._foreach_add(xs, 1), torch._foreach_neg(xs), [1, 10])
     assert [x.item() for x in xs] == [-1, -58]
+
+
+def test_older_names_still_work():
+    from torch.nn.modules.transformer import _get_clones
+
+    first, second = _get_clones(torch.nn.Linear(1, 1), 2)
+    assert first.weight is not second.weight and torch.get_device_module() is torch.cpu
+    torch.set_default_tensor_type("torch.DoubleTensor")
+    assert torch.ones(1).dtype is torch.float64
+    torch.set_default_tensor_type(torch.FloatTensor)

@@ -143,3 +143,11 @@ def test_a_long_chain_neither_recurses_nor_leaks():
         assert oldest() is None
     finally:
         gc.enable()
+
+
+def test_anomaly_detection_stops_at_the_first_nan():
+    x = ef.zeros(1, requires_grad=True)
+    with pytest.raises(RuntimeError, match="returned nan"), ef.autograd.detect_anomaly():
+        (x.sqrt() * 0).backward()
+    (x.sqrt() * 0).backward()
+    assert x.grad.isnan()

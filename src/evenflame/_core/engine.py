@@ -32,6 +32,7 @@ class BackwardPass:
         self._totals: dict[Node, list[Tensor | None]] = {}
         self._queue: list[tuple[int, Node]] = []
         self._useful: set[Node] | None = None
+        self._refuses_nan = modes.detect_anomaly
 
     def run(self, roots: Sequence[Edge], grads: Sequence[Tensor], create_graph: bool) -> None:
         if self.wanted is not None:
@@ -42,7 +43,7 @@ class BackwardPass:
             self._send(roots, grads)
             while self._queue:
                 node = self._queue[0][1]
-                if node.shortcut is not None and node.shortcut(self, node):
+                if node.shortcut is not None and not self._refuses_nan and node.shortcut(self, node):
                     continue
                 heapq.heappop(self._queue)
                 if node.deferring is not None and modes.deferral is None:
@@ -99,6 +100,8 @@ class BackwardPass:
                 return
         needs = list(map(bool if self._useful is None else self.needs, node.edges))
         results = node.backward(grads, needs) if hooks is None else _between_hooks(node, hooks, grads, needs)
+        if self._refuses_nan:
+            _refuse_nan(node, results)
         if not self.retain_graph:
             node.release()
         grads.clear()
@@ -188,3 +191,9 @@ def _nodes_leading_to(wanted: Collection[Edge], roots: Iterable[Edge]) -> set[No
             if edge and (edge[0] in useful or edge in wanted):
                 useful.add(node)
     return useful
+
+
+def _refuse_nan(node: Node, grads: Gradients) -> None:
+    for index, (edge, grad) in enumerate(zip(node.edges, grads, strict=True)):
+        if edge is not None and grad is not None and grad.isnan().any():
+            raise RuntimeError(f"Function '{node.name()}' returned nan values in its {index}th output.")

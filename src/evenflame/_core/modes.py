@@ -74,6 +74,7 @@ class _Modes(threading.local):
         self.device: Any = None
         self.autocast: Any = None
         """The dtype that products are cast to, if any."""
+        self.detect_anomaly = False
         self.overrides = True
         """Whether operators call `__torch_function__`."""
         self.after_backward: list[Callable[[], Any]] | None = None

@@ -5,6 +5,7 @@ from evenflame._core.grad_mode import enable_grad, inference_mode, no_grad, set_
 from evenflame._core.tensor import Tensor as _Tensor
 from evenflame.autograd import function, graph
 from evenflame.autograd._gradcheck import GradcheckError, gradcheck, gradgradcheck
+from evenflame.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
 from evenflame.autograd.function import Function
 
 

@@ -17,7 +17,8 @@ _METHODS = {"maximum_": "clamp_min_", "minimum_": "clamp_max_", "maximum": "clam
 def _over_lists(name: str) -> Callable[..., Any]:
     def apply(tensor: Any, *arguments: Any, **keywords: Any) -> Any:
         if name.startswith("addc") and len(arguments) == 3:
-            arguments, keywords = arguments[:2], {"value": arguments[2]}
+            keywords["value"] = arguments[-1]
+            arguments = arguments[:2]
         if "ord" in keywords:
             keywords["p"] = keywords.pop("ord")
         return getattr(Tensor, _METHODS.get(name, name))(tensor, *arguments, **keywords)

@@ -19,7 +19,7 @@ _NAMES = {
     "torch._higher_order_ops.associative_scan": "associative_scan",
     "torch._subclasses": "FakeTensor",
     "torch.ao.quantization": "DeQuantStub QuantStub",
-    "torch.cuda": "CUDAGraph Event Stream StreamContext graph",
+    "torch.cuda": "CUDAGraph Event FloatTensor HalfTensor LongTensor Stream StreamContext graph",
     "torch.distributed._functional_collectives": "all_to_all_single_autograd wait_tensor",
     "torch.distributed.algorithms.join": "Join",
     "torch.distributed.checkpoint._consolidate_hf_safetensors": "consolidate_safetensors_files",

@@ -5,9 +5,11 @@ Where evenflame has a module of the same name, the one here adds names to it.
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 from typing import Any
 
+import evenflame
 from evenflame._core.devices import contiguous_format as legacy_contiguous_format
 from evenflame.compat._foreach import FOREACH
 
@@ -19,6 +21,18 @@ sym_int, sym_float, sym_max, sym_min = int, float, max, min
 
 class OutOfMemoryError(RuntimeError):
     """What an accelerator would raise."""
+
+
+def get_device_module(device: Any = None) -> Any:
+    return importlib.import_module(f"torch.{evenflame.device(device or 'cpu').type}")
+
+
+def is_autocast_cpu_enabled() -> bool:
+    return evenflame.is_autocast_enabled("cpu")
+
+
+def set_default_tensor_type(t: Any, /) -> None:
+    evenflame.set_default_dtype(evenflame.empty(0).type(t).dtype)
 
 
 def _check_with(error_type: type[Exception], cond: Any, message: Callable[[], str] | str | None = None) -> None:
