@@ -172,7 +172,7 @@ def _put(x: Tensor, tensors: dict[int, Tensor], values: Tensor, accumulate: bool
 @method
 def __setitem__(self: Tensor, key: Any, value: Any) -> None:
     x, tensors = _apply_basic(self, key)
-    if not isinstance(value, (Tensor, int, float, np.generic, np.ndarray)):
+    if not isinstance(value, (Tensor, int, float, complex, np.generic, np.ndarray)):
         raise TypeError(f"cannot assign a {type(value).__name__} to a tensor. Convert it with tensor().")
     check_fits("index_put", value, x.dtype)
     if isinstance(value, np.ndarray):

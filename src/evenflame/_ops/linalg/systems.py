@@ -15,7 +15,7 @@ from evenflame._ops.ordering.ranks import WITH_GRADIENT_OF
 
 
 def named(name: str, fields: str) -> type:
-    return NamedTuple(name, [(field, Tensor) for field in fields.split()])  # type: ignore[misc,return-value]
+    return NamedTuple(name, [(field, Tensor) for field in fields.split()])  # type: ignore[return-value]
 
 
 _CholeskyEx, _InvEx = named("linalg_cholesky_ex", "L info"), named("linalg_inv_ex", "inverse info")
