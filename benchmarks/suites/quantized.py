@@ -21,13 +21,13 @@ TOLERANCE = 0.25
 def our_resnet(t, batch):
     model, x = model_and_input(t, RESNET, batch)
     fast = t.compile(t.quantization.quantize(model, [x]))
-    return settled(t, lambda: fast(x))
+    return settled(lambda: fast(x))
 
 
 def our_minilm(t, inputs):
     given = tuple(map(t.tensor, inputs))
     fast = t.compile(t.quantization.quantize(t.onnx.load(downloaded(MINILM)), [given], dynamic_shapes={}))
-    return settled(t, lambda: fast(*given))
+    return settled(lambda: fast(*given))
 
 
 def write_qdq_resnet(batch, path):
@@ -58,7 +58,7 @@ def qdq_resnet(batch):
 
 def our_file(t, find, inputs):
     model, given = t.onnx.load(find()), list(map(t.tensor, inputs()))
-    return settled(t, lambda: model(*given))
+    return settled(lambda: model(*given))
 
 
 def rows(name, ours, in_floats, find_file, inputs):
