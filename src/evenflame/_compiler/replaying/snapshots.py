@@ -27,7 +27,8 @@ class _Versions:
         addresses = np.array([id(x) + offset for x in self._dicts], np.int64)
         first = int(addresses.min())
         self._positions = (addresses - first) // 8
-        self._words = np.frombuffer((ctypes.c_uint64 * (int(self._positions.max()) + 1)).from_address(first), np.uint64)
+        span: Any = (ctypes.c_uint64 * (int(self._positions.max()) + 1)).from_address(first)
+        self._words = np.frombuffer(span, np.uint64)  # Only the positions in it are ever read.
 
     def read(self) -> bytes:
         return self._words[self._positions].tobytes()
