@@ -9,6 +9,7 @@ from benchmarks.suites.eager_models import infer, train, train_gpt
 from benchmarks.workload import Workload
 
 FACTOR = 10
+LEAST_SIZE = 1
 TARGET = 0.9  # Exact proportion is 1, and timings are noisy.
 
 
@@ -29,12 +30,13 @@ CASES = {
 
 def cost(t, setup, size, times=1, power=1):
     """Its memory is the peak above that of the least size, which holds the libraries and the weights."""
-    setup(t, 2)()
+    setup(t, LEAST_SIZE)()
     least, call = peak_bytes(), setup(t, size)
+    growth = (times * size - LEAST_SIZE) / (size - LEAST_SIZE)
 
     def measure():
         call()
-        return {"seconds": times**power * median_seconds(call), "peak": times * (peak_bytes() - least)}
+        return {"seconds": times**power * median_seconds(call), "peak": growth * (peak_bytes() - least)}
 
     return measure
 
