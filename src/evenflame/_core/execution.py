@@ -208,5 +208,5 @@ def _plain(name: str, x: Any) -> Any:
         return ops.as_tensor(x)
     for kind, relatives in ((bool, np.bool_), (int, np.integer), (float, np.floating), (complex, np.complexfloating)):
         if isinstance(x, (kind, relatives)):
-            return kind(x)
+            return kind(x)  # type: ignore[arg-type]
     raise TypeError(f"{name}: expected a tensor or a number, but got {type(x).__name__}.")

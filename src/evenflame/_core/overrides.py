@@ -102,7 +102,7 @@ def dispatch(function: Any, overriding: Iterable[Any], arguments: tuple[Any, ...
 def as_class(result: Any, cls: type) -> Any:
     """`result`, with the tensors in it made instances of `cls`."""
     if isinstance(result, Methods):
-        return result if isinstance(result, cls) else result.as_subclass(cls)
+        return result if isinstance(result, cls) else result.as_subclass(cls)  # type: ignore[attr-defined]
     if isinstance(result, (tuple, list)) and any(isinstance(x, Methods) for x in result):
         return getattr(type(result), "_make", type(result))([as_class(x, cls) for x in result])
     return result

@@ -75,11 +75,11 @@ class Recorder(Observer):
         return origin if storage in overwritten or x._type.place is not CPU else origin + self._fingerprint(x)
 
     def _site(self, name: str, results: Sequence[Tensor]) -> int:
-        key = (name, self._locate(), *[x._type for x in results])
+        place, types = self._locate(), [x._type for x in results]
+        key = (name, place, *types)
         if (number := self._sites.get(key)) is None:
             if len(self._sites) == _MOST_SITES_REMEMBERED:
                 self._sites.clear()
-            _, place, *types = key
             number = self._sites[key] = self._writer.add_site(Site(name, ", ".join(map(repr, types)), *place))
         return number
 

@@ -51,7 +51,7 @@ class FunctionCtx(graph.Node):
     def saved_tensors(self) -> tuple[Tensor | None, ...]:
         if self._saved is None:
             raise graph.freed_error(self)
-        return tuple(saved and saved.get(self) for saved in self._saved)
+        return tuple(None if saved is None else saved.get(self) for saved in self._saved)
 
     def name(self) -> str:
         return f"{self._function.__name__}Backward"

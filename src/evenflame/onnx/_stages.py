@@ -82,7 +82,7 @@ class Stage:
 
     def _plan_for(self, key: Hashable) -> Plan:
         with self._lock:
-            plan = self._plans[key] = self._plans.pop(key, None) or Plan()
+            plan = self._plans[key] = self._plans.pop(key) if key in self._plans else Plan()
             if len(self._plans) > _MOST_PLANS:
                 del self._plans[next(iter(self._plans))]
             self._streak = self._streak + 1 if plan is self.latest else 1

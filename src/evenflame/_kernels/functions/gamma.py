@@ -68,9 +68,9 @@ def _zeta_of_positive(s: Value, q: Value) -> Value:
         last.value = pow(q + k.to(F64), -s)
     edge = q + _ZETA_TERMS
     rest, derivative = edge / (s - 1) + 0.5, s / edge
-    for k, coefficient in enumerate(coefficients.EULER_MACLAURIN):
+    for order, coefficient in enumerate(coefficients.EULER_MACLAURIN):
         rest = fma(derivative, coefficient, rest)
-        derivative *= (s + (2 * k + 1)) * (s + (2 * k + 2)) / (edge * edge)
+        derivative *= (s + (2 * order + 1)) * (s + (2 * order + 2)) / (edge * edge)
     return total.value + select(last.value == 0, 0, last.value * rest)
 
 

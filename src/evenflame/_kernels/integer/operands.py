@@ -60,7 +60,9 @@ def _frame(
         image, line = split_index(task, lines)
         start, row = line_starts[line], out + task * length
         for is_padding in branches(start < 0):
-            for first, stop in [(0, length)] if is_padding else [(0, before), (before + inside, length)]:
+            gaps: list[tuple[Value | int, Value]]
+            gaps = [(0, length)] if is_padding else [(0, before), (before + inside, length)]
+            for first, stop in gaps:
                 for span in spans(first, stop, lanes=lanes):
                     row[span] = padding
             if is_padding:

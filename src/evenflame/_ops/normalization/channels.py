@@ -191,7 +191,7 @@ def with_batch_statistics(
     x: Tensor, weight: Any, bias: Any, running_mean: Any, running_var: Any, momentum: float, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The result, the mean and the scale. Any running statistics are updated."""
-    _check_channels("batch_norm", x)
+    _check_channels("batch_norm", x._type)
     result, mean, variance, scale = ChannelNorm(None, float(eps))(x, weight, bias)
     if running_mean is not None and (count := x.shape[0] * math.prod(x.shape[2:])) > 1:
         _update_running((running_mean, running_var), mean, variance, count, momentum)

@@ -83,7 +83,7 @@ def _run_stack(
     if left_over or each not in (usual, usual + (mode == "LSTM")):
         raise RuntimeError(f"{mode.lower()}: {len(params)} parameters do not make {num_layers} such layers.")
     groups = [[*params[at : at + each], None] for at in range(0, len(params), each)]
-    weights = [Weights(*x[:2], *(x[2:4] if has_biases else (None, None)), x[usual]) for x in groups]
+    weights = [Weights._make([*x[:2], *(x[2:4] if has_biases else (None, None)), x[usual]]) for x in groups]
     layers = [weights[at : at + directions] for at in range(0, len(weights), directions)]
     steps, states = input.transpose(0, 1) if batch_first else input, [hx] if isinstance(hx, Tensor) else hx
     output, lasts = run_layers(mode, steps, batch_sizes, states, layers, dropout if train else 0)
@@ -93,7 +93,8 @@ def _run_stack(
 def _publish_stack(mode: str) -> None:
     def stack(input: Tensor, *rest: Any, **keywords: Any) -> tuple[Tensor, ...]:
         is_packed = "batch_sizes" in keywords or (rest and getattr(rest[0], "dtype", None) is dtypes.int64)
-        return _run_stack(mode, input, *(rest if is_packed else (None, *rest)), **keywords)
+        arguments: tuple[Any, ...] = rest if is_packed else (None, *rest)
+        return _run_stack(mode, input, *arguments, **keywords)
 
     stack.__doc__ = f"""Return the output and last states of {mode} layers whose parameters are given as a flat list.
 

@@ -1,6 +1,6 @@
 """The layers, one family to a module."""
 
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+import typing as _typing
 
 from evenflame.nn.modules._softmax import *
 from evenflame.nn.modules.activation import *
@@ -28,5 +28,5 @@ from evenflame.nn.modules.sparse import *
 from evenflame.nn.modules.transformer import *
 from evenflame.nn.modules.upsampling import *
 
-if not _TYPE_CHECKING:
+if not _typing.TYPE_CHECKING:  # Checkers cannot follow a computed list, and do follow the imports.
     __all__ = [name for name in dir() if name[0].isupper()]

@@ -193,8 +193,9 @@ class _BackwardHooks:
     def _hook_last_operator(self, result: Any) -> None:
         while not isinstance(result, Tensor):
             result = next(iter(result.values() if isinstance(result, dict) else result))
-        for hook in self.on_last_operator if result.grad_fn else ():
-            result.grad_fn.register_hook(lambda inputs, outputs, hook=hook: hook(self.module, inputs, outputs))
+        if result.grad_fn is not None:
+            for hook in self.on_last_operator:
+                result.grad_fn.register_hook(lambda inputs, outputs, hook=hook: hook(self.module, inputs, outputs))
 
     def _enter(self, grads: Any) -> Any:
         self.grad_outputs = grads = self._run(self.before, grads)

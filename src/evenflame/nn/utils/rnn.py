@@ -154,7 +154,7 @@ def unpad_sequence(
 ) -> list[Tensor]:
     """Undo `pad_sequence`."""
     rows = padded_sequences.unbind(0 if batch_first else 1)
-    return [row[: int(length)].clone() for row, length in zip(rows, lengths, strict=True)]
+    return [row[:length].clone() for row, length in zip(rows, map(int, lengths), strict=True)]
 
 
 def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:
