@@ -5,8 +5,6 @@ import os
 import pickle
 import random
 import signal
-import subprocess
-import sys
 import zipfile
 from pathlib import Path
 
@@ -17,6 +15,7 @@ import safetensors.numpy
 import evenflame as ef
 from evenflame.serialization import CheckpointError, safe_globals
 from tests.compare import as_array
+from tests.processes import python
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 both_formats = pytest.mark.parametrize("zipped", [True, False], ids=["zip", "older"])
@@ -232,7 +231,7 @@ resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
 save(large, sys.argv[1])
 """
-    assert subprocess.run([sys.executable, "-c", program, path], capture_output=True).returncode == status
+    python("-c", program, path, status=status)
     assert ef.load(path) == "old"
     assert len(list(tmp_path.iterdir())) == 1 + (status < 0)
 

@@ -3,8 +3,6 @@ import multiprocessing
 import os
 import random
 import signal
-import subprocess
-import sys
 import time
 
 import numpy as np
@@ -12,6 +10,7 @@ import pytest
 
 import evenflame as ef
 from evenflame.utils import data
+from tests.processes import python
 
 Pair = collections.namedtuple("Pair", "x y")
 
@@ -153,4 +152,4 @@ print(next(batches).item(), flush=True)
 os.kill(os.getpid(), 9)
 """
     # The output ends only once every process that holds it has.
-    assert subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60).stdout == b"0\n"
+    assert python("-c", program, status=-signal.SIGKILL, timeout=60).stdout == "0\n"

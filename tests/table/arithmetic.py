@@ -1,12 +1,8 @@
 import numpy as np
 
-from tests.table.case import AWKWARD, Case, floats, given, integers, mask, uniform
+from tests.table.case import AWKWARD, Case, calling, floats, given, integers, mask, uniform
 
 ROWS, COLUMNS = given(np.array(AWKWARD)[:, None]), given(AWKWARD)
-
-
-def calling(name, **options):
-    return lambda t, *tensors: getattr(t, name)(*tensors, **options)
 
 
 BINARY = {

@@ -1,5 +1,6 @@
 """A row of the operator table, and the inputs that rows ask for."""
 
+import operator
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -22,6 +23,11 @@ class Input:
 def uniform(low, high, *shape, dtype=None):
     # From integers, since NumPy's own floating-point draws may use the CPU's libm.
     return Input(lambda rng: low + (high - low) * (rng.integers(0, 1 << 30, shape) / (1 << 30)), dtype)
+
+
+def calling(path, *arguments, **options):
+    """A row's program that calls the function at a dotted path, with the tensors and then `arguments`."""
+    return lambda t, *tensors: operator.attrgetter(path)(t)(*tensors, *arguments, **options)
 
 
 def floats(*shape, scale=1.0, dtype=None):

@@ -1,15 +1,10 @@
 """Elementary functions and activations. tests/kernels/test_functions.py holds them to their errors in ulps."""
 
 import math
-import operator
 
 import numpy as np
 
-from tests.table.case import AWKWARD, Case, floats, given, integers, uniform
-
-
-def calling(path, *arguments, **options):
-    return lambda t, *tensors: operator.attrgetter(path)(t)(*tensors, *arguments, **options)
+from tests.table.case import AWKWARD, Case, calling, floats, given, integers, uniform
 
 
 def sigmoid(x):

@@ -48,7 +48,7 @@ def capture(
     trace.earlier_draws = draws
     types = [x if isinstance(x, TensorType) else x._type for x in examples]
     inputs = [pending_tensor(type.changed(place=CPU), unknown) for type in types]
-    trace.names = {_window(x): name for name, x in (constant_names or {}).items()}
+    trace.names = {window_key(x): name for name, x in (constant_names or {}).items()}
     trace.input_names = {id(x._storage): name for x, name in zip(inputs, input_names, strict=False)}
     trace.inputs = {id(x._storage) for x in inputs}
     for x in inputs:
@@ -65,7 +65,8 @@ def capture(
         trace.draws.undo()
 
 
-def _window(x: Tensor) -> tuple[Any, ...]:
+def window_key(x: Tensor) -> tuple[Any, ...]:
+    """Equal for tensors that show the same memory in the same way."""
     return id(x._storage), x._offset, x._type
 
 
@@ -118,12 +119,12 @@ class _Capturing(Trace):
     def find(self, x: Tensor) -> int:
         if x._type.place is not CPU:
             raise NotImplementedError(f"only CPU tensors can be frozen into a graph, but one is on {x.device}.")
-        known = self.tensors.get((id(x), _window(x)))
+        known = self.tensors.get((id(x), window_key(x)))
         return super().find(x) if known is None else known
 
     def number(self, x: Tensor) -> int:
         self.kept.append(x)
-        number = self.tensors[id(x), _window(x)] = super().number(x)
+        number = self.tensors[id(x), window_key(x)] = super().number(x)
         return number
 
     def holds_whole(self, storage: Storage) -> bool:
@@ -139,7 +140,7 @@ class _Capturing(Trace):
             x = sources[position]
             if id(x._storage) in self.inputs:
                 return graph.add_input(x._type, self.input_names.get(id(x._storage), ""))
-            name = self.names.get(_window(x), "")
+            name = self.names.get(window_key(x), "")
             if is_written:
                 state.append(x)
             return graph.add_input(x._type, name) if is_written else Constant(x, name)

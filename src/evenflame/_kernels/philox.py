@@ -19,7 +19,6 @@ from evenflame._codegen.builder import (
     Span,
     Value,
     loop,
-    select,
     shuffle,
     subroutine,
     target,
@@ -51,13 +50,6 @@ def blocks(draw: Draw, indices: Value) -> tuple[Value, Value]:
         keys = seed + step * _KEY_STEPS[0], (seed >> 32) + step * _KEY_STEPS[1]
         a, b, c, d = (second >> 32) ^ (b ^ keys[0]), second, (first >> 32) ^ (d ^ keys[1]), first
     return a & _LOW_HALF | b << 32, c & _LOW_HALF | d << 32
-
-
-def words_at(draw: Draw, indices: Value) -> Value:
-    """The uint32 words at any int64 indices. For consecutive ones `fill_words` is four times as fast."""
-    early, late = blocks(draw, indices >> 2)
-    pair = select((indices & 2) == 0, early, late)
-    return select((indices & 1) == 0, pair, pair >> 32).to(U32)
 
 
 @subroutine

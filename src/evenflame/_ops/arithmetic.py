@@ -14,7 +14,8 @@ from evenflame._core.types import TensorType
 from evenflame._ops.pointwise import Pointwise, binary, common, counting, floating, numeric, only_floating, unary
 
 
-def _sum(x: Value, y: Value) -> Value:
+def plus(x: Value, y: Value) -> Value:
+    """The sum, which for bools is `or`."""
     return x | y if x.element is BOOL else x + y
 
 
@@ -36,7 +37,7 @@ def zero_gradient(grad: Tensor) -> Tensor:
     return ops.zeros_like(grad)
 
 
-ADD = Pointwise("add", _sum, lambda grad: grad, lambda grad: grad)
+ADD = Pointwise("add", plus, lambda grad: grad, lambda grad: grad)
 SUB = Pointwise("sub", lambda x, y: x - y, lambda grad: grad, lambda grad: -grad, promotion=_without_bools)
 MUL = Pointwise("mul", lambda x, y: x * y, lambda grad, y: grad * y, lambda grad, x: grad * x)
 DIV = Pointwise(

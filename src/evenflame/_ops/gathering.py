@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from evenflame._codegen.builder import BOOL, Buffer, Plan, Value
+from evenflame._codegen.builder import Buffer, Plan, Value
 from evenflame._codegen.scalars import UNSIGNED_OF_SIZE
 from evenflame._core import devices, dtypes
 from evenflame._core.graph import Call
@@ -19,6 +19,7 @@ from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 from evenflame._kernels import indexed
 from evenflame._kernels.copy import copy
+from evenflame._ops.arithmetic import plus
 from evenflame._ops.selection import larger, smaller
 from evenflame._ops.views import axes_beside, replaced
 
@@ -105,15 +106,11 @@ def _replace(old: Value, new: Value) -> Value:
     return new
 
 
-def _add(old: Value, new: Value) -> Value:
-    return old | new if old.element is BOOL else old + new
-
-
 def _multiply(old: Value, new: Value) -> Value:
     return old * new
 
 
-_COMBINE = {"replace": _replace, "sum": _add, "prod": _multiply, "amax": larger, "amin": smaller}
+_COMBINE = {"replace": _replace, "sum": plus, "prod": _multiply, "amax": larger, "amin": smaller}
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""`amp` for the "cpu" device, as it used to be spelled."""
+"""`amp` for the "cpu" device, under its older name."""
 
 import functools
 from typing import Any

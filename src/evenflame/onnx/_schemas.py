@@ -10,7 +10,7 @@ from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, help
 from evenflame.onnx._graph import Translation
 from evenflame.onnx._tensors import CODES, DTYPES, type_name
 
-OLDEST_OPSET, NEWEST_OPSET = 7, 29
+NEWEST_OPSET = 29
 
 Schema = Any
 """An `onnx.defs.OpSchema`, whose type stubs lack most of it."""

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
-from evenflame._compiler.capture import Captured, DataDependentError, capture
+from evenflame._compiler.capture import Captured, DataDependentError, capture, window_key
 from evenflame._compiler.exporting.encoding import encode_graph
 from evenflame._compiler.exporting.signature import Sizes, Slot
 from evenflame._compiler.exporting.templates import Sample
@@ -73,7 +73,7 @@ class Freezer:
             Constant(x.clone(), value.name)
             for x, value in zip(captured.state, captured.graph.inputs[len(self.slots) :], strict=False)
         ]
-        self._state_windows = list(map(_window, captured.state))
+        self._state_windows = list(map(window_key, captured.state))
         self.far = _FAR_IF_COMPUTED if any(code.co_name == "settle" for code in watch.ours) else _FAR
         self.landmarks = sorted(x for x in set(self._compared_numbers(watch)) if 0 < x < self.far)[:_MOST_LANDMARKS]
         return self._sample(captured)
@@ -85,7 +85,7 @@ class Freezer:
             raise
         except Exception as error:
             return Sample(None, [], [], [], error)
-        if results != self.results or list(map(_window, captured.state)) != self._state_windows:
+        if results != self.results or list(map(window_key, captured.state)) != self._state_windows:
             return Sample(None, [], [], [], RuntimeError("its results hold other Python values, or it has other state"))
         return self._sample(captured)
 
@@ -121,7 +121,7 @@ class Freezer:
     def _position_of(self, constant: Constant) -> int:
         """A tensor that each call makes anew from Python data is known again by its contents."""
         x = constant.data
-        if (key := _window(x)) not in self._positions:
+        if (key := window_key(x)) not in self._positions:
             self._originals.append(x)  # So that its storage's id is not reused.
             contents = key if constant.name else (digest(x), x._type)
             if contents not in self._positions:
@@ -138,10 +138,6 @@ class Freezer:
                 named = [table.get(name) for table in (scope, *map(vars, modules)) for name in code.co_names]
                 for x in (*code.co_consts, *named):
                     yield from (item for item in (x if isinstance(x, tuple | frozenset) else (x,)) if type(item) is int)
-
-
-def _window(x: Tensor) -> Hashable:
-    return id(x._storage), x._offset, x._type
 
 
 def _count_holes(data: Any) -> int:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from evenflame._compiler.capture import DataDependentError, capture
+from evenflame._compiler.capture import DataDependentError, capture, window_key
 from evenflame._compiler.executable import Executable
 from evenflame._compiler.relaid import as_computed
 from evenflame._core.engine import BackwardPass
@@ -64,13 +64,9 @@ class _Region:
         for x in (*node.operands, *node.outputs) if node.holds_tensors else ():
             if type(x) is Saved:
                 self.is_ordinary &= x.counter.version == x.version
-                self.saved[_window(x.kept)] = x.kept
+                self.saved[window_key(x.kept)] = x.kept
         if node.primitive.takes_draw and node.operands[-1] is not None:
             self.draws[node.operands[-2], node.operands[-1]] = None
-
-
-def _window(x: Tensor) -> Hashable:
-    return id(x._storage), x._offset, x._type
 
 
 class _Graph(NamedTuple):
@@ -156,7 +152,7 @@ def _twins(
         Node.__init__(twin, edges, node.output_types)
         twin.primitive, twin.holds_tensors = node.primitive, True
         twin.operands, twin.outputs = (
-            [stand_ins[_window(x.kept)] if type(x) is Saved else x for x in parts or ()]
+            [stand_ins[window_key(x.kept)] if type(x) is Saved else x for x in parts or ()]
             for parts in (node.operands, node.outputs)
         )
     return twins

@@ -1,1 +1,1 @@
-"""Where `fully_shard` used to be."""
+"""The older path to `fully_shard`, which libraries still import."""
