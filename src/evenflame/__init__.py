@@ -2,8 +2,9 @@
 
 import importlib as _importlib
 import pkgutil as _pkgutil
+import typing as _typing
 from math import e, inf, nan, pi
-from typing import Any as _Any
+from types import ModuleType as _ModuleType
 
 from evenflame._codegen.threads import get_num_threads, set_num_threads
 from evenflame._core.devices import (
@@ -73,8 +74,12 @@ _DEFINED_IN = {
     "vmap": "func",
 }
 
+if not _typing.TYPE_CHECKING:  # Checkers cannot follow a computed list, and do follow the imports.
+    __all__ = [name for name, x in globals().items() if name[0] != "_" and not isinstance(x, _ModuleType)]
+    __all__ += _DEFINED_IN
 
-def __getattr__(name: str) -> _Any:
+
+def __getattr__(name: str) -> _typing.Any:
     if name in _DEFINED_IN:
         return getattr(_importlib.import_module(f"{__name__}.{_DEFINED_IN[name]}"), name)
     if name in _subpackages():

@@ -8,6 +8,22 @@ from evenflame.autograd._gradcheck import GradcheckError, gradcheck, gradgradche
 from evenflame.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
 from evenflame.autograd.function import Function
 
+__all__ = [
+    "Function",
+    "GradcheckError",
+    "Variable",
+    "backward",
+    "enable_grad",
+    "function",
+    "grad",
+    "gradcheck",
+    "gradgradcheck",
+    "graph",
+    "inference_mode",
+    "no_grad",
+    "set_grad_enabled",
+]
+
 
 class _VariableType(type):
     def __call__(cls, data: _Tensor, requires_grad: bool = False) -> _Tensor:

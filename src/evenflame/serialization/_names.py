@@ -32,7 +32,7 @@ DTYPE_OF = {name: dtype for dtype, name in STORAGE_OF.items()} | {UNTYPED: dtype
 
 _PYTORCH_HOMES = {
     f"evenflame.nn.modules.{ours}": f"evenflame.nn.modules.{theirs}"
-    for ours, theirs in {"attention": "activation", "_softmax": "activation", "_rnn_cells": "rnn"}.items()
+    for ours, theirs in {"_attention": "activation", "_softmax": "activation", "_rnn_cells": "rnn"}.items()
 }
 
 

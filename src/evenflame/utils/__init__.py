@@ -4,6 +4,8 @@ import importlib as _importlib
 import importlib.util as _importlib_util
 from typing import Any as _Any
 
+__all__ = ["checkpoint", "data", "dlpack", "hooks", "mkldnn"]
+
 
 def __getattr__(name: str) -> _Any:
     if _importlib_util.find_spec(f"{__name__}.{name}") is None:

@@ -2,10 +2,10 @@
 
 import typing as _typing
 
+from evenflame.nn.modules._attention import *
 from evenflame.nn.modules._softmax import *
 from evenflame.nn.modules.activation import *
 from evenflame.nn.modules.adaptive import *
-from evenflame.nn.modules.attention import *
 from evenflame.nn.modules.batchnorm import *
 from evenflame.nn.modules.channelshuffle import *
 from evenflame.nn.modules.container import *

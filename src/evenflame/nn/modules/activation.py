@@ -8,8 +8,8 @@ from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame.nn import functional as F
 from evenflame.nn import init
+from evenflame.nn.modules._attention import MultiheadAttention  # noqa: F401
 from evenflame.nn.modules._softmax import LogSoftmax, Softmax, Softmax2d, Softmin  # noqa: F401
-from evenflame.nn.modules.attention import MultiheadAttention  # noqa: F401
 from evenflame.nn.modules.module import Module
 from evenflame.nn.parameter import Parameter
 

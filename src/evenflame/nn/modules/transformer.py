@@ -11,7 +11,7 @@ from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame.nn import functional as F
 from evenflame.nn import init
-from evenflame.nn.modules.attention import MultiheadAttention
+from evenflame.nn.modules._attention import MultiheadAttention
 from evenflame.nn.modules.container import ModuleList
 from evenflame.nn.modules.dropout import Dropout
 from evenflame.nn.modules.linear import Linear
