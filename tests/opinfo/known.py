@@ -18,7 +18,7 @@ class Difference(NamedTuple):
 _TIES, _WHOLE = "equal elements in `sort`, `topk`, `kthvalue`, `mode`", ("int64", "int32", "uint8", "bool")
 _UNREAD = "the gradients of `cholesky_solve` and `cholesky_inverse`"
 _LEVELS = Difference("`interpolate` of uint8", ("value",), ("uint8",))
-_DIGITS = Difference("`bessel_j0`, `j1`, `y0` and `y1` in float64", ("value",), ("float64",))
+_DIGITS = Difference("`bessel_j0` and `bessel_y1` in float64", ("value",), ("float64",))
 
 DIFFERENCES = {
     **dict.fromkeys(("sort", "topk", "kthvalue", "mode"), Difference(_TIES, ("indices",), _WHOLE)),
@@ -27,7 +27,7 @@ DIFFERENCES = {
     **dict.fromkeys(("cholesky_solve", "cholesky_inverse"), Difference(_UNREAD, ("gradient",))),
     "cov": Difference("`cov` of float64 with float32 `aweights`", ("value", "gradient"), ("float64",)),
     "as_strided_scatter": Difference("the gradient of `as_strided_scatter`", ("gradient",)),
-    **dict.fromkeys((f"special.bessel_{kind}" for kind in ("j0", "j1", "y0", "y1")), _DIGITS),
+    **dict.fromkeys(("special.bessel_j0", "special.bessel_y1"), _DIGITS),
     "nn.functional.ctc_loss": Difference("the gradient of `ctc_loss`", ("gradient",)),
     "nn.functional.interpolate.bilinear": _LEVELS,
     "nn.functional.interpolate.bicubic": _LEVELS,
