@@ -19,8 +19,8 @@ from evenflame.onnx._tensors import DTYPES
 
 PAGE = Path(__file__).parent.parent / "docs" / "onnx-operators.md"
 
-# What it expects carries the errors of sums in float16. ONNX Runtime does not give those bits either.
-LOOSER_TOLERANCES = {"test_attention_4d_causal_fp16_expanded": 2e-3}
+# These expect the rounding errors of ONNX's own reference: of sums in float16, and 1.9e-7 where the answer is 0.
+TWICE_THE_TOLERANCE = {"test_attention_4d_causal_fp16_expanded", "test_dft_inverse", "test_dft_inverse_opset19"}
 
 
 class Outcome(NamedTuple):
@@ -54,7 +54,8 @@ def _verdict(case: Any, also_compiled: bool) -> str:
         if is_random:
             assert [(x.shape, x.dtype) for x in actual] == [(x.shape, x.dtype) for x in expected]
             return "random"
-        _compare(expected, actual, LOOSER_TOLERANCES.get(case.name, case.rtol), case.atol)
+        slack = 2 if case.name in TWICE_THE_TOLERANCE else 1
+        _compare(expected, actual, slack * case.rtol, slack * case.atol)
         if also_compiled:
             ef.compiler.explain(prepared.model, *map(_array, inputs))
             np.testing.assert_equal(list(prepared.run(list(inputs))), actual)
@@ -103,7 +104,7 @@ Of the {totals.total()} tests whose inputs and outputs are all tensors of dtypes
 {totals["passed"]} ({totals["passed"] / totals.total():.1%}) pass,
 {totals["refused"]} are refused with `NotImplementedError`, and {totals["wrong"]} give a wrong answer. \
 {totals["random"]} expect one particular
-random draw, so only their shapes and dtypes are compared. One float16 test of attention passes at twice its
+random draw, so only their shapes and dtypes are compared. Three, of DFT and float16 attention, pass at twice their
 tolerance. The last two columns count the other tests: those on sequences, strings, and element types that we lack.
 
 Also built, with no test of their own there: {", ".join(untested)}.

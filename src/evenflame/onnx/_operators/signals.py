@@ -11,8 +11,7 @@ from evenflame.onnx._operators.registry import choice, translates
 
 
 def _transformed(x: Tensor, length: int | None, axis: int, onesided: int, inverse: int) -> Tensor:
-    # What ONNX expects of an inverse lies below the rounding errors of one in float32.
-    dim, wide = wrap_dim("axis", axis, x.ndim), x.to(ef.float64 if inverse else at_least_float32(x.dtype))
+    dim, wide = wrap_dim("axis", axis, x.ndim), x.to(at_least_float32(x.dtype))
     is_real = choice("the last dimension", x.shape[-1], {1: True, 2: False})
     signal = wide.squeeze(-1) if is_real else ef.complex(*wide.unbind(-1))
     if onesided and inverse:
