@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Difference(NamedTuple):
-    """`where` is the first cell of a row of docs/differences.md. Only the checks named in `checks` may disagree."""
+    """`where` is the first cell of a row of docs/pytorch.md. Only the checks named in `checks` may disagree."""
 
     where: str
     checks: tuple[str, ...]

@@ -33,7 +33,7 @@ Some of their samples are random or uninitialised. The others are compared in fu
 
 ## Differ
 
-Each is a row of [the differences](differences.md).
+Each is a row of [the differences](pytorch.md#differences).
 
 | Entries | In | Row |
 | --- | --- | --- |

@@ -43,5 +43,5 @@ def test_a_fault_is_noticed(torch, monkeypatch, fault, check):
 
 
 def test_every_allowed_difference_is_documented():
-    rows = re.findall(r"^\| (.+?) \|", page.PAGE.with_name("differences.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| (.+?) \|", page.PAGE.with_name("pytorch.md").read_text(), re.MULTILINE)
     assert {difference.where for difference in known.DIFFERENCES.values()} <= set(rows)
