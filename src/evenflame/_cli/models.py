@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import evenflame as ef
+from evenflame._tracing.terminal import printable
 
 _FIRST_SIZE, _OTHER_SIZES = 1, 16
 
@@ -56,11 +57,6 @@ def _read_arrays(path: str) -> dict[str, ef.Tensor]:
         raise ValueError(f"{path} is missing, or is not a file from numpy.savez.")
     with np.load(path) as arrays:
         return {name: ef.tensor(arrays[name]) for name in arrays}
-
-
-def printable(text: Any) -> str:
-    """Names come from the file, and must not steer the terminal."""
-    return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in str(text))
 
 
 @contextlib.contextmanager

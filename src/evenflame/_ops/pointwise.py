@@ -156,6 +156,11 @@ def type_of(operand: Buffer | Number) -> TensorType:
     return tensor_type(dtype, operand.shape, operand.strides)
 
 
+def matching_dim(shape: Sequence[int], x: TensorType | None, dim: int) -> int | None:
+    """Which dimension of `x` is the negative `dim` of `shape`, unless `x` is broadcast along it."""
+    return x.ndim + dim if x and x.ndim >= -dim and x.shape[dim] == shape[dim] else None
+
+
 def broadcast_axes(operands: Sequence[TensorType], outputs: int = 1) -> list[Axis]:
     shape = broadcast_shape("", *(x.shape for x in operands))
 

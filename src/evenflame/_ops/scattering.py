@@ -163,7 +163,7 @@ def scatter_reduce(
     return _reduced("scatter_reduce", input, *_lined_up("scatter_reduce", input, dim, index, src), reduce, include_self)
 
 
-def _listed(name: str, input: Tensor, dim: int, index: Tensor, source: Tensor) -> tuple[int, Tensor, Tensor]:
+def _indexed_operands(name: str, input: Tensor, dim: int, index: Tensor, source: Tensor) -> tuple[int, Tensor, Tensor]:
     dim = wrap_dim(name, dim, input.ndim)
     return dim, spread(name, index, _lifted(input), dim), _lifted(source)
 
@@ -173,7 +173,7 @@ def index_add(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1, out: Tensor | None = None
 ) -> Tensor:
     """Add `alpha` times each slice of `source` to the slice that `index` names, in order."""
-    dim, index, source = _listed("index_add", input, dim, index, source)
+    dim, index, source = _indexed_operands("index_add", input, dim, index, source)
     scaled = source if alpha == 1 else (source * alpha).to(source.dtype)
     return _scattered(Scatter("index_add", dim, "sum"), input, index, scaled, out)
 
@@ -181,14 +181,14 @@ def index_add(
 @operator(in_place=True)
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Put each slice of `source` at the position that `index` names. Of equal indices the last wins."""
-    dim, index, source = _listed("index_copy", input, dim, index, source)
+    dim, index, source = _indexed_operands("index_copy", input, dim, index, source)
     return _scattered(Scatter("index_copy", dim, "replace"), input, index, source, out)
 
 
 @operator(in_place=True)
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """Put `value` throughout the slices that `index` names."""
-    dim, index, _ = _listed("index_fill", input, dim, index, input)
+    dim, index, _ = _indexed_operands("index_fill", input, dim, index, input)
     source = _filling("index_fill", value, input, index.shape)
     return _scattered(Scatter("index_fill", dim, "replace"), input, index, source, out)
 
@@ -198,7 +198,8 @@ def index_reduce(
     input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
     """As `index_add`, reducing by "prod", "mean", "amax" or "amin"."""
-    return _reduced("index_reduce", input, *_listed("index_reduce", input, dim, index, source), reduce, include_self)
+    dim, index, source = _indexed_operands("index_reduce", input, dim, index, source)
+    return _reduced("index_reduce", input, dim, index, source, reduce, include_self)
 
 
 @operator(in_place=True)

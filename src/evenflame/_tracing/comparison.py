@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evenflame._tracing.format import Event, Origin, TraceReader
+from evenflame._tracing.terminal import printable
 
 _CAUSES = {
     Origin.SEED: "the random generator has another seed. Call manual_seed with a fixed number before the first draw.",
@@ -75,7 +76,7 @@ def _call(event: Event) -> tuple[str, str]:
 
 def _describe_input(position: int, first: str, second: str) -> str:
     is_number = first[0] in (Origin.NUMBER, Origin.SEED)
-    return _printable(f"operand {position}" + (f" ({first[1:]} against {second[1:]})" if is_number else ""))
+    return printable(f"operand {position}" + (f" ({first[1:]} against {second[1:]})" if is_number else ""))
 
 
 def _describe(event: Event) -> list[str]:
@@ -89,11 +90,7 @@ def _describe(event: Event) -> list[str]:
         "module": site.module or "none",
         "step": f"{event.step} (optimizer steps so far)",
     }
-    return [f"  {name + ':':<10}{_printable(value)}" for name, value in facts.items()]
-
-
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+    return [f"  {name + ':':<10}{printable(value)}" for name, value in facts.items()]
 
 
 def compare(first: Path, second: Path) -> Comparison:

@@ -14,8 +14,8 @@ from evenflame._core.tensor import Tensor
 from evenflame._ops.quantized import MOST_TERMS
 from evenflame.onnx._graph import Node
 from evenflame.onnx._known import frozen, known
-from evenflame.onnx._operators import TRANSLATIONS
 from evenflame.onnx._operators.quantized import as_bytes
+from evenflame.onnx._patterns import replacement
 
 _WEIGHT_AND_ZERO_POINT = {
     "ConvInteger": (1, 3),
@@ -37,10 +37,6 @@ def in_integers(nodes: Sequence[Node], constants: dict[str, Any]) -> list[Node]:
 
 def _inputs(node: Node, count: int) -> list[str]:
     return [*node.inputs, *[""] * (count - len(node.inputs))]
-
-
-def _made(root: Node, op: str, inputs: Sequence[str], **attributes: Any) -> Node:
-    return Node(op, tuple(inputs), root.outputs, attributes, TRANSLATIONS[op], root.name)
 
 
 class _Rewrite:
@@ -99,7 +95,7 @@ class _Rewrite:
         source = pool and self._maker(pool.inputs[0], "DequantizeLinear")
         if pool and source and len(pool.outputs) == 1 and self._encoding(source) == encoding:
             return replace(pool, inputs=source.inputs[:1], outputs=node.outputs)
-        return _made(node, "evenflame.Requantize", node.inputs) if node.inputs[0] in self.from_integers else node
+        return replacement(node, "evenflame.Requantize", node.inputs) if node.inputs[0] in self.from_integers else node
 
     def _layer(self, node: Node) -> Node | None:
         x, weight, bias = _inputs(node, 3)
@@ -129,7 +125,7 @@ class _Rewrite:
             names[0] += "#transposed"
             self.constants[names[0]] = integers.T
         window = None if is_product else tuple(options.items())
-        return _made(node, "evenflame.DequantizedLayer", [*left.inputs, *names, bias], window=window)
+        return replacement(node, "evenflame.DequantizedLayer", [*left.inputs, *names, bias], window=window)
 
     def _signed(self, node: Node) -> Node:
         """Make a constant weight int8, and drop its zero point if that is then 0."""

@@ -84,7 +84,8 @@ def _near(number: float, expected: float) -> bool:
     return math.isclose(number, expected, rel_tol=1e-6)
 
 
-def _fused(root: Node, op: str, inputs: Sequence[str], **attributes: Any) -> Node:
+def replacement(root: Node, op: str, inputs: Sequence[str], **attributes: Any) -> Node:
+    """A node that gives `root`'s outputs."""
     return Node(op, tuple(inputs), root.outputs, attributes, TRANSLATIONS[op], root.name)
 
 
@@ -99,7 +100,7 @@ def _layer_norm(match: Matcher, root: Node) -> list[Node] | None:
         return None
     if match.reduced(centring.inputs[1], "ReduceMean") != (centring.inputs[0], axes):
         return None
-    return [_fused(root, "evenflame.LayerNormalization", centring.inputs[:1], axes=axes, epsilon=epsilon)]
+    return [replacement(root, "evenflame.LayerNormalization", centring.inputs[:1], axes=axes, epsilon=epsilon)]
 
 
 def _layer_norm_parameter(match: Matcher, root: Node) -> list[Node] | None:
@@ -121,12 +122,12 @@ def _gelu(match: Matcher, root: Node) -> list[Node] | None:
             continue
         slope, inner = match.factors(node.inputs[0])
         if node.op == "Erf" and inner == [x] and _near(slope, math.sqrt(0.5)):
-            return [_fused(root, "Gelu", [x])]
+            return [replacement(root, "Gelu", [x])]
         if node.op == "Tanh" and len(inner) == 1 and _near(slope, math.sqrt(2 / math.pi)):
             for linear, cubic in _both_ways(match.maker(inner[0], "Add")):
                 weight, cube = match.factors(cubic)
                 if linear == x and cube == [x] * 3 and _near(weight, 0.044715):
-                    return [_fused(root, "Gelu", [x], approximate="tanh")]
+                    return [replacement(root, "Gelu", [x], approximate="tanh")]
     return None
 
 
@@ -139,7 +140,7 @@ def _log_softmax(match: Matcher, root: Node) -> list[Node] | None:
         return None
     if match.reduced(shift.inputs[1], "ReduceMax") != (shift.inputs[0], axes):
         return None
-    return [_fused(root, "LogSoftmax", shift.inputs[:1], axis=axes[0], opset=13)]
+    return [replacement(root, "LogSoftmax", shift.inputs[:1], axis=axes[0], opset=13)]
 
 
 def _linear(match: Matcher, root: Node) -> list[Node] | None:
@@ -147,7 +148,7 @@ def _linear(match: Matcher, root: Node) -> list[Node] | None:
     for name, bias in _both_ways(root):
         product = match.maker(name, "MatMul")
         if product and len(product.inputs) == 2 and (match.rank(product.inputs[1]), match.rank(bias)) == (2, 1):
-            return [_fused(root, "MatMul", [*product.inputs, bias])]
+            return [replacement(root, "MatMul", [*product.inputs, bias])]
     return None
 
 
@@ -190,10 +191,13 @@ def _attention(match: Matcher, root: Node) -> list[Node] | None:
             scale *= coefficient if len(inner) == 1 else 1
         if mask:
             outputs = (f"{root.outputs[0]}#mask",)
-            nodes, mask = [*nodes, replace(_fused(root, "evenflame.FiniteMask", [mask]), outputs=outputs)], outputs[0]
+            nodes, mask = (
+                [*nodes, replace(replacement(root, "evenflame.FiniteMask", [mask]), outputs=outputs)],
+                outputs[0],
+            )
         options = tuple(softmax.attributes.items())
         inputs = [*operands, root.inputs[1], mask]
-        return [*nodes, _fused(root, "evenflame.Attention", inputs, scale=float(scale), softmax=options)]
+        return [*nodes, replacement(root, "evenflame.Attention", inputs, scale=float(scale), softmax=options)]
     return None
 
 

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 import evenflame as ef
-from evenflame._cli.models import add_model_arguments, blaming_the_model, example_inputs, printable
+from evenflame._cli.models import add_model_arguments, blaming_the_model, example_inputs
+from evenflame._tracing.terminal import printable
 
 _WARMING_CALLS, _FEWEST_CALLS = 4, 3
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 
 import evenflame as ef
-from evenflame._cli.models import add_model_arguments, blaming_the_model, example_inputs, printable
+from evenflame._cli.models import add_model_arguments, blaming_the_model, example_inputs
+from evenflame._tracing.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from evenflame._codegen.buffers import contiguous_strides
@@ -23,6 +24,7 @@ from evenflame._kernels.iteration import Dim, Odometer
 from evenflame._kernels.philox import Draw
 from evenflame._kernels.sampling import Shard
 from evenflame._ops.attention.weights import second_derivatives
+from evenflame._ops.pointwise import matching_dim
 
 NAME = "scaled_dot_product_attention"
 
@@ -77,10 +79,7 @@ class _Attending(Primitive):
     def independent_dims(self, *operands: Any) -> list[Axis]:
         outputs = self.infer(*operands)
         shape = outputs[0].shape
-
-        def cut(x: TensorType | None, dim: int) -> int | None:
-            return x.ndim + dim if x and x.ndim >= -dim and x.shape[dim] == shape[dim] else None
-
+        cut = partial(matching_dim, shape)
         dims = range(-len(shape), -2)
         return [Axis(tuple(cut(x, dim) for x in operands), (len(shape) + dim,) * len(outputs)) for dim in dims]
 

@@ -22,7 +22,7 @@ class LinAlgError(RuntimeError):
     __module__ = "evenflame.linalg"
 
 
-def widened(name: str, x: Tensor, *, square: bool = False, like: Tensor | None = None) -> Tensor:
+def as_float64(name: str, x: Tensor, *, square: bool = False, like: Tensor | None = None) -> Tensor:
     """Check a batch of matrices, and return it in float64."""
     if not isinstance(x, Tensor):
         raise TypeError(f"{name}: expected a tensor, but got {type(x).__name__}.")

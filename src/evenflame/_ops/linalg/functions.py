@@ -7,7 +7,7 @@ from operator import index
 
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
-from evenflame._ops.linalg.base import identity_like, widened
+from evenflame._ops.linalg.base import as_float64, identity_like
 from evenflame._ops.linalg.orthogonal import MatrixExp
 from evenflame._ops.linalg.spectra import svdvals
 from evenflame._ops.linalg.systems import inv, inv_ex
@@ -16,7 +16,7 @@ from evenflame._ops.reductions.matrix_norms import matrix_norm
 
 def matrix_exp(A: Tensor) -> Tensor:
     """Return the exponential of each matrix."""
-    return MatrixExp()(widened("matrix_exp", A, square=True)).to(A.dtype)
+    return MatrixExp()(as_float64("matrix_exp", A, square=True)).to(A.dtype)
 
 
 def matrix_power(input: Tensor, n: int) -> Tensor:
@@ -33,7 +33,7 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
 
 def cond(A: Tensor, p: float | str | None = None) -> Tensor:
     """Return each matrix's norm times that of its inverse."""
-    a = widened("cond", A)
+    a = as_float64("cond", A)
     if p is None or p in (2, -2):
         if not (values := svdvals(a)).shape[-1]:
             return A.new_zeros(A.shape[:-2])

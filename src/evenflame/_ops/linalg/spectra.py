@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from evenflame._core.limits import finfo
 from evenflame._core.tensor import Tensor
-from evenflame._ops.linalg.base import identity_like, widened
+from evenflame._ops.linalg.base import as_float64, identity_like
 from evenflame._ops.linalg.elimination import Substitute
 from evenflame._ops.linalg.orthogonal import QR, SVD, Eigh, Pseudoinverse
 from evenflame._ops.linalg.systems import holds_vectors, named
@@ -19,7 +19,7 @@ Tolerance = Tensor | float | None
 
 def qr(A: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     """Return orthonormal columns and an upper triangle whose product is `A`. With mode "r", Q is empty."""
-    a = widened("qr", A)
+    a = as_float64("qr", A)
     if mode not in ("reduced", "complete", "r"):
         raise RuntimeError(f"qr: mode must be 'reduced', 'complete' or 'r', but got {mode!r}.")
     count = a.shape[-2] if mode == "complete" else min(a.shape[-2:])
@@ -31,16 +31,16 @@ def geqrf(input: Tensor) -> tuple[Tensor, Tensor]:
     """Return R with Householder's vectors below it, and their factors. It has no gradient."""
     if input._may_be_saved(()):
         raise NotImplementedError("geqrf has no derivative. Use linalg.qr, or detach the input.")
-    return _Geqrf(*(x.to(input.dtype) for x in QR(0)(widened("geqrf", input))[1:]))
+    return _Geqrf(*(x.to(input.dtype) for x in QR(0)(as_float64("geqrf", input))[1:]))
 
 
 def householder_product(input: Tensor, tau: Tensor) -> Tensor:
     """Return the first columns of the product of the reflections that `geqrf` describes."""
-    a = widened("householder_product", input)
+    a = as_float64("householder_product", input)
     rows, columns = a.shape[-2:]
     if not tau.ndim or tau.shape[:-1] != a.shape[:-2] or not rows >= columns >= tau.shape[-1]:
         raise RuntimeError(f"householder_product: shapes {list(a.shape)} and {list(tau.shape)} do not fit.")
-    identity, factors = identity_like(a, rows), widened("householder_product", tau.unsqueeze(-1), like=input)
+    identity, factors = identity_like(a, rows), as_float64("householder_product", tau.unsqueeze(-1), like=input)
     v = a[..., : tau.shape[-1]].tril(-1) + identity[:, : tau.shape[-1]]
     # The product is I - V T V^T, and T is the solution of a triangular system.
     amounts = Substitute(True, unit=True)(factors * (v.mT @ v), factors * v.mT[..., :columns])
@@ -49,7 +49,7 @@ def householder_product(input: Tensor, tau: Tensor) -> Tensor:
 
 def eigh(A: Tensor, UPLO: str = "L") -> tuple[Tensor, Tensor]:
     """Return the ascending eigenvalues and the eigenvectors of the symmetric matrix that has one triangle of `A`."""
-    a = widened("eigh", A, square=True)
+    a = as_float64("eigh", A, square=True)
     if UPLO not in ("L", "U", "l", "u"):
         raise RuntimeError(f"eigh: UPLO must be 'L' or 'U', but got {UPLO!r}.")
     lower = (a if UPLO.upper() == "L" else a.mT).detach().tril()
@@ -66,7 +66,7 @@ def svd(A: Tensor, full_matrices: bool = True, *, driver: None = None) -> tuple[
     """Return U, the descending singular values S, and Vh, with `U @ diag(S) @ Vh = A`."""
     if driver is not None:
         raise RuntimeError("svd: driver chooses among GPU methods, and must be None.")
-    a = widened("svd", A)
+    a = as_float64("svd", A)
     is_wide = a.shape[-2] < a.shape[-1]
     u, s, v = (x.to(A.dtype) for x in SVD(bool(full_matrices))(a.mT if is_wide else a))
     return _SVD(v, s, u.mT) if is_wide else _SVD(u, s, v.mT)
@@ -89,14 +89,14 @@ def matrix_rank(
     A: Tensor, tol: Tolerance = None, hermitian: bool = False, *, atol: Tolerance = None, rtol: Tolerance = None
 ) -> Tensor:
     """Count the singular values above both `atol` and `rtol` times the largest. `tol` is an older `atol`."""
-    a = widened("matrix_rank", A).detach()
+    a = as_float64("matrix_rank", A).detach()
     sizes = eigvalsh(a).abs() if hermitian else svdvals(a)
     return _is_significant(sizes, A, *((atol, rtol) if tol is None else (tol, 0.0))).sum(-1)
 
 
 def _pseudoinverse(A: Tensor, hermitian: bool, atol: Tolerance, rtol: Tolerance) -> tuple[Tensor, Tensor, Tensor]:
     """In float64, with the singular values and which of them count."""
-    a = widened("pinv", A)
+    a = as_float64("pinv", A)
     if hermitian:
         values, u = eigh(a.detach())
         vh = u.mT
@@ -118,8 +118,8 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
     """Return the shortest `X` that brings `A @ X` nearest to `B`. `driver` chooses which other results are filled."""
     if (driver := (driver or "gelsy").lower()) not in ("gels", "gelsy", "gelsd", "gelss"):
         raise RuntimeError(f"lstsq: driver must be 'gels', 'gelsy', 'gelsd' or 'gelss', but got {driver!r}.")
-    is_vector = holds_vectors(a := widened("lstsq", A), B)
-    b = widened("lstsq", B.unsqueeze(-1) if is_vector else B, like=A)
+    is_vector = holds_vectors(a := as_float64("lstsq", A), B)
+    b = as_float64("lstsq", B.unsqueeze(-1) if is_vector else B, like=A)
     ratio = 0.0 if driver == "gels" else finfo(A.dtype).eps / 2 if rcond is not None and rcond < 0 else rcond
     inverse, values, counts = _pseudoinverse(A, False, None, ratio)
     x, rank, nothing = inverse @ b, counts.sum(-1), A.new_empty(0)

@@ -9,7 +9,7 @@ from evenflame._core import dtypes
 from evenflame._core.operators import ops
 from evenflame._core.shapes import broadcast_shape
 from evenflame._core.tensor import Tensor
-from evenflame._ops.linalg.base import AssertFactored, diagonal_of, identity_like, widened
+from evenflame._ops.linalg.base import AssertFactored, as_float64, diagonal_of, identity_like
 from evenflame._ops.linalg.elimination import LU, TINY_PIVOT, Cholesky, Substitute, permuted
 from evenflame._ops.ordering.ranks import WITH_GRADIENT_OF
 
@@ -34,7 +34,7 @@ def _in_one_batch(name: str, A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:
 def solve_triangular(A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Tensor:
     """Solve `A @ X = B`, or `X @ A = B` if not `left`, reading one triangle of `A`."""
     name = "solve_triangular"
-    a, b = widened(name, A, square=True), widened(name, B, like=A)
+    a, b = as_float64(name, A, square=True), as_float64(name, B, like=A)
     if left:
         return Substitute(bool(upper), bool(unitriangular))(*_in_one_batch(name, a, b)).to(A.dtype)
     return Substitute(not upper, bool(unitriangular))(*_in_one_batch(name, a.mT, b.mT)).mT.to(A.dtype)
@@ -42,7 +42,7 @@ def solve_triangular(A: Tensor, B: Tensor, *, upper: bool, left: bool = True, un
 
 def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     """Return the Cholesky factor, and for each matrix 0 or the order of its first minor that is not positive."""
-    a = widened("cholesky", input, square=True)
+    a = as_float64("cholesky", input, square=True)
     factor, info = Cholesky()(a.mT if upper else a)
     if check_errors:
         AssertFactored("cholesky: the input is not positive-definite")(info == 0)
@@ -57,14 +57,14 @@ def cholesky(input: Tensor, *, upper: bool = False) -> Tensor:
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """Solve `A @ X = input`, given the Cholesky factor of `A`."""
     name = "cholesky_solve"
-    factor, sides = _in_one_batch(name, widened(name, input2, square=True), widened(name, input, like=input2))
+    factor, sides = _in_one_batch(name, as_float64(name, input2, square=True), as_float64(name, input, like=input2))
     lower = factor.mT if upper else factor
     return Substitute(True)(lower.mT, Substitute(False)(lower, sides)).to(input.dtype)
 
 
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """Return the inverse of the matrix that has this Cholesky factor."""
-    factor = widened("cholesky_inverse", input, square=True)
+    factor = as_float64("cholesky_inverse", input, square=True)
     return cholesky_solve(identity_like(factor, factor.shape[-1]), factor, upper).to(input.dtype)
 
 
@@ -72,7 +72,7 @@ def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -
     """Return `lu_factor`, and for each matrix 0 or the number of its first pivot that is zero."""
     if not pivot:
         raise NotImplementedError("lu_factor: LU without pivoting is not implemented, as in PyTorch on a CPU.")
-    factors, pivots, info = LU()(widened("lu_factor", A))
+    factors, pivots, info = LU()(as_float64("lu_factor", A))
     if check_errors:
         AssertFactored("the input matrix is singular: elimination met a pivot of zero")(info == 0)
     return _FactorEx(factors.to(A.dtype), pivots, info)
@@ -87,7 +87,7 @@ def lu_unpack(
     LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return P, L and U from the results of `lu_factor`."""
-    widened("lu_unpack", LU_data)
+    as_float64("lu_unpack", LU_data)
     rows, k = LU_data.shape[-2], min(LU_data.shape[-2:])
     P = L = U = LU_data.new_empty(0)
     identity = identity_like(LU_data, rows)
@@ -105,7 +105,7 @@ def lu(A: Tensor, *, pivot: bool = True) -> tuple[Tensor, Tensor, Tensor]:
 
 def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False) -> Tensor:
     """Solve `A @ X = B`, or `X @ A = B` if not `left`, given `lu_factor(A)`. `adjoint` transposes `A`."""
-    factors, b = widened("solve", LU, square=True), widened("solve", B, like=LU)
+    factors, b = as_float64("solve", LU, square=True), as_float64("solve", B, like=LU)
     if pivots.shape != LU.shape[:-1]:
         raise ValueError(f"lu_solve: pivots of shape {list(pivots.shape)} do not fit factors of {list(LU.shape)}.")
     factors, b = _in_one_batch("solve", factors, b if left else b.mT)
@@ -122,10 +122,10 @@ def holds_vectors(A: Tensor, B: Tensor) -> bool:
 
 def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     """Return `solve`, and for each matrix 0 unless it is singular."""
-    a = widened("solve", A, square=True)
+    a = as_float64("solve", A, square=True)
     if (is_vector := holds_vectors(A, B)) and not left:
         raise RuntimeError("solve: with left=False, B must be matrices. Use B.unsqueeze(-2).")
-    b = widened("solve", B.unsqueeze(-1) if is_vector else B, like=A)
+    b = as_float64("solve", B.unsqueeze(-1) if is_vector else B, like=A)
     factors, pivots, info = lu_factor_ex(a, check_errors=check_errors)
     x = lu_solve(factors, pivots, b, left=left)
     return _SolveEx((x.squeeze(-1) if is_vector else x).to(A.dtype), info)
@@ -138,7 +138,7 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
 
 def inv_ex(A: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     """Return the inverse, and for each matrix 0 unless it is singular."""
-    a = widened("inv", A, square=True)
+    a = as_float64("inv", A, square=True)
     factors, pivots, info = lu_factor_ex(a, check_errors=check_errors)
     return _InvEx(lu_solve(factors, pivots, identity_like(a, a.shape[-1])).to(A.dtype), info)
 
@@ -150,7 +150,7 @@ def inv(A: Tensor) -> Tensor:
 
 def _signed_pivots(name: str, A: Tensor) -> Tensor:
     """Numbers whose product is the determinant."""
-    factors, pivots, _ = LU()(widened(name, A, square=True))
+    factors, pivots, _ = LU()(as_float64(name, A, square=True))
     unmoved = ops.arange(1, A.shape[-1] + 1, dtype=dtypes.int32, device=A.device)
     return ops.where(pivots == unmoved, diagonal_of(factors), -diagonal_of(factors))
 

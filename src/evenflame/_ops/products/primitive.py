@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from evenflame._codegen.builder import Buffer, Plan, Value
 from evenflame._core import dtypes
@@ -16,6 +17,7 @@ from evenflame._core.types import TensorType
 from evenflame._kernels.epilogue import NO_EPILOGUE, Epilogue
 from evenflame._kernels.matmul import matmul
 from evenflame._kernels.matrices import swapped
+from evenflame._ops.pointwise import matching_dim
 
 
 def _add_bias(total: Value, bias: Value) -> Value:
@@ -97,10 +99,7 @@ class MatMul(Primitive):
 
     def independent_dims(self, left: TensorType, right: TensorType, bias: TensorType | None) -> list[Axis]:
         shape = self.infer(left, right, bias).shape
-
-        def cut(x: TensorType | None, dim: int) -> int | None:
-            return x.ndim + dim if x and x.ndim >= -dim and x.shape[dim] == shape[dim] else None
-
+        cut = partial(matching_dim, shape)
         rank = len(shape)
         batch = [Axis((cut(left, dim), cut(right, dim), cut(bias, dim)), (rank + dim,)) for dim in range(-rank, -2)]
         rows = Axis((left.ndim - 2 + self.transposes_left, None, cut(bias, -2)), (rank - 2,))
