@@ -6,7 +6,6 @@ import dataclasses
 import enum
 import functools
 import hashlib
-import marshal
 import os
 import sys
 import time
@@ -56,7 +55,10 @@ def _parts(x: Any) -> list[Any]:
     if isinstance(x, types.FunctionType):
         closed_over = [cell.cell_contents for cell in x.__closure__ or ()]
         defaults = x.__defaults__, list((x.__kwdefaults__ or {}).items())
-        return [_definition(x), marshal.dumps(x.__code__, 2), closed_over, defaults]
+        return [_definition(x), x.__code__, closed_over, defaults]
+    if isinstance(x, types.CodeType):
+        # Enough to tell apart the lambdas on one line, since the stamp covers the source itself.
+        return [x.co_firstlineno, x.co_code, x.co_names, [str(c) for c in x.co_consts if type(c) is not type(x)]]
     if isinstance(x, types.MethodType):
         return [x.__func__, x.__self__]
     if dataclasses.is_dataclass(x):
