@@ -1,7 +1,7 @@
 # Each target sets up the environment that it needs. `.venv` never holds PyTorch; `.venv-peers` does.
 PYTHON ?= python3
 
-.PHONY: demo test test-peers bench operators lint stubs
+.PHONY: demo test test-peers bench golden operators lint stubs
 
 demo: .venv/demo.ready
 	.venv/bin/evenflame demo $(ARGS)
@@ -14,6 +14,9 @@ test-peers: .venv-peers/ready
 
 bench: .venv-peers/ready
 	.venv-peers/bin/python -m benchmarks $(ARGS)
+
+golden: .venv/test.ready
+	.venv/bin/python -m tests.operators.test_golden
 
 operators: .venv-peers/ready
 	.venv-peers/bin/python -m tests.opinfo --write $(ARGS)

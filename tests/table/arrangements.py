@@ -65,6 +65,7 @@ CASES = [
         floats(2, 3),
         floats(2),
         reference=with_column,
+        like_torch=False,
     ),
     Case(
         "slice_copy-stepped",

@@ -30,7 +30,14 @@ DTYPES: dict[int, DType] = {
     TensorProto.FLOAT: ef.float32,
     TensorProto.DOUBLE: ef.float64,
 }
-CODES = {dtype: code for code, dtype in DTYPES.items()}
+
+
+class _Codes(dict[ef.dtype, int]):
+    def __missing__(self, dtype: ef.dtype) -> int:
+        raise NotImplementedError(f"{dtype} cannot be written to ONNX")
+
+
+CODES = _Codes({dtype: code for code, dtype in DTYPES.items()})
 
 _MOST_DIMENSIONS = 32
 _MOST_SPARSE_ELEMENTS = 1 << 28
