@@ -16,7 +16,7 @@ def programs():
             yield pytest.param(source, id=page.name, marks=[pytest.mark.peers] if NEEDS_PEERS.search(source) else [])
 
 
-@pytest.mark.parametrize("source", programs())
+@pytest.mark.parametrize("source", list(programs()))
 def test_the_examples_run(source, tmp_path):
     (tmp_path / "page.py").write_text(source)
     python("page.py", cwd=tmp_path)

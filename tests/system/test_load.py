@@ -26,7 +26,7 @@ def test_eight_processes_share_a_cold_cache(tmp_path):
 def test_a_full_disk_leaves_no_partial_entry(tmp_path):
     source = """
         import resource
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10, 10))
         print(ef.ones(3).sum().item())
     """
     assert output_of(source, EVENFLAME_CACHE_DIR=tmp_path, PYTHONDONTWRITEBYTECODE=1) == "3.0"
