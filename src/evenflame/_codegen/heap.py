@@ -19,14 +19,10 @@ _HUGE_PAGE = 1 << 21
 _MOST_KEPT_IDLE = 1 << 30
 
 
-class _Chunk:
-    """One mapping, and its free (start, stop) address ranges in order."""
+class Space:
+    """A range of addresses, and the (start, stop) ranges in it that are free, in order."""
 
-    def __init__(self, size: int) -> None:
-        self.mapping = mmap.mmap(-1, size + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
-        with contextlib.suppress(AttributeError, OSError):
-            self.mapping.madvise(mmap.MADV_HUGEPAGE)
-        start = round_up(builtins().address_of(self.mapping), _HUGE_PAGE)
+    def __init__(self, start: int, size: int) -> None:
         self.size, self.whole = size, (start, start + size)
         self.free = [self.whole]
 
@@ -47,6 +43,16 @@ class _Chunk:
             stop = self.free[last][1]
             last += 1
         self.free[first:last] = [(start, stop)]
+
+
+class _Chunk(Space):
+    """One mapping."""
+
+    def __init__(self, size: int) -> None:
+        self.mapping = mmap.mmap(-1, size + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+        with contextlib.suppress(AttributeError, OSError):
+            self.mapping.madvise(mmap.MADV_HUGEPAGE)
+        super().__init__(round_up(builtins().address_of(self.mapping), _HUGE_PAGE), size)
 
 
 class _Heap:

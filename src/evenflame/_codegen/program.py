@@ -13,6 +13,7 @@ from evenflame._codegen import guard_pages, jit
 from evenflame._codegen.arena import place_temporaries
 from evenflame._codegen.buffers import Argument, Region, Table
 from evenflame._codegen.builtin import MAX_ARGUMENTS, Header, builtins
+from evenflame._codegen.forking import cached_property
 from evenflame._codegen.heap import allocate
 from evenflame._codegen.kernel import Specialization
 from evenflame._codegen.plan import Derived, Plan
@@ -88,11 +89,23 @@ class Program:
             self._guarded, self.temporaries_size = guard_pages.guarded_regions(regions), 0
             places |= {region: (Slot.ZERO, address) for region, (_, address) in self._guarded.items()}
 
-        cycles = sum(launch.rounds * launch.tasks * launch.cost for launch in plan.launches)
-        is_long = cycles > _CYCLES_WORTH_THE_GIL
-        steps = encode(plan, places.__getitem__, lambda code: jit.kernel_address(code, plan.target))
+        self.cycles = sum(launch.rounds * launch.tasks * launch.cost for launch in plan.launches)
+        self._set_steps(encode(plan, places.__getitem__, lambda code: jit.kernel_address(code, plan.target)))
+
+    def _set_steps(self, steps: list[int]) -> None:
+        is_long = self.cycles > _CYCLES_WORTH_THE_GIL
         self._words = array.array("q", [is_long, self.temporaries_size, self.scratch_size, *steps])
         self._address, self._run = self._words.buffer_info()[0], builtins().run
+
+    @cached_property
+    def relocatable(self) -> tuple[array.array[int], list[int]]:
+        """The launches' words, and where in them a slot is named that differs from run to run."""
+        words, start, positions = self._words[len(Header) + 1 :], 0, []
+        for launch in self.plan.launches:
+            first = start + len(Step)
+            start = first + 2 * len(launch.call.words)
+            positions += [at for at in range(first, start, 2) if words[at] != _NOWHERE[0]]
+        return words, positions
 
     def run(self, *arguments: float) -> None:
         self.run_on(arguments)

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from evenflame._codegen.buffers import Argument, Region, Temporary
-from evenflame._codegen.kernel import KernelCall, Word
-from evenflame._codegen.plan import Derived, Plan
+from evenflame._codegen.joining import Call, Joined
+from evenflame._codegen.kernel import Word
+from evenflame._codegen.plan import Derived
 from evenflame._codegen.program import Program
-from evenflame._codegen.targets import host_target
 from evenflame._compiler.contents import contents_of
 from evenflame._compiler.lowering import bits_of
 from evenflame._compiler.passes.weight_packing import pack
@@ -83,11 +83,15 @@ class Chain:
         self._regions: dict[Storage, Region] = {x._storage: Argument(at) for at, x in enumerate(inputs)}
         with changed_modes(deferral=recording, grad=False, observers=()):
             self._output_types = [self._add_output(x) for x in function(*inputs)]
-        self._types, self._owners, plan = types, list[object](), Plan(host_target())
+        self._types, self._owners, calls = types, list[object](), list[Call]()
         for program, operands in recording.calls:
-            self._append(plan, program, list(map(self._word, operands)), operands)
+            arguments = list(map(self._word, operands))
+            for region, maker in program.derived:
+                arguments.append(self._derived(calls, region, maker, arguments, operands))
+            calls.append((program, arguments))
         self._regions.clear()
-        self._program = Program(plan, len(types) + len(self._output_types))
+        recording.calls.clear()  # Its tensors refer back to it, so they would wait for the collector.
+        self._program = Joined(calls, len(types) + len(self._output_types))
 
     def _add_output(self, x: Tensor) -> TensorType:
         is_whole = x._type.is_dense and x._type.extent == x._storage.size
@@ -107,23 +111,8 @@ class Chain:
             self._regions[storage] = Temporary(storage.size)
         return self._regions[storage], x._offset
 
-    def _append(self, plan: Plan, program: Program, arguments: Sequence[Word], operands: Sequence[Any]) -> None:
-        """Add a program's launches, with `arguments` in place of its own."""
-        moved: dict[Region | None, Word] = {None: (None, 0)}
-        for region, maker in program.derived:
-            moved[region] = self._derived(plan, region, maker, arguments, operands)
-        for launch in program.plan.launches:
-            words = []
-            for word in launch.call.words:
-                if (old := word[0]) is not None:
-                    if (new := moved.get(old)) is None:
-                        new = moved[old] = _moved(old, arguments)
-                    word = new[0], new[1] + word[1]
-                words.append(word)
-            plan.launches.append(replace(launch, call=KernelCall(launch.call.code, tuple(words))))
-
     def _derived(
-        self, plan: Plan, region: Derived, maker: Program, arguments: Sequence[Word], operands: Sequence[Any]
+        self, calls: list[Call], region: Derived, maker: Program, arguments: Sequence[Word], operands: Sequence[Any]
     ) -> Word:
         assert isinstance(region.source.region, Argument)
         x, (source, offset) = operands[region.source.region.position], arguments[region.source.region.position]
@@ -133,7 +122,7 @@ class Chain:
             packed = pack(region, maker, functools.partial(Tensor.detach, x), identity)
             self._owners.append(packed)
             return None, packed.address
-        self._append(plan, maker, [(source, offset + region.source.offset), made := (Temporary(region.size), 0)], ())
+        calls.append((maker, [(source, offset + region.source.offset), made := (Temporary(region.size), 0)]))
         return made
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
@@ -141,10 +130,3 @@ class Chain:
         outputs = list(map(uninitialised, self._output_types))
         self._program.run(*[x._storage.address + x._offset for x in (*given, *outputs)])
         return outputs
-
-
-def _moved(region: Region, arguments: Sequence[Word]) -> Word:
-    """Each use of a program gets temporaries of its own, so that they live no longer than it."""
-    if isinstance(region, Argument):
-        return arguments[region.position]
-    return (Temporary(region.size) if isinstance(region, Temporary) else region), 0
