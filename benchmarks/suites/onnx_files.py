@@ -17,7 +17,7 @@ from benchmarks.workload import Workload
 
 MINILM = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
 VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-SENTENCES = 500
+SENTENCES, SPOKEN_SENTENCES = 500, 20
 
 # Images, channels in, size, channels out, taps, dilation.
 DILATED = [(1, 256, (64, 64), 256, 3, 2), (1, 512, (33, 33), 256, 3, 12), (8, 64, (56, 56), 64, 3, 4)]
@@ -55,40 +55,66 @@ def file_row(name, model, inputs):
     return Workload(name, partial(ours, model=model, inputs=inputs), 0.95, (), peers, group="compiled inference")
 
 
-def time_sentences(side, threads):
-    """In a process of its own, so that no length has been seen. Lengths are as in prose, with a median of 22."""
-    lengths = np.random.default_rng(0).lognormal(3.1, 0.55, SENTENCES).astype(int).clip(3, 128)
+def prose_lengths(count):
+    """In tokens, with a median of 22."""
+    return np.random.default_rng(0).lognormal(3.1, 0.55, count).astype(int).clip(3, 128)
+
+
+# A token is about three phonemes, and each of those is followed by a blank.
+VARIED = {
+    "MiniLM": (MINILM, lambda: [tokens(1, length) for length in prose_lengths(SENTENCES)]),
+    "piper voice": (VOICE, lambda: [phonemes(6 * length + 1) for length in prose_lengths(SPOKEN_SENTENCES)]),
+}
+
+
+def time_sentences(name, side, threads):
+    """In a process of its own, so that no length has been seen."""
+    model, make_sentences = VARIED[name]
     if side == "evenflame":
         import evenflame as ef
 
         ef.set_num_threads(int(threads))
-        run = ef.onnx.load(downloaded(MINILM))
+        run = ef.onnx.load(downloaded(model))
     else:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = int(threads)
-        session = onnxruntime.InferenceSession(downloaded(MINILM), options)
+        session = onnxruntime.InferenceSession(downloaded(model), options)
         names = [x.name for x in session.get_inputs()]
 
         def run(*inputs):
             return session.run(None, dict(zip(names, inputs, strict=True)))[0]
 
-    sentences, started = [tokens(1, length) for length in lengths], time.perf_counter()
+    sentences, started = make_sentences(), time.perf_counter()
     for sentence in sentences:
         last = run(*sentence)
-    print(json.dumps({"seconds": time.perf_counter() - started, "peak": peak_bytes(), "output": last[0, 0].tolist()}))
+    seconds, peak = time.perf_counter() - started, peak_bytes()
+    print(json.dumps({"seconds": seconds, "peak": peak, "output": last[0, 0].tolist()}))
 
 
-def sentences(side, threads):
-    command = [sys.executable, "-m", __spec__.name, side, str(threads)]
+def sentences(name, side, threads):
+    command = [sys.executable, "-m", __spec__.name, name, side, str(threads)]
     return lambda: json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 
-def our_sentences(t):
-    run = sentences("evenflame", t.get_num_threads())
+def our_sentences(t, name):
+    run = sentences(name, "evenflame", t.get_num_threads())
     run()  # It fills the kernel cache.
     return run
+
+
+def sentences_row(name, count):
+    return Workload(
+        f"ONNX {name}, {count} sentences one at a time, first calls included",
+        partial(our_sentences, name=name),
+        target=0.8,
+        peers=(),
+        peer_setups={"onnxruntime": partial(sentences, name, "onnxruntime")},
+        self_timed=True,
+        memory=True,
+        group="compiling",
+    )
 
 
 def dilated(t, shape, on_onednn=True):
@@ -112,16 +138,8 @@ def dilated_rows(shape):
 WORKLOADS = [
     *(file_row(f"ONNX MiniLM, {b}x{n}", MINILM, tokens(b, n)) for b, n in ((1, 16), (1, 128), (32, 128))),
     file_row("ONNX piper voice, 120 phonemes", VOICE, phonemes(120)),
-    Workload(
-        f"ONNX MiniLM, {SENTENCES} sentences one at a time, first calls included",
-        our_sentences,
-        target=0.8,
-        peers=(),
-        peer_setups={"onnxruntime": partial(sentences, "onnxruntime")},
-        self_timed=True,
-        memory=True,
-        group="compiling",
-    ),
+    sentences_row("MiniLM", SENTENCES),
+    sentences_row("piper voice", SPOKEN_SENTENCES),
     *(row for shape in DILATED if platform.machine() == "x86_64" for row in dilated_rows(shape)),
 ]
 
