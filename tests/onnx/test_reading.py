@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 import evenflame as ef
+from evenflame.onnx._lean import lean_model
 from tests.onnx.models import assert_all_match, floats, parse
 
 LAYER = """layer (float[n, 4] x) => (float[n, 300] y) {
@@ -35,6 +36,25 @@ def test_a_model_loads_from_a_path_a_file_bytes_and_external_data(tmp_path):
     product = x @ floats(4, 300)
     for source in (data, io.BytesIO(data), str(tmp_path / "whole.onnx"), with_external_data(tmp_path)):
         assert_all_match(ef.onnx.load(source)(x), np.where(product < 0, product / 2, product))
+
+
+def test_large_weights_are_read_from_a_path_as_they_are_from_bytes(tmp_path):
+    text = "g (float[n, 200] x) => (float[n, 90] y) { p = MatMul(x, v) q = Add(p, b) y = MatMul(q, w) }"
+    weights, x = {"v": floats(200, 300), "b": floats(300), "w": floats(300, 90)}, floats(2, 200)
+    (path := tmp_path / "model.onnx").write_bytes(data := parse(text, **weights).SerializeToString())
+    assert [x.HasField("raw_data") for x in lean_model(path).graph.initializer] == [False, True, False]
+    assert_all_match(ef.onnx.load(path)(x), (x @ weights["v"] + weights["b"]) @ weights["w"], 1e-3)
+    assert ef.digest(ef.onnx.load(path)) == ef.digest(ef.onnx.load(data))
+    for length in (1, 30, len(data) // 2, len(data) - 100, len(data) - 1):
+        path.write_bytes(data[:length])
+        with pytest.raises(ValueError, match="truncated"):
+            ef.onnx.load(path)
+
+
+def test_a_digest_covers_the_weights():
+    models = [ef.onnx.load(parse(LAYER, w=floats(4, 300, seed=seed))) for seed in (0, 0, 1)]
+    for first, same, other in (models, map(ef.nn.Sequential, models)):
+        assert ef.digest(first) == ef.digest(same) != ef.digest(other)
 
 
 def test_a_hubs_cache_of_links_is_one_folder(tmp_path):

@@ -23,6 +23,9 @@ def _pieces(x: Any) -> Iterator[Any]:
         yield values.contiguous()._array().reshape(-1).view("u1")
     elif hasattr(x, "state_dict"):
         yield from _pieces(x.state_dict())
+        for name, module in x.named_modules() if hasattr(x, "named_modules") else ():
+            if hasattr(type(module), "_weights_outside_state"):
+                yield from _pieces((name, module._weights_outside_state()))
     elif isinstance(x, Mapping):
         yield f"mapping {len(x)}\n".encode()
         for key in sorted(x, key=repr):

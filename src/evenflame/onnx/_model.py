@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -113,6 +113,10 @@ class Model(Module):
             raise NotImplementedError("an ONNX model keeps the dtypes that its file gives, and stays on the CPU.")
         return self
 
+    def _weights_outside_state(self) -> list[Any]:
+        """For `digest`."""
+        return list(_weights_of(self._graph))
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Model:
         return Model(self._graph, self._engines)  # Neither ever changes.
 
@@ -121,6 +125,15 @@ class Model(Module):
 
     def extra_repr(self) -> str:
         return "\n".join([*(f"input {x}" for x in self.inputs), *(f"output {x}" for x in self.outputs)])
+
+
+def _weights_of(graph: Graph) -> Iterator[Any]:
+    yield {name: x if isinstance(x, Tensor) else x.SerializeToString() for name, x in graph.constants.items()}
+    for node in graph.nodes:
+        if held := {name: x for name, x in node.attributes.items() if isinstance(x, Tensor)}:
+            yield held
+        for name in sorted(node.subgraphs):
+            yield from _weights_of(node.subgraphs[name])
 
 
 def _needs_operators(x: Any) -> bool:

@@ -18,6 +18,7 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto,
 
 from evenflame.onnx import _inlining, _schemas, _tensors
 from evenflame.onnx._graph import Definition, Graph, Node, ValueInfo
+from evenflame.onnx._lean import lean_model
 from evenflame.onnx._operators import TRANSLATIONS
 
 _MOST_BYTES = 1 << 31  # Protocol Buffers' own limit.
@@ -31,7 +32,7 @@ def read_model(source: Any) -> tuple[Graph, Opsets]:
     """`source` is a path, a binary file, a file's bytes or a ModelProto."""
     path = Path(source) if isinstance(source, (str, os.PathLike)) else None
     try:
-        model = source if isinstance(source, ModelProto) else _parse(_bytes_of(path or source))
+        model = source if isinstance(source, ModelProto) else _read_file(path) if path else _parse(_bytes_of(source))
         if not model.HasField("graph") or not model.graph.output:
             raise ValueError("it has no graph with outputs. Is it empty or truncated?")
         if not model.opset_import:
@@ -47,12 +48,16 @@ def read_model(source: Any) -> tuple[Graph, Opsets]:
     return graph, opsets
 
 
+def _read_file(path: Path) -> ModelProto:
+    if (size := path.stat().st_size) >= _MOST_BYTES:
+        raise ValueError(f"it has {size} bytes. A model of 2 GiB or more keeps its weights as external data.")
+    if (model := lean_model(path)) is not None:
+        return model
+    with path.open("rb") as file:
+        return _parse(file.read(size))
+
+
 def _bytes_of(source: Any) -> bytes:
-    if isinstance(source, Path):
-        if (size := source.stat().st_size) >= _MOST_BYTES:
-            raise ValueError(f"it has {size} bytes. A model of 2 GiB or more keeps its weights as external data.")
-        with source.open("rb") as file:
-            return file.read(size)
     if isinstance(source, (bytes, bytearray, memoryview)):
         return bytes(source)
     if hasattr(source, "read"):
