@@ -35,6 +35,29 @@ def test_autocast_is_the_casts_written_out(wrap):
     ef.testing.assert_close((result, layer.weight.grad), (expected, gradient), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("kind", [ef.nn.Conv1d, ef.nn.ConvTranspose1d])
+def test_convolutional_layers_are_cast(kind):
+    layer, x = kind(2, 2, 2, dilation=2), ef.randn(1, 2, 5)
+    with ef.autocast("cpu"):
+        results = layer(x), layer(x.bfloat16())
+    ef.testing.assert_close(results, (layer.bfloat16()(x.bfloat16()),) * 2, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("kind", [ef.nn.LSTM, ef.nn.GRU, ef.nn.LSTMCell])
+def test_recurrent_layers_take_what_a_cast_layer_gives(kind):
+    layer, x = kind(3, 2), ef.randn(4, 3).bfloat16()
+    with ef.autocast("cpu"):
+        result = layer(x)
+    ef.testing.assert_close(result, layer(x.float()), rtol=0, atol=0)
+
+
+def test_attention_casts_its_added_key_and_its_weights():
+    layer, x = ef.nn.MultiheadAttention(2, 1, add_bias_kv=True), ef.randn(3, 2)
+    with ef.autocast("cpu"):
+        results = layer(x, x, x)
+    ef.testing.assert_close(results, tuple(y.bfloat16() for y in layer(x, x, x)), rtol=0.05, atol=0.05)
+
+
 def test_settings_for_a_gpu_turn_themselves_off():
     with pytest.warns(UserWarning, match="disabled"):
         assert not ef.cuda.amp.GradScaler().is_enabled()

@@ -15,6 +15,7 @@ def test_results_keep_the_class_and_gradients_flow():
         x, plain, layer = leaf.as_subclass(Tagged), ef.ones(1, 2), nn.Linear(2, 2)
         kept = [x + 1, plain * x, plain.mul(x), ef.cat([plain, x]), x[0], x.T, x.max(1).values, layer(x), *x]
         kept += [nn.functional.max_pool1d_with_indices(x, 2)[0], copy.deepcopy(x.detach()), Tagged([1.0])]
+        kept += [nn.Conv1d(1, 1, 1)(x), nn.ConvTranspose1d(1, 1, 1)(x), nn.MaxPool1d(2)(x), nn.AvgPool1d(2)(x)]
         kept.append(pickle.loads(pickle.dumps(x)))
         assert {type(y) for y in kept} == {Tagged}, kept
         assert type(x + Finer([1.0])) is Finer and type(plain + layer.weight) is ef.Tensor

@@ -130,7 +130,7 @@ def multi_head_attention_forward(
     added = [] if bias_k is None or bias_v is None else [(bias_k.view(1, 1, -1), bias_v.view(1, 1, -1))]
     added += [(keys.new_zeros(1, 1, embed_dim_to_check),) * 2] if add_zero_attn else []
     for pair in added:
-        new_key, new_value = (_split_heads(x, num_heads).expand(len(keys), -1, -1, -1) for x in pair)
+        new_key, new_value = (_split_heads(x.to(keys.dtype), num_heads).expand(len(keys), -1, -1, -1) for x in pair)
         keys, values = ops.cat([keys, new_key], 2), ops.cat([values, new_value], 2)
     if added and mask is not None:
         mask = _with_visible_keys(mask, len(added))
@@ -142,5 +142,5 @@ def multi_head_attention_forward(
     if not need_weights:
         return output, None
     weights = dropped(probabilities(queries, keys, mask, False, scale), *draw)
-    weights = (weights.mean(1) if average_attn_weights else weights).to(query.dtype)
+    weights = (weights.mean(1) if average_attn_weights else weights).to(queries.dtype)
     return output, weights if query.ndim == 3 else weights.squeeze(0)

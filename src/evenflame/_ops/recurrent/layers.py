@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from evenflame._core import dtypes
+from evenflame._core.modes import modes
 from evenflame._core.operators import operator, ops
 from evenflame._core.tensor import Tensor
 from evenflame._kernels.recurrent import CELLS, Weights
@@ -19,6 +20,8 @@ def _run_layer(
     """The last states, and then the output."""
     if len(states) != (count := CELLS[mode].states):
         raise RuntimeError(f"{mode}: expected {count} state tensors, but got {len(states)}.")
+    if modes.autocast is not None:  # What came before may have given 16 bits.
+        input, *states = (x.to(weights.input.dtype) if x.is_floating_point() else x for x in (input, *states))
     layer = Recurrence(mode, is_reversed, keeps_history=input._may_be_saved((*states, *weights)))
     return layer(input, batch_sizes, *[*states, None][:2], *weights)[: count + 1]
 

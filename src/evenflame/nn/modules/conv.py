@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
-from evenflame._ops.convolution.operators import Sizes, convolve
+from evenflame._ops.convolution.operators import Sizes
 from evenflame._ops.padding import pad
 from evenflame.nn import init
 from evenflame.nn.modules.module import Module
@@ -103,7 +103,8 @@ class _Conv(_ConvNd):
         padding = self.padding
         if self.padding_mode != "zeros":
             input, padding = pad(input, self._margins(), self.padding_mode), 0
-        return convolve(self._rank, input, weight, bias, self.stride, padding, self.dilation, self.groups, None)
+        convolve: Callable[..., Tensor] = getattr(ops, f"conv{self._rank}d")
+        return convolve(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
     def _margins(self) -> list[int]:
         """The padding as `pad` takes it."""
@@ -136,8 +137,8 @@ class _ConvTransposeNd(_ConvNd):
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         """A stride makes several sizes of output possible, and `output_size` picks one."""
         extra = self.output_padding if output_size is None else self._padding_to_reach(input, output_size)
-        settings = self.stride, self.padding, self.dilation, self.groups, extra
-        return convolve(self._rank, input, self.weight, self.bias, *settings)
+        convolve: Callable[..., Tensor] = getattr(ops, f"conv_transpose{self._rank}d")
+        return convolve(input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation)
 
     def _padding_to_reach(self, input: Tensor, output_size: Sequence[int]) -> tuple[int, ...]:
         name, rank = type(self).__name__, self._rank

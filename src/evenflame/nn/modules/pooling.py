@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 
 from evenflame._core.shapes import per_dim
 from evenflame._core.tensor import Tensor
-from evenflame._ops.pooling import average, fractional, maximum
+from evenflame._ops.pooling import fractional
 from evenflame._ops.pooling.arguments import OutputSize, Sizes
+from evenflame.nn import functional
 from evenflame.nn.modules.module import Module
 
 __all__ = [
@@ -38,6 +39,10 @@ __all__ = [
 class _Pool(Module):
     _rank: ClassVar[int]
     _shown: ClassVar[tuple[str, ...]] = ("kernel_size", "stride", "padding")
+
+    def _pool(self, name: str, *arguments: Any) -> Any:
+        """Go through the public function, which is where `__torch_function__` sees the call."""
+        return getattr(functional, f"{name}{self._rank}d")(*arguments)
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={getattr(self, name)}" for name in self._shown)
@@ -71,7 +76,7 @@ class _MaxPoolNd(_SlidingPool):
 
     def forward(self, input: Tensor) -> Any:
         window = self.kernel_size, self.stride, self.padding, self.dilation
-        return maximum.max_pool(self._rank, input, *window, self.ceil_mode, self.return_indices)
+        return self._pool("max_pool", input, *window, self.ceil_mode, self.return_indices)
 
 
 class MaxPool1d(_MaxPoolNd):
@@ -98,7 +103,7 @@ class _MaxUnpoolNd(_SlidingPool):
         self._spell_out_window()
 
     def forward(self, input: Tensor, indices: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
-        return maximum.max_unpool(self._rank, input, indices, self.kernel_size, self.stride, self.padding, output_size)
+        return self._pool("max_unpool", input, indices, self.kernel_size, self.stride, self.padding, output_size)
 
 
 class MaxUnpool1d(_MaxUnpoolNd):
@@ -136,7 +141,8 @@ class _AvgPoolNd(_SlidingPool):
 
     def forward(self, input: Tensor) -> Tensor:
         window = self.kernel_size, self.stride, self.padding, self.ceil_mode
-        return average.avg_pool(self._rank, input, *window, self.count_include_pad, self.divisor_override)
+        divisor = () if self._rank == 1 and self.divisor_override is None else (self.divisor_override,)
+        return self._pool("avg_pool", input, *window, self.count_include_pad, *divisor)
 
 
 class AvgPool1d(_AvgPoolNd):
@@ -167,7 +173,7 @@ class _LPPoolNd(_Pool):
         self.norm_type, self.kernel_size, self.stride, self.ceil_mode = norm_type, kernel_size, stride, ceil_mode
 
     def forward(self, input: Tensor) -> Tensor:
-        return average.lp_pool(self._rank, input, self.norm_type, self.kernel_size, self.stride, self.ceil_mode)
+        return self._pool("lp_pool", input, self.norm_type, self.kernel_size, self.stride, self.ceil_mode)
 
 
 class LPPool1d(_LPPoolNd):
@@ -196,7 +202,7 @@ class _AdaptiveMaxPoolNd(_Pool):
         self.output_size, self.return_indices = output_size, return_indices
 
     def forward(self, input: Tensor) -> Any:
-        return maximum.adaptive_max_pool(self._rank, input, self.output_size, self.return_indices)
+        return self._pool("adaptive_max_pool", input, self.output_size, self.return_indices)
 
 
 class AdaptiveMaxPool1d(_AdaptiveMaxPoolNd):
@@ -225,7 +231,7 @@ class _AdaptiveAvgPoolNd(_Pool):
         self.output_size = output_size
 
     def forward(self, input: Tensor) -> Tensor:
-        return average.adaptive_avg_pool(self._rank, input, self.output_size)
+        return self._pool("adaptive_avg_pool", input, self.output_size)
 
 
 class AdaptiveAvgPool1d(_AdaptiveAvgPoolNd):
@@ -266,7 +272,7 @@ class _FractionalMaxPoolNd(_Pool):
 
     def forward(self, input: Tensor) -> Any:
         sizes = self.kernel_size, self.output_size, self.output_ratio
-        return fractional.fractional_max_pool(self._rank, input, *sizes, self.return_indices, self._random_samples)
+        return self._pool("fractional_max_pool", input, *sizes, self.return_indices, self._random_samples)
 
 
 class FractionalMaxPool2d(_FractionalMaxPoolNd):

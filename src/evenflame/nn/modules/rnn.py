@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from evenflame._core.modes import modes
 from evenflame._core.tensor import Tensor
 from evenflame._kernels.recurrent import CELLS, Weights
 from evenflame._ops.recurrent.layers import run_layers
@@ -111,7 +112,7 @@ class RNNBase(Recurrent):
 
     def _run(self, input: Tensor, batch_sizes: Any, states: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
         layers = self._layers()
-        if input.dtype is not (dtype := layers[0][0].input.dtype):
+        if input.dtype is not (dtype := layers[0][0].input.dtype) and modes.autocast is None:
             raise ValueError(f"{type(self).__name__}: the weights are {dtype}, but the input is {input.dtype}.")
         return run_layers(self.mode, input, batch_sizes, states, layers, self.dropout if self.training else 0)
 
