@@ -54,3 +54,56 @@ def test_vmap_places_dimensions_and_guards_randomness():
         ef.vmap(ef.rand_like)(x)
     with pytest.raises(ValueError, match="one size"):
         ef.vmap(ef.add)(x, x.T)
+
+
+def derivatives_at_a_point(t, create_graph):
+    functional, options = t.autograd.functional, {"create_graph": create_graph}
+    point = a, b = t.tensor(X, requires_grad=True), t.tensor(X[0], requires_grad=True)
+    v = a.detach() + 1, b.detach() * 2
+
+    def pair(a, b):
+        return a.sin() @ b, b.exp().sum()
+
+    def total(a, b):
+        return (a @ b).square().sum()
+
+    return [
+        functional.jacobian(pair, point, **options),
+        functional.jacobian(t.sin, b, **options),
+        functional.hessian(total, point, **options),
+        functional.vjp(pair, point, (v[0][:, 0], v[1][0]), **options),
+        functional.jvp(pair, point, v, **options),
+        functional.vhp(total, point, v, **options),
+        functional.hvp(total, point, v, **options),
+        functional.hvp(t.sin, b[0], **options),
+        t.autograd.grad(a.sin() @ b, point, v[0].T, is_grads_batched=True, **options),
+    ]
+
+
+def assert_trees_match(actual, expected):
+    assert isinstance(actual, tuple) == isinstance(expected, tuple)
+    if isinstance(expected, (tuple, list)):
+        for pair in zip(actual, expected, strict=True):
+            assert_trees_match(*pair)
+    else:
+        assert_matches(actual, expected.detach().numpy())
+        assert actual.requires_grad == expected.requires_grad or not expected.any()
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_derivatives_at_a_point_are_pytorchs(torch, create_graph):
+    assert_trees_match(derivatives_at_a_point(ef, create_graph), derivatives_at_a_point(torch, create_graph))
+
+
+def test_derivatives_at_a_point_can_be_checked_and_refuse_misuse():
+    functional, x = ef.autograd.functional, ef.tensor(X[0], requires_grad=True)
+    assert ef.autograd.gradcheck(lambda x: functional.jacobian(ef.sin, x, True), x, check_batched_grad=True)
+    with ef.no_grad():
+        assert_matches(functional.hessian(ef.sum, x), np.zeros((3, 3)))
+    with pytest.raises(RuntimeError, match="strict=True"):
+        functional.hessian(ef.sum, x, strict=True)
+    with pytest.raises(RuntimeError, match="v must have the shapes"):
+        functional.jvp(ef.sin, x, x[:2])
+    with pytest.raises(RuntimeError, match="one non-empty first dimension"):
+        ef.autograd.grad(x.sum(), x, is_grads_batched=True)

@@ -43,6 +43,15 @@ def _seeds(name: str, outputs: list[Tensor], given: Any) -> list[Tensor]:
     return [ops.ones_like(output) if grad is None else grad for output, grad in zip(outputs, grads, strict=True)]
 
 
+def _unbatched(given: Any) -> list[tuple[Tensor, ...]]:
+    """The gradients of all outputs, for each position along their first dimension."""
+    grads = [None] if given is None else _listed(given)
+    sizes = {0 if grad is None or not grad.ndim else len(grad) for grad in grads}
+    if len(sizes) != 1 or 0 in sizes:
+        raise RuntimeError("grad: with is_grads_batched=True, all of grad_outputs need one non-empty first dimension.")
+    return list(zip(*(grad.unbind() for grad in grads if grad is not None), strict=True))
+
+
 def backward(
     tensors: Tensors,
     grad_tensors: Any = None,
@@ -74,9 +83,17 @@ def grad(
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """Return the gradient of `outputs` with respect to each of `inputs`, leaving every `grad` alone."""
-    if is_grads_batched or not only_inputs:
-        raise NotImplementedError("grad: is_grads_batched=True and only_inputs=False are not supported.")
+    if not only_inputs:
+        raise NotImplementedError("grad: only_inputs=False is not supported.")
     results, sources = _listed(outputs), _listed(inputs)
+    if is_grads_batched:
+        batch = _unbatched(grad_outputs)
+        retains = [*[True] * (len(batch) - 1), retain_graph]
+        rows = [
+            grad(results, sources, seeds, retain, create_graph, True, allow_unused, False, materialize_grads)
+            for seeds, retain in zip(batch, retains, strict=True)
+        ]
+        return tuple(None if column[0] is None else ops.stack(column) for column in zip(*rows, strict=True))
     roots, wanted = _edges("grad", "outputs", results), _edges("grad", "inputs", sources)
     backward_pass = BackwardPass(create_graph if retain_graph is None else retain_graph, set(wanted), accumulate=False)
     backward_pass.run(roots, _seeds("grad", results, grad_outputs), create_graph)

@@ -93,6 +93,12 @@ def get_num_interop_threads() -> int:
 
 
 @function
+def is_anomaly_enabled() -> bool:
+    """Return whether this thread's backward passes raise at a NaN."""
+    return modes.detect_anomaly
+
+
+@function
 def is_autocast_enabled(device_type: str = "cuda") -> bool:
     """Return whether this thread is inside an enabled `autocast` for this kind of device."""
     return device_type == "cpu" and modes.autocast is not None

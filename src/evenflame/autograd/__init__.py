@@ -3,7 +3,7 @@
 from evenflame._core.differentiate import backward, grad
 from evenflame._core.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 from evenflame._core.tensor import Tensor as _Tensor
-from evenflame.autograd import function, graph
+from evenflame.autograd import function, functional, graph
 from evenflame.autograd._gradcheck import GradcheckError, gradcheck, gradgradcheck
 from evenflame.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
 from evenflame.autograd.function import Function
@@ -14,13 +14,16 @@ __all__ = [
     "Variable",
     "backward",
     "enable_grad",
+    "detect_anomaly",
     "function",
+    "functional",
     "grad",
     "gradcheck",
     "gradgradcheck",
     "graph",
     "inference_mode",
     "no_grad",
+    "set_detect_anomaly",
     "set_grad_enabled",
 ]
 

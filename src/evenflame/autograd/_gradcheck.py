@@ -70,11 +70,21 @@ def gradcheck(
     raise_exception: bool = True,
     nondet_tol: float = 0.0,
     fast_mode: bool = False,
+    check_undefined_grad: bool = True,
+    check_grad_dtypes: bool = False,
+    check_batched_grad: bool = False,
+    check_batched_forward_grad: bool = False,
+    check_forward_ad: bool = False,
+    check_backward_ad: bool = True,
 ) -> bool:
     """Compare `func`'s Jacobian with central differences, for each input that requires grad. Use float64.
 
-    The whole Jacobian is checked even in `fast_mode`, and every derivative here meets any `nondet_tol`.
+    The whole Jacobian is checked even in `fast_mode`, and every derivative here meets any `nondet_tol`. Batched
+    gradients are found one at a time, and gradients always have their input's dtype, so neither needs a check.
+    Undefined gradients are tried only in that each output is differentiated alone.
     """
+    if check_forward_ad or check_batched_forward_grad or not check_backward_ad:
+        raise NotImplementedError("gradcheck: there is no forward mode to check.")
     arguments = _as_tuple(inputs)
     if not any(map(_is_tracked, arguments)):
         raise ValueError("gradcheck: at least one input must require grad.")
