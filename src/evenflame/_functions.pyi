@@ -32,8 +32,6 @@ def abs_(input: Tensor) -> Tensor:
     "Return each element's magnitude."
 def absolute(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     "Return each element's magnitude."
-def absolute_(input: Tensor) -> Tensor:
-    "Return each element's magnitude."
 def acos(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return the inverse of the cosine.'
 def acos_(input: Tensor) -> Tensor:
@@ -48,31 +46,19 @@ def adaptive_max_pool1d(input: Tensor, output_size: Any) -> Any:
     '`nn.functional.adaptive_max_pool1d`, always with the indices.'
 def add(input: Tensor | builtins.float, other: Tensor | builtins.float, *, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
     'Return `input + alpha * other`.'
-def add_(input: Tensor | builtins.float, other: Tensor | builtins.float, *, alpha: builtins.float = ...) -> Tensor:
-    'Return `input + alpha * other`.'
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
-    'Return `beta * input + alpha * bmm(batch1, batch2).sum(0)`.'
-def addbmm_(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
     'Return `beta * input + alpha * bmm(batch1, batch2).sum(0)`.'
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
     'Return `input + value * tensor1 / tensor2`.'
-def addcdiv_(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = ...) -> Tensor:
-    'Return `input + value * tensor1 / tensor2`.'
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
     'Return `input + value * tensor1 * tensor2`.'
-def addcmul_(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = ...) -> Tensor:
-    'Return `input + value * tensor1 * tensor2`.'
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
-    'Return `beta * input + alpha * (mat1 @ mat2)`.'
-def addmm_(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
     'Return `beta * input + alpha * (mat1 @ mat2)`.'
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
     'Return `beta * input + alpha * (mat @ vec)`.'
 def addmv_(input: Tensor, mat: Tensor, vec: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
     'Return `beta * input + alpha * (mat @ vec)`.'
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
-    'Return `beta * input + alpha * outer(vec1, vec2)`.'
-def addr_(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
     'Return `beta * input + alpha * outer(vec1, vec2)`.'
 def adjoint(input: Tensor) -> Tensor:
     'Swap the last two dimensions, and conjugate.'
@@ -120,8 +106,6 @@ def arctan(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return the inverse of the tangent.'
 def arctan2(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return the angle of the point whose height is `input` and whose distance to the right is `other`.'
-def arctan2_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
-    'Return the angle of the point whose height is `input` and whose distance to the right is `other`.'
 def arctan_(input: Tensor) -> Tensor:
     'Return the inverse of the tangent.'
 def arctanh(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
@@ -162,8 +146,6 @@ def atan(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return the inverse of the tangent.'
 def atan2(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return the angle of the point whose height is `input` and whose distance to the right is `other`.'
-def atan2_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
-    'Return the angle of the point whose height is `input` and whose distance to the right is `other`.'
 def atan_(input: Tensor) -> Tensor:
     'Return the inverse of the tangent.'
 def atanh(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
@@ -179,8 +161,6 @@ def atleast_3d(*tensors: Any) -> Any:
 def avg_pool1d(input: Tensor, kernel_size: Any, stride: Any = ..., padding: Any = ..., ceil_mode: builtins.bool = ..., count_include_pad: builtins.bool = ...) -> Tensor:
     "Return each window's mean. Padding is zeros, which count unless `count_include_pad` is False."
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
-    'Return `beta * input + alpha * bmm(batch1, batch2)`.'
-def baddbmm_(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
     'Return `beta * input + alpha * bmm(batch1, batch2)`.'
 def bartlett_window(window_length: builtins.int, periodic: builtins.bool = ..., **options: Any) -> Tensor:
     'Return a triangle that rises from 0 to 1 and falls again.'
@@ -198,27 +178,15 @@ def binomial(count: Tensor, prob: Tensor, generator: Any = ...) -> Tensor:
     'Return the number of successes in `count` trials, each of probability `prob`.'
 def bitwise_and(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return the and of each pair of bits.'
-def bitwise_and_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
-    'Return the and of each pair of bits.'
 def bitwise_left_shift(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
-    'Shift bits up. A count that is negative or past the width gives 0.'
-def bitwise_left_shift_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Shift bits up. A count that is negative or past the width gives 0.'
 def bitwise_not(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Invert every bit.'
-def bitwise_not_(input: Tensor) -> Tensor:
-    'Invert every bit.'
 def bitwise_or(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
-    'Return the or of each pair of bits.'
-def bitwise_or_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return the or of each pair of bits.'
 def bitwise_right_shift(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Shift bits down, keeping the sign. A count that is negative or past the width leaves only that.'
-def bitwise_right_shift_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
-    'Shift bits down, keeping the sign. A count that is negative or past the width leaves only that.'
 def bitwise_xor(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
-    'Return the xor of each pair of bits.'
-def bitwise_xor_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return the xor of each pair of bits.'
 def blackman_window(window_length: builtins.int, periodic: builtins.bool = ..., **options: Any) -> Tensor:
     "Return Blackman's sum of three cosines."
@@ -314,8 +282,6 @@ def convolution(input: Tensor, weight: Tensor, bias: Tensor | None, stride: Any,
     'Any convolution of a batch, in as many dimensions as `weight` implies.'
 def copysign(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     "Return `input`'s magnitude with `other`'s sign. Every NaN counts as positive."
-def copysign_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
-    "Return `input`'s magnitude with `other`'s sign. Every NaN counts as positive."
 def corrcoef(input: Tensor) -> Tensor:
     'Return the correlation coefficients of the rows.'
 def cos(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
@@ -344,11 +310,7 @@ def cummin(input: Tensor, dim: builtins.int) -> Any:
     'Return the running minimum along `dim`, and where it was last seen.'
 def cumprod(input: Tensor, dim: builtins.int, *, dtype: Any = ...) -> Tensor:
     'Return the running product along `dim`.'
-def cumprod_(input: Tensor, dim: builtins.int, *, dtype: Any = ...) -> Tensor:
-    'Return the running product along `dim`.'
 def cumsum(input: Tensor, dim: builtins.int, *, dtype: Any = ...) -> Tensor:
-    'Return the running sum along `dim`.'
-def cumsum_(input: Tensor, dim: builtins.int, *, dtype: Any = ...) -> Tensor:
     'Return the running sum along `dim`.'
 def cumulative_trapezoid(y: Tensor, x: Tensor | None = ..., *, dx: builtins.float | None = ..., dim: builtins.int = ...) -> Tensor:
     'Return `trapezoid` up to each place but the first.'
@@ -380,19 +342,13 @@ def diff(input: Tensor, n: builtins.int = ..., dim: builtins.int = ..., prepend:
     'Return each element minus the one before it, `n` times over, after joining `prepend` and `append` on.'
 def digamma(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return the derivative of `lgamma`.'
-def digamma_(input: Tensor) -> Tensor:
-    'Return the derivative of `lgamma`.'
 def digest(x: Any) -> builtins.str:
     'Return the SHA-256, in hex, of a tensor, module, optimizer or state dict.'
 def dist(input: Tensor, other: Tensor, p: builtins.float = ...) -> Tensor:
     'Return the norm of `input - other`, taken as one vector.'
 def div(input: Tensor | builtins.float, other: Tensor | builtins.float, *, rounding_mode: builtins.str | None = ..., out: Tensor | None = ...) -> Tensor:
     'Return `input / other`: exact, or rounded by "floor" or "trunc".'
-def div_(input: Tensor | builtins.float, other: Tensor | builtins.float, *, rounding_mode: builtins.str | None = ...) -> Tensor:
-    'Return `input / other`: exact, or rounded by "floor" or "trunc".'
 def divide(input: Tensor | builtins.float, other: Tensor | builtins.float, *, rounding_mode: builtins.str | None = ..., out: Tensor | None = ...) -> Tensor:
-    'Return `input / other`: exact, or rounded by "floor" or "trunc".'
-def divide_(input: Tensor | builtins.float, other: Tensor | builtins.float, *, rounding_mode: builtins.str | None = ...) -> Tensor:
     'Return `input / other`: exact, or rounded by "floor" or "trunc".'
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     "Add the products of two vectors' elements."
@@ -418,8 +374,6 @@ def empty_strided(size: Sequence[builtins.int], stride: Sequence[builtins.int], 
     'Return a tensor of the given shape and strides, whose values are arbitrary.'
 def eq(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input == other`.'
-def eq_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
-    'Return where `input == other`.'
 def equal(input: Tensor, other: Tensor) -> builtins.bool:
     'Return whether two tensors have the same shape and values.'
 def erf(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
@@ -431,8 +385,6 @@ def erfc(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
 def erfc_(input: Tensor) -> Tensor:
     'Return `1 - erf(input)`, accurately where that is small.'
 def erfinv(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
-    'Return the inverse of the error function.'
-def erfinv_(input: Tensor) -> Tensor:
     'Return the inverse of the error function.'
 def exp(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return `e ** input`.'
@@ -476,23 +428,17 @@ def flipud(input: Tensor) -> Tensor:
     'Reverse the first dimension.'
 def float_power(input: Tensor | builtins.float, exponent: Tensor | builtins.float) -> Tensor:
     'Return `input ** exponent`, computed and returned in float64.'
-def float_power_(input: Tensor | builtins.float, exponent: Tensor | builtins.float) -> Tensor:
-    'Return `input ** exponent`, computed and returned in float64.'
 def floor(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Round down.'
 def floor_(input: Tensor) -> Tensor:
     'Round down.'
 def floor_divide(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return `input / other`, rounded down.'
-def floor_divide_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
-    'Return `input / other`, rounded down.'
 def fmax(input: Tensor, other: Tensor) -> Tensor:
     'Return the larger of each pair, ignoring NaN.'
 def fmin(input: Tensor, other: Tensor) -> Tensor:
     'Return the smaller of each pair, ignoring NaN.'
 def fmod(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
-    'Return the remainder of `input / other` that has the sign of `input`.'
-def fmod_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return the remainder of `input / other` that has the sign of `input`.'
 def frac(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     "Return what lies after each element's point, with its sign."
@@ -518,8 +464,6 @@ def gcd_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tens
     'Return the greatest common divisor.'
 def ge(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input >= other`.'
-def ge_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
-    'Return where `input >= other`.'
 def geqrf(input: Tensor) -> builtins.tuple[Tensor, Tensor]:
     "Return R with Householder's vectors below it, and their factors. It has no gradient."
 def ger(input: Tensor, vec2: Tensor) -> Tensor:
@@ -538,11 +482,7 @@ def gradient(input: Tensor, *, spacing: Any = ..., dim: builtins.int | Sequence[
     'Estimate the derivative along each of `dim`. `spacing` is a step, or for each a step or the coordinates.'
 def greater(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input > other`.'
-def greater_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
-    'Return where `input > other`.'
 def greater_equal(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
-    'Return where `input >= other`.'
-def greater_equal_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return where `input >= other`.'
 def grid_sampler(input: Tensor, grid: Tensor, interpolation_mode: builtins.int, padding_mode: builtins.int, align_corners: builtins.bool) -> Tensor:
     '`nn.functional.grid_sample`, with its modes given by number.'
@@ -558,8 +498,6 @@ def gru_cell(input: Tensor, hx: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | 
     'Return the state after one step of GRU, for an input of shape (batch, features).'
 def gt(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input > other`.'
-def gt_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
-    'Return where `input > other`.'
 def hamming_window(window_length: builtins.int, periodic: builtins.bool = ..., alpha: builtins.float = ..., beta: builtins.float = ..., **options: Any) -> Tensor:
     'Return one period of `alpha - beta * cos`.'
 def hann_window(window_length: builtins.int, periodic: builtins.bool = ..., **options: Any) -> Tensor:
@@ -567,8 +505,6 @@ def hann_window(window_length: builtins.int, periodic: builtins.bool = ..., **op
 def hardshrink(input: Tensor, lambd: builtins.float = ...) -> Tensor:
     'Zero each element that lies within `lambd` of zero.'
 def heaviside(input: Tensor, values: Tensor, *, out: Tensor | None = ...) -> Tensor:
-    'Return 0 where `input` is negative, 1 where it is positive, and `values` where it is zero.'
-def heaviside_(input: Tensor, values: Tensor) -> Tensor:
     'Return 0 where `input` is negative, 1 where it is positive, and `values` where it is zero.'
 def hinge_embedding_loss(*arguments: Any, **keywords: Any) -> Tensor:
     '`nn.functional.hinge_embedding_loss` of `(input, target, margin, reduction)`, with the reduction given by number.'
@@ -584,41 +520,27 @@ def hstack(tensors: Sequence[Tensor]) -> Tensor:
     'Join vectors end to end, or anything larger along its second dimension.'
 def hypot(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return `sqrt(input ** 2 + other ** 2)`, without overflow.'
-def hypot_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
-    'Return `sqrt(input ** 2 + other ** 2)`, without overflow.'
 def i0(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return the modified Bessel function of the first kind and order 0.'
 def i0_(input: Tensor) -> Tensor:
     'Return the modified Bessel function of the first kind and order 0.'
 def igamma(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return the mass below `other` of the gamma distribution of shape `input`.'
-def igamma_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
-    'Return the mass below `other` of the gamma distribution of shape `input`.'
 def igammac(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
-    'Return `1 - igamma(input, other)`, accurately where that is small.'
-def igammac_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return `1 - igamma(input, other)`, accurately where that is small.'
 def imag(input: Tensor) -> Tensor:
     'Return a view of the imaginary parts.'
 def index_add(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
     'Add `alpha` times each slice of `source` to the slice that `index` names, in order.'
-def index_add_(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = ...) -> Tensor:
-    'Add `alpha` times each slice of `source` to the slice that `index` names, in order.'
 def index_copy(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Put each slice of `source` at the position that `index` names. Of equal indices the last wins.'
-def index_copy_(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor) -> Tensor:
-    'Put each slice of `source` at the position that `index` names. Of equal indices the last wins.'
 def index_fill(input: Tensor, dim: builtins.int, index: Tensor, value: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
-    'Put `value` throughout the slices that `index` names.'
-def index_fill_(input: Tensor, dim: builtins.int, index: Tensor, value: Tensor | builtins.float) -> Tensor:
     'Put `value` throughout the slices that `index` names.'
 def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: builtins.bool = ...) -> Tensor:
     'Return a copy of `input` after `index_put_`.'
 def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: builtins.bool = ...) -> Tensor:
     'Do `input[indices] = values`, or add them in order. Of equal indices the last wins.'
 def index_reduce(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, reduce: builtins.str, *, include_self: builtins.bool = ...) -> Tensor:
-    'As `index_add`, reducing by "prod", "mean", "amax" or "amin".'
-def index_reduce_(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, reduce: builtins.str, *, include_self: builtins.bool = ...) -> Tensor:
     'As `index_add`, reducing by "prod", "mean", "amax" or "amin".'
 def index_select(input: Tensor, dim: builtins.int, index: Tensor) -> Tensor:
     'Return the positions of `dim` that a vector lists.'
@@ -628,6 +550,8 @@ def instance_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, run
     '`nn.functional.instance_norm`, with the arguments in another order.'
 def inverse(input: Tensor) -> Tensor:
     'Return the inverse of each matrix.'
+def is_anomaly_enabled() -> builtins.bool:
+    "Return whether this thread's backward passes raise at a NaN."
 def is_autocast_enabled(device_type: builtins.str = ...) -> builtins.bool:
     'Return whether this thread is inside an enabled `autocast` for this kind of device.'
 def is_complex(input: Tensor) -> builtins.bool:
@@ -688,23 +612,13 @@ def ldexp_(input: Tensor, other: Tensor) -> Tensor:
     'Return `input * 2 ** other`.'
 def le(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input <= other`.'
-def le_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
-    'Return where `input <= other`.'
 def lerp(input: Tensor, end: Tensor, weight: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
-    'Return `input + weight * (end - input)`.'
-def lerp_(input: Tensor, end: Tensor, weight: Tensor | builtins.float) -> Tensor:
     'Return `input + weight * (end - input)`.'
 def less(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input < other`.'
-def less_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
-    'Return where `input < other`.'
 def less_equal(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input <= other`.'
-def less_equal_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
-    'Return where `input <= other`.'
 def lgamma(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
-    "Return the logarithm of the gamma function's magnitude."
-def lgamma_(input: Tensor) -> Tensor:
     "Return the logarithm of the gamma function's magnitude."
 def linspace(start: Any, end: Any, steps: builtins.int, **options: Any) -> Tensor:
     'Return `steps` evenly spaced values from `start` to `end`, both included.'
@@ -736,19 +650,11 @@ def logdet(input: Tensor) -> Tensor:
     'Return the logarithm of the determinant, which is NaN if that is negative.'
 def logical_and(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return the and of two truths: nonzero is true.'
-def logical_and_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
-    'Return the and of two truths: nonzero is true.'
 def logical_not(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
-    'Return where `input` is zero.'
-def logical_not_(input: Tensor) -> Tensor:
     'Return where `input` is zero.'
 def logical_or(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return the or of two truths: nonzero is true.'
-def logical_or_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
-    'Return the or of two truths: nonzero is true.'
 def logical_xor(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
-    'Return the xor of two truths: nonzero is true.'
-def logical_xor_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return the xor of two truths: nonzero is true.'
 def logit(input: Tensor, eps: builtins.float | None = ...) -> Tensor:
     'Return `log(input / (1 - input))`, after clamping `input` to [eps, 1 - eps] if `eps` is given.'
@@ -764,8 +670,6 @@ def lstm_cell(input: Tensor, hx: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor |
     'Return the state after one step of LSTM, for an input of shape (batch, features).'
 def lt(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input < other`.'
-def lt_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
-    'Return where `input < other`.'
 def lu(A: Tensor, pivot: builtins.bool = ..., get_infos: builtins.bool = ...) -> builtins.tuple[Tensor, ...]:
     'Return `linalg.lu_factor_ex`, with its last result only if `get_infos`.'
 def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
@@ -776,11 +680,7 @@ def margin_ranking_loss(*arguments: Any, **keywords: Any) -> Tensor:
     '`nn.functional.margin_ranking_loss` of `(input1, input2, target, margin, reduction)`, with the reduction given by number.'
 def masked_fill(input: Tensor, mask: Tensor, value: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return `input` with `value` wherever `mask` holds.'
-def masked_fill_(input: Tensor, mask: Tensor, value: Tensor | builtins.float) -> Tensor:
-    'Return `input` with `value` wherever `mask` holds.'
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    "Put `source`'s elements, in order, where `mask` holds."
-def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     "Put `source`'s elements, in order, where `mask` holds."
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     'Return the elements where `mask` holds, as a vector.'
@@ -822,19 +722,13 @@ def msort(input: Tensor) -> Tensor:
     'Return the values sorted along the first dimension.'
 def mul(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return `input * other`.'
-def mul_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
-    'Return `input * other`.'
 def multinomial(input: Tensor, num_samples: builtins.int, replacement: builtins.bool = ..., *, generator: Any = ...) -> Tensor:
     'Return `num_samples` indices into each row of `input`, chosen in proportion to its values.'
 def multiply(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return `input * other`.'
-def multiply_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
-    'Return `input * other`.'
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     'Multiply a matrix by a vector.'
 def mvlgamma(input: Tensor, p: builtins.int) -> Tensor:
-    'Return the logarithm of the gamma function of `p` variables.'
-def mvlgamma_(input: Tensor, p: builtins.int) -> Tensor:
     'Return the logarithm of the gamma function of `p` variables.'
 def nan_to_num(input: Tensor, nan: builtins.float | None = ..., posinf: builtins.float | None = ..., neginf: builtins.float | None = ...) -> Tensor:
     "Replace NaN and the infinities; by default with zero and the type's limits."
@@ -864,8 +758,6 @@ def native_layer_norm(input: Tensor, normalized_shape: Sequence[builtins.int], w
     'Return `layer_norm` and its statistics.'
 def ne(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input != other`.'
-def ne_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
-    'Return where `input != other`.'
 def neg(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return `-input`.'
 def neg_(input: Tensor) -> Tensor:
@@ -874,11 +766,7 @@ def negative(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return `-input`.'
 def negative_(input: Tensor) -> Tensor:
     'Return `-input`.'
-def nelement(input: Tensor) -> builtins.int:
-    'Return the number of elements.'
 def nextafter(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
-    'Return the float next to `input` in the direction of `other`.'
-def nextafter_(input: Tensor, other: Tensor) -> Tensor:
     'Return the float next to `input` in the direction of `other`.'
 def nonzero(input: Tensor, *, as_tuple: builtins.bool = ...) -> Any:
     'Return the indices of the nonzero elements: one row for each, or one vector for each dimension.'
@@ -889,8 +777,6 @@ def norm(input: Tensor, p: builtins.float | builtins.str | None = ..., dim: buil
 def normal(mean: Tensor | builtins.float, std: Tensor | builtins.float = ..., size: Sequence[builtins.int] | None = ..., *, generator: Any = ..., **options: Any) -> Tensor:
     'Return normal numbers, in the shape of `mean` and `std`, or of `size` if both are numbers.'
 def not_equal(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
-    'Return where `input != other`.'
-def not_equal_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     'Return where `input != other`.'
 def numel(input: Tensor) -> builtins.int:
     'Return the number of elements.'
@@ -928,15 +814,11 @@ def positive(input: Tensor) -> Tensor:
     'Return `input` itself.'
 def pow(input: Tensor | builtins.float, exponent: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return `input ** exponent`.'
-def pow_(input: Tensor | builtins.float, exponent: Tensor | builtins.float) -> Tensor:
-    'Return `input ** exponent`.'
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     'Return `leaky_relu` with a learnt slope: one for all, or one for each channel (dimension 1).'
 def prod(input: Tensor, dim: builtins.int | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
     'Multiply the elements along `dim`, or all of them.'
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: builtins.bool = ...) -> Tensor:
-    'Put or add `source` at positions of the flattened `input`.'
-def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: builtins.bool = ...) -> Tensor:
     'Put or add `source` at positions of the flattened `input`.'
 def qr(input: Tensor, some: builtins.bool = ...) -> builtins.tuple[Tensor, Tensor]:
     'Return `linalg.qr`: reduced if `some`, and otherwise complete.'
@@ -976,11 +858,7 @@ def relu_(input: Tensor) -> Tensor:
     'Return `max(input, 0)`.'
 def remainder(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return `input % other`, which has the sign of `other`.'
-def remainder_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
-    'Return `input % other`, which has the sign of `other`.'
 def renorm(input: Tensor, p: builtins.float, dim: builtins.int, maxnorm: builtins.float) -> Tensor:
-    'Scale down each slice along `dim` whose norm is over `maxnorm`.'
-def renorm_(input: Tensor, p: builtins.float, dim: builtins.int, maxnorm: builtins.float) -> Tensor:
     'Scale down each slice along `dim` whose norm is over `maxnorm`.'
 def repeat_interleave(input: Tensor, repeats: Tensor | builtins.int | None = ..., dim: builtins.int | None = ..., *, output_size: builtins.int | None = ...) -> Tensor:
     'Repeat each slice of `dim`, or each element, where it stands. A lone vector of counts repeats 0, 1, 2...'
@@ -1028,15 +906,9 @@ def scalar_tensor(s: builtins.float, **options: Any) -> Tensor:
     'Return a 0-d tensor, of the default floating-point type unless another is asked for.'
 def scatter(input: Tensor, dim: builtins.int, index: Tensor, src: Any = ..., *, value: Any = ..., reduce: builtins.str | None = ..., out: Tensor | None = ...) -> Tensor:
     'Put `src[i, j, k]` at `[i, index[i, j, k], k]`, for `dim` = 1. Of equal indices the last wins.'
-def scatter_(input: Tensor, dim: builtins.int, index: Tensor, src: Any = ..., *, value: Any = ..., reduce: builtins.str | None = ...) -> Tensor:
-    'Put `src[i, j, k]` at `[i, index[i, j, k], k]`, for `dim` = 1. Of equal indices the last wins.'
 def scatter_add(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'As `scatter`, adding in the order of the index.'
-def scatter_add_(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor:
-    'As `scatter`, adding in the order of the index.'
 def scatter_reduce(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor, reduce: builtins.str, *, include_self: builtins.bool = ...) -> Tensor:
-    'As `scatter`, reducing what meets at a place by "sum", "prod", "mean", "amax" or "amin".'
-def scatter_reduce_(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor, reduce: builtins.str, *, include_self: builtins.bool = ...) -> Tensor:
     'As `scatter`, reducing what meets at a place by "sum", "prod", "mean", "amax" or "amin".'
 def searchsorted(sorted_sequence: Tensor, input: Tensor | builtins.float, *, out_int32: builtins.bool = ..., right: builtins.bool = ..., side: builtins.str | None = ..., sorter: Tensor | None = ...) -> Tensor:
     'Return where each value would go in the last dimension: before equal elements, or after them if `right`.'
@@ -1062,15 +934,11 @@ def set_printoptions(precision: builtins.int | None = ..., threshold: builtins.f
     "Set the digits shown, the size above which only `edgeitems` at each end are, and the line's width."
 def sgn(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return -1, 0 or 1 for each element.'
-def sgn_(input: Tensor) -> Tensor:
-    'Return -1, 0 or 1 for each element.'
 def sigmoid(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return `1 / (1 + exp(-input))`.'
 def sigmoid_(input: Tensor) -> Tensor:
     'Return `1 / (1 + exp(-input))`.'
 def sign(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
-    'Return -1, 0 or 1 for each element.'
-def sign_(input: Tensor) -> Tensor:
     'Return -1, 0 or 1 for each element.'
 def signbit(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     "Return whether each element's sign is negative. No NaN's is."
@@ -1126,11 +994,7 @@ def stft(input: Tensor, n_fft: builtins.int, hop_length: builtins.int | None = .
     'Return the spectrum of each windowed frame of a signal, or of a batch of them, as (frequencies, frames).'
 def sub(input: Tensor | builtins.float, other: Tensor | builtins.float, *, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
     'Return `input - alpha * other`.'
-def sub_(input: Tensor | builtins.float, other: Tensor | builtins.float, *, alpha: builtins.float = ...) -> Tensor:
-    'Return `input - alpha * other`.'
 def subtract(input: Tensor | builtins.float, other: Tensor | builtins.float, *, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
-    'Return `input - alpha * other`.'
-def subtract_(input: Tensor | builtins.float, other: Tensor | builtins.float, *, alpha: builtins.float = ...) -> Tensor:
     'Return `input - alpha * other`.'
 def sum(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
     'Add the elements along `dim`, or all of them. Integers and bools give int64 unless `dtype` is given.'
@@ -1186,21 +1050,15 @@ def triangular_solve(input: Tensor, A: Tensor, upper: builtins.bool = ..., trans
     'Solve `A @ X = input` for a triangular `A`, or its transpose. Return `X` and a copy of `A`.'
 def tril(input: Tensor, diagonal: builtins.int = ...) -> Tensor:
     'Zero what lies above a diagonal of the last two dimensions.'
-def tril_(input: Tensor, diagonal: builtins.int = ...) -> Tensor:
-    'Zero what lies above a diagonal of the last two dimensions.'
 def tril_indices(row: builtins.int, col: builtins.int, offset: builtins.int = ..., **options: Any) -> Tensor:
     'Return the rows and the columns, as two rows, of what `tril` keeps.'
 def triplet_margin_loss(*arguments: Any, **keywords: Any) -> Tensor:
     '`nn.functional.triplet_margin_loss` of `(anchor, positive, negative, margin, p, eps, swap, reduction)`, with the reduction given by number.'
 def triu(input: Tensor, diagonal: builtins.int = ...) -> Tensor:
     'Zero what lies below a diagonal of the last two dimensions.'
-def triu_(input: Tensor, diagonal: builtins.int = ...) -> Tensor:
-    'Zero what lies below a diagonal of the last two dimensions.'
 def triu_indices(row: builtins.int, col: builtins.int, offset: builtins.int = ..., **options: Any) -> Tensor:
     'Return the rows and the columns, as two rows, of what `triu` keeps.'
 def true_divide(input: Tensor | builtins.float, other: Tensor | builtins.float, *, rounding_mode: builtins.str | None = ..., out: Tensor | None = ...) -> Tensor:
-    'Return `input / other`: exact, or rounded by "floor" or "trunc".'
-def true_divide_(input: Tensor | builtins.float, other: Tensor | builtins.float, *, rounding_mode: builtins.str | None = ...) -> Tensor:
     'Return `input / other`: exact, or rounded by "floor" or "trunc".'
 def trunc(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Round towards zero.'

@@ -10,6 +10,7 @@ def test_keywords_of_other_overloads():
     assert [part.tolist() for part in x.split(split_size=2, dim=1)] == [[[0, 1], [3, 4]], [[2], [5]]]
     assert [part.shape for part in x.tensor_split(sections=2, axis=1)] == [(2, 2), (2, 1)]
     assert x.swapaxes(axis0=0, axis1=1).shape == (3, 2)
+    assert x.repeat(repeats=(2, 1)).shape == (4, 3)
 
 
 def test_only_some_operators_convert_for_out():

@@ -3,6 +3,8 @@
 import importlib
 from pathlib import Path
 
+import pytest
+
 import evenflame as ef
 
 
@@ -26,3 +28,8 @@ def test_a_star_import_brings_late_names_and_hides_no_standard_module():
     exec("from evenflame import *", names)
     assert (names["zeros"], names["save"]) == (ef.zeros, ef.save)
     assert names.keys().isdisjoint({"random", "signal", "multiprocessing"})
+
+
+@pytest.mark.peers
+def test_the_top_level_adds_only_two_names_to_pytorchs(torch):
+    assert {name for name in ef.__all__ if not hasattr(torch, name)} == {"digest", "numerics_version"}

@@ -862,7 +862,7 @@ class Methods:
         'Scale down each slice along `dim` whose norm is over `maxnorm`.'
     def renorm_(self, /, p: builtins.float, dim: builtins.int, maxnorm: builtins.float) -> Tensor:
         'Scale down each slice along `dim` whose norm is over `maxnorm`.'
-    def repeat(self, /, *repeats: Any) -> Tensor:
+    def repeat(self, /, *given: Any, repeats: Sequence[builtins.int] | None = ...) -> Tensor:
         'Return whole copies side by side: so many along each dimension.'
     def repeat_interleave(self, /, repeats: Tensor | builtins.int | None = ..., dim: builtins.int | None = ..., *, output_size: builtins.int | None = ...) -> Tensor:
         'Repeat each slice of `dim`, or each element, where it stands. A lone vector of counts repeats 0, 1, 2...'

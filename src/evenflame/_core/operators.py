@@ -20,6 +20,19 @@ ops = SimpleNamespace()
 
 _NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 
+# PyTorch has these only as methods, although their other forms are functions too.
+_ONLY_METHODS = frozenset(
+    """
+    absolute_ add_ addbmm_ addcdiv_ addcmul_ addmm_ addr_ arctan2_ atan2_ baddbmm_ bitwise_and_ bitwise_left_shift_
+    bitwise_not_ bitwise_or_ bitwise_right_shift_ bitwise_xor_ copysign_ cumprod_ cumsum_ digamma_ div_ divide_ eq_
+    erfinv_ float_power_ floor_divide_ fmod_ ge_ greater_ greater_equal_ gt_ heaviside_ hypot_ igamma_ igammac_
+    index_add_ index_copy_ index_fill_ index_reduce_ le_ lerp_ less_ less_equal_ lgamma_ logical_and_ logical_not_
+    logical_or_ logical_xor_ lt_ masked_fill_ masked_scatter_ mul_ multiply_ mvlgamma_ ne_ nelement nextafter_
+    not_equal_ pow_ put_ remainder_ renorm_ scatter_ scatter_add_ scatter_reduce_ sgn_ sign_ sub_ subtract_ tril_
+    triu_ true_divide_
+    """.split()  # noqa: SIM905
+)
+
 
 @overload
 def operator(definition: Definition, /) -> Definition: ...
@@ -57,7 +70,7 @@ def operator(
         forms = {"": public, "_": _in_place(definition)} if in_place else {"": public}
         for spelling in (definition.__name__, *aliases):
             for suffix, form in forms.items():
-                if function:
+                if function and spelling + suffix not in _ONLY_METHODS:
                     setattr(ops, spelling + suffix, form)
                 if method:
                     setattr(Methods, spelling + suffix, form)

@@ -161,9 +161,9 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] =
 
 
 @method
-def repeat(self: Tensor, *repeats: Any) -> Tensor:
+def repeat(self: Tensor, *given: Any, repeats: Sequence[int] | None = None) -> Tensor:
     """Return whole copies side by side: so many along each dimension."""
-    counts = as_sizes(repeats)
+    counts = as_sizes(given, repeats)
     if len(counts) < self.ndim or min(counts, default=0) < 0:
         raise RuntimeError(
             f"repeat: shape {list(self.shape)} needs a count for each dimension, but got {list(counts)}."
