@@ -237,3 +237,40 @@ def test_dropout_masks_are_fresh_and_are_eager_mode_s():
         ef.manual_seed(1)
         runs.append([ef.digest(function(x)) for _ in range(WARM)])
     assert runs[0] == runs[1] and len(set(runs[0])) == WARM
+
+
+def matched(box):
+    match box:
+        case object(hidden=value):
+            return value
+
+
+@pytest.mark.parametrize(
+    ("make", "read", "holder"),
+    [
+        (lambda: type("Box", (), {})(), matched, None),
+        (lambda: type("Box", (), {})(), lambda box: int("{0.hidden}".format(box)), None),  # noqa: UP032
+        (types.SimpleNamespace, lambda box: len(str(box)), None),
+        (lambda: type("Failure", (Exception,), {}), lambda box: box.hidden, None),
+        (lambda: type("Meta", (type,), {})("Box", (), {}), lambda box: box.hidden, type),
+    ],
+)
+def test_attributes_that_are_read_in_roundabout_ways(make, read, holder):
+    box, x = make(), ef.ones(2)
+    compiled = ef.compile(lambda x: x * read(box))
+    for value in [1] * WARM + [20]:
+        (holder(box) if holder else box).hidden = value
+        assert bits(compiled(x)) == bits(x * read(box))
+
+
+def test_a_private_attribute_of_an_argument():
+    x = ef.ones(2)
+    x._scale = 2
+    check(lambda x: x * x._scale, lambda: setattr(x, "_scale", 3), x, skipped=False)
+
+
+def test_an_argument_that_is_known_by_identity():
+    special = ef.ones(1)
+    compiled = ef.compile(lambda x: x * (2 if x is special else 3))
+    assert [compiled(ef.ones(1)).item() for _ in range(WARM)] == [3] * WARM and skips_python(compiled)
+    assert compiled(special).item() == 2

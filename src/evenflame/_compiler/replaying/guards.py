@@ -39,6 +39,7 @@ _PURE_BUILTINS = {
     *("reversed", "round", "set", "slice", "sorted", "str", "sum", "super", "tuple", "type", "zip"),
 }
 _REACH_ANY_ATTRIBUTE = frozenset(("getattr", "hasattr", "vars", "__dict__", "__getattribute__", "AttributeError"))
+_READ_FIELDS_NAMED_IN_TEXT = frozenset(("format", "format_map"))
 _REACH_ANYTHING = frozenset(
     ("__globals__", "__closure__", "__subclasses__", "__builtins__", "gi_frame", "tb_frame", "_base", "grad_fn")
 )
@@ -121,7 +122,7 @@ class Guard:
         mentioned = self._mentioned = {name for code in watch.foreign for name in code.co_names}
         if watch.is_ambiguous or mentioned & _REACH_ANYTHING:
             raise UnprovableError("it inspects functions or frames")
-        self._reaches_any_attribute = bool(mentioned & _REACH_ANY_ATTRIBUTE)
+        self._reaches_any_attribute = bool(mentioned & (_REACH_ANY_ATTRIBUTE | _READ_FIELDS_NAMED_IN_TEXT))
         layers = [code for code, module in watch.ours.items() if module.startswith("evenflame.nn.")]
         self._names = mentioned | {name for code in layers for name in code.co_names}
         dynamic = {name for code in layers if code.co_name != "__getattr__" for name in code.co_names}
@@ -133,6 +134,8 @@ class Guard:
             instructions = list(dis.get_instructions(code))
             if any(x.opname == "IMPORT_NAME" for x in instructions):
                 raise UnprovableError(f"{code.co_name} imports a module")
+            # A class pattern's attributes are not among the code's names.
+            self._reaches_any_attribute |= any(x.opname == "MATCH_CLASS" for x in instructions)
             used = {x.argval for x in instructions if x.opname.endswith(("_GLOBAL", "_NAME"))}
             self._follow_scope(scope, used)
             self._follow_scope(vars(builtins), used - scope.keys())
@@ -174,15 +177,19 @@ class Guard:
             self._pending += held
 
     def _visit_class(self, cls: type) -> None:
-        if cls in _CONTAINERS or cls in _INERT or cls in _WRAPPERS or issubclass(cls, Exception):
+        if cls in _CONTAINERS or cls in _INERT or cls in _WRAPPERS:
             return
         if _is_native(cls):
+            if issubclass(cls, BaseException):
+                return
             is_builtin = cls.__module__ == "builtins" and cls.__name__ in _PURE_BUILTINS
             if not is_builtin and cls.__module__ not in _PURE_MODULES:
                 raise UnprovableError(f"it can use {cls.__name__}")
             return
         (members,) = gc.get_referents(vars(cls))
         self._pending += cls.__bases__
+        if type(cls).__module__.partition(".")[0] not in sys.stdlib_module_names:
+            self._pending.append(type(cls))
         if cls.__module__.startswith("evenflame"):
             # Methods of ours are pure, but one may have been replaced.
             used = [name for name in members if name in self._names or name.startswith("__")]
@@ -207,6 +214,8 @@ class Guard:
             self._follow_scope(
                 vars(x), self._mentioned & vars(x).keys() | ({"_grad"} if self.reads_gradients else set())
             )
+        elif isinstance(x, types.SimpleNamespace):
+            self._pending.append(vars(x))  # Comparing or printing one reads all of it, and names nothing.
         elif hasattr(x, "__dict__") and kind is not collections.OrderedDict:
             self._follow_attributes(vars(x))
         if kind is tuple:

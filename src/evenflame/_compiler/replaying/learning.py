@@ -18,6 +18,7 @@ from evenflame._core.tensor import Tensor
 from evenflame.nn.modules.module import Module
 
 _REPLAYS_THAT_REPAY_LEARNING = 16
+_AUTOGRAD_ATTRIBUTES = frozenset(name for name in vars(Tensor) if name[0] == "_")
 
 
 def signature_of(args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Tensor]) -> Hashable | None:
@@ -32,7 +33,7 @@ def signature_of(args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Te
         return None
     if modes.observers or modes.saved_tensor_hooks or len({id(x._storage) for x in tensors}) < len(tensors):
         return None
-    if any(type(x) is not Tensor or any(name[0] != "_" for name in vars(x)) for x in tensors):
+    if any(type(x) is not Tensor or not vars(x).keys() <= _AUTOGRAD_ATTRIBUTES for x in tensors):
         return None
     kinds = [(x._type, x.requires_grad, x._node is None, x._base is None) for x in tensors]
     settings = modes.grad, modes.inference, modes.device, modes.autocast, dtypes.get_default_dtype()

@@ -75,6 +75,8 @@ class Replay:
         """The result, or `DECLINED`."""
         if not self.guard.holds() or (self.overwritten and self._may_overwrite(arguments)):
             return DECLINED
+        if not self.guard.seen.keys().isdisjoint(map(id, arguments)):
+            return DECLINED  # `is` and `in` could tell this argument from the one that was watched.
         sources = list(self.sources)
         for at, owner, offset, type in self.in_arguments:
             sources[at] = make_tensor(arguments[owner]._storage, arguments[owner]._offset + offset, type)
