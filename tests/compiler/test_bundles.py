@@ -70,3 +70,20 @@ def test_bad_options_write_nothing(options, tmp_path):
     with pytest.raises(ValueError):
         ef.compiler.bundle(ef.export.export(ef.exp, (ef.ones(2),)), tmp_path / "bundle", **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_complex_arrays_and_the_weights_version(tmp_path):
+    x, target = ef.randn(3, dtype=ef.complex64), host_target()
+    ef.compiler.bundle(ef.export.export(lambda x: x * x, (x,)), tmp_path)
+    (tmp_path / "main.c").write_text("""
+        #include "model.h"
+        int main(void) {
+            float _Complex x[MODEL_INPUT0_ELEMENTS], y[MODEL_OUTPUT0_ELEMENTS];
+            model_t model;
+            if (!fread(x, sizeof x, 1, stdin) || model_open(&model, "model.weights", 1)) return 1;
+            return model_run(&model, x, y) || !fwrite(y, sizeof y, 1, stdout);
+        }
+    """)
+    command = build(target, tmp_path, "-Wall", "-Werror", "main.c", "model.o")
+    assert subprocess.check_output(command, input=raw([x]), cwd=tmp_path, timeout=100) == raw([x * x])
+    assert (tmp_path / "model.weights").read_bytes().startswith(b"EFWEIGHT\1\0\0\0")

@@ -1,8 +1,11 @@
 import collections
 import copy
 import gc
+import hashlib
 import io
+import json
 import math
+import random
 import struct
 from pathlib import Path
 
@@ -12,6 +15,7 @@ import evenflame as ef
 from evenflame import nn
 from evenflame.export import DataDependentError, Dim, DynamicShapeError, export
 from tests.compiler.models import Attention, Residual, bits, mlp
+from tests.mutation import mutate
 
 pytestmark = pytest.mark.usefixtures("inference")
 
@@ -22,6 +26,15 @@ Result = collections.namedtuple("Result", "total parts")
 def saved(program):
     ef.export.save(program, file := io.BytesIO())
     return file.getvalue()
+
+
+def redescribed(data, change):
+    """A file with a changed description, and a checksum that fits it."""
+    end = 20 + int.from_bytes(data[12:20], "little")
+    change(description := json.loads(data[20:end]))
+    text = json.dumps(description).encode()
+    body = data[:12] + struct.pack("<Q", len(text)) + text + data[end:-32]
+    return body + hashlib.sha256(body).digest()
 
 
 def reloaded(program):
@@ -174,12 +187,26 @@ def test_there_is_no_silent_gradient():
         (lambda data: data[:-1], "checksum"),
         (lambda data: data[:-50] + bytes([data[-50] ^ 1]) + data[-49:], "checksum"),
         (lambda data: data[:8] + struct.pack("<I", 2) + data[12:], "version 2"),
+        (lambda data: data[:12] + struct.pack("<Q", 1 << 40) + data[20:], "over 256 MiB"),
+        (lambda data: redescribed(data, lambda x: x.update(a=json.loads("[" * 200 + "]" * 200))), "200 deep"),
+        (lambda data: redescribed(data, lambda x: x["templates"][0]["skeleton"].update(draws=1 << 31)), "draws"),
     ],
 )
 def test_a_damaged_file_is_named(damage, message, tmp_path):
     (tmp_path / "model").write_bytes(damage(saved(export(mlp(), (ef.ones(1, 6),)))))
     with pytest.raises(RuntimeError, match=message):
         ef.export.load(tmp_path / "model")
+
+
+def test_a_mutated_description_loads_or_is_refused():
+    data, chooser, refused = FIXTURE.read_bytes(), random.Random(0), 0
+    for _ in range(400):
+        try:
+            ef.export.load(io.BytesIO(redescribed(data, lambda x: mutate(x, chooser))))
+        except RuntimeError as error:
+            assert "does not describe a valid program" in str(error)
+            refused += 1
+    assert 200 < refused < 400
 
 
 def test_the_first_format_still_opens():

@@ -1,5 +1,8 @@
 """What one process can show. `test_ranks` has the rest."""
 
+import copy
+import random
+import shutil
 from pathlib import Path
 
 import pytest
@@ -8,6 +11,7 @@ import evenflame as ef
 import evenflame.distributed.checkpoint as dcp
 from evenflame import serialization
 from evenflame.distributed.checkpoint.state_dict import get_optimizer_state_dict
+from tests.mutation import mutate
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "distributed-v1"
 
@@ -77,3 +81,43 @@ def test_a_bad_load_changes_nothing(tmp_path):
     (shards,) = tmp_path.glob("shards-*")
     shards.write_bytes(shards.read_bytes().replace(ef.full([3], 1.25).numpy().tobytes(), bytes(12)))
     assert_refused("damaged", b=ef.zeros(3))
+
+
+def test_a_mutated_checkpoint_gives_the_saved_tensors_or_is_refused(tmp_path):
+    folder, chooser, refused = shutil.copytree(FIXTURE, tmp_path / "copy"), random.Random(0), 0
+    files, index = {path: path.read_bytes() for path in sorted(folder.iterdir())}, ef.load(folder / "index.pt")
+    for trial in range(400):
+        path = chooser.choice(list(files)) if trial % 2 else folder / "index.pt"
+        if trial % 2:
+            at = chooser.randrange(len(data := files[path]))
+            path.write_bytes(data[:at] + chooser.randbytes(chooser.choice([0, 1, 1, 1])) + data[at + 1 :])
+        else:
+            mutate(changed := copy.deepcopy(index), chooser)
+            ef.save(changed, path)
+        weight = ef.zeros(5, 2)
+        try:
+            loaded(folder, {"model": {"weight": weight}, "step": 0})
+        except dcp.CheckpointException:
+            refused += 1
+            assert not weight.any()
+        else:
+            assert weight.flatten().tolist() == list(range(10))
+        path.write_bytes(files[path])
+    assert 100 < refused < 400
+
+
+def test_shards_that_overlap_are_refused(tmp_path):
+    folder = shutil.copytree(FIXTURE, tmp_path / "copy")
+    first, second, _ = (index := ef.load(folder / "index.pt"))["entries"]["model.weight"]["shards"]
+    second["origin"] = first["origin"]
+    ef.save(index, folder / "index.pt")
+    with pytest.raises(dcp.CheckpointException, match="do not make up the whole"):
+        loaded(folder)
+
+
+def test_a_state_that_is_nested_too_deep_is_not_saved(tmp_path):
+    state = {"x": 1}
+    for _ in range(100):
+        state = {"x": state}
+    with pytest.raises(dcp.CheckpointException, match="more than 100 deep"):
+        dcp.save(state, checkpoint_id=tmp_path)

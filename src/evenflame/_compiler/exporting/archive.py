@@ -28,6 +28,7 @@ from evenflame._version import numerics_version
 _HEADER = struct.Struct("<8sIQ")
 _MARK, _VERSION = b"EFGRAPH\n", 1
 _DIGEST_SIZE = 32
+_LONGEST_DESCRIPTION, _DEEPEST_DESCRIPTION = 256 << 20, 200
 
 File = str | os.PathLike[str] | IO[bytes]
 
@@ -57,6 +58,8 @@ def _pieces(program: ExportedProgram, extra_files: dict[str, str]) -> Iterator[A
         "extra_files": extra_files,
     }
     text, checksum = json.dumps(description, separators=(",", ":")).encode(), hashlib.sha256()
+    if len(text) > _LONGEST_DESCRIPTION:
+        raise ValueError(f"export.save: the graph and extra_files take over {_LONGEST_DESCRIPTION >> 20} MiB.")
     tensors = (x.data._storage.as_bytes()[: x.type.extent].data for x in (*program._constants, *program._state))
     pieces: list[Any] = [_HEADER.pack(_MARK, _VERSION, len(text)), text, *tensors]
     for piece in pieces:
@@ -72,6 +75,7 @@ def load(f: File, *, extra_files: dict[str, str] | None = None) -> ExportedProgr
         length, rest = _check(file, where)
         try:
             description = json.loads(file.read(length))
+            _check_depth(description)
             program = _program(description, file, rest)
             if extra_files is not None:
                 extra_files.update(description["extra_files"])
@@ -88,6 +92,8 @@ def _check(file: IO[bytes], where: str) -> tuple[int, int]:
     _, version, length = _HEADER.unpack(header)
     if version != _VERSION:
         raise RuntimeError(f"{where} has format version {version}, and this release reads only version {_VERSION}.")
+    if length > _LONGEST_DESCRIPTION:
+        raise RuntimeError(f"{where} is damaged: it claims a graph of over {_LONGEST_DESCRIPTION >> 20} MiB.")
     left = body = file.seek(0, os.SEEK_END) - start - _HEADER.size - _DIGEST_SIZE
     if body < length:
         raise RuntimeError(f"{where} is damaged: it is cut short.")
@@ -100,6 +106,15 @@ def _check(file: IO[bytes], where: str) -> tuple[int, int]:
         raise RuntimeError(f"{where} is damaged or cut short: its checksum does not match its contents.")
     file.seek(start + _HEADER.size)
     return length, body - length
+
+
+def _check_depth(description: Any) -> None:
+    level = [description]
+    for _ in range(_DEEPEST_DESCRIPTION):
+        items = (item for x in level for item in (x.values() if isinstance(x, dict) else x))
+        if not (level := [item for item in items if isinstance(item, dict | list)]):
+            return
+    raise ValueError(f"it is nested more than {_DEEPEST_DESCRIPTION} deep")
 
 
 def _program(description: dict[str, Any], file: Any, tensor_bytes: int) -> ExportedProgram:

@@ -29,6 +29,7 @@ _TARGETS |= {"avx512-vnni": WITH_BYTE_DOT["avx512"], "aarch64-dotprod": WITH_BYT
 _ARM_HAS_DOT_PRODUCT = "getauxval(AT_HWCAP) & HWCAP_ASIMDDP"
 _WEIGHTS_HEADER = struct.pack("<8sI", b"EFWEIGHT", 1).ljust(ALIGNMENT, b"\0")
 _C_TYPES = {"float32": "float", "float64": "double", "float16": "uint16_t", "bfloat16": "uint16_t", "bool": "uint8_t"}
+_C_TYPES |= {"complex64": "float _Complex", "complex128": "double _Complex"}
 
 
 def bundle(

@@ -26,6 +26,7 @@ _NAMED: dict[str, dict[str, Any]] = {
     "device": {"cpu": devices.CPU_DEVICE, "meta": devices.META_DEVICE},
 }
 _HOMES = ("evenflame._ops.", "evenflame._kernels.", "evenflame._compiler.primitives")
+_MOST_DRAWS = 100_000
 
 
 def _field_names(cls: type) -> tuple[str, ...] | None:
@@ -124,6 +125,8 @@ def decode_graph(
     """`number` is also given the values so far, since a size may follow from one of theirs."""
     graph = Graph()
     graph.draws = data["draws"]
+    if not 0 <= graph.draws <= _MOST_DRAWS:
+        raise ValueError(f"a graph may make up to {_MOST_DRAWS} random draws, but this makes {graph.draws}")
     values: list[Value] = [graph.add_input(*x) for x in (*inputs, *[(NUMBER_TYPES[int], "")] * 2 * graph.draws)]
 
     def operand(x: Any) -> Any:

@@ -43,7 +43,10 @@ def evaluate(formula: Formula, sizes: Mapping[str, int], values: Sequence[Value]
         return sizes[operands[0]]
     if kind == "size":
         return values[operands[0]].type.shape[operands[1]]
-    return _OPERATORS[kind](*(evaluate(x, sizes, values) for x in operands))
+    numbers = [evaluate(x, sizes, values) for x in operands]
+    if not all(isinstance(x, int | float) for x in numbers):
+        raise ValueError(f"a formula applies {kind} to what is not a number")
+    return _OPERATORS[kind](*numbers)
 
 
 def fit(wanted: Samples, atoms: Mapping[Samples, Formula]) -> Formula | None:

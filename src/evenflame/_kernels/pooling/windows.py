@@ -54,6 +54,14 @@ class Sliding:
         ends = np.clip(-((starts - size) // self.dilation), skipped, self.kernel)
         return Ranges(starts + skipped * self.dilation, ends - skipped, self.dilation, self)
 
+    def has_empty_window(self, size: int) -> bool:
+        """Whether one holds only padding. It lists no windows, since checking shapes must be cheap at any size."""
+        last = (self.output_size(size) - 1) * self.stride - self.padding
+        if self.reach <= self.padding or last >= size:
+            return True
+        early_starts = range(-self.padding, min(last + 1, 0), self.stride)
+        return size < self.dilation and any(start % self.dilation >= size for start in early_starts)
+
     def divisors(self, size: int) -> np.ndarray:
         if not self.counts_padding:
             return self.ranges(size).counts
@@ -71,6 +79,9 @@ class Adaptive:
 
     def output_size(self, size: int) -> int:
         return self.count
+
+    def has_empty_window(self, size: int) -> bool:
+        return not size
 
     def ranges(self, size: int) -> Ranges:
         if self.count and size % self.count == 0:

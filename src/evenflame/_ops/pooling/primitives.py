@@ -54,7 +54,7 @@ class MaxPool(_PlaneByPlane):
         if x.dtype is dtypes.bool:
             raise NotImplementedError(f"{name}: bool tensors cannot be pooled.")
         values = _pooled_type(name, x, self.windows)
-        if not all(rule.ranges(size).counts.all() for rule, size in zip(self.windows, x.shape[2:], strict=True)):
+        if any(rule.has_empty_window(size) for rule, size in zip(self.windows, x.shape[2:], strict=True)):
             raise RuntimeError(f"{name}: in an input of size {list(x.shape[2:])}, a window would hold only padding.")
         return values if self.index_dtype is None else (values, values.changed(self.index_dtype))
 

@@ -20,6 +20,7 @@ from evenflame.distributed.checkpoint.stateful import Stateful
 
 VERSION = 1
 INDEX = "index.pt"
+DEEPEST = 100
 
 
 class CheckpointException(RuntimeError):
@@ -102,6 +103,8 @@ def _is_branch(x: Any) -> bool:
 
 
 def leaves(holder: Any, path: tuple[Any, ...] = ()) -> Iterator[Leaf]:
+    if len(path) >= DEEPEST:
+        raise ValueError(f"the state is nested more than {DEEPEST} deep.")
     for key, x in list(holder.items() if isinstance(holder, Mapping) else enumerate(holder)):
         yield from leaves(x, (*path, key)) if _is_branch(x) else [Leaf((*path, key), holder)]
 

@@ -8,11 +8,14 @@ from collections.abc import Iterator, MutableMapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from evenflame import serialization
 from evenflame._core.grad_mode import no_grad
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame.distributed.checkpoint._folder import (
+    DEEPEST,
     INDEX,
     VERSION,
     FileSystemReader,
@@ -34,6 +37,18 @@ def _own_box(x: Tensor) -> Box | None:
     return x.device_mesh._coordinate and box_of(x.shape, x.device_mesh, x.placements)  # type: ignore[return-value]
 
 
+def _tile(parts: list[Box], whole: Box) -> bool:
+    """Whether each element of `whole` is in exactly one of `parts`, which lie within it."""
+    if sum(math.prod(sizes_of(part)) for part in parts) != math.prod(sizes_of(whole)):
+        return False
+    if len(parts) < 2:
+        return True
+    covered = np.zeros(sizes_of(whole), bool)
+    for part in parts:
+        covered[tuple(slice(run.start, run.stop) for run in within(part, whole))] = True
+    return bool(covered.all())
+
+
 class _Reader:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -48,6 +63,9 @@ class _Reader:
         if index["version"] > VERSION:
             raise RuntimeError(f"its format is {index['version']}, from a newer evenflame. Upgrade to read it.")
         entries = index["entries"]
+        for name, entry in entries.items():
+            if not 0 < len(entry["path"]) <= DEEPEST or ("shards" in entry) == ("value" in entry):
+                raise ValueError(f"{INDEX} is damaged: {name} has no value, or is nested over {DEEPEST} deep.")
         for path, holder in [(leaf.path, leaf.value) for leaf in leaves(state)] if state else [((), state)]:
             if isinstance(holder, MutableMapping):
                 _make_room(holder, path, entries)
@@ -66,12 +84,12 @@ class _Reader:
             raise ValueError(f"Size mismatch for {name}: saved {entry.get('shape')}, but loading {tuple(x.shape)}.")
         if x.is_meta:
             raise ValueError(f"{name} is on the meta device. Call to_empty(device='cpu') first.")
-        found = 0
+        found = []
         for shard, values, _, common in self._overlapping(name, entry, box := _own_box(x)):
             if values.shape != shard["shape"] or checksum(values) != shard["crc"]:
                 raise ValueError(f"{shard['file']} is damaged: {name} is not as it was written.")
-            found += math.prod(sizes_of(common))
-        if box is not None and found != math.prod(sizes_of(box)):
+            found.append(common)
+        if box is not None and not _tile(found, box):
             raise ValueError(f"the shards of {name} do not make up the whole of it.")
 
     def _overlapping(self, name: str, entry: Any, box: Box | None) -> Iterator[tuple[Any, Tensor, Box, Box]]:
