@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterator, Sequence
 
+from evenflame._core import dtypes
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame.distributed._exchange import LARGEST_ENCLOSURE, Round
@@ -31,8 +32,25 @@ _OPERATORS = {
 }
 
 
-def _combine(op: ReduceOp, parts: Sequence[Tensor], out: Tensor, own: int) -> None:
+class FaithfulMean(enum.Enum):
+    """As `ReduceOp.AVG`, but where all ranks hold one value it gives that, which dividing their sum may not."""
+
+    MEAN = 0
+
+
+Reduction = ReduceOp | FaithfulMean
+
+
+def _combine(op: Reduction, parts: Sequence[Tensor], out: Tensor, own: int) -> None:
     """`out` may be `parts[own]`. The other parts are ours to overwrite."""
+    if isinstance(op, FaithfulMean):
+        first = parts[0].clone()
+        agree = first != 0  # The sum of zeros has the right sign.
+        for part in parts[1:]:
+            agree &= part == first
+        _combine(ReduceOp.MIN if out.dtype is dtypes.bool else ReduceOp.AVG, parts, out, own)
+        out.copy_(ops.where(agree, first, out))
+        return
     join, total = getattr(ops, _OPERATORS[op]), parts[0]
     if len(parts) == 1:
         out.copy_(total)
@@ -40,10 +58,10 @@ def _combine(op: ReduceOp, parts: Sequence[Tensor], out: Tensor, own: int) -> No
     for at, part in enumerate(parts[1:], 2):
         total = join(total, part, out=out if at == len(parts) else parts[own == 0])
     if op is ReduceOp.AVG:
-        out.div_(len(parts), rounding_mode=None if out.is_floating_point() else "trunc")
+        out.div_(len(parts), rounding_mode=None if out.is_floating_point() or out.is_complex() else "trunc")
 
 
-def reduce_scatter(group: ProcessGroup, pieces: Sequence[Tensor], out: Tensor, op: ReduceOp) -> Rounds:
+def reduce_scatter(group: ProcessGroup, pieces: Sequence[Tensor], out: Tensor, op: Reduction) -> Rounds:
     """Each rank gets the reduction of every rank's piece for it."""
     me = group.rank()
     parts = [pieces[me] if at == me else pieces[me].new_empty(out.shape) for at in range(group.size())]
@@ -55,7 +73,7 @@ def all_gather(group: ProcessGroup, x: Tensor, outs: Sequence[Tensor]) -> Rounds
     yield Round(dict.fromkeys(range(group.size()), x), dict(enumerate(outs)))
 
 
-def reduce(group: ProcessGroup, x: Tensor, op: ReduceOp, root: int | None = None) -> Rounds:
+def reduce(group: ProcessGroup, x: Tensor, op: Reduction, root: int | None = None) -> Rounds:
     """Overwrite `x` on `root`, or on every rank. Each rank reduces one slice, so each sends `2 (n - 1) / n` of it."""
     me, size = group.rank(), group.size()
     receives = root in (None, me)

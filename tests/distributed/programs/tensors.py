@@ -80,6 +80,9 @@ def check_constructors_make_only_their_shard_and_the_one_process_values():
     for op in ("sum", "avg", "product", "min", "max"):
         assert_same(dt.full([2], -0.0, placements=[Partial(op)]), ef.full([2], -0.0))
         assert_same(dt.full([2], 0.1, placements=[Partial(op)]), ef.full([2], 0.1))
+    for value in (3e38, 2**62 + 1, True, 1 + 2j, ef.randn(())):
+        assert_same(dt.full([2], value, placements=[Partial("avg")]), ef.full([2], value))
+    assert_same(distribute_tensor(whole := ef.arange(50) / 7, LINE, [Partial("avg")]), whole)
     x = dt.zeros(4, 2, dtype=ef.float64, requires_grad=True, placements=[Shard(-1)])
     assert (x.dtype, x.is_leaf, x.requires_grad, x.placements) == (ef.float64, True, True, (Shard(1),))
     assert dt.empty(10**6, placements=[Shard(0)]).to_local().numel() <= 10**6 // SIZE + 1

@@ -21,7 +21,7 @@ from evenflame.distributed.tensor._dtensor import (
     relocate,
 )
 from evenflame.distributed.tensor._layout import Layout, layout_of
-from evenflame.distributed.tensor.placement_types import Partial
+from evenflame.distributed.tensor.placement_types import _DividedSum
 
 
 class GatheredStorage(Storage):
@@ -70,7 +70,7 @@ def gathered(
     whole._counter = shard._counter
     if not (modes.grad and shard.requires_grad):
         return whole, storage
-    terms = layout_of(shard.device_mesh, tuple(kept.get(dim, Partial("avg")) for dim in held))
+    terms = layout_of(shard.device_mesh, tuple(kept.get(dim, _DividedSum()) for dim in held))
 
     def backward(grad: Tensor) -> Tensor:
         storage.release()

@@ -44,6 +44,8 @@ def _made(
 
 def full(size: Sequence[int] | int, fill_value: Any, **options: Unpack[Options]) -> DTensor:
     """Return a DTensor with `fill_value` everywhere, whose kind decides the default dtype."""
+    if isinstance(fill_value, Tensor):
+        fill_value = fill_value.detach()
     return _made([size], lambda x: x.fill_(fill_value), options, dtype_for(fill_value))
 
 

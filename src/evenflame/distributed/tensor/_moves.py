@@ -8,7 +8,7 @@ from collections.abc import Callable
 from evenflame._core.tensor import Tensor, uninitialised
 from evenflame._core.types import TensorType
 from evenflame.distributed import _algorithms as algorithms
-from evenflame.distributed._algorithms import ReduceOp
+from evenflame.distributed._algorithms import FaithfulMean, ReduceOp, Reduction
 from evenflame.distributed._exchange import Round, start
 from evenflame.distributed.device_mesh import DeviceMesh
 from evenflame.distributed.tensor._arrivals import once_done, unawaited
@@ -46,7 +46,7 @@ def plan_move(whole: TensorType, mesh: DeviceMesh, source: Placements, target: P
         if isinstance(old, Partial) and old != new:
             scatters = isinstance(new, Shard) and not cuts_of(source, new.dim) and len(cuts_of(target, new.dim)) == 1
             source = (*source[:mesh_dim], new if scatters else REPLICATE, *source[mesh_dim + 1 :])
-            steps.append(_reduction(whole, mesh, mesh_dim, ReduceOp[old.reduce_op.upper()], source))
+            steps.append(_reduction(whole, mesh, mesh_dim, _reduction_of(old), source))
     spread = [dim for dim, new in enumerate(target) if isinstance(new, Partial) and new != source[dim]]
     settled = tuple(REPLICATE if dim in spread else new for dim, new in enumerate(target))
     if settled != source:
@@ -57,6 +57,10 @@ def plan_move(whole: TensorType, mesh: DeviceMesh, source: Placements, target: P
     return steps[0] if len(steps) == 1 else lambda x: functools.reduce(lambda piece, step: step(piece), steps, x)
 
 
+def _reduction_of(partial: Partial) -> Reduction:
+    return FaithfulMean.MEAN if partial == Partial("avg") else ReduceOp[partial.reduce_op.upper()]
+
+
 def _filled(whole: TensorType, value: float, x: Tensor) -> Tensor:
     return uninitialised(piece_type(whole, x.shape)).fill_(value)
 
@@ -65,7 +69,7 @@ def _label(whole: TensorType, *stages: Placements) -> str:
     return f"{whole}, {' to '.join(', '.join(map(str, placements)) for placements in stages)}"
 
 
-def _reduction(whole: TensorType, mesh: DeviceMesh, mesh_dim: int, op: ReduceOp, after: Placements) -> Move:
+def _reduction(whole: TensorType, mesh: DeviceMesh, mesh_dim: int, op: Reduction, after: Placements) -> Move:
     cut, result = after[mesh_dim], piece_type(whole, local_shape(whole.shape, mesh, after))
     details = f"{_label(whole, after)}, {op.name}"
 

@@ -91,3 +91,10 @@ class Partial(Placement):
 
     def __str__(self) -> str:
         return f"P({self.reduce_op})"
+
+
+@dataclass(frozen=True)
+class _DividedSum(Partial):
+    """Gradients, averaged just as `DistributedDataParallel` does, even where all ranks agree."""
+
+    reduce_op: str = "avg"
