@@ -249,7 +249,8 @@ def matched(box):
     ("make", "read", "holder"),
     [
         (lambda: type("Box", (), {})(), matched, None),
-        (lambda: type("Box", (), {})(), lambda box: int("{0.hidden}".format(box)), None),  # noqa: UP032
+        (lambda: type("Box", (), {})(), lambda box: int("{it.hidden}".format(it=box)), None),  # noqa: UP032
+        (OrderedDict, lambda box: box.hidden, None),
         (types.SimpleNamespace, lambda box: len(str(box)), None),
         (lambda: type("Failure", (Exception,), {}), lambda box: box.hidden, None),
         (lambda: type("Meta", (type,), {})("Box", (), {}), lambda box: box.hidden, type),
@@ -274,3 +275,15 @@ def test_an_argument_that_is_known_by_identity():
     compiled = ef.compile(lambda x: x * (2 if x is special else 3))
     assert [compiled(ef.ones(1)).item() for _ in range(WARM)] == [3] * WARM and skips_python(compiled)
     assert compiled(special).item() == 2
+
+
+@pytest.mark.parametrize("holder", ["class", "instance"])
+def test_what_a_container_argument_holds_beside_its_fields(holder):
+    @dataclasses.dataclass
+    class Batch:
+        values: ef.Tensor
+
+    batch = Batch(ef.ones(2))
+    target = Batch if holder == "class" else batch
+    target.scale = 2
+    check(lambda x: x[0].values * x[0].scale, lambda: setattr(target, "scale", 3), [batch], skipped=target is Batch)

@@ -39,10 +39,13 @@ _PURE_BUILTINS = {
     *("reversed", "round", "set", "slice", "sorted", "str", "sum", "super", "tuple", "type", "zip"),
 }
 _REACH_ANY_ATTRIBUTE = frozenset(("getattr", "hasattr", "vars", "__dict__", "__getattribute__", "AttributeError"))
-_READ_FIELDS_NAMED_IN_TEXT = frozenset(("format", "format_map"))
-_REACH_ANYTHING = frozenset(
-    ("__globals__", "__closure__", "__subclasses__", "__builtins__", "gi_frame", "tb_frame", "_base", "grad_fn")
-)
+_MAY_READ_ANY_ATTRIBUTE = _REACH_ANY_ATTRIBUTE | {
+    *("format", "format_map", "__getstate__", "__reduce__", "__reduce_ex__", "Exception", "BaseException")
+}
+_REACH_ANYTHING = {
+    *("__globals__", "__closure__", "__defaults__", "__kwdefaults__", "__subclasses__", "__builtins__"),
+    *("gi_frame", "tb_frame", "_base", "grad_fn"),
+}
 _PURE_MODULES = ("math", "_operator", "_functools", "itertools")
 _PURE_PARTS = {
     *("", "_core", "_ops", "_kernels", "_codegen", "_compiler"),
@@ -94,7 +97,7 @@ class CodeWatch:
 
 
 class Guard:
-    """A snapshot, by identity, of all that a call can reach from `roots`: its function and any modules given to it."""
+    """A snapshot, by identity, of all that a call reaches from `roots`: its function, given modules, and classes."""
 
     def __init__(self, roots: list[Any], watch: CodeWatch) -> None:
         self.watch, self.seen = watch, dict[int, Any]()
@@ -122,7 +125,7 @@ class Guard:
         mentioned = self._mentioned = {name for code in watch.foreign for name in code.co_names}
         if watch.is_ambiguous or mentioned & _REACH_ANYTHING:
             raise UnprovableError("it inspects functions or frames")
-        self._reaches_any_attribute = bool(mentioned & (_REACH_ANY_ATTRIBUTE | _READ_FIELDS_NAMED_IN_TEXT))
+        self._reaches_any_attribute = bool(mentioned & _MAY_READ_ANY_ATTRIBUTE)
         layers = [code for code, module in watch.ours.items() if module.startswith("evenflame.nn.")]
         self._names = mentioned | {name for code in layers for name in code.co_names}
         dynamic = {name for code in layers if code.co_name != "__getattr__" for name in code.co_names}
@@ -216,7 +219,7 @@ class Guard:
             )
         elif isinstance(x, types.SimpleNamespace):
             self._pending.append(vars(x))  # Comparing or printing one reads all of it, and names nothing.
-        elif hasattr(x, "__dict__") and kind is not collections.OrderedDict:
+        elif hasattr(x, "__dict__") and (kind is not collections.OrderedDict or vars(x)):
             self._follow_attributes(vars(x))
         if kind is tuple:
             self._pending += x

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 from evenflame._compiler.replaying.guards import CodeWatch, Guard, UnprovableError
 from evenflame._compiler.replaying.replay import Replay
 from evenflame._compiler.session import MOST_PLANS, Session
-from evenflame._compiler.structure import UnsupportedError, flatten
+from evenflame._compiler.structure import PLAIN_TYPES, UnsupportedError, flatten
 from evenflame._core import dtypes
 from evenflame._core.generator import default_generator
 from evenflame._core.graph import Node
@@ -35,9 +36,35 @@ def signature_of(args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Te
         return None
     if any(type(x) is not Tensor or not vars(x).keys() <= _AUTOGRAD_ATTRIBUTES for x in tensors):
         return None
+    if any(map(_hides_state, (*args, *kwargs.values()))):
+        return None
     kinds = [(x._type, x.requires_grad, x._node is None, x._base is None) for x in tensors]
     settings = modes.grad, modes.inference, modes.device, modes.autocast, dtypes.get_default_dtype()
     return structure, bool(kwargs), *settings, *kinds, *modules
+
+
+def _hides_state(x: Any) -> bool:
+    """Whether a container has attributes that its structure leaves out, as `__post_init__` may give a dataclass."""
+    if type(x) is Tensor or type(x) in PLAIN_TYPES:
+        return False
+    fields = getattr(x, "__dataclass_fields__", {})
+    return not getattr(x, "__dict__", {}).keys() <= fields.keys() or any(map(_hides_state, _items(x)))
+
+
+def _items(x: Any) -> Iterable[Any]:
+    if isinstance(x, tuple | list | dict):
+        return x.values() if isinstance(x, dict) else x
+    return [getattr(x, field.name) for field in dataclasses.fields(x)] if dataclasses.is_dataclass(x) else ()
+
+
+def _roots_in(x: Any) -> Iterator[Any]:
+    """What a guard must watch of an argument: a module itself, and the class of each container."""
+    if isinstance(x, Module):
+        yield x
+    elif type(x) not in PLAIN_TYPES:
+        yield type(x)
+        for item in _items(x):
+            yield from _roots_in(item)
 
 
 class Case:
@@ -94,7 +121,7 @@ def learn(case: Case, function: Callable[..., Any], args: Any, kwargs: Any, sess
         if guard is not None and not (guard.holds() and watch.foreign.keys() == guard.watch.foreign.keys()):
             raise UnprovableError("it changes Python state")
         if guard is None or not watch.ours.keys() <= guard.watch.ours.keys():
-            case.guard = Guard([function, *(x for x in args if isinstance(x, Module))], watch)
+            case.guard = Guard([function, *_roots_in((args, kwargs))], watch)
         elif default_generator._draws == first_draw + watch.draws:  # Or else another thread drew meanwhile.
             case.replay, case.obstacle = Replay(guard, session, tensors, result, draws, start), None
     except (UnprovableError, UnsupportedError) as obstacle:
