@@ -92,3 +92,14 @@ def test_older_names_still_work():
     torch.set_default_tensor_type("torch.DoubleTensor")
     assert torch.ones(1).dtype is torch.float64
     torch.set_default_tensor_type(torch.FloatTensor)
+
+
+def test_older_names_of_in_place_helpers_still_work():
+    from torch.autograd.grad_mode import no_grad
+    from torch.nn.init import constant
+    from torch.nn.utils.rnn import pad_sequence
+
+    weight = constant(torch.nn.Parameter(torch.empty(4)), 3)
+    (weight * weight).sum().backward()
+    assert torch.nn.utils.clip_grad_norm([weight], 1) == 12 and weight.grad.norm() <= 1
+    assert no_grad is torch.no_grad and pad_sequence is torch.nn.utils.rnn.pad_sequence
