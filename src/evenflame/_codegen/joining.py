@@ -9,10 +9,8 @@ from evenflame._codegen.buffers import ALIGNMENT, Argument, Region, Temporary, r
 from evenflame._codegen.builtin import MAX_ARGUMENTS
 from evenflame._codegen.heap import Space
 from evenflame._codegen.kernel import Word
-from evenflame._codegen.plan import Plan
 from evenflame._codegen.program import Program
 from evenflame._codegen.runtime import Slot
-from evenflame._codegen.targets import host_target
 
 Call = tuple[Program, Sequence[Word]]
 """A program, and all that its `run` takes: constants, and places in temporaries and in the joined one's arguments."""
@@ -21,22 +19,23 @@ _ZERO, _TEMPORARIES, _FIRST_ARGUMENT = int(Slot.ZERO), int(Slot.TEMPORARIES), le
 
 
 class Joined(Program):
-    """Runs `calls` in order. The launches of its `plan` are their programs', and still name those programs' regions."""
+    """Runs `calls` in order. It has no `plan`, and keeps none of theirs, since those are far larger than words."""
 
     def __init__(self, calls: Sequence[Call], argument_count: int) -> None:
         if argument_count > MAX_ARGUMENTS:
             raise RuntimeError(f"an operator or graph takes at most {MAX_ARGUMENTS} tensors, not {argument_count}.")
-        self._parts = [program for program, _ in calls]
-        self.plan, self.derived = Plan(host_target()), []
-        self.plan.launches = [launch for program in self._parts for launch in program.plan.launches]
-        self.cycles = sum(program.cycles for program in self._parts)
-        self.scratch_size = max((program.scratch_size for program in self._parts), default=0)
+        parts = [program for program, _ in calls]
+        self.derived = []
+        self.owners = [owner for program in dict.fromkeys(parts) for owner in program.owners]
+        self.outlines = [outline for program in parts for outline in program.outlines]
+        self.cycles = sum(program.cycles for program in parts)
+        self.scratch_size = max((program.scratch_size for program in parts), default=0)
 
         # Each use of a program gets temporaries of its own, so that they live no longer than it.
         slots = [[(Temporary(program.temporaries_size), 0), *arguments] for program, arguments in calls]
         places = self._places(slots)
-        steps = [len(self.plan.launches)]
-        for program, given in zip(self._parts, slots, strict=True):
+        steps = [len(self.outlines)]
+        for program, given in zip(parts, slots, strict=True):
             (words, positions), start = program.relocatable, len(steps)
             steps += words
             for at in positions:
@@ -52,8 +51,8 @@ class Joined(Program):
         places |= {x: (_FIRST_ARGUMENT + x.position, 0) for x in last_uses if isinstance(x, Argument)}
         self.temporaries_size = 0
         if guard_pages.SIDE:
-            self._guarded = guard_pages.guarded_regions([x for x in last_uses if x is not None])
-            return places | {region: (_ZERO, address) for region, (_, address) in self._guarded.items()}
+            self.owners.append(guarded := guard_pages.guarded_regions([x for x in last_uses if x is not None]))
+            return places | {region: (_ZERO, address) for region, (_, address) in guarded.items()}
         space, held = Space(0, 1 << 62), {}
         for given in slots:
             for region, _ in given:

@@ -70,7 +70,10 @@ class Program:
 
     def __init__(self, plan: Plan, argument_count: int) -> None:
         regions = plan.regions()
-        self.plan = plan  # It owns the tables.
+        self.plan = plan
+        self.owners: list[object] = [region for region in regions if isinstance(region, Table)]
+        self.outlines = [(launch.call.code.name, launch.error) for launch in plan.launches]
+        """Each launch's kernel, and what its failure means. With `owners`, it is all that running needs of the plan."""
         self.derived = [(region, Program(region.plan, 2)) for region in regions if isinstance(region, Derived)]
         if argument_count + len(self.derived) > MAX_ARGUMENTS:
             raise RuntimeError(f"an operator or graph takes at most {MAX_ARGUMENTS} tensors, not {argument_count}.")
@@ -86,8 +89,9 @@ class Program:
             elif isinstance(region, Table):
                 places[region] = Slot.ZERO, region.data.ctypes.data
         if guard_pages.SIDE:
-            self._guarded, self.temporaries_size = guard_pages.guarded_regions(regions), 0
-            places |= {region: (Slot.ZERO, address) for region, (_, address) in self._guarded.items()}
+            guarded, self.temporaries_size = guard_pages.guarded_regions(regions), 0
+            places |= {region: (Slot.ZERO, address) for region, (_, address) in guarded.items()}
+            self.owners.append(guarded)
 
         self.cycles = sum(launch.rounds * launch.tasks * launch.cost for launch in plan.launches)
         self._set_steps(encode(plan, places.__getitem__, lambda code: jit.kernel_address(code, plan.target)))
@@ -127,14 +131,14 @@ class Program:
         return "", ""
 
     def _error(self, position: int, detail: int) -> Exception:
-        launch = self.plan.launches[position]
-        return launch.error(detail) if launch.error else RuntimeError(f"{launch.call.code.name} failed.")
+        name, error = self.outlines[position]
+        return error(detail) if error else RuntimeError(f"{name} failed.")
 
     def _run_timed(self, report: Callable[..., None], *arguments: Any) -> None:
         """Run each launch as a program of its own."""
         header, start, programs = self._words[: len(Header)], len(Header) + 1, []
-        for launch in self.plan.launches:
-            stop = start + len(Step) + 2 * len(launch.call.words)
+        for _ in self.outlines:
+            stop = start + len(Step) + 2 * self._words[start + Step.WORDS]
             programs.append(header + array.array("q", [1]) + self._words[start:stop])
             start = stop
         times = [time.perf_counter()]
@@ -142,5 +146,5 @@ class Program:
             if failure := self._run(words.buffer_info()[0], *arguments):
                 raise self._error(position, struct.unpack("qq", failure)[1])
             times.append(time.perf_counter())
-        for position, launch in enumerate(self.plan.launches):
-            report(launch.call.code.name, self.label(position), *times[position : position + 2])
+        for position, (name, _) in enumerate(self.outlines):
+            report(name, self.label(position), *times[position : position + 2])

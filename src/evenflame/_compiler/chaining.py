@@ -41,6 +41,10 @@ class _ProductWithWeight(MatMul):
         super().lower(*plan_and_operands, **options)
 
 
+# A runner would keep its program for much longer, and a chain needs it only while it and its like are being joined.
+_recent_program = functools.lru_cache(maxsize=512)(KernelRunner.link)
+
+
 def _is_recorded(storage: Storage) -> bool:
     return type(storage) is Pending and type(storage.source) is _Recording
 
@@ -67,7 +71,7 @@ class _Recording(Deferral):
             raise CannotChain
         if any(map(_is_constant, targets)):
             raise CannotChain
-        self.calls.append((runner.program, (*operands, *targets)))
+        self.calls.append((_recent_program(runner), (*operands, *targets)))
 
     def settle(self, storage: Storage) -> None:
         if _is_recorded(storage):

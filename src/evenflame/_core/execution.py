@@ -63,6 +63,9 @@ class KernelRunner(Runner):
     @cached_property
     def program(self) -> Program:
         # Late, since a call that ends up writing in place needs only the inferred types.
+        return self.link()
+
+    def link(self) -> Program:
         return Program(lower_call(host_target(), *self.recipe), len(self.recipe[1]) + len(self.output_types))
 
     def run(self, operands: Sequence[Any]) -> Any:
