@@ -15,7 +15,7 @@ import llvmlite.binding as llvm
 from evenflame._codegen import cache
 from evenflame._codegen.kernel import ENTRY, Specialization
 from evenflame._codegen.recipes import recipe
-from evenflame._codegen.targets import Target, host_target
+from evenflame._codegen.targets import Target, host_architecture, host_target
 
 _PASSES = ("sroa", "instruction_combine", "simplify_cfg")
 
@@ -36,8 +36,13 @@ def keep_forever(owner: _Owner) -> _Owner:
 
 @functools.cache
 def target_machine(target: Target) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    if target.architecture == host_architecture():
+        # Registering every architecture brings 9 MiB more of LLVM into memory.
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
     features = ",".join(f"+{name}" for name in target.features)
     family = llvm.Target.from_triple(target.triple)
