@@ -7,10 +7,10 @@ demo: .venv/demo.ready
 	.venv/bin/evenflame demo $(ARGS)
 
 test: .venv/test.ready
-	.venv/bin/pytest -n auto $(ARGS)
+	.venv/bin/pytest -n auto --dist worksteal $(ARGS)
 
 test-peers: .venv-peers/ready
-	.venv-peers/bin/pytest -n auto --peers -m peers $(ARGS)
+	.venv-peers/bin/pytest -n auto --dist worksteal --peers -m peers $(ARGS)
 
 bench: .venv-peers/ready
 	.venv-peers/bin/python -m benchmarks $(ARGS)
