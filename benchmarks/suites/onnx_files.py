@@ -95,7 +95,12 @@ def time_sentences(name, side, threads):
 
 def sentences(name, side, threads):
     command = [sys.executable, "-m", __spec__.name, name, side, str(threads)]
-    return lambda: json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+    def run():
+        reply = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+        return reply | {"output": np.array(reply["output"])}
+
+    return run
 
 
 def our_sentences(t, name):
