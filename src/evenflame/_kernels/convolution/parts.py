@@ -69,7 +69,9 @@ class Field(IntEnum):
 
 def grid(axes: Iterable[ArrayLike], strides: Iterable[int]) -> np.ndarray:
     """The offset of every combination of one index from each axis, in row-major order."""
-    scaled = (np.array(axis, np.int64) * stride for axis, stride in zip(axes, strides, strict=True))
+    # NumPy would read a range one Python number at a time.
+    arrays = (np.arange(x.start, x.stop, x.step) if isinstance(x, range) else x for x in axes)
+    scaled = (np.asarray(axis, np.int64) * stride for axis, stride in zip(arrays, strides, strict=True))
     return functools.reduce(np.add.outer, scaled).ravel()
 
 
