@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from evenflame._codegen import guard_pages
-from evenflame._codegen.buffers import ALIGNMENT, Argument, Region, Temporary, round_up
+from evenflame._codegen.buffers import ALIGNMENT, Argument, Region, Table, Temporary, round_up
 from evenflame._codegen.builtin import MAX_ARGUMENTS
 from evenflame._codegen.heap import Space
 from evenflame._codegen.kernel import Word
@@ -43,6 +43,8 @@ class Joined(Program):
                 steps[start + at], base = places[region]
                 steps[start + at + 1] += base + offset
         self._set_steps(steps)
+        self.size = 8 * len(steps) + sum(x.data.nbytes for x in self.owners if isinstance(x, Table))
+        """The bytes that it holds between runs."""
 
     def _places(self, slots: Sequence[Sequence[Word]]) -> dict[Region | None, tuple[int, int]]:
         """Each region's slot and offset. Temporaries come and go as they would on the heap, were the calls separate."""

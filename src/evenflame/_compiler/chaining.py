@@ -96,6 +96,7 @@ class Chain:
         self._regions.clear()
         recording.calls.clear()  # Its tensors refer back to it, so they would wait for the collector.
         self._program = Joined(calls, len(types) + len(self._output_types))
+        self.size = self._program.size
 
     def _add_output(self, x: Tensor) -> TensorType:
         is_whole = x._type.is_dense and x._type.extent == x._storage.size

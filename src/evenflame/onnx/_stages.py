@@ -17,6 +17,7 @@ from evenflame.onnx._graph import Node
 from evenflame.onnx._known import Known, as_eager_code, known
 
 _MOST_PLANS = 128
+_MOST_BYTES_OF_CHAINS = 8 << 20  # Convolutions' tables grow with their inputs.
 # Compiling costs as much as hundreds of runs save, so it waits for a sign that these shapes will come again.
 _RUNS_IN_A_ROW_TO_COMPILE = 3
 _RUNS_TO_COMPILE = 300
@@ -116,10 +117,21 @@ class Stage:
 
         try:
             with as_eager_code():
-                plan.chain = Chain(interpret, _dense_types(tensors))
+                plan.chain = chain = Chain(interpret, _dense_types(tensors))
         except CannotChain:
             plan.chain = interpret
-        return plan.chain
+            return interpret
+        self._forget_old_chains(plan)
+        return chain
+
+    def _forget_old_chains(self, kept: Plan) -> None:
+        size = 0
+        with self._lock:
+            for plan in reversed(self._plans.values()):
+                if isinstance(chain := plan.chain, Chain):
+                    size += chain.size
+                    if size > _MOST_BYTES_OF_CHAINS and plan is not kept:
+                        plan.chain = None
 
     def _compile(self, plan: Plan, read: dict[str, Known], tensors: Sequence[Tensor]) -> Executable:
         with as_eager_code():
