@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import evenflame as ef
+from evenflame._core.types import tensor_type
 
 DTYPES = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"]
 SHAPE = (3, 4, 2, 5)
@@ -173,3 +174,9 @@ def test_cuda_is_refused(call):
     assert not ef.cuda.is_available()
     with pytest.raises(RuntimeError, match="CPUs only"):
         call()
+
+
+def test_a_size_that_is_not_an_integer_never_becomes_a_type():
+    with pytest.raises(TypeError):
+        tensor_type(ef.float32, (977.0, 3))
+    assert type(ef.ones(977, 3).size(0)) is int

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -158,8 +159,9 @@ def tensor_type(
 
 @functools.lru_cache(maxsize=4096)
 def _recent_type(dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...] | None, place: Place) -> TensorType:
-    sizes = Size(shape)
-    key = dtype, sizes, contiguous_strides(sizes) if strides is None else strides, place
+    # 2.0 equals 2, so a type that held a float would be handed to everyone who asks for the integer.
+    sizes = Size(map(operator.index, shape))
+    key = dtype, sizes, contiguous_strides(sizes) if strides is None else tuple(map(operator.index, strides)), place
     if (known := _types.get(key)) is not None:
         return known
     if any(size < 0 for size in sizes):
