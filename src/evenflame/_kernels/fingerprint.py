@@ -91,8 +91,10 @@ def fingerprint(plan: Plan, x: Buffer, out: Buffer) -> None:
     *outer, row = merged_dims([x, indices], in_memory_order) or [Dim(1, (1, 1))]
     a_row, a_task = -(-row.size // _ELEMENTS_A_TASK), max(_ELEMENTS_A_TASK // row.size, 1)
     count = x.numel // row.size * a_row
-    sums = plan.temporary(U32, (task_count := -(-count // a_task), 2))
+    task_count = -(-count // a_task)
+    sums = out.bits_as(U32) if task_count == 1 else plan.temporary(U32, (task_count, 2))
     rows, pieces = Odometer.over(plan, outer), (count, a_row, a_task)
     call = _mix_pieces(x, sums, rows, (row.size, *row.strides), pieces, dense=row.strides[0] == 1)
     plan.launch(call, tasks=task_count, cost=_ELEMENTS_A_TASK / 3)
-    plan.launch(_add_up(sums, task_count, out), tasks=2)
+    if task_count > 1:
+        plan.launch(_add_up(sums, task_count, out), tasks=2)

@@ -31,11 +31,12 @@ class Fingerprinter:
         storage, type = x._storage, x._type
         if not type.numel:
             return "0"
-        if storage.derived is None:
-            storage.derived = {}
+        if (remembered := storage.derived) is None:
+            remembered = storage.derived = {}
         # A fingerprint does not depend on the shape, so reshaping keeps it.
         key = (self, x._offset, type.dtype, type.numel) if type.is_contiguous else (self, x._offset, type)
-        if storage.escaped or (known := storage.derived.get(key)) is None:
+        known: str | None = remembered.get(key)
+        if known is None or storage.escaped:
             _program(type).run(storage.address + x._offset, self._address)
-            known = storage.derived[key] = f"{self._result.value:016x}"
-        return str(known)
+            known = remembered[key] = f"{self._result.value:016x}"
+        return known

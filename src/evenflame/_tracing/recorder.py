@@ -34,7 +34,9 @@ class Recorder(Observer):
     def __init__(self, writer: TraceWriter) -> None:
         self._writer, self._fingerprint, self._locate = writer, Fingerprinter(), Locator()
         self._sites: dict[tuple[Any, ...], int] = {}
-        self._computed: weakref.WeakSet[Storage] = weakref.WeakSet()
+        # As a WeakSet, but with no Python code to run for each tensor.
+        self._computed: set[weakref.ref[Storage]] = set()
+        self._forget = self._computed.discard
         self._step = 0
 
     def next_step(self, *unused: Any) -> None:
@@ -48,7 +50,7 @@ class Recorder(Observer):
             # Or whatever the memory last held would look like a difference.
             storage = results[0]._storage
             ctypes.memset(storage.address, results[0].dtype.itemsize == 1 or _UNSET_BYTE, storage.size)
-            self._computed.add(storage)
+            self._computed.add(weakref.ref(storage, self._forget))
             return
         overwritten = [x._storage for x in results] if wrote else ()
         inputs = [self._describe(x, overwritten) for x in operands]
@@ -62,7 +64,7 @@ class Recorder(Observer):
     def _record(self, name: str, inputs: list[str], results: Sequence[Tensor], wrote: bool) -> None:
         if not wrote:
             for x in results:
-                self._computed.add(x._storage)
+                self._computed.add(weakref.ref(x._storage, self._forget))
         found = " ".join(map(self._fingerprint, results))
         self._writer.add_event(self._site(name, results), self._step, found, " ".join(inputs))
 
@@ -70,7 +72,8 @@ class Recorder(Observer):
         if not isinstance(x, Tensor):
             return f"{Origin.NUMBER}{x}"
         storage = x._storage
-        origin = Origin.SHARED if storage.escaped else Origin.COMPUTED if storage in self._computed else Origin.OUTSIDE
+        is_computed = weakref.ref(storage) in self._computed
+        origin = Origin.SHARED if storage.escaped else Origin.COMPUTED if is_computed else Origin.OUTSIDE
         # The old values of a tensor that was overwritten are gone.
         return origin if storage in overwritten or x._type.place is not CPU else origin + self._fingerprint(x)
 
