@@ -15,7 +15,7 @@ from benchmarks.workload import all_workloads
 from evenflame._codegen.targets import host_target, supported_targets
 from evenflame._codegen.threads import usable_cores
 
-RESULTS = Path(__file__).parent.parent / "build" / "benchmarks.json"
+RESULTS = Path(__file__).parent.parent / "build" / "benchmarks"
 
 
 def machine():
@@ -26,16 +26,16 @@ def machine():
 
 def keep(row):
     """Add a row to the results on disk, so that a run which is stopped, or repeated in part, loses nothing."""
-    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {"machine": machine(), "targets": {}}
-    own = results["targets"].setdefault(row["target"], {"limits": {}, "rows": []})
+    file = RESULTS / f"{row['target']}.json"
+    results = json.loads(file.read_text()) if file.exists() else {"machine": machine(), "limits": {}, "rows": []}
     flops, rate = (limit(row["target"], row["threads"]) / 1e9 for limit in (limits.peak_flops, limits.bandwidth))
-    own["limits"][str(row["threads"])] = f"{flops:.0f} GFLOP/s and {rate:.1f} GB/s from memory"
+    results["limits"][str(row["threads"])] = f"{flops:.0f} GFLOP/s and {rate:.1f} GB/s from memory"
     order = {name: at for at, name in enumerate(all_workloads())}
-    rows = {(order[x["name"]], x["threads"]): x for x in (*own["rows"], row) if x["name"] in order}
-    own["rows"] = [rows[key] for key in sorted(rows)]
-    RESULTS.parent.mkdir(exist_ok=True)
-    RESULTS.with_suffix(".part").write_text(json.dumps(results))
-    RESULTS.with_suffix(".part").replace(RESULTS)
+    rows = {(order[x["name"]], x["threads"]): x for x in (*results["rows"], row) if x["name"] in order}
+    results["rows"] = [rows[key] for key in sorted(rows)]
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    file.with_suffix(".part").write_text(json.dumps(results))
+    file.with_suffix(".part").replace(file)
     return results
 
 
@@ -47,7 +47,7 @@ def read_options():
     parser.add_argument("--threads", type=int, action="append", help="by default one, and then all")
     parser.add_argument("--target", action="append", choices=[target.name for target in supported_targets()])
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--write", action="store_true", help="put the results in docs/performance.md")
+    parser.add_argument("--write", action="store_true", help="put the results in docs/performance/")
     return parser.parse_args()
 
 
@@ -75,7 +75,7 @@ def main():
                     sound &= row["agrees"] is not False
                     print(report.line(row), flush=True)
                     if options.write:
-                        publish(keep(row))
+                        publish(target, keep(row))
             sides.close()
         print(f"\n{report.summary(rows)}\n")
     return 0 if sound else 1

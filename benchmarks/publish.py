@@ -1,15 +1,13 @@
-"""Write results into the docs: the tables, and a chart for the README."""
+"""Write results into the docs: for each target, a page of tables and a chart."""
 
 import math
-import re
 import statistics
 from html import escape
 from pathlib import Path
 
 from benchmarks import report
 
-DOCS = Path(__file__).parent.parent / "docs"
-MARK = "<!-- `make bench` writes all that follows. -->"
+PAGES = Path(__file__).parent.parent / "docs" / "performance"
 LEFT, WIDTH, ROW, TOP = 190, 560, 30, 44
 OCTAVES = 2
 
@@ -46,16 +44,20 @@ def chart(rows, title):
     )
 
 
-def publish(results):
-    """`results` has the machine's description, and for each target its limits and rows."""
-    sections = [MARK, f"Measured on {results['machine']}."]
-    for target, found in results["targets"].items():
-        limits = "; ".join(f"on {threads}, {text}" for threads, text in found["limits"].items())
-        sections += [f"## Target {target}", f"Limits by threads: {limits}.", report.summary(found["rows"])]
-        if len(sections) == 5:  # Only the CPU's best target is listed in full.
-            sections.append(report.tables(found["rows"]))
-            threads = max(row["threads"] for row in found["rows"])
-            title = f"Speed against the fastest peer ({target}, {threads} threads): each benchmark, and geometric means"
-            (DOCS / "speed.svg").write_text(chart([row for row in found["rows"] if row["threads"] == threads], title))
-    page = DOCS / "performance.md"
-    page.write_text(re.split(re.escape(MARK), page.read_text())[0] + "\n\n".join(sections) + "\n")
+def publish(target, results):
+    """`results` has the machine's description, its limits and the rows. Other targets' pages stay as they are."""
+    rows = results["rows"]
+    threads = max(row["threads"] for row in rows)
+    title = f"Speed against the fastest peer ({target}, {threads} threads): each benchmark, and geometric means"
+    limits = "; ".join(f"on {count}, {text}" for count, text in sorted(results["limits"].items()))
+    sections = [
+        f"# Figures on {target}",
+        "<!-- `make bench ARGS=--write` writes this page. -->",
+        f"Measured by [this method](../performance.md) on {results['machine']}. Limits by threads: {limits}.",
+        f"![{title}]({target}.svg)",
+        report.summary(rows),
+        report.tables(rows),
+    ]
+    PAGES.mkdir(exist_ok=True)
+    (PAGES / f"{target}.svg").write_text(chart([row for row in rows if row["threads"] == threads], title))
+    (PAGES / f"{target}.md").write_text("\n\n".join(sections) + "\n")

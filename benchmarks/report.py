@@ -35,7 +35,7 @@ def line(row):
         _duration(ours),
         ", ".join(f"{side} {_duration(seconds)}" for side, seconds in peers),
         f"**{ratio(row):.2f}x** ({min(row['ratios']):.2f}-{max(row['ratios']):.2f})",
-        f"{row['goal']:.3g}x" + (" missed" if ratio(row) < row["goal"] else ""),
+        f"{row['goal']:.3g}x" + (" missed" if ratio(row) < row["goal"] else "") if row["goal"] else "",
         "; ".join(notes),
     ]
     return f"| {' | '.join(cells)} |"
@@ -64,6 +64,10 @@ def summary(rows):
     return "\n".join(lines)
 
 
+def _heading(group):
+    return group if group.startswith("oneDNN") else group[0].upper() + group[1:]
+
+
 def tables(rows):
     """Every row, group by group. Of a very long group, only those that miss their target, and the five worst."""
     parts = []
@@ -72,5 +76,5 @@ def tables(rows):
             ranked = sorted(members, key=ratio)
             members = ranked[: max(5, sum(ratio(row) < row["goal"] for row in ranked))]
             group = f"{group}: the worst"
-        parts.append("\n".join([f"### {group.capitalize()}\n", HEADER, *map(line, members)]))
+        parts.append("\n".join([f"## {_heading(group)}\n", HEADER, *map(line, members)]))
     return "\n\n".join(parts)

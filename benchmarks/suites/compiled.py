@@ -171,9 +171,9 @@ WORKLOADS = [
         for is_warm in (False, True)
     ),
     Workload(
-        "memory of compiled ResNet-50, 1x3x224x224",
+        "memory of compiled ResNet-50, 1x3x224x224 (times less, not faster)",
         partial(inference, name="ResNet-50", batch=1),
-        target=0.9,
+        judged_by="peak",
         peers=(),
         peer_setups={"onnxruntime": partial(engine, ENGINES["onnxruntime"], "ResNet-50", 1)},
         memory=True,
