@@ -1,6 +1,7 @@
 """The promise for sequence length: padding, the form of a mask and a key-value cache change no bit."""
 
 import math
+import random
 
 import pytest
 
@@ -72,6 +73,26 @@ def test_masked_nan_reaches_no_gradient():
     assert all(map(ef.equal, found, ef.autograd.grad(attend(*inputs).sum(), inputs)))
 
 
+def assert_same_with_gradients(fused, plain, inputs):
+    for actual, expected in zip(
+        *([x, *ef.autograd.grad(x.square().sum(), inputs)] for x in (fused, plain)), strict=True
+    ):
+        assert_matches(actual, expected)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_band_of_keys_gives_the_plain_formula_and_its_gradients(seed):
+    """Sizes pass a whole tile and a block on every target, and some queries see nothing of a block."""
+    draw, generator = random.Random(seed), ef.Generator().manual_seed(seed)
+    queries, keys, features, width = (draw.randint(1, most) for most in (600, 600, 140, 140))
+    sizes = (queries, features), (keys, features), (keys, width)
+    query, key, value = inputs = [ef.randn(2, *size, generator=generator, requires_grad=True) for size in sizes]
+    mask = ef.ones(queries, keys, dtype=ef.bool).tril(draw.randint(0, 30)).triu(-draw.randint(0, 900))
+    mask[:, 0] |= ~mask.any(1)
+    plain = (query @ key.mT * 0.1).masked_fill(~mask, -math.inf).softmax(-1) @ value
+    assert_same_with_gradients(attend(*inputs, mask, scale=0.1), plain, inputs)
+
+
 @pytest.mark.parametrize("queries", [1, LENGTH])
 def test_dropout_drops_what_a_dropout_of_the_weights_would(queries):
     query, key, value = inputs = [x.requires_grad_() for x in random_inputs(LENGTH)]
@@ -79,10 +100,7 @@ def test_dropout_drops_what_a_dropout_of_the_weights_would(queries):
     fused = attend(query[:, :queries], key, value, dropout_p=0.3, scale=0.2)
     ef.manual_seed(3)
     plain = F.dropout((query[:, :queries] @ key.mT * 0.2).softmax(-1), 0.3) @ value
-    for actual, expected in zip(
-        *([x, *ef.autograd.grad(x.square().sum(), inputs)] for x in (fused, plain)), strict=True
-    ):
-        assert_matches(actual, expected)
+    assert_same_with_gradients(fused, plain, inputs)
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from evenflame._codegen.builder import Pointer, Value, cases, loop, minimum, split_index, subroutine
+from evenflame._codegen.builder import Pointer, Value, cases, loop, maximum, minimum, split_index, subroutine
 from evenflame._kernels.lookahead import Lines
 from evenflame._kernels.matrices import Matrix, either
 from evenflame._kernels.product import Tile, TileShape
 
 Size = tuple[Value, Value, Value]
-"""Rows, depth and columns."""
+"""Rows, depth and columns. As with a range, a negative depth means no terms."""
 
 _MULTIPLICATIONS_PER_TURN = 96  # Enough to hide the loop's own instructions, and one fetch.
 
@@ -82,7 +82,7 @@ def _multiply_tile(
         starts = [left.at(row if is_padded else minimum(row, rows - 1)) for row in range(tile.shape.rows)]
         # Unrolled edges would double the code, and with a run-time stride LLVM runs out of registers.
         is_unrolled = tile.shape == shape and isinstance(right.row_stride, int)
-        done = depth & -turn if is_unrolled else 0
+        done = maximum(depth, 0) & -turn if is_unrolled else 0
         for k in loop(0, done, turn) if is_unrolled else ():
             if upcoming:
                 upcoming.fetch(split_index(k, turn)[0])
