@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.threads import get_num_threads
 from evenflame._kernels.epilogue import NO_EPILOGUE, Epilogue
 from evenflame._kernels.matmul.long import multiply_in_parts
 from evenflame._kernels.matmul.patches import suits_reading_in_place
@@ -24,6 +25,8 @@ _FEW_OUTPUTS = 4  # Too few to fill a vector.
 _FEW_COLUMNS = 40
 _MOST_CACHED_WEIGHTS = 1 << 20  # A few rows stream larger weights faster than they read packed ones.
 _FEW_OUTPUTS_FOR_THREADS = 256 * 256
+_OUTPUTS_A_THREAD = 2048
+_PRODUCTS_WORTH_SHARING = 1 << 20
 
 
 def matmul(
@@ -47,8 +50,18 @@ def matmul(
         multiply_in_parts(plan, problem, BLOCK, _multiply_as_dots)
     elif out.numel <= _FEW_OUTPUTS_FOR_THREADS and problem.depth >= 2 * GROUP:
         multiply_in_parts(plan, problem, GROUP, _multiply)
+    elif not right_is_constant and _only_terms_can_be_shared(problem):
+        multiply_in_parts(plan, problem, BLOCK, _multiply)
     else:
         _multiply(plan, problem, right_is_constant)
+
+
+def _only_terms_can_be_shared(problem: Problem) -> bool:
+    """Whether threads would idle, or pack the same operands, if each took a part of the outputs."""
+    threads, outputs = get_num_threads(), problem.out.numel
+    is_worth_threads = problem.depth >= 3 * BLOCK and outputs * problem.depth >= _PRODUCTS_WORTH_SHARING
+    is_narrow = outputs <= threads * _OUTPUTS_A_THREAD and min(problem.rows, problem.columns) > MOST_ROWS
+    return is_worth_threads and is_narrow and problem.batch_count < threads
 
 
 def _multiply(plan: Plan, problem: Problem, right_is_constant: bool = False) -> None:
