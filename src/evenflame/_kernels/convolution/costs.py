@@ -17,6 +17,8 @@ _WIDEST_STEP = 4
 _MOST_LANE_MASKS = 1 << 26
 _TRANSPOSING = 1.2  # For each element. The others are for each vector.
 _GATHERING, _EACH_TAP, _STORING, _SCATTERING_A_LANE = 3, 4, 4, 2
+# Strided pixels are always loaded under a mask, which only AVX-512 does for nothing.
+_WIDE_VECTOR, _MASKING_NARROW_VECTORS = 16, 2.5
 
 
 def _taps_inside(axes: Sequence[Sequence[Sweep]], sizes: Sequence[int]) -> list[int]:
@@ -64,9 +66,8 @@ def planar_cycles(x: Buffer, weight: Buffer, outputs: Sequence[Buffer], tiles: P
     ):
         return math.inf
     is_scattered = [stride * tiles.out_step > 1 for stride in pixels[0].strides]
-    per_tap = _EACH_TAP + channels * (
-        _GATHERING * (1 + tiles.step) / (2 if rows > MOST_ROWS_IN_PLACE else 3) + 0.55 * rows
-    )
+    loads = (1 + tiles.step) * (_MASKING_NARROW_VECTORS if tiles.step > 1 and shape.lanes < _WIDE_VECTOR else 1)
+    per_tap = _EACH_TAP + channels * (_GATHERING * loads / (2 if rows > MOST_ROWS_IN_PLACE else 3) + 0.55 * rows)
     per_vector = rows * (_STORING + _SCATTERING_A_LANE * shape.lanes * sum(is_scattered))
     cycles = sum(tiles.count(part) * (per_vector + per_tap * _taps_met(part, tiles)) for part in tiles.parts)
     return x.shape[0] * groups * shape.vectors * cycles + _TRANSPOSING * x.numel * (x.strides[-1] != 1)
