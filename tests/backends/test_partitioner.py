@@ -86,6 +86,11 @@ def test_explain_and_the_drawing_say_who_runs_what(tmp_path):
     )
 
 
+def test_a_block_list_may_name_only_operations():
+    with pytest.raises(ValueError, match=r"no operation \['linear'\]"):
+        Partitioner(Recorder(), block=["max_pool", "convolution", "matmul", "relu", "linear"])
+
+
 def test_a_path_through_our_kernels_splits_a_group():
     def function(x):
         y = x.exp()

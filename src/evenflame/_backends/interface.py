@@ -13,6 +13,7 @@ from evenflame._codegen.forking import cached_property
 from evenflame._compiler import graph as ir
 from evenflame._compiler.interpreter import evaluate
 from evenflame._core.operators import ops
+from evenflame._core.primitive import Primitive
 from evenflame._core.tensor import Tensor
 from evenflame._kernels.convolution import Window
 from evenflame._kernels.pooling import Sliding
@@ -68,9 +69,18 @@ class Node:
 
 
 def op_of(node: ir.Node) -> str:
-    if isinstance(node.primitive, Pointwise | MatMul):
-        return "matmul" if isinstance(node.primitive, MatMul) else node.primitive.name
-    return re.sub("(?<=.)(?=[A-Z])", "_", type(node.primitive).__name__).lower()
+    return node.primitive.name if isinstance(node.primitive, Pointwise) else _op_of_class(type(node.primitive))
+
+
+def _op_of_class(kind: type) -> str:
+    return "matmul" if issubclass(kind, MatMul) else re.sub("(?<=.)(?=[A-Z])", "_", kind.__name__).lower()
+
+
+def all_ops() -> set[str]:
+    kinds: list[type] = [Primitive]
+    for kind in kinds:
+        kinds.extend(kind.__subclasses__())
+    return {*Pointwise.by_name, *map(_op_of_class, kinds)}
 
 
 class Subgraph:

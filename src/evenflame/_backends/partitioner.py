@@ -8,7 +8,7 @@ from typing import Any
 from evenflame._backends import interface
 from evenflame._backends.bounds import Bounds, padded, trimmed
 from evenflame._backends.grouping import in_phases
-from evenflame._backends.interface import Backend, Subgraph, check_allowed, op_of
+from evenflame._backends.interface import Backend, Subgraph, all_ops, check_allowed, op_of
 from evenflame._backends.registry import get_backend
 from evenflame._codegen.forking import Lock
 from evenflame._compiler.executable import Folder
@@ -49,6 +49,8 @@ class Partitioner:
             raise TypeError(f"a backend is a name, a Backend or a Partitioner, but got {backend!r}.")
         if isinstance(block, str):
             raise TypeError(f"block must list the names of operations, but got the string {block!r}.")
+        if unknown := set(block) - all_ops():
+            raise ValueError(f"block names no operation {sorted(unknown)}. Use a node's `op`, such as 'matmul'.")
         numbers = {"min_group_size": min_group_size, "max_batch": max_batch, "max_length": max_length}
         for name, number in (numbers | {"length_dim": length_dim}).items():
             if number is not None and (type(number) is not int or number < 1):
