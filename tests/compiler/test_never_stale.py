@@ -71,6 +71,15 @@ def test_a_changed_model(change):
     check(model, lambda: MODEL_CHANGES[change](model), ef.randn(2, 3, 6, 6))
 
 
+def test_an_attribute_that_was_absent():
+    class Scaled(nn.Parameter):
+        scale = 1
+
+    weight, options = Scaled(ef.ones(3)), OrderedDict()
+    check(lambda x: x * weight * weight.scale, lambda: setattr(weight, "scale", 2), ef.ones(3))
+    check(lambda x: x * getattr(options, "scale", 1), lambda: setattr(options, "scale", 2), ef.ones(3))
+
+
 def test_a_module_given_as_an_argument():
     model = mlp()
     check(lambda layers, x: layers(x), lambda: model.append(nn.Tanh()), model, ef.randn(3, 6))

@@ -213,13 +213,10 @@ class Guard:
             raise UnprovableError("it can reach a generator")
         self._pending += [kind, x._base if isinstance(x, Tensor) else None]
         if isinstance(x, Tensor) and not self._reaches_any_attribute:
-            # Not all of its attributes, since autograd keeps changing some.
-            self._follow_scope(
-                vars(x), self._mentioned & vars(x).keys() | ({"_grad"} if self.reads_gradients else set())
-            )
+            self._visit_tensor(x)
         elif isinstance(x, types.SimpleNamespace):
             self._pending.append(vars(x))  # Comparing or printing one reads all of it, and names nothing.
-        elif hasattr(x, "__dict__") and (kind is not collections.OrderedDict or vars(x)):
+        elif hasattr(x, "__dict__") and (kind is not collections.OrderedDict or vars(x) or self._reaches_any_attribute):
             self._follow_attributes(vars(x))
         if kind is tuple:
             self._pending += x
@@ -229,6 +226,12 @@ class Guard:
             self._pending += [*dict.keys(x), *dict.values(x)]
         elif isinstance(x, list | tuple | set | frozenset) or (_has_slots(kind) and not isinstance(x, Tensor)):
             self._pending += gc.get_referents(x)
+
+    def _visit_tensor(self, x: Tensor) -> None:
+        """Not all of its attributes, since autograd keeps changing some. It may yet gain one that its class has."""
+        subclasses = [cls for cls in type(x).__mro__ if cls not in Tensor.__mro__]
+        names = self._mentioned & {name for owner in (x, *subclasses) for name in vars(owner)}
+        self._follow_scope(vars(x), names | ({"_grad"} if self.reads_gradients else set()))
 
     def _follow_attributes(self, attributes: dict[str, Any]) -> None:
         if self._reaches_any_attribute or self._layers_reach_any_attribute:
