@@ -72,8 +72,8 @@ def test_values_are_pytorchs(seed, torch):
     program = generate(seed)
     program.lines = [line.replace("t.randn_like", "t.ones_like").replace("0.3)", "0.0)") for line in program.lines]
     if program.special:
-        # PyTorch multiplies masked values by zero, so their NaNs spread.
-        program.lines = [line.replace("is_causal=True", "") for line in program.lines]
+        # PyTorch multiplies masked values by zero, so their NaNs spread. A score of -inf masks too.
+        program.lines = [line.replace(", is_causal=True", ".nan_to_num(1.0, 2.0, -2.0)") for line in program.lines]
     print(program)
     ours = results(ef, program.function(ef), program.tensors(ef, "float64"))
     try:
