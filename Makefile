@@ -41,7 +41,7 @@ stubs: .venv/demo.ready
 
 .venv-peers/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet --editable '.[test,peers]'
+	.venv-peers/bin/pip install --quiet --no-compile --editable '.[test,peers]'
 	# These ask for a PyTorch of their own.
-	.venv-peers/bin/pip install --quiet --no-deps torchvision==0.28.0 timm==1.0.32
+	.venv-peers/bin/pip install --quiet --no-compile --no-deps torchvision==0.28.0 timm==1.0.32
 	touch $@
