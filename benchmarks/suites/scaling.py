@@ -1,4 +1,4 @@
-"""Ten times the batch or the length, against ten times what the usual size costs."""
+"""Ten times the batch, the length or the graph, against ten times what the usual size costs."""
 
 from functools import partial
 
@@ -18,6 +18,12 @@ def attention(t, length):
     return lambda: t.autograd.grad(t.nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True).sum(), x)
 
 
+def first_compiled_result(t, layers):
+    model = t.nn.TransformerEncoder(t.nn.TransformerEncoderLayer(64, 2, 128, batch_first=True), layers).eval()
+    x = t.randn(1, 16, 64)
+    return t.no_grad()(lambda: t.compile(model)(x))
+
+
 # For each: a setup by size, the usual size, and the power of the size that the arithmetic grows with.
 CASES = {
     "ResNet-18 inference, batch": (lambda t, n: infer(t, vision.resnet18, (n, 3, 224, 224)), 4, 1),
@@ -25,6 +31,7 @@ CASES = {
     "GPT training step, batch": (train_gpt, 8, 1),
     "2-layer LSTM training step, length": (lambda t, n: train(t, sequences.lstm, (16, n, 256)), 64, 1),
     "attention and its gradient, length": (attention, 1024, 2),
+    "compiling an encoder, layers": (first_compiled_result, 24, 1),
 }
 
 

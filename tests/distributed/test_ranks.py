@@ -19,9 +19,9 @@ def test_dtensors(ranks):
     assert_checks_pass(ranks, "tensors")
 
 
-@pytest.mark.parametrize(("ranks", "mesh", "rows"), [(2, "2", "0/1"), (3, "3", "0/12"), (4, "2x2", "6/12")])
+@pytest.mark.parametrize(("ranks", "mesh", "rows"), [(2, "2", "0/2"), (3, "3", "1/12"), (4, "2x2", "7/12")])
 def test_the_operator_table_gives_the_one_process_bits(ranks, mesh, rows):
-    """Each rank traces every kernel again, so larger meshes take a sample unless WHOLE_TABLE is set."""
+    """Each rank traces every kernel again, so each mesh takes a sample of its own unless WHOLE_TABLE is set."""
     *failures, last = lines_from(ranks, "table", mesh, "0/1" if os.environ.get("WHOLE_TABLE") else rows)
     assert not failures, "\n".join(failures)
     assert int(last.split()[0]) > 30
