@@ -6,7 +6,7 @@ import pytest
 
 from tests.processes import ROOT, python
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 NEEDS_PEERS = re.compile(r"onnx|onednn|mkldnn|transformers|safetensors\.torch")
 
 
