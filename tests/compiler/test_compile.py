@@ -8,8 +8,8 @@ import pytest
 import evenflame as ef
 from evenflame import nn
 from evenflame._codegen import jit
-from evenflame._compiler import session
-from evenflame._compiler.compiled import compiled_of
+from evenflame._compiler.jit import session
+from evenflame._compiler.jit.compiled import compiled_of
 from tests.compiler.models import Attention, Residual, bits, mlp
 
 Pair = collections.namedtuple("Pair", "first second")

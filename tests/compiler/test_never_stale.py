@@ -10,8 +10,8 @@ import pytest
 
 import evenflame as ef
 from evenflame import nn
-from evenflame._compiler.compiled import compiled_of
-from evenflame._compiler.replaying import snapshots
+from evenflame._compiler.guards import snapshots
+from evenflame._compiler.jit.compiled import compiled_of
 from tests.compiler.models import Residual, bits, mlp
 
 pytestmark = pytest.mark.usefixtures("inference")

@@ -6,11 +6,11 @@ import pytest
 
 import evenflame as ef
 from evenflame import nn
-from evenflame._compiler.capture import capture
-from evenflame._compiler.executable import Executable
-from evenflame._compiler.interpreter import interpret
+from evenflame._compiler.ir.interpreter import interpret
 from evenflame._compiler.passes import banding
 from evenflame._compiler.passes.pipeline import optimized
+from evenflame._compiler.runtime.executable import Executable
+from evenflame._compiler.tracing.capture import capture
 from evenflame._core.primitive import View
 from tests.compiler.models import Attention, Residual, bits, mlp
 

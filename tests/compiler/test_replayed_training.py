@@ -8,7 +8,7 @@ import pytest
 
 import evenflame as ef
 from evenflame import nn
-from evenflame._compiler.compiled import compiled_of
+from evenflame._compiler.jit.compiled import compiled_of
 from tests.compiler.models import Attention, Residual, bits
 
 CALLS = 8

@@ -9,7 +9,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from evenflame._compiler.graph import Graph, Node, Value, infer, type_of
+from evenflame._compiler.ir.graph import Graph, Node, Value, infer, type_of
 from evenflame._core.operators import ops
 from evenflame._core.primitive import Primitive
 from evenflame._core.tensor import Tensor

@@ -10,8 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from evenflame._codegen.forking import cached_property
-from evenflame._compiler import graph as ir
-from evenflame._compiler.interpreter import evaluate
+from evenflame._compiler.ir import graph as ir
+from evenflame._compiler.ir.interpreter import evaluate
 from evenflame._core.operators import ops
 from evenflame._core.primitive import Primitive
 from evenflame._core.tensor import Tensor

@@ -10,7 +10,7 @@ import numpy as np
 
 from evenflame._backends.interface import Backend, Node, Subgraph
 from evenflame._codegen.threads import get_num_threads
-from evenflame._compiler import graph as ir
+from evenflame._compiler.ir import graph as ir
 from evenflame._core import dtypes
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor

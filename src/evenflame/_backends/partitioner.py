@@ -11,10 +11,10 @@ from evenflame._backends.grouping import in_phases
 from evenflame._backends.interface import Backend, Subgraph, all_ops, check_allowed, op_of
 from evenflame._backends.registry import get_backend
 from evenflame._codegen.forking import Lock
-from evenflame._compiler.executable import Folder
-from evenflame._compiler.graph import Constant, Graph, Node, Result, Value
+from evenflame._compiler.ir.graph import Constant, Graph, Node, Result, Value
+from evenflame._compiler.ir.primitives import Opaque, laid_out
 from evenflame._compiler.passes.constant_folding import fold_constants
-from evenflame._compiler.primitives import Opaque, laid_out
+from evenflame._compiler.runtime.executable import Folder
 from evenflame._core.modes import changed_modes
 from evenflame._core.primitive import View
 from evenflame._core.tensor import Tensor

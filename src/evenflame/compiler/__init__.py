@@ -4,15 +4,16 @@ from collections.abc import Callable as _Callable
 from typing import Any as _Any
 from typing import TypeVar as _TypeVar
 
-from evenflame._compiler.backends import list_backends
-from evenflame._compiler.compiled import OptimizedModule, compile, disable, reset
-from evenflame._compiler.explanation import Explanation, explain
-from evenflame._compiler.exporting.bundle import bundle
-from evenflame._compiler.graph import Graph
-from evenflame._compiler.profiler import profile
-from evenflame._compiler.session import GraphBreakError
-from evenflame._compiler.session import Session as _Session
+from evenflame._backends.choice import list_backends
+from evenflame._compiler.export.bundle import bundle
+from evenflame._compiler.ir.graph import Graph
+from evenflame._compiler.jit.compiled import OptimizedModule, disable, reset
+from evenflame._compiler.jit.explanation import Explanation, explain
+from evenflame._compiler.jit.session import GraphBreakError
+from evenflame._compiler.jit.session import Session as _Session
+from evenflame._compiler.runtime.profiler import profile
 from evenflame._core.modes import modes as _modes
+from evenflame.compiler._compile import compile
 
 __all__ = [
     "Explanation",

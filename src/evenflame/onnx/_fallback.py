@@ -10,7 +10,7 @@ from onnx import NodeProto, TensorProto, ValueInfoProto, helper
 from evenflame._backends.grouping import in_phases
 from evenflame._backends.interface import check_allowed
 from evenflame._backends.onnx_runtime import Session
-from evenflame._compiler.watching import watching
+from evenflame._compiler.runtime.watching import watching
 from evenflame._core.tensor import Tensor
 from evenflame.onnx._graph import Node
 from evenflame.onnx._operators import TRANSLATIONS

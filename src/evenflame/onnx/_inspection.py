@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from evenflame._compiler.drawing import END, FOREIGN, FUSED, KERNEL, VIEW, Box, draw_boxes
+from evenflame._compiler.ir.drawing import END, FOREIGN, FUSED, KERNEL, VIEW, Box, draw_boxes
 from evenflame._core.tensor import Tensor
 from evenflame.onnx._fallback import Fallback, Group
 from evenflame.onnx._graph import Graph, Node, ValueInfo

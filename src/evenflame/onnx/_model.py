@@ -10,9 +10,9 @@ import numpy as np
 
 import evenflame as ef
 from evenflame._backends import onnx_runtime
+from evenflame._backends.choice import backend_for
 from evenflame._backends.interface import check_allowed
-from evenflame._compiler.backends import backend_for
-from evenflame._compiler.watching import watching
+from evenflame._compiler.runtime.watching import watching
 from evenflame._core.dtypes import BY_NAME
 from evenflame._core.execution import substitutes
 from evenflame._core.modes import modes

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from evenflame._codegen.forking import cached_property
-from evenflame._compiler.backends import Backend
-from evenflame._compiler.watching import watching
+from evenflame._compiler.runtime.backends import Backend
+from evenflame._compiler.runtime.watching import watching
 from evenflame._core.tensor import Tensor
 from evenflame.onnx._evaluation import evaluate
 from evenflame.onnx._graph import Definition, Graph, Node, ValueInfo

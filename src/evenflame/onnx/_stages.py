@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, S
 from typing import Any
 
 from evenflame._codegen.forking import Lock
-from evenflame._compiler.backends import Backend
-from evenflame._compiler.capture import capture
-from evenflame._compiler.chaining import CannotChain, Chain
-from evenflame._compiler.executable import Executable
+from evenflame._compiler.runtime.backends import Backend
+from evenflame._compiler.runtime.chaining import CannotChain, Chain
+from evenflame._compiler.runtime.executable import Executable
+from evenflame._compiler.tracing.capture import capture
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 from evenflame.onnx._evaluation import evaluate, evaluate_shape_arithmetic

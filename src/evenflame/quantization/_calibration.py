@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import evenflame as ef
-from evenflame._compiler.graph import Graph, Node
-from evenflame._compiler.interpreter import evaluate
+from evenflame._compiler.ir.graph import Graph, Node
+from evenflame._compiler.ir.interpreter import evaluate
 from evenflame._core.primitive import Primitive
 from evenflame._core.tensor import Tensor
 from evenflame.quantization._layers import Layer

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 import evenflame as ef
-from evenflame._compiler.graph import Constant, Graph, Node, Result, Value
+from evenflame._compiler.ir.graph import Constant, Graph, Node, Result, Value
 from evenflame._compiler.passes.dead_code import remove_dead_code
 from evenflame._core.devices import preserve_format
 from evenflame._core.tensor import Tensor

@@ -8,8 +8,8 @@ from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from evenflame._compiler.graph import Constant, Graph, Node, Result, Value
-from evenflame._compiler.interpreter import evaluate
+from evenflame._compiler.ir.graph import Constant, Graph, Node, Result, Value
+from evenflame._compiler.ir.interpreter import evaluate
 from evenflame._core.primitive import Primitive
 from evenflame._core.tensor import Tensor
 from evenflame._ops.convolution.primitives import Convolution

@@ -6,10 +6,10 @@ import functools
 from typing import Any
 
 import evenflame as ef
-from evenflame._compiler.exporting.program import ExportedProgram
-from evenflame._compiler.graph import Constant, Value
-from evenflame._compiler.interpreter import interpret
-from evenflame._compiler.session import MOST_PLANS
+from evenflame._compiler.export.program import ExportedProgram
+from evenflame._compiler.ir.graph import Constant, Value
+from evenflame._compiler.ir.interpreter import interpret
+from evenflame._compiler.jit.session import MOST_PLANS
 from evenflame._compiler.structure import rebuild
 from evenflame._core.modes import changed_modes
 from evenflame._core.tensor import Tensor

@@ -6,12 +6,12 @@ import contextlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from evenflame._compiler.capture import capture
-from evenflame._compiler.compiled import OptimizedModule
-from evenflame._compiler.exporting.export import export_rewritten
-from evenflame._compiler.exporting.freezing import restoring
-from evenflame._compiler.exporting.templates import DynamicShapeError
+from evenflame._compiler.export.export import export_rewritten
+from evenflame._compiler.export.freezing import restoring
+from evenflame._compiler.export.templates import DynamicShapeError
+from evenflame._compiler.jit.compiled import OptimizedModule
 from evenflame._compiler.structure import flatten, rebuild
+from evenflame._compiler.tracing.capture import capture
 from evenflame._core.devices import contiguous_format
 from evenflame._core.modes import changed_modes
 from evenflame._core.tensor import Tensor

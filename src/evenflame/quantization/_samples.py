@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import evenflame as ef
-from evenflame._compiler.exporting.dims import Dim
+from evenflame._compiler.export.dims import Dim
 from evenflame._core.tensor import Tensor
 
 

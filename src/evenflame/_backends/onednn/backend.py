@@ -8,8 +8,8 @@ from typing import Any
 from evenflame._backends.interface import Backend, Node, Subgraph
 from evenflame._backends.onednn.library import library
 from evenflame._backends.onednn.operations import Call, channels_last
-from evenflame._compiler import graph as ir
-from evenflame._compiler.primitives import laid_out
+from evenflame._compiler.ir import graph as ir
+from evenflame._compiler.ir.primitives import laid_out
 from evenflame._core.tensor import Tensor
 
 

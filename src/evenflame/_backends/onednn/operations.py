@@ -8,7 +8,7 @@ from typing import Any
 
 from evenflame._backends.onednn.kernel import Operation, Reordered
 from evenflame._backends.onednn.library import Argument, Layout, Unsupported, dims
-from evenflame._compiler.primitives import laid_out
+from evenflame._compiler.ir.primitives import laid_out
 from evenflame._core import dtypes
 from evenflame._core.primitive import Primitive
 from evenflame._core.tensor import Tensor, uninitialised

@@ -21,7 +21,7 @@ def run(arguments: argparse.Namespace) -> int:
     from evenflame.onnx import _require_onnx
 
     _require_onnx()
-    from evenflame._compiler.drawing import boxes_of, draw_boxes
+    from evenflame._compiler.ir.drawing import boxes_of, draw_boxes
     from evenflame.onnx._inspection import Inspection
     from evenflame.onnx._model import unsupported_in
     from evenflame.onnx._reader import read_model

@@ -1,1 +1,1 @@
-"""Frozen programs: their inputs, their graphs for every allowed size, their file format, and bundles for C."""
+"""The module paths that pickles of exported programs from release 1 name. The code is in `export`."""

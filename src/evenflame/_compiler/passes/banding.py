@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, cast
 from evenflame._codegen.buffers import Buffer, Region
 from evenflame._codegen.plan import Plan
 from evenflame._codegen.threads import get_num_threads
-from evenflame._compiler.fused import WithEpilogue, main_of
-from evenflame._compiler.graph import Graph, Node, Result
+from evenflame._compiler.ir.fused import WithEpilogue, main_of
+from evenflame._compiler.ir.graph import Graph, Node, Result
 from evenflame._core.primitive import Primitive
 from evenflame._core.types import TensorType, channels_last_order
 from evenflame._ops.convolution.primitives import Convolution

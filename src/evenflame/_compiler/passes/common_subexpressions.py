@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from evenflame._compiler.graph import Graph, Node, Result, Value
+from evenflame._compiler.ir.graph import Graph, Node, Result, Value
 
 
 def share_common_subexpressions(graph: Graph) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from evenflame._compiler.graph import Graph, Node
-from evenflame._compiler.primitives import Opaque
+from evenflame._compiler.ir.graph import Graph, Node
+from evenflame._compiler.ir.primitives import Opaque
 from evenflame._core.primitive import View
 
 _MOST_BYTES_GROWN = 1 << 20

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from evenflame._compiler.graph import Graph
+from evenflame._compiler.ir.graph import Graph
 
 
 def remove_dead_code(graph: Graph, keep_effects: bool = True) -> None:

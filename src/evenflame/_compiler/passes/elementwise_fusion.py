@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from evenflame._codegen.builder import Value as Register
-from evenflame._compiler.fused import Elementwise, Line, Script
-from evenflame._compiler.graph import Graph, Node, Operand, Result, Value, type_of
+from evenflame._compiler.ir.fused import Elementwise, Line, Script
+from evenflame._compiler.ir.graph import Graph, Node, Operand, Result, Value, type_of
 from evenflame._kernels.elementwise import Formula
 from evenflame._ops.conversion import Convert
 from evenflame._ops.pointwise import Pointwise, TypedFormula

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from evenflame._compiler.fused import Elementwise, WithEpilogue
-from evenflame._compiler.graph import Graph, Node, Result, Value
+from evenflame._compiler.ir.fused import Elementwise, WithEpilogue
+from evenflame._compiler.ir.graph import Graph, Node, Result, Value
 from evenflame._compiler.passes.elementwise_fusion import formula_of, fused
 
 

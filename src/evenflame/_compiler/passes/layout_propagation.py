@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import collections
 
-from evenflame._compiler.fused import main_of
-from evenflame._compiler.graph import Graph, Node, Value, infer, type_of
-from evenflame._compiler.primitives import Relayout, same_layout
+from evenflame._compiler.ir.fused import main_of
+from evenflame._compiler.ir.graph import Graph, Node, Value, infer, type_of
+from evenflame._compiler.ir.primitives import Relayout, same_layout
 from evenflame._core.types import TensorType, channels_last_order
 from evenflame._ops.convolution.primitives import Convolution, TransposedConvolution
 from evenflame._ops.joining import Concat

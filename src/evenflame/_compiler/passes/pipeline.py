@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from evenflame._compiler.backends import Backend
-from evenflame._compiler.graph import Graph
+from evenflame._compiler.ir.graph import Graph
 from evenflame._compiler.passes.banding import run_in_bands
 from evenflame._compiler.passes.common_subexpressions import share_common_subexpressions
 from evenflame._compiler.passes.constant_folding import fold_constants
@@ -30,7 +29,7 @@ OPTIMIZING: tuple[Pass, ...] = (
 )
 
 
-def optimized(graph: Graph, backend: Backend | None = None, *, verify: bool = False) -> Graph:
+def optimized(graph: Graph, backend: Callable[[Graph], None] | None = None, *, verify: bool = False) -> Graph:
     """A new graph with the same inputs and constants. With `verify`, a pass that breaks it is named."""
     graph = graph.copy()
     for step in (*CLEANING, *([backend] if backend else ()), *OPTIMIZING):

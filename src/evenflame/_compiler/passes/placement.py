@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from evenflame._codegen.buffers import Buffer, Temporary
-from evenflame._compiler.fused import is_flexible
-from evenflame._compiler.graph import Graph, Input, Node, Result, Value
-from evenflame._compiler.primitives import Relayout, Update, same_layout
+from evenflame._compiler.ir.fused import is_flexible
+from evenflame._compiler.ir.graph import Graph, Input, Node, Result, Value
+from evenflame._compiler.ir.primitives import Relayout, Update, same_layout
 from evenflame._core.primitive import View
 from evenflame._core.types import TensorType
 from evenflame._ops.conversion import Convert

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from evenflame._compiler.graph import Graph, Node, Value
+from evenflame._compiler.ir.graph import Graph, Node, Value
 from evenflame._ops.joining import Concat
 from evenflame._ops.products.primitive import MatMul
 from evenflame._ops.views import Split

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from evenflame._compiler.graph import Graph, Node, Result, Value
+from evenflame._compiler.ir.graph import Graph, Node, Result, Value
 from evenflame._core.devices import preserve_format
 from evenflame._ops.conversion import Convert
 from evenflame._ops.views import Detach, Expand, Permute, Reshape, Slice

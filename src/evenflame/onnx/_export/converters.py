@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from evenflame._compiler.graph import Node, Result, Value, type_of
+from evenflame._compiler.ir.graph import Node, Result, Value, type_of
 from evenflame._core.dtypes import dtype as DType
 from evenflame._core.primitive import Primitive
 from evenflame._core.types import TensorType

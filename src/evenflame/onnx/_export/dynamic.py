@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import evenflame as ef
-from evenflame._compiler.exporting.encoding import decode
-from evenflame._compiler.exporting.program import ExportedProgram
-from evenflame._compiler.exporting.signature import Sizes, Varying
-from evenflame._compiler.exporting.templates import DynamicShapeError, Template, sizes_text
-from evenflame._compiler.graph import Graph, Node, Value
-from evenflame._compiler.interpreter import evaluate
+from evenflame._compiler.export.encoding import decode
+from evenflame._compiler.export.program import ExportedProgram
+from evenflame._compiler.export.signature import Sizes, Varying
+from evenflame._compiler.export.templates import DynamicShapeError, Template, sizes_text
+from evenflame._compiler.ir.graph import Graph, Node, Value
+from evenflame._compiler.ir.interpreter import evaluate
 from evenflame.onnx._export.model import Walk
 from evenflame.onnx._export.writer import Symbol, Writer
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import evenflame as ef
-from evenflame._compiler.graph import Result
+from evenflame._compiler.ir.graph import Result
 from evenflame._ops.pointwise import Pointwise
 from evenflame._ops.views import Detach, Reshape
 from evenflame.onnx._export.converters import Call, before, converts

@@ -11,9 +11,9 @@ from typing import Any
 
 import onnx
 
-from evenflame._compiler.exporting.dims import Dim
-from evenflame._compiler.exporting.export import export as freeze
-from evenflame._compiler.exporting.program import ExportedProgram
+from evenflame._compiler.export.dims import Dim
+from evenflame._compiler.export.export import export as freeze
+from evenflame._compiler.export.program import ExportedProgram
 from evenflame._compiler.structure import flatten, keys_of, rebuild
 from evenflame._core.files import write_atomically
 from evenflame._core.tensor import Tensor, uninitialised

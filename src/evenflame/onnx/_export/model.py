@@ -8,7 +8,7 @@ from typing import Any
 
 from onnx import ModelProto, NodeProto, helper
 
-from evenflame._compiler.graph import Constant, Graph, Node, Value
+from evenflame._compiler.ir.graph import Constant, Graph, Node, Value
 from evenflame._version import __version__
 from evenflame.onnx._export import elementwise, layers, movement, reductions  # noqa: F401
 from evenflame.onnx._export.converters import CONVERTERS, Call

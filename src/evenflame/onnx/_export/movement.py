@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 import evenflame as ef
-from evenflame._compiler.graph import Node, Value, infer
-from evenflame._compiler.primitives import Relayout, Update
+from evenflame._compiler.ir.graph import Node, Value, infer
+from evenflame._compiler.ir.primitives import Relayout, Update
 from evenflame._ops.assertions import Assert
 from evenflame._ops.conversion import Convert, Copy
 from evenflame._ops.factories import Count, Empty, Full

@@ -1,0 +1,147 @@
+"""The file that holds an exported program.
+
+A mark, the format's version, the length of a JSON description, that description, the bytes of each tensor in turn,
+and last the SHA-256 of all before it. Numbers are little-endian. Nothing in it is code, or belongs to one CPU.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import io
+import json
+import os
+import struct
+from collections.abc import Iterator
+from typing import IO, Any
+
+from evenflame._compiler.export.encoding import decode, decode_structure, encode, encode_structure, literal
+from evenflame._compiler.export.program import ExportedProgram
+from evenflame._compiler.export.signature import Signature, Slot, Varying
+from evenflame._compiler.export.templates import Template
+from evenflame._compiler.ir.graph import Constant
+from evenflame._core import dtypes
+from evenflame._core.files import write_atomically
+from evenflame._core.tensor import uninitialised
+from evenflame._version import numerics_version
+
+_HEADER = struct.Struct("<8sIQ")
+_MARK, _VERSION = b"EFGRAPH\n", 1
+_DIGEST_SIZE = 32
+_LONGEST_DESCRIPTION, _DEEPEST_DESCRIPTION = 256 << 20, 200
+
+File = str | os.PathLike[str] | IO[bytes]
+
+
+def save(ep: ExportedProgram, f: File, *, extra_files: dict[str, str] | None = None) -> None:
+    """Write an exported program to a path or a binary file, with any texts in `extra_files`."""
+    if not isinstance(ep, ExportedProgram):
+        raise TypeError(f"export.save: expected an ExportedProgram, but got {type(ep).__name__}.")
+    if isinstance(f, str | os.PathLike):
+        write_atomically(f, _pieces(ep, extra_files or {}))
+    else:
+        f.writelines(_pieces(ep, extra_files or {}))
+
+
+def _pieces(program: ExportedProgram, extra_files: dict[str, str]) -> Iterator[Any]:
+    signature = program._signature
+    description = {
+        "numerics_version": numerics_version,
+        "arguments": {name: encode_structure(x) for name, x in signature.arguments.items()},
+        "slots": [[slot.name, slot.dtype._name, slot.shape] for slot in signature.slots],
+        "ranges": signature.ranges,
+        "example": program._example,
+        "results": encode_structure(program._results),
+        "templates": [template._asdict() for template in program._templates],
+        "constants": [[x.name, encode(x.type, literal)] for x in program._constants],
+        "state": [[x.name, encode(x.type, literal)] for x in program._state],
+        "extra_files": extra_files,
+    }
+    text, checksum = json.dumps(description, separators=(",", ":")).encode(), hashlib.sha256()
+    if len(text) > _LONGEST_DESCRIPTION:
+        raise ValueError(f"export.save: the graph and extra_files take over {_LONGEST_DESCRIPTION >> 20} MiB.")
+    tensors = (x.data._storage.as_bytes()[: x.type.extent].data for x in (*program._constants, *program._state))
+    pieces: list[Any] = [_HEADER.pack(_MARK, _VERSION, len(text)), text, *tensors]
+    for piece in pieces:
+        checksum.update(piece)
+        yield piece
+    yield checksum.digest()
+
+
+def load(f: File, *, extra_files: dict[str, str] | None = None) -> ExportedProgram:
+    """Read what `save` wrote. The texts that were saved with it are put into `extra_files`."""
+    with open(f, "rb") if isinstance(f, str | os.PathLike) else contextlib.nullcontext(f) as file:
+        where = f"export.load: {os.fspath(f) if isinstance(f, str | os.PathLike) else 'the file'}"
+        length, rest = _check(file, where)
+        try:
+            description = json.loads(file.read(length))
+            _check_depth(description)
+            program = _program(description, file, rest)
+            if extra_files is not None:
+                extra_files.update(description["extra_files"])
+        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError) as error:
+            raise RuntimeError(f"{where} does not describe a valid program: {error!r}") from error
+    return program
+
+
+def _check(file: IO[bytes], where: str) -> tuple[int, int]:
+    """Check the whole file. Return the lengths of the description, at which it is left, and of the tensors."""
+    start, header = file.tell(), file.read(_HEADER.size)
+    if len(header) < _HEADER.size or not header.startswith(_MARK):
+        raise RuntimeError(f"{where} is not a program that evenflame.export.save wrote. PyTorch's cannot be read.")
+    _, version, length = _HEADER.unpack(header)
+    if version != _VERSION:
+        raise RuntimeError(f"{where} has format version {version}, and this release reads only version {_VERSION}.")
+    if length > _LONGEST_DESCRIPTION:
+        raise RuntimeError(f"{where} is damaged: it claims a graph of over {_LONGEST_DESCRIPTION >> 20} MiB.")
+    left = body = file.seek(0, os.SEEK_END) - start - _HEADER.size - _DIGEST_SIZE
+    if body < length:
+        raise RuntimeError(f"{where} is damaged: it is cut short.")
+    file.seek(start + _HEADER.size)
+    checksum = hashlib.sha256(header)
+    while left and (block := file.read(min(left, 1 << 20))):
+        checksum.update(block)
+        left -= len(block)
+    if file.read() != checksum.digest():
+        raise RuntimeError(f"{where} is damaged or cut short: its checksum does not match its contents.")
+    file.seek(start + _HEADER.size)
+    return length, body - length
+
+
+def _check_depth(description: Any) -> None:
+    level = [description]
+    for _ in range(_DEEPEST_DESCRIPTION):
+        items = (item for x in level for item in (x.values() if isinstance(x, dict) else x))
+        if not (level := [item for item in items if isinstance(item, dict | list)]):
+            return
+    raise ValueError(f"it is nested more than {_DEEPEST_DESCRIPTION} deep")
+
+
+def _program(description: dict[str, Any], file: Any, tensor_bytes: int) -> ExportedProgram:
+    listed = [(name, decode(type, int)) for name, type in (*description["constants"], *description["state"])]
+    if sum(type.extent for _, type in listed) != tensor_bytes:
+        raise ValueError(f"its tensors' types do not add up to the {tensor_bytes} bytes that it holds")
+    tensors = [Constant(uninitialised(type), name) for name, type in listed]
+    for x in tensors:
+        file.readinto(x.data._storage.as_bytes().data)
+    slots = [
+        Slot(name, dtypes.BY_NAME[dtype], tuple(x if isinstance(x, int) else Varying(*x) for x in shape))
+        for name, dtype, shape in description["slots"]
+    ]
+    arguments = {name: decode_structure(x) for name, x in description["arguments"].items()}
+    signature = Signature(
+        arguments, slots, {dim: (least, most) for dim, (least, most) in description["ranges"].items()}
+    )
+    templates, count = [Template(**x) for x in description["templates"]], len(description["constants"])
+    results = decode_structure(description["results"])
+    program = ExportedProgram(signature, results, templates, tensors[:count], tensors[count:], description["example"])
+    program._graph_at(program._example)
+    return program
+
+
+def to_bytes(program: ExportedProgram) -> bytes:
+    return b"".join(_pieces(program, {}))
+
+
+def from_bytes(data: bytes) -> ExportedProgram:
+    return load(io.BytesIO(data))

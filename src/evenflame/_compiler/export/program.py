@@ -1,0 +1,127 @@
+"""A frozen model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from evenflame._codegen.forking import Lock
+from evenflame._compiler.export.encoding import decode_graph
+from evenflame._compiler.export.formulas import evaluate
+from evenflame._compiler.export.signature import Range, Signature, Sizes
+from evenflame._compiler.export.templates import Template, sizes_text
+from evenflame._compiler.ir.graph import Constant, Graph
+from evenflame._compiler.ir.interpreter import interpret
+from evenflame._compiler.jit.session import MOST_PLANS
+from evenflame._compiler.runtime.executable import Executable
+from evenflame._compiler.structure import Structure, rebuild
+from evenflame._core import graph as autograd
+from evenflame._core.modes import changed_modes, modes
+from evenflame._core.tensor import Tensor
+from evenflame._core.types import TensorType
+from evenflame.nn.modules.module import Module
+
+
+class ExportedProgram:
+    """A graph that owns its constants and needs none of the model's Python. Call it as the model was called."""
+
+    __module__ = "evenflame.export"
+    _runs_a_graph = True
+
+    def __init__(
+        self,
+        signature: Signature,
+        results: Structure,
+        templates: Sequence[Template],
+        constants: Sequence[Constant],
+        state: Sequence[Constant],
+        example: Sizes,
+    ) -> None:
+        self._signature, self._results, self._templates, self._example = signature, results, templates, example
+        self._constants = constants
+        self._state = state
+        """Tensors that each call overwrites, such as running statistics."""
+        self._executables: dict[tuple[TensorType, ...], Executable] = {}
+        self._lock = Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from evenflame._compiler.export.archive import from_bytes, to_bytes
+
+        return from_bytes, (to_bytes(self),)
+
+    @property
+    def graph(self) -> Graph:
+        """The graph for the example inputs' sizes, before any optimisation."""
+        return self._graph_at(self._example)
+
+    @property
+    def state_dict(self) -> dict[str, Tensor]:
+        """Copies of the parameters and buffers that the program holds."""
+        return {x.name: x.data.clone() for x in (*self._constants, *self._state) if x.name}
+
+    @property
+    def range_constraints(self) -> dict[str, Range]:
+        """The least and the most, or None, that each dynamic size may be."""
+        return dict(self._signature.ranges)
+
+    def module(self) -> Module:
+        """Return a module that calls this program."""
+        return _ExportedModule(self)
+
+    def __str__(self) -> str:
+        ranges = [f"dim {dim}: {least} to {most or 'any'}" for dim, (least, most) in self._signature.ranges.items()]
+        return "\n".join([*ranges, str(self.graph)])
+
+    def _graph_at(self, sizes: Sizes, template: Template | None = None) -> Graph:
+        template = template or next((x for x in self._templates if x.covers(sizes)), None)
+        if template is None:
+            raise RuntimeError(f"the model that was exported raises an error at {sizes_text(sizes)}.")
+        inputs = [(slot.type_at(sizes), slot.name) for slot in self._signature.slots]
+        graph = decode_graph(
+            template.skeleton,
+            inputs + [(x.type, x.name) for x in self._state],
+            self._constants,
+            lambda index, values: evaluate(template.formulas[index], sizes, values),
+        )
+        graph.verify()
+        return graph
+
+    def _executable_for(self, tensors: Sequence[Tensor]) -> Executable:
+        key = tuple([x._type for x in tensors])
+        with self._lock:
+            # Taken out and put back, so that the first is the one that was used longest ago.
+            found = self._executables.pop(key, None) or Executable(self._graph_at(self._signature.sizes_of(tensors)))
+            self._executables[key] = found
+            if len(self._executables) > MOST_PLANS:
+                del self._executables[next(iter(self._executables))]
+        return found
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        tensors = self._signature.tensors_of(args, kwargs)
+        inputs = [*tensors, *(x.data for x in self._state)]
+        if modes.deferral is None:
+            outputs = self._executable_for(tensors)(*inputs)
+        else:
+            with changed_modes(grad=False):
+                outputs = [x.clone() for x in interpret(self._graph_at(self._signature.sizes_of(tensors)), inputs)]
+        if modes.grad and any(x.requires_grad for x in tensors):
+            node = _Frozen([autograd.edge_of(x) for x in tensors], [x._type for x in outputs])
+            for at, x in enumerate(outputs):
+                autograd.attach(x, node, at)
+        return rebuild(self._results, iter(outputs))
+
+
+class _Frozen(autograd.Node):
+    def backward(self, grads: autograd.Gradients, needs: Sequence[bool]) -> autograd.Gradients:
+        raise NotImplementedError("an exported program has no gradient. Train with evenflame.compile.")
+
+
+class _ExportedModule(Module):
+    _runs_a_graph = True
+
+    def __init__(self, program: ExportedProgram) -> None:
+        super().__init__()
+        self.program = program
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.program(*args, **kwargs)

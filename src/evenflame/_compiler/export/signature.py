@@ -1,0 +1,105 @@
+"""The inputs that an exported program accepts, and the check of a call against them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from evenflame._compiler.export.dims import linear_text
+from evenflame._compiler.structure import PLAIN_TYPES, Structure, flatten, keys_of
+from evenflame._core.dtypes import dtype as DType
+from evenflame._core.tensor import Tensor
+from evenflame._core.types import CPU, TensorType, tensor_type
+
+Sizes = Mapping[str, int]
+Range = tuple[int, int | None]
+"""The least and the most, if there is one."""
+
+
+class Varying(NamedTuple):
+    """The size `scale * dim + shift`."""
+
+    dim: str
+    scale: int = 1
+    shift: int = 0
+
+    def __repr__(self) -> str:
+        return linear_text(*self)
+
+
+class Slot(NamedTuple):
+    """One tensor among the arguments."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int | Varying, ...]
+
+    def type_at(self, sizes: Sizes) -> TensorType:
+        return tensor_type(
+            self.dtype, [x if isinstance(x, int) else x.scale * sizes[x.dim] + x.shift for x in self.shape]
+        )
+
+
+class Signature(NamedTuple):
+    arguments: dict[str, Structure]
+    slots: Sequence[Slot]
+    ranges: dict[str, Range]
+
+    def tensors_of(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
+        given = dict(zip(self.arguments, args, strict=False))
+        if len(args) + len(kwargs) != len(self.arguments) or (given | dict(kwargs)).keys() != self.arguments.keys():
+            raise TypeError(
+                f"the exported program takes {list(self.arguments)}, but got {len(args)} by position and "
+                f"{list(kwargs)} by name."
+            )
+        tensors: list[Tensor] = []
+        for name, structure in self.arguments.items():
+            _collect(given[name] if name in given else kwargs[name], structure, name, tensors)
+        return tensors
+
+    def sizes_of(self, tensors: Sequence[Tensor]) -> dict[str, int]:
+        """The value of each dim, after checking every tensor against its slot."""
+        sizes: dict[str, int] = {}
+        for x, slot in zip(tensors, self.slots, strict=True):
+            expected = f"input {slot.name} was exported as {slot.dtype._name}{list(slot.shape)}, but is {x._type}"
+            if x._type.place is not CPU or x.dtype is not slot.dtype or x.ndim != len(slot.shape):
+                raise RuntimeError(f"{expected}{'' if x._type.place is CPU else ', and not a plain CPU tensor'}.")
+            for at, (size, declared) in enumerate(zip(x.shape, slot.shape, strict=True)):
+                if problem := self._problem(size, declared, sizes):
+                    raise RuntimeError(f"{expected}: dimension {at} {problem}.")
+        return sizes
+
+    def _problem(self, size: int, declared: int | Varying, sizes: dict[str, int]) -> str | None:
+        if isinstance(declared, int):
+            return None if size == declared else f"must be {declared}, unless dynamic_shapes lets it vary"
+        value, rest = divmod(size - declared.shift, declared.scale)
+        if rest:
+            return f"is not {declared} for any whole {declared.dim}"
+        if sizes.setdefault(declared.dim, value) != value:
+            return f"makes {declared.dim} {value}, but an earlier one made it {sizes[declared.dim]}"
+        return self.range_problem(declared.dim, value)
+
+    def range_problem(self, dim: str, value: int) -> str | None:
+        least, most = self.ranges[dim]
+        if value < least:
+            return f"makes {dim} {value}, below its minimum of {least}"
+        return f"makes {dim} {value}, above its maximum of {most}" if most is not None and value > most else None
+
+
+def _collect(x: Any, structure: Structure, where: str, tensors: list[Tensor]) -> None:
+    if structure.kind is Tensor:
+        if not isinstance(x, Tensor):
+            raise TypeError(f"{where} must be a tensor, but got {type(x).__name__}.")
+        tensors.append(x)
+    elif structure.kind in PLAIN_TYPES:
+        if type(x) is not structure.kind or flatten(x, []) != structure:
+            raise RuntimeError(f"{where} was frozen as {structure.detail[0]!r} by the export, but is {x!r}.")
+    else:
+        keys = keys_of(structure)
+        is_sequence = issubclass(structure.kind, tuple | list)
+        items = dict(enumerate(x)) if is_sequence and isinstance(x, tuple | list) else x
+        items = items if isinstance(items, dict) else {key: getattr(x, key) for key in keys if hasattr(x, str(key))}
+        if items.keys() != set(keys):
+            raise TypeError(f"{where} must be a {structure.kind.__name__} with {keys}, as it was in the export.")
+        for key, child in zip(keys, structure.children, strict=True):
+            _collect(items[key], child, f"{where}[{key!r}]", tensors)

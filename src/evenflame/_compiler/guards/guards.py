@@ -1,0 +1,255 @@
+"""Prove that running some Python again would do just what it did, so that it can be skipped.
+
+The argument is a closed world. We know which code ran, and so every name that it can mention. We walk all that
+those names reach from the function. If each thing is plain data or a function known to be pure, the call depends on
+that data alone; and if the data is the same after the call as before, the call changed nothing. Whatever cannot be
+seen into, such as `print`, a clock, a NumPy array or an iterator, ends the attempt.
+"""
+
+from __future__ import annotations
+
+import builtins
+import collections
+import dis
+import functools
+import gc
+import sys
+import types
+from typing import Any
+
+from evenflame._compiler.guards.snapshots import Snapshot
+from evenflame._compiler.structure import PLAIN_TYPES, Structure
+from evenflame._core import devices
+from evenflame._core.generator import Generator, next_draw
+from evenflame._core.tensor import Tensor
+from evenflame.nn import functional
+from evenflame.nn.modules._hooks import every_module
+
+_MOST_OBJECTS = 100_000
+
+_INERT = (
+    *(*PLAIN_TYPES, bytes, complex, range, type(...), type(NotImplemented), object, devices.memory_format),
+    *(devices.layout, types.MemberDescriptorType, types.GetSetDescriptorType, type(vars(Structure)["kind"])),
+)
+_CONTAINERS = (dict, collections.OrderedDict, list, tuple, set, frozenset, types.SimpleNamespace)
+_WRAPPERS = (types.MethodType, types.CellType, functools.partial, staticmethod, classmethod, property, slice)
+_PURE_BUILTINS = {
+    *("abs", "all", "any", "bool", "callable", "dict", "divmod", "enumerate", "filter", "float", "frozenset", "int"),
+    *("isinstance", "issubclass", "iter", "len", "list", "map", "max", "min", "next", "object", "pow", "range"),
+    *("reversed", "round", "set", "slice", "sorted", "str", "sum", "super", "tuple", "type", "zip"),
+}
+_REACH_ANY_ATTRIBUTE = frozenset(("getattr", "hasattr", "vars", "__dict__", "__getattribute__", "AttributeError"))
+_MAY_READ_ANY_ATTRIBUTE = _REACH_ANY_ATTRIBUTE | {
+    *("format", "format_map", "__getstate__", "__reduce__", "__reduce_ex__", "Exception", "BaseException")
+}
+_REACH_ANYTHING = {
+    *("__globals__", "__closure__", "__defaults__", "__kwdefaults__", "__subclasses__", "__builtins__"),
+    *("gi_frame", "tb_frame", "_base", "grad_fn"),
+}
+_PURE_MODULES = ("math", "_operator", "_functools", "itertools")
+_PURE_PARTS = {
+    *("", "_core", "_ops", "_kernels", "_codegen", "_compiler"),
+    *("nn", "autograd", "linalg", "special", "compiler", "quantization", "compat"),
+}
+_IMPURE_MODULES = (
+    "evenflame._codegen.threads",
+    "evenflame._ops.settings",
+    "evenflame._core.generator",
+    "evenflame._core.differentiate",
+)
+_PURE_BUT_UNGUARDED = frozenset(("storage_offset", "untyped_storage", "is_set_to", "_version"))
+
+
+class UnprovableError(Exception):
+    """Why a call cannot be skipped."""
+
+
+class CodeWatch:
+    """A profile function that notes which code runs."""
+
+    def __init__(self) -> None:
+        self.foreign: dict[types.CodeType, dict[str, Any]] = {}
+        """The user's code, and what that calls outside this package, each with its globals."""
+        self.ours: dict[types.CodeType, str] = {}
+        self.helpers: set[types.CodeType] = set()
+        """The standard library and NumPy, where this package called them."""
+        self.is_ambiguous = False
+        self.draws = 0
+
+    def __call__(self, frame: types.FrameType, event: str, _: Any) -> None:
+        if event != "call":
+            return
+        if (code := frame.f_code) is next_draw.__code__:
+            self.draws += 1
+            return
+        if code in self.ours:
+            return
+        module = str(frame.f_globals.get("__name__"))
+        package = module.partition(".")[0]
+        if package == "evenflame":
+            self.ours[code] = module
+            return
+        is_library = package in sys.stdlib_module_names or package.startswith(("numpy", "namedtuple_"))
+        if is_library and frame.f_back is not None and frame.f_back.f_code not in self.foreign:
+            self.helpers.add(code)
+        elif self.foreign.setdefault(code, frame.f_globals) is not frame.f_globals:
+            self.is_ambiguous = True
+
+
+class Guard:
+    """A snapshot, by identity, of all that a call reaches from `roots`: its function, given modules, and classes."""
+
+    def __init__(self, roots: list[Any], watch: CodeWatch) -> None:
+        self.watch, self.seen = watch, dict[int, Any]()
+        self._snapshot = Snapshot()
+        self._pending = [*roots, every_module, Tensor]
+        self._learn_names()
+        self._follow_scope(vars(functional), self._names & vars(functional).keys())
+        while self._pending:
+            if id(x := self._pending.pop()) not in self.seen and type(x) not in _INERT:
+                self.seen[id(x)] = x
+                self._visit(x)
+            if len(self.seen) > _MOST_OBJECTS:
+                raise UnprovableError("it can reach too many objects")
+        self._snapshot.take()
+
+    def holds(self) -> bool:
+        return self._snapshot.holds()
+
+    def _learn_names(self) -> None:
+        watch = self.watch
+        for code, module in watch.ours.items():
+            is_pure = [*module.split("."), ""][1] in _PURE_PARTS and module not in _IMPURE_MODULES
+            if not is_pure or code.co_name in _PURE_BUT_UNGUARDED:
+                raise UnprovableError(f"it calls {code.co_name}")
+        mentioned = self._mentioned = {name for code in watch.foreign for name in code.co_names}
+        if watch.is_ambiguous or mentioned & _REACH_ANYTHING:
+            raise UnprovableError("it inspects functions or frames")
+        self._reaches_any_attribute = bool(mentioned & _MAY_READ_ANY_ATTRIBUTE)
+        layers = [code for code, module in watch.ours.items() if module.startswith("evenflame.nn.")]
+        self._names = mentioned | {name for code in layers for name in code.co_names}
+        dynamic = {name for code in layers if code.co_name != "__getattr__" for name in code.co_names}
+        self._layers_reach_any_attribute = bool(dynamic & {"getattr", "setattr", "vars", "__dict__"})
+        self._names |= {"_parameters", "_buffers", "_modules"}
+        self.reads_gradients = "grad" in self._names
+        self._names |= {code.co_name for code in watch.ours}
+        for code, scope in watch.foreign.items():
+            instructions = list(dis.get_instructions(code))
+            if any(x.opname == "IMPORT_NAME" for x in instructions):
+                raise UnprovableError(f"{code.co_name} imports a module")
+            # A class pattern's attributes are not among the code's names.
+            self._reaches_any_attribute |= any(x.opname == "MATCH_CLASS" for x in instructions)
+            used = {x.argval for x in instructions if x.opname.endswith(("_GLOBAL", "_NAME"))}
+            self._follow_scope(scope, used)
+            self._follow_scope(vars(builtins), used - scope.keys())
+
+    def _follow_scope(self, scope: dict[str, Any], names: set[str]) -> None:
+        self._snapshot.watch_entries(scope, list(names))
+        self._pending += [scope[name] for name in names if name in scope]
+
+    def _visit(self, x: Any) -> None:
+        kind = type(x)
+        if isinstance(x, types.ModuleType):
+            if self._reaches_any_attribute and x.__name__.partition(".")[0] not in ("evenflame", "torch", "math"):
+                raise UnprovableError(f"it may reach anything in {x.__name__}")
+            self._follow_scope(vars(x), set(vars(x)) if self._reaches_any_attribute else self._mentioned)
+        elif kind is types.FunctionType:
+            self._visit_function(x)
+        elif isinstance(x, type):
+            self._visit_class(x)
+        elif kind is types.BuiltinFunctionType:
+            is_builtin = x.__module__ == "builtins" and x.__name__ in _PURE_BUILTINS | _REACH_ANY_ATTRIBUTE
+            if not is_builtin and x.__module__ not in _PURE_MODULES:
+                raise UnprovableError(f"it can call {x.__name__}")
+        elif kind in _WRAPPERS:
+            self._snapshot.watch(x)
+            self._pending += gc.get_referents(x)
+        else:
+            self._visit_instance(x)
+
+    def _visit_function(self, x: types.FunctionType) -> None:
+        if x.__code__ in self.watch.helpers:
+            raise UnprovableError(f"it calls {x.__name__}")
+        is_foreign = not str(x.__globals__.get("__name__")).startswith("evenflame")
+        if is_foreign:
+            self._follow_attributes(vars(x))
+            self._snapshot.watch(x)
+        # Our own wrappers, such as no_grad's, may hold the user's functions.
+        if x.__code__ in self.watch.foreign or (x.__code__ in self.watch.ours and hasattr(x, "__wrapped__")):
+            held = (x.__defaults__, x.__kwdefaults__, x.__closure__) if is_foreign else (vars(x)["__wrapped__"],)
+            self._pending += held
+
+    def _visit_class(self, cls: type) -> None:
+        if cls in _CONTAINERS or cls in _INERT or cls in _WRAPPERS:
+            return
+        if _is_native(cls):
+            if issubclass(cls, BaseException):
+                return
+            is_builtin = cls.__module__ == "builtins" and cls.__name__ in _PURE_BUILTINS
+            if not is_builtin and cls.__module__ not in _PURE_MODULES:
+                raise UnprovableError(f"it can use {cls.__name__}")
+            return
+        (members,) = gc.get_referents(vars(cls))
+        self._pending += cls.__bases__
+        if type(cls).__module__.partition(".")[0] not in sys.stdlib_module_names:
+            self._pending.append(type(cls))
+        if cls.__module__.startswith("evenflame"):
+            # Methods of ours are pure, but one may have been replaced.
+            used = [name for name in members if name in self._names or name.startswith("__")]
+            self._snapshot.watch_entries(members, used)
+            self._snapshot.watch_size(members)
+            self._pending += [x for x in members.values() if getattr(x, "__code__", None) in self.watch.foreign]
+        else:
+            self._snapshot.watch(cls)
+            self._snapshot.watch(members)
+            self._follow_attributes(members)
+            self._pending += [x for x in members.values() if type(x) in (types.FunctionType, *_WRAPPERS)]
+
+    def _visit_instance(self, x: Any) -> None:
+        kind = type(x)
+        if odd := [cls for cls in kind.__mro__[:-1] if _is_native(cls) and cls not in _CONTAINERS]:
+            raise UnprovableError(f"it can reach a {odd[0].__name__}")
+        if isinstance(x, Generator):
+            raise UnprovableError("it can reach a generator")
+        self._pending += [kind, x._base if isinstance(x, Tensor) else None]
+        if isinstance(x, Tensor) and not self._reaches_any_attribute:
+            self._visit_tensor(x)
+        elif isinstance(x, types.SimpleNamespace):
+            self._pending.append(vars(x))  # Comparing or printing one reads all of it, and names nothing.
+        elif hasattr(x, "__dict__") and (kind is not collections.OrderedDict or vars(x) or self._reaches_any_attribute):
+            self._follow_attributes(vars(x))
+        if kind is tuple:
+            self._pending += x
+            return
+        self._snapshot.watch(x)
+        if isinstance(x, dict):
+            self._pending += [*dict.keys(x), *dict.values(x)]
+        elif isinstance(x, list | tuple | set | frozenset) or (_has_slots(kind) and not isinstance(x, Tensor)):
+            self._pending += gc.get_referents(x)
+
+    def _visit_tensor(self, x: Tensor) -> None:
+        """Not all of its attributes, since autograd keeps changing some. It may yet gain one that its class has."""
+        subclasses = [cls for cls in type(x).__mro__ if cls not in Tensor.__mro__]
+        names = self._mentioned & {name for owner in (x, *subclasses) for name in vars(owner)}
+        self._follow_scope(vars(x), names | ({"_grad"} if self.reads_gradients else set()))
+
+    def _follow_attributes(self, attributes: dict[str, Any]) -> None:
+        if self._reaches_any_attribute or self._layers_reach_any_attribute:
+            self._snapshot.watch(attributes)
+        else:
+            self._snapshot.watch_keys(attributes)
+            self._snapshot.watch_entries(attributes, [x for x in attributes if x in self._names or x.startswith("__")])
+        for name, value in attributes.items():
+            is_special = name.startswith("__") or name == "_abc_impl"
+            if name in self._names or (self._reaches_any_attribute and not is_special):
+                self._pending.append(value)
+
+
+def _has_slots(kind: type) -> bool:
+    return any("__slots__" in vars(cls) for cls in kind.__mro__)
+
+
+def _is_native(cls: type) -> bool:
+    """Whether it is written in C, and so may hold state that we cannot see."""
+    natives = (types.MethodDescriptorType, types.WrapperDescriptorType)
+    return any(isinstance(x, natives) and x.__objclass__ is cls for x in vars(cls).values())

@@ -1,0 +1,1 @@
+"""The intermediate representation: a typed graph of primitives, with its verifier, text and picture."""

@@ -1,0 +1,143 @@
+"""The callable and the module that `evenflame.compile` returns."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from evenflame._compiler.jit.learning import Cases, learn, signature_of
+from evenflame._compiler.jit.replay import DECLINED
+from evenflame._compiler.jit.session import PlanCache, Session
+from evenflame._compiler.runtime.backends import BackendFactory
+from evenflame._compiler.structure import tensors_in
+from evenflame._core.modes import changed_modes, modes
+from evenflame._core.tensor import Tensor
+from evenflame.nn.modules._hooks import HOOK_TABLES
+from evenflame.nn.modules.module import Module
+
+_MISSES_BEFORE_A_REST = 32
+
+_every_compiled: weakref.WeakSet[Compiled] = weakref.WeakSet()
+
+
+class Compiled:
+    """Calls a function with its operators deferred."""
+
+    def __init__(
+        self, function: Callable[..., Any], backend: BackendFactory | None = None, fullgraph: bool = False
+    ) -> None:
+        self.function, self.backend, self.fullgraph = function, backend, fullgraph
+        self.reset()
+        _every_compiled.add(self)
+
+    def reset(self) -> None:
+        self.cache, self.cases = PlanCache(self.backend() if self.backend else None), Cases()
+        self._misses = self._rest = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self.function, self.backend, self.fullgraph)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if modes.deferral is not None or any(observer.needs_values for observer in modes.observers):
+            return self.function(*args, **kwargs)
+        tensors: list[Tensor] = []
+        signature = signature_of(args, kwargs, tensors)
+        case = None if signature is None else self.cases[signature]
+        if case is not None and (replay := case.replay) is not None:
+            if (result := replay.run(tensors)) is not DECLINED:
+                case.replayed += 1
+                return result
+            case.forget()
+        if self._rest > 0:
+            self._rest -= 1
+            return self.function(*args, **kwargs)
+        session = Session(self.cache, tensors if case else tensors_in((args, kwargs)), fullgraph=self.fullgraph)
+        if case is not None and case.is_due():
+            result = learn(case, self.function, args, kwargs, session)
+        else:
+            with session:
+                result = self.function(*args, **kwargs)
+        self._count(session.has_missed)
+        return result
+
+    def _count(self, has_missed: bool) -> None:
+        """Planning costs more than it saves when no shape ever comes again, so then run eagerly for a while."""
+        self._misses = self._misses + 1 if has_missed else 0
+        if self._misses >= _MISSES_BEFORE_A_REST and self.cache.backend is None and not self.fullgraph:
+            self._rest = 4 * self._misses
+
+
+class OptimizedModule(Module):
+    """A module whose calls are compiled. Its attributes are those of the original, which is `_orig_mod`."""
+
+    __module__ = "evenflame.compiler"
+
+    def __init__(self, original: Module, backend: BackendFactory | None, fullgraph: bool) -> None:
+        super().__init__()
+        del vars(self)["training"]
+        self._modules["_orig_mod"] = original
+        vars(self)["_compiled"] = Compiled(original, backend, fullgraph)
+
+    def _call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
+        # Hooks on every module must see one call, the original's.
+        has_own_hooks = any(map(vars(self).get, HOOK_TABLES))
+        return (super()._call_impl if has_own_hooks else self._compiled)(*args, **kwargs)
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._compiled(*args, **kwargs)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    def __getattr__(self, name: str) -> Any:
+        if (original := vars(self).get("_modules", {}).get("_orig_mod")) is None:
+            raise AttributeError(name)
+        return original if name == "_orig_mod" else getattr(original, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_orig_mod":
+            self._modules[name] = value
+            vars(self)["_compiled"] = Compiled(value, self._compiled.backend, self._compiled.fullgraph)
+        elif name in vars(self) or name == "_compiled_call_impl":
+            vars(self)[name] = value
+        else:
+            setattr(self._orig_mod, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self._orig_mod, name)
+
+    def __len__(self) -> int:
+        return len(self._orig_mod)
+
+    def __bool__(self) -> bool:
+        return True
+
+
+def compiled_of(model: Any) -> Compiled | None:
+    """The compiler that calls of `model` go through, if there is one."""
+    found = getattr(getattr(model, "_compiled_call_impl", None) or model, "_compiled", None)
+    return found if isinstance(found, Compiled) else None
+
+
+def reset() -> None:
+    """Drop every compiled function's plans, and the packed weights that they hold."""
+    for compiled in list(_every_compiled):
+        compiled.reset()
+
+
+def disable(fn: Callable[..., Any] | None = None, recursive: bool = True, *, reason: str | None = None) -> Any:
+    """Make a function, and all that it calls, run eagerly even when compiled code calls it."""
+    if fn is None:
+        return functools.partial(disable, reason=reason)
+
+    @functools.wraps(fn, updated=())
+    def eagerly(*args: Any, **kwargs: Any) -> Any:
+        if not isinstance(session := modes.deferral, Session):
+            return fn(*args, **kwargs)
+        session.interrupt(reason or f"compiling is disabled for {getattr(fn, '__name__', type(fn).__name__)}")
+        with changed_modes(deferral=None):
+            return fn(*args, **kwargs)
+
+    return eagerly

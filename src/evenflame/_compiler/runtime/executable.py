@@ -1,0 +1,247 @@
+"""A graph made ready to run: optimised, planned, and bound to its folded and packed constants."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from evenflame._codegen.forking import cached_property
+from evenflame._codegen.program import Program
+from evenflame._codegen.targets import host_target
+from evenflame._compiler.ir.graph import Constant, Graph, Node, Result, Value, extract
+from evenflame._compiler.ir.interpreter import evaluate
+from evenflame._compiler.ir.primitives import Opaque, Relayout, same_layout
+from evenflame._compiler.passes.pipeline import optimized
+from evenflame._compiler.passes.weight_packing import pack
+from evenflame._compiler.runtime.backends import Backend
+from evenflame._compiler.runtime.contents import contents_of
+from evenflame._compiler.runtime.lowering import Lowered
+from evenflame._compiler.runtime.watching import watching
+from evenflame._core.modes import changed_modes, modes
+from evenflame._core.tensor import Tensor, uninitialised
+from evenflame._core.types import TensorType
+
+_LONGEST_SHARED_RECIPE = 12  # Hashing one as nested tuples can take time exponential in its length.
+
+
+class Binding(NamedTuple):
+    """The addresses of a plan's constants and packed forms, and what keeps them alive."""
+
+    words: list[int]
+    owners: list[Any]
+
+
+class Folder:
+    """Computes a graph's constant values, when they are asked for."""
+
+    def __init__(self) -> None:
+        self._known: dict[Value, Tensor] = {}
+        self._identities: dict[Value, Hashable] = {}
+
+    def tensor(self, x: Value) -> Tensor:
+        """The value, laid out as its type says."""
+        if isinstance(x, Constant):
+            return x.data
+        for node in _unknown_ancestors(x, self._known):
+            given = {y: self.tensor(y) for y in node.values}
+            self._known.update(zip(node.results, evaluate([node], given, node.results), strict=True))
+        result = self._known[x]
+        return result if same_layout(result._type, x.type) else Relayout(x.type.strides)(result)
+
+    def identity(self, x: Any) -> Hashable:
+        """Equal for values that are made alike from the same bytes."""
+        if not isinstance(x, Value):
+            return repr(x)
+        if x in self._identities:
+            return self._identities[x]
+        if isinstance(x, Constant):
+            return contents_of(x.data._storage), x.data._offset, x.data._type
+        if len(ancestors := _unknown_ancestors(x, {})) > _LONGEST_SHARED_RECIPE:
+            return object()
+        for node in (node for node in ancestors if node.results[0] not in self._identities):
+            made = node.primitive, *map(self.identity, node.operands)
+            self._identities.update({y: (made, y.index, y.type) for y in node.results})
+        return self._identities[x]
+
+
+def _unknown_ancestors(x: Value, known: Mapping[Value, Any]) -> list[Node]:
+    """The nodes that must run to give `x`, in order."""
+    order: dict[Node, None] = {}
+    stack = [x]
+    while stack:
+        y = stack[-1]
+        if not isinstance(y, Result) or y in known or y.node in order:
+            stack.pop()
+        elif waiting := [z for z in y.node.values if isinstance(z, Result) and z not in known and z.node not in order]:
+            stack += waiting
+        else:
+            order[y.node] = None
+    return list(order)
+
+
+class _GraphProgram(Program):
+    def __init__(self, lowered: Lowered) -> None:
+        super().__init__(lowered.plan, lowered.argument_count)
+        self._launchers = lowered.launchers
+
+    def label(self, position: int) -> tuple[str, str]:
+        if (node := self._launchers[position]) is None:
+            return "results", ""
+        return node.primitive.name, f"{', '.join(repr(x.type) for x in node.values[:2])} -> {node.results[0].type}"
+
+
+class Stage:
+    """An optimised graph of our own kernels, as one program."""
+
+    def __init__(self, graph: Graph, output_types: Sequence[TensorType]) -> None:
+        self.graph, self.output_types = graph, output_types
+        self.lowered = Lowered(graph, output_types, host_target())
+        self.program = _GraphProgram(self.lowered)
+
+    def bind(self, folder: Folder) -> Binding:
+        lowered, read = self.lowered, {getattr(x, "position", None) for x in self.lowered.plan.regions()}
+        first = lowered.argument_count - len(lowered.constants)
+        with changed_modes(deferral=None, grad=False, observers=()):
+            # One that is only ever read in packed form need not be kept.
+            tensors = [folder.tensor(x) if at in read else None for at, x in enumerate(lowered.constants, first)]
+            packed = []
+            for region, maker in self.program.derived:
+                source = lowered.constant_of(region.source.region)
+                make = functools.partial(folder.tensor, source)
+                packed.append(pack(region, maker, make, folder.identity(source)))
+        words = [0 if x is None else x._storage.address + x._offset for x in tensors] + [x.address for x in packed]
+        return Binding(words, [*(x._storage.owner for x in tensors if x is not None), *packed])
+
+    def run(self, inputs: Sequence[Any], binding: Binding) -> list[Tensor]:
+        outputs = [uninitialised(type) for type in self.output_types]
+        words = [x._storage.address + x._offset if isinstance(x, Tensor) else x for x in inputs]
+        self.program.run(*words, *[x._storage.address for x in outputs], *binding.words)
+        return outputs
+
+
+class Executable:
+    """Runs a graph on inputs of its inputs' shapes and dtypes. Any number of threads may run it at once.
+
+    Outputs are new tensors, by default dense and laid out as the graph's are. With `keeps_layouts`, images stay
+    channels-last if that is how they are computed. The constants must not change, or else `bind` must be called again.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        backend: Backend | None = None,
+        output_types: Sequence[TensorType] | None = None,
+        keeps_layouts: bool = False,
+    ) -> None:
+        self.source = graph
+        natural = [_dense(x.type) for x in graph.outputs]
+        self.output_types = self.asked_types = natural if output_types is None else output_types
+        self.graph = optimized(graph, backend)
+        if keeps_layouts:
+            self.output_types = [*map(_as_computed, self.graph.outputs, self.asked_types)]
+        self.is_native = not any(isinstance(node.primitive, Opaque) for node in self.graph.nodes)
+        self.stages = [Stage(self.graph, self.output_types)] if self.is_native else []
+        self._schedule = [] if self.is_native else self._cut_at_opaque_nodes()
+        self.bindings = self.bind()
+
+    def bind(self) -> list[Binding]:
+        """Fold and pack what the constants hold now. An opaque node keeps the ones that it was given."""
+        folder = Folder()
+        return [stage.bind(folder) for stage in self.stages]
+
+    def run(self, inputs: Sequence[Any], bindings: list[Binding] | None = None) -> list[Tensor]:
+        """`inputs` must have exactly the graph's types, strides included."""
+        bindings = bindings or self.bindings
+        if watching.executables is not None:
+            watching.executables.append(self)
+        if self.is_native:
+            outputs = self.stages[0].run(inputs, bindings[0])
+        else:
+            with changed_modes(deferral=None, grad=False):
+                outputs = self._run_in_stages(inputs, dict(zip(self.stages, bindings, strict=True)))
+        for observer in modes.observers:
+            observer.ran_graph(inputs, outputs)
+        return outputs
+
+    def __call__(self, *inputs: Any) -> list[Tensor]:
+        """As `run`, for inputs of any strides. It also counts the writes to those that the graph updates."""
+        declared, inputs = self.source.inputs, self.source.with_draws(inputs)
+        with changed_modes(deferral=None, grad=False):
+            given = [_laid_out(x, value.type) for x, value in zip(inputs, declared, strict=True)]
+            written = [at for at, value in enumerate(declared) if value in self.source.updates]
+            for at in written:
+                given[at]._storage.before_write()
+                given[at]._counter.version += 1
+            outputs = self.run(given)
+            for at in written:
+                if given[at] is not inputs[at]:
+                    inputs[at].copy_(given[at])
+        return outputs
+
+    def _cut_at_opaque_nodes(self) -> list[tuple[Stage | Opaque, list[Value], Sequence[Value]]]:
+        graph = self.graph
+        schedule: list[tuple[Stage | Opaque, list[Value], Sequence[Value]]] = []
+        waiting: list[Node] = []
+        for node in (*graph.nodes, None):
+            if node is not None and not isinstance(node.primitive, Opaque):
+                waiting += [] if node.is_folded else [node]
+                continue
+            if waiting:
+                part, taken, given = extract(graph, waiting)
+                for x, outer in zip(part.inputs, taken, strict=True):
+                    x.type = outer.type if outer in graph.inputs else _dense(outer.type)
+                self.stages.append(Stage(part, [_dense(x.type) for x in given]))
+                schedule.append((self.stages[-1], taken, given))
+            if node is not None:
+                assert isinstance(node.primitive, Opaque)
+                schedule.append((node.primitive, node.values, node.results))
+            waiting = []
+        return schedule
+
+    def _run_in_stages(self, inputs: Sequence[Any], bindings: dict[Stage, Binding]) -> list[Tensor]:
+        known: dict[Value, Any] = dict(zip(self.graph.inputs, inputs, strict=True))
+        folder = self._folder
+        for engine, taken, given in self._schedule:
+            operands = [folder.tensor(x) if x.is_constant else known[x] for x in taken]
+            if isinstance(engine, Stage):
+                results = engine.run(
+                    [*map(_laid_out, operands, (x.type for x in engine.graph.inputs))], bindings[engine]
+                )
+            else:
+                results = list(engine(*operands))
+            known.update(zip(given, results, strict=True))
+            for x in taken:
+                if self._last_reader[x] is engine:
+                    known.pop(x, None)
+        types = [*self.output_types, *(x.type.new() for x in self.graph.updates)]
+        finals = zip(self.graph.results, types, strict=True)
+        results = [uninitialised(type).copy_(folder.tensor(x) if x.is_constant else known[x]) for x, type in finals]
+        for target, new in zip(self.graph.updates, results[len(self.output_types) :], strict=True):
+            known[target].data.copy_(new)
+        return results[: len(self.output_types)]
+
+    @cached_property
+    def _last_reader(self) -> dict[Value, Stage | Opaque | None]:
+        kept = (*self.graph.results, *self.graph.updates)
+        return {x: engine for engine, taken, _ in self._schedule for x in taken} | dict.fromkeys(kept)
+
+    @cached_property
+    def _folder(self) -> Folder:
+        return Folder()
+
+
+def _dense(type: TensorType) -> TensorType:
+    return type if type.is_dense else type.new()
+
+
+def _as_computed(x: Value, asked: TensorType) -> TensorType:
+    return x.type if x.type.is_channels_last and x.type.is_dense and asked.is_contiguous else asked
+
+
+def _laid_out(x: Any, type: TensorType) -> Any:
+    if not isinstance(x, Tensor) or x._type is type:
+        return x
+    if (x.shape, x.dtype, x._type.place) != (type.shape, type.dtype, type.place):
+        raise RuntimeError(f"the graph takes {type} on the CPU, but got {x._type} on {x.device}.")
+    return Relayout(type.strides)(x)

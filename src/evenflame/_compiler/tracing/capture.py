@@ -1,0 +1,174 @@
+"""Make a graph from a function and example inputs, without computing anything that depends on them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from evenflame._compiler.ir.graph import Constant, Graph, Input, Value
+from evenflame._compiler.ir.interpreter import evaluate
+from evenflame._compiler.ir.primitives import Relayout
+from evenflame._compiler.passes.dead_code import remove_dead_code
+from evenflame._compiler.tracing.callers import user_line
+from evenflame._compiler.tracing.functionalization import Functional, sources_of
+from evenflame._compiler.tracing.trace import Pending, Trace, pending_tensor
+from evenflame._core.generator import Generator, default_generator
+from evenflame._core.modes import Deferral, Observer, changed_modes
+from evenflame._core.storage import Storage
+from evenflame._core.tensor import Tensor, make_tensor
+from evenflame._core.types import CPU, NUMBER_TYPES, TensorType
+
+
+class DataDependentError(RuntimeError):
+    """Python needed the values of a tensor that depends on an input, which a graph cannot express."""
+
+    __module__ = "evenflame.export"
+
+
+class Captured(NamedTuple):
+    graph: Graph
+    state: list[Tensor]
+    """Tensors from outside that the function overwrites. They follow the given inputs among the graph's."""
+
+
+def capture(
+    function: Callable[..., Sequence[Tensor]],
+    examples: Sequence[Tensor | TensorType],
+    input_names: Sequence[str] = (),
+    constant_names: Mapping[str, Tensor] | None = None,
+    draws: Sequence[tuple[int, int]] = (),
+) -> Captured:
+    """The graph of `function(*tensors)`, for tensors of the examples' types. It returns a sequence of tensors.
+
+    Every other tensor that it reads becomes a `Constant`, which shares that tensor's memory. It may read the values
+    of whatever does not depend on the inputs. Nothing that it overwrites really changes. `draws` are earlier
+    ones that it uses, which become inputs as its own do.
+    """
+    trace, unknown = _Capturing(), _Unknown()
+    trace.earlier_draws = draws
+    types = [x if isinstance(x, TensorType) else x._type for x in examples]
+    inputs = [pending_tensor(type.changed(place=CPU), unknown) for type in types]
+    trace.names = {window_key(x): name for name, x in (constant_names or {}).items()}
+    trace.input_names = {id(x._storage): name for x, name in zip(inputs, input_names, strict=False)}
+    trace.inputs = {id(x._storage) for x in inputs}
+    for x in inputs:
+        trace.find(x)
+    try:
+        with changed_modes(deferral=trace, grad=False, observers=(trace.draws,)):
+            numbers = [trace.find(x) for x in function(*inputs)]
+        functional, state = trace.functional()
+        functional.graph.outputs = [functional.tensor(number) for number in numbers]
+        remove_dead_code(functional.graph)
+        return Captured(functional.graph, state)
+    finally:
+        trace.kept.clear()
+        trace.draws.undo()
+
+
+def window_key(x: Tensor) -> tuple[Any, ...]:
+    """Equal for tensors that show the same memory in the same way."""
+    return id(x._storage), x._offset, x._type
+
+
+def _refuse() -> DataDependentError:
+    return DataDependentError(
+        f"{user_line()}: this needs the values of a tensor that depends on the inputs, so it cannot be frozen into "
+        "one graph. Use operators such as where in place of control flow, or use evenflame.compile."
+    )
+
+
+class _Unknown(Deferral):
+    def settle(self, storage: Storage) -> None:
+        raise _refuse()
+
+
+class _Draws(Observer):
+    """Draws from the default generator are made afresh on each run. Those of a seed set inside are constants."""
+
+    def __init__(self) -> None:
+        self.fresh: list[tuple[int, int]] = []
+        self._seeded: set[Generator] = set()
+
+    def used_state(self, generator: Generator) -> None:
+        if generator is default_generator:
+            raise NotImplementedError(f"{user_line()}: a graph cannot read or set the default generator's state.")
+        self._seeded.add(generator)
+
+    def drew(self, generator: Generator, draw: tuple[int, int]) -> None:
+        if generator is default_generator:
+            self.fresh.append(draw)
+        elif generator not in self._seeded:
+            raise NotImplementedError(f"{user_line()}: a graph can draw only from the default generator.")
+
+    def undo(self) -> None:
+        default_generator._draws -= len(self.fresh)
+
+
+class _Capturing(Trace):
+    """Tells tensors apart by identity where it can: windows that coincide at one size may not at another."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.kept: list[Tensor] = []
+        self.draws = _Draws()
+        self.earlier_draws: Sequence[tuple[int, int]] = ()
+        self.names: dict[Any, str] = {}
+        self.input_names: dict[int, str] = {}
+        self.inputs: set[int] = set()
+
+    def find(self, x: Tensor) -> int:
+        if x._type.place is not CPU:
+            raise NotImplementedError(f"only CPU tensors can be frozen into a graph, but one is on {x.device}.")
+        known = self.tensors.get((id(x), window_key(x)))
+        return super().find(x) if known is None else known
+
+    def number(self, x: Tensor) -> int:
+        self.kept.append(x)
+        number = self.tensors[id(x), window_key(x)] = super().number(x)
+        return number
+
+    def holds_whole(self, storage: Storage) -> bool:
+        return id(storage) in self.inputs
+
+    def run_now(self, run: Any, *arguments: Any) -> Any:
+        raise NotImplementedError(f"{user_line()}: only operators on plain CPU tensors can be frozen into a graph.")
+
+    def functional(self) -> tuple[Functional, list[Tensor]]:
+        sources, state = sources_of(self)[0], []
+
+        def source(graph: Graph, position: int, is_written: bool) -> Value:
+            x = sources[position]
+            if id(x._storage) in self.inputs:
+                return graph.add_input(x._type, self.input_names.get(id(x._storage), ""))
+            name = self.names.get(window_key(x), "")
+            if is_written:
+                state.append(x)
+            return graph.add_input(x._type, name) if is_written else Constant(x, name)
+
+        draws = {draw: [Input(NUMBER_TYPES[int]) for _ in draw] for draw in (*self.earlier_draws, *self.draws.fresh)}
+        numbers: list[Any] = list(self.numbers)
+        for at in list(self.draw_positions())[::2]:
+            numbers[at : at + 2] = draws.get(tuple(numbers[at : at + 2]), numbers[at : at + 2])
+        functional = Functional(self, source, lambda _, position: numbers[position])
+        functional.graph.inputs += [x for pair in draws.values() for x in pair]
+        functional.graph.draws = len(draws)
+        return functional, state
+
+    def settle(self, storage: Storage) -> None:
+        if id(storage) in self.inputs or (self.slots.get(id(storage)) in self.written and not self.made(storage)):
+            raise _refuse()
+        if not self.made(storage):
+            return
+        assert isinstance(storage, Pending)
+        functional, _ = self.functional()
+        graph, (value, type) = functional.graph, functional.storage(self.slots[id(storage)])
+        graph.outputs, graph.updates = [*graph.add(Relayout(type.strides), value)], {}
+        remove_dead_code(graph, keep_effects=False)
+        if any(isinstance(x, Input) for node in graph.nodes for x in node.operands):
+            raise _refuse()
+        with changed_modes(deferral=None, grad=False, observers=()):
+            (result,) = evaluate(graph.nodes, {}, graph.outputs)
+            # Memory of its own, since the result may be a view of a constant.
+            memory = Storage(storage.size)
+            make_tensor(memory, 0, type).copy_(result)
+        storage.owner, storage.address = memory.owner, memory.address

@@ -1,0 +1,66 @@
+"""`evenflame.compile`, which reads its arguments and hands the chosen back end down to the compiler."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from evenflame._backends.choice import backend_for
+from evenflame._compiler.jit.compiled import Compiled, OptimizedModule
+from evenflame._compiler.runtime.backends import NATIVE, BackendFactory
+from evenflame.nn.modules.module import Module
+
+_MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+
+
+def _factory_for(choice: Any) -> BackendFactory | None:
+    """A bad choice is refused here, at once, and not at the first call."""
+    if backend_for(choice) is None:
+        return None
+    from evenflame._backends.partitioner import graph_pass
+
+    return functools.partial(graph_pass, choice)
+
+
+def compiled_for(function: Callable[..., Any], backend: Any, fullgraph: bool) -> Compiled:
+    return Compiled(function, _factory_for(backend), fullgraph)
+
+
+def compile(
+    model: Callable[..., Any] | None = None,
+    *,
+    fullgraph: bool = False,
+    dynamic: bool | None = None,
+    backend: Any = NATIVE,
+    mode: str | None = None,
+    options: dict[str, Any] | None = None,
+    disable: bool = False,
+) -> Any:
+    """Return a module or function that gives the same bits as `model`, sooner. It also serves as a decorator.
+
+    With `fullgraph`, needing a tensor's values in the middle of a call is an error. `dynamic` and `mode` change
+    nothing: kernels take any size, and are chosen by rule and not by timing.
+    """
+    if mode not in _MODES:
+        raise RuntimeError(f"compile: unrecognized mode={mode!r}. Choose from: {', '.join(_MODES[1:])}.")
+    if options:
+        raise NotImplementedError(f"compile: there are no options, but got {', '.join(map(str, options))}.")
+    factory = _factory_for(backend)
+    if model is None:
+        return functools.partial(compile, fullgraph=fullgraph, backend=backend, disable=disable)
+    if not callable(model):
+        raise RuntimeError(f"compile: expected a module or a function, but got {type(model).__name__}.")
+    if disable:
+        return model
+    if isinstance(model, Module):
+        return OptimizedModule(model._orig_mod if isinstance(model, OptimizedModule) else model, factory, fullgraph)
+    compiled = Compiled(model, factory, fullgraph)
+
+    # A true function, so that it binds as a method does.
+    @functools.wraps(model, updated=())
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return compiled(*args, **kwargs)
+
+    vars(call)["_compiled"] = compiled
+    return call
