@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import evenflame as ef
 from evenflame._core import execution
-from evenflame._kernels.matmul import patches
+from evenflame._kernels.gemm import patches
 from evenflame._ops.products.primitive import MatMul
 from evenflame.nn import functional as F
 

@@ -1,5 +1,5 @@
 import evenflame as ef
-from evenflame._codegen.recipes import recipe
+from evenflame._codegen.cache_keys import source_key
 from evenflame._codegen.targets import host_target
 from tests.processes import output_of
 from tests.table import CASES
@@ -35,7 +35,7 @@ def test_kernels_with_one_recipe_have_one_source():
     for case in CASES[::5]:
         for call in calls_of(case.name, lambda case=case: case.outputs_and_gradients(ef, case.tensors(ef))):
             for code in {launch.call.code for launch in call.plan(host_target()).launches}:
-                sources.setdefault(recipe(code, host_target()), set()).add(code)
+                sources.setdefault(source_key(code, host_target()), set()).add(code)
     unnamed = sources.pop(None, ())
     assert len(sources) > 5 * len(unnamed)
     for codes in sources.values():

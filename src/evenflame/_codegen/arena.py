@@ -1,4 +1,4 @@
-"""Place a plan's temporaries in one block, sharing space between those that are never alive together."""
+"""Static memory planning: a plan's temporaries share one arena, overlapping where their lifetimes do not."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ plan.launch(scale_rows(x, out, length, 0.5), tasks=rows, cost=length / 8)
 """
 
 from evenflame._codegen.buffers import Buffer, Number, round_up
-from evenflame._codegen.control import Variable, branches, cases, leave, loop, repeat_while, spans, target, when
+from evenflame._codegen.control import Variable, branches, cases, loop, repeat_while, return_, spans, target, when
 from evenflame._codegen.kernel import Fixed, fail, kernel, scratch, subroutine, task_range, tasks
 from evenflame._codegen.plan import Plan
 from evenflame._codegen.pointers import Pointer, Span, constant_array, first_lanes, local_array

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from evenflame._codegen.control import branches, leave, when
-from evenflame._codegen.cpython import Object, gil_released, give, make_builtins
+from evenflame._codegen.control import branches, return_, when
+from evenflame._codegen.cpython import Object, gil_released, make_builtins, return_object
 from evenflame._codegen.pointers import Pointer, local_array
 from evenflame._codegen.runtime import LIBC_IMPORTS, Slot, define_runtime
 from evenflame._codegen.scalars import F64, I32, I64
@@ -45,16 +45,16 @@ def _run(words: Object, pool: Object, threads: Object, workspace: Object, argume
     settings = pool.integer(), threads.integer(), header[Header.SCRATCH_SIZE]
     with gil_released(header[Header.RELEASES_GIL] != 0):
         failed = call_function("execute", header + len(Header), slots, *settings, failure)
-    give(Object.made_by("PyBytes_FromStringAndSize", failure, 16 * failed))
+    return_object(Object.made_by("PyBytes_FromStringAndSize", failure, 16 * failed))
 
 
 def _address_of(buffer: Object) -> None:
     view = local_array(I64, 16)  # A Py_buffer, whose first field is the address.
     with when(call_function("PyObject_GetBuffer", buffer.address, view, 0, returns=I32) != 0):
-        leave(0)
+        return_(0)
     address = view[0]
     call_function("PyBuffer_Release", view)
-    give(Object.of_integer(address))
+    return_object(Object.of_integer(address))
 
 
 @functools.cache

@@ -120,7 +120,7 @@ def spans(first: Value | int, stop: Value | int | None = None, *, lanes: int) ->
             yield Span(index, lanes, first_lanes(end - index, lanes))
 
 
-def leave(result: Value | int = 0) -> None:
+def return_(result: Value | int = 0) -> None:
     """Return from the function being generated."""
     emit(f"ret {as_value(result)}")
     function().start_block(function().fresh("b"))

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from evenflame._codegen import emitter, jit
-from evenflame._codegen.control import Variable, leave, loop, when
+from evenflame._codegen.control import Variable, loop, return_, when
 from evenflame._codegen.pointers import Pointer, local_array
 from evenflame._codegen.scalars import I32, I64
 from evenflame._codegen.system import call_function, define
@@ -44,7 +44,7 @@ class Object:
         """The result of a function of Python's C API. If that raises, so does the builtin."""
         address = call_function(function, *(x.address if isinstance(x, Object) else x for x in arguments))
         with when(address == 0):
-            leave(0)
+            return_(0)
         return Object(address)
 
     @staticmethod
@@ -86,7 +86,7 @@ class Object:
         address = self._words[_slot_position(kind, name)]
         with when(address == 0):
             call_function("PyErr_SetObject", Object.known(AttributeError).address, Object.known(name).address)
-            leave(0)
+            return_(0)
         return Object(address)
 
     @staticmethod
@@ -128,13 +128,13 @@ def gil_released(condition: Value) -> Iterator[None]:
         call_function("PyEval_RestoreThread", interpreter.value)
 
 
-def give(result: Object) -> None:
+def return_object(result: Object) -> None:
     """Return an owned reference from the builtin."""
-    leave(result.address)
+    return_(result.address)
 
 
-def give_known(thing: object) -> None:
-    give(Object.known(thing).owned())
+def return_known(thing: object) -> None:
+    return_object(Object.known(thing).owned())
 
 
 class _MemberDefinition(ctypes.Structure):

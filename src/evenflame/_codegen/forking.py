@@ -1,4 +1,4 @@
-"""Stand-ins for what would hang a child process that was forked while another thread held a lock."""
+"""Fork safety: stand-ins for what would hang a child process that was forked while another thread held a lock."""
 
 from __future__ import annotations
 

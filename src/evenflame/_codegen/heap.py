@@ -1,4 +1,4 @@
-"""Aligned memory that is reused, since faulting in fresh pages costs more than most kernels do."""
+"""The caching allocator: memory is reused, since faulting in fresh pages costs more than most kernels do."""
 
 from __future__ import annotations
 

@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 import llvmlite.binding as llvm
 
 from evenflame._codegen import cache
+from evenflame._codegen.cache_keys import source_key
 from evenflame._codegen.kernel import ENTRY, Specialization
-from evenflame._codegen.recipes import recipe
 from evenflame._codegen.targets import Target, host_architecture, host_target
 
 _PASSES = ("sroa", "instruction_combine", "simplify_cfg")
@@ -101,14 +101,14 @@ def load(source: str, target: Target, exports: Sequence[str], imports: Mapping[s
 
 
 def _kernel_object(code: Specialization, target: Target) -> tuple[str, bytes]:
-    """The cache holds machine code under its IR's key, and that key under the kernel's recipe."""
-    signpost = (text := recipe(code, target)) and _key(text, target)
-    if signpost and (key := (cache.read(signpost) or b"").decode()) and (found := cache.read(key)):
+    """The cache holds machine code under its IR's key, and that key under the kernel's `source_key`."""
+    alias = (text := source_key(code, target)) and _key(text, target)
+    if alias and (key := (cache.read(alias) or b"").decode()) and (found := cache.read(key)):
         return key, found
     source = code.source(target)
     key, found = _key(source, target), object_code(source, target)
-    if signpost:
-        cache.write(signpost, key.encode())
+    if alias:
+        cache.write(alias, key.encode())
     return key, found
 
 

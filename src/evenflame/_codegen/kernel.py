@@ -16,7 +16,7 @@ from typing import Any
 
 from evenflame._codegen import emitter
 from evenflame._codegen.buffers import Buffer, Number, Region
-from evenflame._codegen.control import leave, loop
+from evenflame._codegen.control import loop, return_
 from evenflame._codegen.pointers import Pointer
 from evenflame._codegen.scalars import F64, I64, Scalar
 from evenflame._codegen.targets import Target
@@ -141,7 +141,7 @@ def scratch(element: Scalar) -> Pointer:
 def fail(detail: Value | int = 0) -> None:
     """Stop the plan. The launch's `error` turns `detail` into an exception."""
     Pointer(I64, "%p0")[0] = as_value(detail).to(I64)
-    leave(1)
+    return_(1)
 
 
 def subroutine(body: Callable[..., None]) -> Callable[..., None]:

@@ -1,4 +1,4 @@
-"""The generated code that runs a program's launches and shares their tasks among threads.
+"""The runtime and its work-stealing thread pool: generated code that runs a program's launches.
 
 A program is an array of words: the number of launches, then for each a `Step` header followed by one
 (slot, constant) pair for each argument, whose value is `slots[slot] + constant`.
@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from evenflame._codegen.control import Variable, branches, leave, loop, repeat_while, when
+from evenflame._codegen.control import Variable, branches, loop, repeat_while, return_, when
 from evenflame._codegen.pointers import Pointer, local_array
 from evenflame._codegen.scalars import I32, I64
 from evenflame._codegen.system import (
@@ -105,7 +105,7 @@ def define_runtime() -> None:
         with default_float_mode():
             pointers = (Pointer.at(address, I64) for address in (program, slots, pool, failure))
             failed.value = _execute(threads, scratch_size, *pointers)
-        leave(failed.value)
+        return_(failed.value)
 
 
 def _execute(

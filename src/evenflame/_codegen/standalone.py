@@ -8,7 +8,7 @@ from typing import NamedTuple
 from evenflame._codegen import emitter, jit
 from evenflame._codegen.arena import place_temporaries
 from evenflame._codegen.buffers import ALIGNMENT, Argument, Region, Table, round_up
-from evenflame._codegen.control import leave, loop
+from evenflame._codegen.control import loop, return_
 from evenflame._codegen.kernel import Specialization
 from evenflame._codegen.plan import Derived, Plan
 from evenflame._codegen.pointers import Pointer, local_array
@@ -117,7 +117,7 @@ class _Writer:
             for position in loop(slot_count - _FIRST_ARGUMENT):
                 slots[_FIRST_ARGUMENT + position] = Pointer.at(arguments, I64)[position]
             usable = minimum(maximum(threads, 1), MAX_THREADS)
-            leave(
+            return_(
                 call_function("execute", program, slots, Pointer(I64, "@thread.pool"), usable, needs.scratch, failure)
             )
 

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 from evenflame._codegen import heap
 from evenflame._codegen.buffers import ALIGNMENT
-from evenflame._codegen.control import Variable, branches, leave, loop, when
-from evenflame._codegen.cpython import Object, give, give_known, make_builtins
+from evenflame._codegen.control import Variable, branches, loop, return_, when
+from evenflame._codegen.cpython import Object, make_builtins, return_known, return_object
 from evenflame._codegen.pointers import Pointer, local_array
 from evenflame._codegen.scalars import F64, I64
 from evenflame._codegen.system import call_function, define
@@ -44,36 +44,36 @@ def _signature(primitive: Object, operands: Object) -> None:
             if not is_tensor:
                 with when(~_is_among(x.type, _NUMBERS)):
                     key.release()
-                    give_known(None)
+                    return_known(None)
             key[position + 1] = (x.slot(Tensor, "_type") if is_tensor else x.type).owned()
-    give(key)
+    return_object(key)
 
 
 def _any_requires_grad(operands: Object) -> None:
     for _, x in operands.enumerated():
         with when(x.is_instance(Tensor)):
             with when(x.slot(Tensor, "_requires_grad").is_(True)):
-                give_known(True)
+                return_known(True)
             base = x.slot(Tensor, "_base")
             with when(~base.is_(None)), when(~base.slot(Tensor, "_node").is_(None)):
-                give_known(True)
-    give_known(False)
+                return_known(True)
+    return_known(False)
 
 
 def _are_alike_and_apart(tensors: Object) -> None:
     """Whether a tuple of tensors has one type, and each a writable storage that nothing else here or outside shares."""
     for position, x in tensors.enumerated():
         with when(~x.is_instance(Tensor)):
-            give_known(False)
+            return_known(False)
         storage = x.slot(Tensor, "_storage")
         with when(x.slot(Tensor, "_type").address != tensors[0].slot(Tensor, "_type").address):
-            give_known(False)
+            return_known(False)
         with when(storage.slot(Storage, "escaped").is_(True) | storage.slot(Storage, "read_only").is_(True)):
-            give_known(False)
+            return_known(False)
         for earlier in loop(position):
             with when(tensors[earlier].slot(Tensor, "_storage").address == storage.address):
-                give_known(False)
-    give_known(True)
+                return_known(False)
+    return_known(True)
 
 
 def _words(operands: Object) -> None:
@@ -82,7 +82,7 @@ def _words(operands: Object) -> None:
     for position, x in operands.enumerated():
         for is_tensor in branches(x.is_instance(Tensor)):
             words[position] = _address(x) if is_tensor else _checked_number(x, words)
-    give(words)
+    return_object(words)
 
 
 def _address(x: Object) -> Object:
@@ -103,7 +103,7 @@ def _checked_number(x: Object, words: Object) -> Object:
         call_function("PyLong_AsUnsignedLongLong", x.address)
         with when(call_function("PyErr_Occurred") != 0):
             words.release()
-            leave(0)
+            return_(0)
     return Object(word.value).owned()
 
 
@@ -121,7 +121,7 @@ def _new_tensor(type: Object, extent: Object) -> None:
             memory.release()
     model = make_tensor(Storage(0, (None, 0)), 0, None)  # type: ignore[arg-type]
     storage = Object.like(model._storage, owner=Object(owner.value), address=Object(address.value), size=extent.owned())
-    give(Object.like(model, _storage=storage, _counter=storage.owned(), _type=type.owned()))
+    return_object(Object.like(model, _storage=storage, _counter=storage.owned(), _type=type.owned()))
 
 
 def _plain_key(arguments: Object) -> None:
@@ -132,8 +132,8 @@ def _plain_key(arguments: Object) -> None:
     key = local_array(I64, 2 * _MOST_KEYED)
     count = call_function("spell", arguments.address, key, 0)
     with when(count > _MOST_KEYED):
-        give_known(None)
-    give(Object.made_by("PyBytes_FromStringAndSize", key, 16 * count))
+        return_known(None)
+    return_object(Object.made_by("PyBytes_FromStringAndSize", key, 16 * count))
 
 
 def _spell(x: Object, key: Pointer, count: Value) -> None:
@@ -144,36 +144,36 @@ def _spell(x: Object, key: Pointer, count: Value) -> None:
         total.value = call_function("spell", part.address, key, total.value)
 
     with when(count >= _MOST_KEYED):
-        leave(refused)
+        return_(refused)
     key[2 * count], value[0] = x.type.address, 0
     with when(x.type.is_(int)):
         value[0], fits = x.signed()
-        leave(select(fits, total.value, refused))
+        return_(select(fits, total.value, refused))
     with when(_is_among(x.type, _KEYED_BY_ADDRESS)):
         value[0] = x.address
-        leave(total.value)
+        return_(total.value)
     with when(x.type.is_(float)):
         value.cast(F64)[0] = call_function("PyFloat_AsDouble", x.address, returns=F64)
-        leave(total.value)
+        return_(total.value)
     with when(x.type.is_(slice)):
         for end in ("start", "stop", "step"):
             follow_with(x.slot(slice, end))
-        leave(total.value)
+        return_(total.value)
     with when(_is_among(x.type, (tuple, Size))):
         value[0] = x.length
         for _, item in x.enumerated():
             follow_with(item)
-        leave(total.value)
+        return_(total.value)
     with when(x.type.is_(list)):
         value[0] = x.length
         for position in loop(x.length):
             item = Object.made_by("PyList_GetItem", x, position)
             # A list may change, and so keeps nothing alive.
             with when(~item.type.is_(int)):
-                leave(refused)
+                return_(refused)
             follow_with(item)
-        leave(total.value)
-    leave(refused)
+        return_(total.value)
+    return_(refused)
 
 
 def _define_spell() -> None:

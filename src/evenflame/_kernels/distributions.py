@@ -1,4 +1,4 @@
-"""Laws: each turns a random word and its parameters into one number, for an output of type `element`."""
+"""Samplers of probability distributions. Each `Law` turns a random word and its parameters into one number."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Discrete Fourier transforms, in float64. Vectors run across lines, so a line's arithmetic is its own.
+"""The FFT (mixed radix, or Bluestein), in float64. Vectors run across lines, so a line's arithmetic is its own.
 
 A line is held as pairs of vectors: the real parts of one element of each lane's line, and then the imaginary parts.
 """

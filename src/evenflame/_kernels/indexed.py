@@ -1,4 +1,4 @@
-"""Reading and writing along one dimension at positions that a tensor gives."""
+"""Gather and scatter: reading and writing along one dimension, at positions that a tensor gives."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Walk several strided buffers together, with as few dimensions as their strides allow."""
+"""Strided iteration: walk several buffers together, coalescing dimensions wherever their strides allow."""
 
 from __future__ import annotations
 

@@ -25,7 +25,7 @@ from evenflame._codegen.builder import (
 )
 
 SPARE_WORDS = 96
-"""The room that `fill_words` needs beyond the words asked for."""
+"""The extra space that `fill_words` needs beyond the words asked for."""
 
 _MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
 _KEY_STEPS = 0x9E3779B9, 0xBB67AE85
@@ -61,10 +61,10 @@ def _fill_blocks(seed: Value, number: Value, first: Value, stop: Value, out: Poi
         out[Span(4 * (block - first), 4 * lanes)] = pairs.bits_as(U32)
 
 
-def fill_words(draw: Draw, first: Value, count: Value | int, room: Pointer) -> Pointer:
-    """Put `count` words from index `first` in `room`, of `count + SPARE_WORDS` uint32s, and point to them."""
-    _fill_blocks(draw.seed, draw.number, first >> 2, (first + count + 3) >> 2, room)
-    return room + (first & 3)
+def fill_words(draw: Draw, first: Value, count: Value | int, buffer: Pointer) -> Pointer:
+    """Put `count` words from index `first` in `buffer`, of `count + SPARE_WORDS` uint32s, and point to them."""
+    _fill_blocks(draw.seed, draw.number, first >> 2, (first + count + 3) >> 2, buffer)
+    return buffer + (first & 3)
 
 
 def unit_float32(word: Value) -> Value:

@@ -1,4 +1,4 @@
-"""Running sums, products and extremes. Each takes its terms strictly in order."""
+"""Prefix scans: running sums, products and extremes. Each takes its terms strictly in order."""
 
 from __future__ import annotations
 

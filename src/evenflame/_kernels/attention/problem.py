@@ -24,13 +24,13 @@ from evenflame._codegen.builder import (
 )
 from evenflame._kernels.attention.masks import MASKED, bias_of
 from evenflame._kernels.iteration import Odometer
+from evenflame._kernels.macrokernel import Size, multiply_strip
 from evenflame._kernels.matrices import Matrix
+from evenflame._kernels.microkernel import BLOCK, TileShape
 from evenflame._kernels.philox import SPARE_WORDS, Draw, fill_words, is_kept
-from evenflame._kernels.product import BLOCK, TileShape
-from evenflame._kernels.tiles import Size, multiply_strip
 
-_Rooms = TypeVar("_Rooms", bound=tuple)
-_ROOM_ALIGNMENT = 16
+_Scratch = TypeVar("_Scratch", bound=tuple)
+_SCRATCH_ALIGNMENT = 16
 
 
 class Dropout(NamedTuple):
@@ -52,8 +52,8 @@ class Dropout(NamedTuple):
             out[Span(start, lanes)] = is_kept(drawn[Span(start, lanes)], self.probability)
 
 
-def words_room(count: int) -> int:
-    return count + SPARE_WORDS + _ROOM_ALIGNMENT
+def random_words_size(count: int) -> int:
+    return count + SPARE_WORDS + _SCRATCH_ALIGNMENT
 
 
 @dataclass(frozen=True)
@@ -128,16 +128,16 @@ def multiply_features(left: Matrix, right: Matrix, out: Matrix, size: Size, shap
         multiply_strip(left.at(0, start), right.at(start), out, part, start == 0, shape=shape, left_in_panels=False)
 
 
-def lay_out(sizes: _Rooms, element: Scalar) -> tuple[_Rooms, int]:
+def lay_out(sizes: _Scratch, element: Scalar) -> tuple[_Scratch, int]:
     """Turn a named tuple of sizes into one of offsets in a thread's scratch, and give that scratch's bytes."""
     ends = [0]
     for size in sizes:
-        ends.append(ends[-1] + round_up(size, _ROOM_ALIGNMENT))
+        ends.append(ends[-1] + round_up(size, _SCRATCH_ALIGNMENT))
     kind: Any = type(sizes)
     return kind(*ends[:-1]), ends[-1] * element.size
 
 
-def rooms_at(offsets: _Rooms, element: Scalar) -> _Rooms:
+def scratch_buffers(offsets: _Scratch, element: Scalar) -> _Scratch:
     return type(offsets)(*(scratch(element) + offset for offset in offsets))
 
 

@@ -1,10 +1,10 @@
 """Convolutions in any number of dimensions, plain and transposed, and their weight gradient.
 
-Each is an ordered product (see `product`). An output's terms are numbered by tap and then by channel, and a weight
+Each is an ordered product (see `microkernel`). An output's terms are numbered by tap and then by channel, and a weight
 gradient's by image and then by position. Terms that lie in the padding keep their numbers. `planner` chooses among:
 
-    direct     vectors across output channels or groups; it can do anything
-    planar     vectors across pixels, for channels-first tensors and few channels
+    direct     an implicit GEMM, with vectors across output channels or groups; it can do anything
+    planar     an implicit GEMM with vectors across pixels, for channels-first tensors and few channels
     depthwise  one filter for each channel
     winograd   3x3 with fewer multiplications, and the only one that rounds differently
 """

@@ -1,4 +1,4 @@
-"""Rough cycle counts, to choose between kernels that give the same bits."""
+"""The cost model: rough cycle counts, to choose between kernels that give the same bits."""
 
 from __future__ import annotations
 
@@ -15,10 +15,15 @@ from evenflame._kernels.iteration import merged_dims
 
 _WIDEST_STEP = 4
 _MOST_LANE_MASKS = 1 << 26
-_TRANSPOSING = 1.2  # For each element. The others are for each vector.
-_GATHERING, _EACH_TAP, _STORING, _SCATTERING_A_LANE = 3, 4, 4, 2
+_TRANSPOSING = 1.2  # Cycles for each element. The others are for each vector.
+_GATHERING = 3
+_CYCLES_PER_FMA = 0.55
+_TAP_OVERHEAD = 4
+_STORING = 4
+_SCATTERING_A_LANE = 2
 # Strided pixels are always loaded under a mask, which only AVX-512 does for nothing.
-_WIDE_VECTOR, _MASKING_NARROW_VECTORS = 16, 2.5
+_WIDE_VECTOR = 16
+_MASKING_NARROW_VECTORS = 2.5
 
 
 def _taps_inside(axes: Sequence[Sequence[Sweep]], sizes: Sequence[int]) -> list[int]:
@@ -34,7 +39,7 @@ def direct_cycles(plan: Plan, x: Buffer, weight: Buffer, out: Buffer, axes: Sequ
     tiling = Tiling.choose(plan, x.element, groups, rows, math.prod(taps))
     problems, columns = (rows, groups) if tiling.lanewise else (groups, rows)
     vectors = x.shape[0] * problems * round_up(columns, tiling.shape.columns) / tiling.shape.lanes
-    per_term = 2 if tiling.lanewise else 1 if tiling.shape.vectors == 1 else 0.55
+    per_term = 2 if tiling.lanewise else 1 if tiling.shape.vectors == 1 else _CYCLES_PER_FMA
     cycles = vectors * (
         per_term * channels * math.prod(_taps_inside(axes, x.shape[2:])) + _STORING * math.prod(out.shape[2:])
     )
@@ -67,7 +72,10 @@ def planar_cycles(x: Buffer, weight: Buffer, outputs: Sequence[Buffer], tiles: P
         return math.inf
     is_scattered = [stride * tiles.out_step > 1 for stride in pixels[0].strides]
     loads = (1 + tiles.step) * (_MASKING_NARROW_VECTORS if tiles.step > 1 and shape.lanes < _WIDE_VECTOR else 1)
-    per_tap = _EACH_TAP + channels * (_GATHERING * loads / (2 if rows > MOST_ROWS_IN_PLACE else 3) + 0.55 * rows)
+    loads_in_flight = 2 if rows > MOST_ROWS_IN_PLACE else 3
+    gather_cycles = _GATHERING * loads / loads_in_flight
+    fma_cycles = _CYCLES_PER_FMA * rows
+    per_tap = _TAP_OVERHEAD + channels * (gather_cycles + fma_cycles)
     per_vector = rows * (_STORING + _SCATTERING_A_LANE * shape.lanes * sum(is_scattered))
     cycles = sum(tiles.count(part) * (per_vector + per_tap * _taps_met(part, tiles)) for part in tiles.parts)
     return x.shape[0] * groups * shape.vectors * cycles + _TRANSPOSING * x.numel * (x.strides[-1] != 1)

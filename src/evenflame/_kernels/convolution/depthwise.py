@@ -1,4 +1,4 @@
-"""Convolutions with one filter for each channel: the sparse product's arithmetic, with fewer loads.
+"""Convolutions with one filter for each channel: the implicit GEMM's arithmetic, with fewer loads.
 
 Channels-first tensors are turned in a thread's scratch, a vector of channels and a band of lines at a time.
 """
@@ -33,7 +33,7 @@ from evenflame._kernels.convolution.strips import STRIP, Lines, Reads, line_tabl
 from evenflame._kernels.convolution.window import Sweep
 from evenflame._kernels.epilogue import Destination, Epilogue
 from evenflame._kernels.iteration import Dim, merged_dims
-from evenflame._kernels.product import BLOCK
+from evenflame._kernels.microkernel import BLOCK
 from evenflame._kernels.transpose import load_columns
 
 _WIDEST_REACH = 24  # Each pattern of reads is a kernel of its own, and wide ones share few loads.
@@ -56,7 +56,7 @@ class _Bands(NamedTuple):
     height: Any
     sources: Any
     """For each band of lines, the first source pixel that it reads and the one after the last."""
-    room: Any
+    input_pixels: Any
     """The most source pixels that a band puts in scratch."""
 
 
@@ -84,7 +84,7 @@ def _depthwise_channels_first(
     x: _Source, weights: Pointer, out: Destination, lines: Lines, bands: _Bands, *, reads: Reads | None
 ) -> None:
     lanes = target().lanes(weights.element)
-    vector, results = Span(0, lanes), scratch(weights.element) + bands.room * lanes
+    vector, results = Span(0, lanes), scratch(weights.element) + bands.input_pixels * lanes
     for task in tasks():
         planes, band = split_index(task, bands.total)
         image, panel = split_index(planes, split_index(x.channels + (lanes - 1), lanes)[0])
@@ -161,7 +161,7 @@ def depthwise(plan: Plan, x: Buffer, weight: Buffer, out: Buffer, axes: list[lis
         call = _depthwise_channels_first(
             _Source(x, x.strides[0], x.strides[1], channels), weights, place, lines, bands, reads=reads
         )
-        count, pixels = images * panels * bands.total, bands.room + bands.height * lines.width + STRIP + lanes
+        count, pixels = images * panels * bands.total, bands.input_pixels + bands.height * lines.width + STRIP + lanes
         plan.launch(call, tasks=count, cost=cycles / count, scratch=pixels * plan.target.vector_bytes)
         return
     with destination(plan, out, epilogue, lambda buffer: groups_last(buffer, 1, 1)) as place:

@@ -1,4 +1,4 @@
-"""The weight gradient of a depthwise convolution: the sparse product's arithmetic, without whole padded copies.
+"""The weight gradient of a depthwise convolution: the implicit GEMM's arithmetic, without whole padded copies.
 
 A task takes a vector of channels, and brings one image at a time into its scratch as [pixel, channel].
 """
@@ -38,7 +38,7 @@ from evenflame._kernels.convolution.layout import flattened, moved
 from evenflame._kernels.convolution.parts import grid
 from evenflame._kernels.convolution.window import Sweep, overhang
 from evenflame._kernels.copy import contiguous, copy
-from evenflame._kernels.product import ordered_blocks, sum_levels
+from evenflame._kernels.microkernel import ordered_blocks, sum_levels
 from evenflame._kernels.transpose import load_columns
 
 _TAPS_AT_ONCE = 9

@@ -1,4 +1,4 @@
-"""Any convolution, as a sparse product. Rows are output positions, and terms are taps and input channels."""
+"""Any convolution, as an implicit GEMM. Rows are output positions, and terms are taps and input channels."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from evenflame._codegen.buffers import contiguous_strides
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._kernels.convolution.implicit_gemm import Left, implicit_gemm
 from evenflame._kernels.convolution.layout import Tiling, destination, groups_last, left_operand, right_operand
 from evenflame._kernels.convolution.parts import MOST_TAPS_SKIPPED, Part, Runs, grid
-from evenflame._kernels.convolution.sparse_product import Left, sparse_product
 from evenflame._kernels.convolution.window import Sweep, overhang
 from evenflame._kernels.epilogue import Epilogue
 from evenflame._kernels.iteration import Dim
@@ -37,7 +37,7 @@ def direct(plan: Plan, x: Buffer, weight: Buffer, out: Buffer, axes: list[list[S
     term_stride = source.strides[-1] if in_channels > 1 else axes[-1][0].tap_distance * source.strides[-2]
     panels = right_operand(plan, tiling.columns_last(weight), tiling.shape.columns, is_constant=True)
     with destination(plan, out, epilogue, lambda buffer: tiling.columns_last(groups_last(buffer, 1, groups))) as place:
-        sparse_product(plan, Left(source, *strides, term_stride), parts, panels, place, tiling)
+        implicit_gemm(plan, Left(source, *strides, term_stride), parts, panels, place, tiling)
 
 
 def _part(source: Buffer, sweeps: Sequence[Sweep], taps: Sequence[int], out_shape: Sequence[int]) -> Part:

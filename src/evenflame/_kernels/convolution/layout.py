@@ -11,7 +11,7 @@ from evenflame._codegen.builder import Buffer, Fixed, Plan, Scalar, round_up
 from evenflame._kernels.copy import contiguous, copy
 from evenflame._kernels.epilogue import Destination, Epilogue
 from evenflame._kernels.iteration import Dim, merged_dims
-from evenflame._kernels.product import TileShape, tile_shape
+from evenflame._kernels.microkernel import TileShape, tile_shape
 
 Margins = Sequence[tuple[int, int]]
 """How many zeros go before and after each dim."""

@@ -1,4 +1,4 @@
-"""Describe a sparse product's left operand: boxes of rows, each with the runs of terms that its rows share."""
+"""Describe an implicit GEMM's left operand: boxes of rows, each with the runs of terms that its rows share."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from evenflame._kernels.iteration import Dim
-from evenflame._kernels.product import BLOCK
+from evenflame._kernels.microkernel import BLOCK
 
 MOST_TAPS_SKIPPED = 512  # With more, the padding is multiplied: the table of what to skip grows as their square.
 _MOST_ROW_DIMS = 4

@@ -27,7 +27,7 @@ from evenflame._codegen.builder import (
 )
 from evenflame._kernels.convolution.pixel_tiles import Field
 from evenflame._kernels.convolution.prefetch import LINE_BYTES
-from evenflame._kernels.product import BLOCK, Block, Tile, TileShape
+from evenflame._kernels.microkernel import BLOCK, Block, Tile, TileShape
 
 
 class Source(NamedTuple):

@@ -14,7 +14,7 @@ from evenflame._codegen.buffers import contiguous_strides
 from evenflame._codegen.builder import Buffer, Plan, round_up
 from evenflame._kernels.convolution.parts import grid
 from evenflame._kernels.convolution.window import Sweep
-from evenflame._kernels.product import TileShape
+from evenflame._kernels.microkernel import TileShape
 
 
 class Field:

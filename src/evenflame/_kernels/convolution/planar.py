@@ -1,7 +1,7 @@
 """Convolutions with vectors across pixels, for channels-first tensors and for few output channels.
 
 A task takes one tile of output pixels, and multiplies every filter by what those read, a block of terms at a time.
-Many filters share a panel of that in scratch, and few read it where it lies. The arithmetic is the sparse product's.
+Many filters share a panel of that in scratch, and few read it where it lies. The arithmetic is the implicit GEMM's.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ from evenflame._kernels.convolution.pixel_tiles import Field, PixelTiles, Tiles
 from evenflame._kernels.copy import contiguous, copy
 from evenflame._kernels.epilogue import Destination, Epilogue
 from evenflame._kernels.iteration import Dim, merged_dims
-from evenflame._kernels.product import BLOCK, GROUP, Block, Tile, TileShape, ordered_blocks, sum_levels
+from evenflame._kernels.microkernel import BLOCK, GROUP, Block, Tile, TileShape, ordered_blocks, sum_levels
 
 MOST_ROWS_IN_PLACE = 4
 _MOST_ROWS = 384

@@ -13,7 +13,7 @@ from evenflame._kernels.convolution.pointwise import as_matmul, suits_matmul
 from evenflame._kernels.convolution.window import Sweep, Window
 from evenflame._kernels.convolution.winograd import winograd
 from evenflame._kernels.epilogue import NO_EPILOGUE, Epilogue
-from evenflame._kernels.product import tile_shape
+from evenflame._kernels.microkernel import tile_shape
 
 
 def convolve(

@@ -1,13 +1,13 @@
-"""A channels-first convolution that reads one pixel for each output is a matrix product, bit for bit."""
+"""1x1 convolutions: a channels-first one that reads one pixel for each output is a plain GEMM, bit for bit."""
 
 from __future__ import annotations
 
 from evenflame._codegen.builder import Buffer, Plan
 from evenflame._kernels.convolution.window import Sweep
 from evenflame._kernels.epilogue import Epilogue
+from evenflame._kernels.gemm import matmul
 from evenflame._kernels.iteration import merged_dims
-from evenflame._kernels.matmul import matmul
-from evenflame._kernels.product import tile_shape
+from evenflame._kernels.microkernel import tile_shape
 
 _NARROW_TILE = 16  # Pixels: the planar kernel spends longer finding so few than multiplying them.
 

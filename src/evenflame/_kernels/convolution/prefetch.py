@@ -1,4 +1,4 @@
-"""Fetch what comes next one line for each term, while a tile multiplies. A burst would stall the arithmetic."""
+"""Software prefetching for the implicit GEMM: one cache line for each term, since a burst would stall the core."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from evenflame._codegen.builder import (
     split_index,
     vector,
 )
-from evenflame._kernels.product import BLOCK
+from evenflame._kernels.microkernel import BLOCK
 
 LINE_BYTES = 64
 _AT_ONCE = 8

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from evenflame._codegen.buffers import contiguous_strides
 from evenflame._codegen.builder import Buffer, Plan
 from evenflame._kernels.convolution.depthwise_gradient import depthwise_gradient, fits_scratch
+from evenflame._kernels.convolution.implicit_gemm import Left, implicit_gemm
 from evenflame._kernels.convolution.layout import Tiling, destination, groups_last, left_operand, right_operand
 from evenflame._kernels.convolution.parts import MOST_TAPS_SKIPPED, Part, Runs, grid
-from evenflame._kernels.convolution.sparse_product import Left, sparse_product
 from evenflame._kernels.convolution.window import Sweep, Window, overhang
 from evenflame._kernels.copy import copy
 from evenflame._kernels.epilogue import NO_EPILOGUE
@@ -53,7 +53,7 @@ def weight_gradient(
         parts = [part._replace(runs=part.runs.clipped(terms, left.term_stride)) for part in parts]
         panels = panels.narrow(2, terms.start, len(terms))
     with destination(plan, out, NO_EPILOGUE, columns_last) as place:
-        sparse_product(plan, left, parts, panels, place, tiling)
+        implicit_gemm(plan, left, parts, panels, place, tiling)
 
 
 def _part(source: Buffer, sweeps: Sequence[Sweep], box: Sequence[range], dilation: Sequence[int]) -> Part:

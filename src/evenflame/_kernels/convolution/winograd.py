@@ -42,7 +42,7 @@ from evenflame._kernels.convolution.window import Window
 from evenflame._kernels.convolution.winograd_filters import Filters, skewed, transformed_filters
 from evenflame._kernels.convolution.winograd_rules import POINTS, patch_points, square_outputs
 from evenflame._kernels.epilogue import Destination, Epilogue
-from evenflame._kernels.product import BLOCK, Tile, TileShape, ordered_blocks, sum_levels
+from evenflame._kernels.microkernel import BLOCK, Tile, TileShape, ordered_blocks, sum_levels
 
 _FEWEST_CHANNELS = 32  # With fewer, the transforms cost about what they save.
 _MOST_DILATION = 8  # With more, skipping the taps in the padding usually saves more.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from evenflame._codegen.builder import Buffer, Plan, Pointer, Span, Value, kernel, loop, minimum, split_index, tasks
 from evenflame._kernels.convolution.winograd_rules import POINTS, filter_points
 from evenflame._kernels.copy import contiguous
-from evenflame._kernels.product import TileShape
+from evenflame._kernels.microkernel import TileShape
 from evenflame._kernels.transpose import load_columns
 
 _CHUNK_COLUMNS = 64

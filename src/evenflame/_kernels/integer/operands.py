@@ -27,7 +27,7 @@ from evenflame._codegen.builder import (
     target,
     tasks,
 )
-from evenflame._codegen.dots import factors_of
+from evenflame._codegen.dot_products import factors_of
 from evenflame._kernels.copy import contiguous, copy
 from evenflame._kernels.iteration import merged_dims
 

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from evenflame._codegen.builder import F32, I32, I64, U8, Buffer, Plan, Value, round_up
-from evenflame._codegen.caches import cache_bytes
-from evenflame._codegen.dots import factors_of
+from evenflame._codegen.cpu_caches import cache_bytes
+from evenflame._codegen.dot_products import factors_of
 from evenflame._kernels import convolution as floats
 from evenflame._kernels.convolution.layout import moved
 from evenflame._kernels.convolution.window import Window
 from evenflame._kernels.copy import contiguous, copy
 from evenflame._kernels.elementwise import Formula, map_elements
 from evenflame._kernels.epilogue import NO_EPILOGUE, Destination, Epilogue
+from evenflame._kernels.integer.microkernel import TILE_ROWS, Panels, Rows, Runs, integer_tiles
 from evenflame._kernels.integer.operands import framed, packed
-from evenflame._kernels.integer.tiles import TILE_ROWS, Panels, Rows, Runs, integer_tiles
 from evenflame._kernels.iteration import Dim, Odometer, merged_dims
 
 _MOST_TERMS_EXACT_IN_FLOAT32 = (1 << 24) // (255 * 128)

@@ -1,5 +1,6 @@
-"""Kernels that work on lines: all the elements that differ only in some run of adjacent dimensions.
+"""The skeleton of row-wise kernels: reductions, softmax, norms and scans.
 
+A line is a row in the general sense: all the elements that differ only in some run of adjacent dimensions.
 A body is written once, for one line, and runs with its vectors either along the line or across several:
 
 def centre(line: Line, out: Track, x: Track) -> None:

@@ -1,4 +1,4 @@
-"""The ways in which many terms become one."""
+"""Reduction operators (folds), such as sum, product, minimum and maximum."""
 
 from __future__ import annotations
 

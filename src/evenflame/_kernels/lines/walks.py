@@ -1,4 +1,4 @@
-"""The order in which a line's terms are joined, and two ways to walk a line that both keep it.
+"""The order of a reduction (pairwise summation over blocks), and two ways to vectorize it that both keep it.
 
 Term i goes to lane i % 32 of block i // 512, and each lane joins its terms in order. A block's lanes
 are folded in half until one is left, and neighbouring blocks join by a binary tree anchored at 0.

@@ -16,9 +16,9 @@ from evenflame._kernels.activations import relu
 from evenflame._kernels.copy import contiguous, copy
 from evenflame._kernels.elementwise import map_elements
 from evenflame._kernels.functions import sigmoid, tanh
-from evenflame._kernels.matmul import matmul
+from evenflame._kernels.gemm import matmul
 from evenflame._kernels.recurrent.cells import Cell
-from evenflame._kernels.recurrent.product import product
+from evenflame._kernels.recurrent.gemm import product
 from evenflame._kernels.recurrent.stages import Rows, elementwise
 from evenflame._kernels.recurrent.timeline import Timeline, Work
 
@@ -73,18 +73,25 @@ def _summed(terms: Group) -> list[Group]:
 
 
 def _input_products(
-    plan: Plan, timeline: Timeline, input: Buffer, weight: Buffer, room: Buffer, history: History | None
+    plan: Plan, timeline: Timeline, input: Buffer, weight: Buffer, step_buffer: Buffer, history: History | None
 ) -> tuple[Rows, list[Work]]:
     """Where a step finds them, and the stage that makes them if they are not made beforehand.
 
-    `room` has the shape of one step's.
+    `step_buffer` has the shape of one step's.
     """
-    rows, (batch, width), keeps_packed = math.prod(input.shape[:-1]), room.shape, history is None or timeline.is_short
+    rows, (batch, width), keeps_packed = (
+        math.prod(input.shape[:-1]),
+        step_buffer.shape,
+        history is None or timeline.is_short,
+    )
     if rows >= _ROWS_WORTH_A_STAGE * timeline.steps:
-        packed, x = contiguous(plan, input).reshape(rows, input.shape[-1]), plan.temporary(room.element, room.shape)
+        packed, x = (
+            contiguous(plan, input).reshape(rows, input.shape[-1]),
+            plan.temporary(step_buffer.element, step_buffer.shape),
+        )
         return Rows.state(x), [product(plan, Rows.packed(packed), weight, Rows.state(x), batch, keeps_packed)]
     # They wait in the memory that their step's history will overwrite.
-    x = history.kept.narrow(1, 0, width) if history else plan.temporary(room.element, (rows, width))
+    x = history.kept.narrow(1, 0, width) if history else plan.temporary(step_buffer.element, (rows, width))
     by_step = x.strided((*input.shape[:-1], width), contiguous_strides((*input.shape[:-1], x.strides[0])))
     matmul(plan, input, weight, by_step, right_is_constant=keeps_packed)
     return Rows.packed(x), []

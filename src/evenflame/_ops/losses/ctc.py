@@ -13,7 +13,7 @@ from evenflame._core.operators import ops
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
-from evenflame._kernels.trellis import trellis
+from evenflame._kernels.ctc import trellis
 from evenflame._ops.assertions import Assert
 from evenflame._ops.gathering import Gather
 from evenflame._ops.losses.base import WEIGHTED, reduced

@@ -15,7 +15,7 @@ from evenflame._core.shapes import broadcast_shape
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 from evenflame._kernels.epilogue import NO_EPILOGUE, Epilogue
-from evenflame._kernels.matmul import matmul
+from evenflame._kernels.gemm import matmul
 from evenflame._kernels.matrices import swapped
 from evenflame._ops.pointwise import matching_dim
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from evenflame._core import dtypes
 from evenflame._core.primitive import Primitive
-from evenflame._kernels import lines, product
+from evenflame._kernels import lines, microkernel
 from evenflame._ops.convolution.primitives import WeightGradient
 from evenflame._ops.normalization.layers import LayerNormParameterGradients
 from evenflame._ops.products.primitive import MatMul
@@ -42,7 +42,7 @@ def series_of(primitive: Primitive, operands: Sequence[Any]) -> Series | None:
     x = operands[0] if operands else None
     if x is None or x.dtype is not dtypes.at_least_float32(x.dtype):
         return None  # A 16-bit branch would be rounded too early.
-    products, sums = (product.BLOCK, product.GROUP), (lines.BLOCK, lines.BLOCK)
+    products, sums = (microkernel.BLOCK, microkernel.GROUP), (lines.BLOCK, lines.BLOCK)
     match primitive:
         case MatMul(transposes_left=left, transposes_right=right) if operands[2] is None:
             dims = x.ndim - 1 - left, operands[1].ndim - 2 + right, None

@@ -1,4 +1,4 @@
-"""Panels: a few columns of a matrix, laid out so that a register tile reads them in one straight line."""
+"""GEMM packing: copy a matrix into panels of NR columns, so that the microkernel reads memory in one straight line."""
 
 from __future__ import annotations
 
@@ -99,14 +99,14 @@ def _pack_panels(
     source: Matrix, out: Pointer, batches: Odometer, shape: tuple[Value, Value], *, width: int, layout: Layout
 ) -> None:
     rows, columns = shape
-    height, stretch = _packing_task_shape(width, layout)
-    bands, stretches = (rows + (height - 1)) // height, (columns + (stretch - 1)) // stretch
+    height, chunk = _packing_task_shape(width, layout)
+    bands, chunks = (rows + (height - 1)) // height, (columns + (chunk - 1)) // chunk
     for task in tasks():
-        band, across = split_index(task, stretches)
+        band, across = split_index(task, chunks)
         batch, down = split_index(band, bands)
         source_offset, out_offset = batches.offsets(batch, 2)
-        top, left = down * height, across * stretch
-        for column in loop(left, minimum(left + stretch, columns), width):
+        top, left = down * height, across * chunk
+        for column in loop(left, minimum(left + chunk, columns), width):
             panel = out + (out_offset + column * rows + top * width)
             part = source.moved(source_offset).at(top, column)
             pack_panel(part, minimum(height, rows - top), columns - column, panel, width=width, layout=layout)
@@ -121,11 +121,11 @@ def _plan_packing(plan: Plan, source: Buffer, out: Buffer) -> None:
     *batch, rows, columns = source.shape
     width, layout = out.shape[-1], layout_of(source)
     dims = [Dim(size, (source.strides[dim], out.strides[dim])) for dim, size in enumerate(batch) if size != 1]
-    height, stretch = _packing_task_shape(width, layout)
+    height, chunk = _packing_task_shape(width, layout)
     plan.launch(
         _pack_panels(Matrix.of(source), out, Odometer.over(plan, dims), (rows, columns), width=width, layout=layout),
-        tasks=math.prod(batch) * -(-rows // height) * -(-columns // stretch),
-        cost=min(height, rows) * min(stretch, columns) / 2,
+        tasks=math.prod(batch) * -(-rows // height) * -(-columns // chunk),
+        cost=min(height, rows) * min(chunk, columns) / 2,
     )
 
 

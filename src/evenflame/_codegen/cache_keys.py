@@ -1,4 +1,4 @@
-"""Name a kernel by what goes into it, so that a warm cache saves writing its IR as well as compiling it."""
+"""Cache keys that name a kernel by its Python source and options, so that a hit need not even generate its IR."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ def _spelling(x: Any) -> Iterator[str]:
         yield ")"
 
 
-def recipe(code: Specialization, target: Target) -> str | None:
+def source_key(code: Specialization, target: Target) -> str | None:
     """Text that is equal only for kernels with equal IR, or None if this one holds something that cannot be named."""
     if (stamp := _source_stamp()) is None:
         return None

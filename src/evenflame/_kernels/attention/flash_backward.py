@@ -1,4 +1,4 @@
-"""The gradients of attention. A task takes one head, and recomputes its weights a square of blocks at a time.
+"""Flash attention's backward pass: a task takes one head, and recomputes its weights one square of blocks at a time.
 
 Each gradient is a product in the usual order, over all keys or over all queries. Vectors run across keys.
 """
@@ -34,18 +34,18 @@ from evenflame._kernels.attention.problem import (
     Rules,
     lay_out,
     multiply_features,
+    random_words_size,
     reciprocal,
-    rooms_at,
+    scratch_buffers,
     vector_spans,
-    words_room,
 )
 from evenflame._kernels.copy import copy
 from evenflame._kernels.functions import exp_of_nonpositive
-from evenflame._kernels.matmul import matmul
+from evenflame._kernels.gemm import matmul
+from evenflame._kernels.macrokernel import multiply_strip
 from evenflame._kernels.matrices import Batch, Matrix, swapped, with_dense_rows
-from evenflame._kernels.panels import pack_panel, unpack_panel
-from evenflame._kernels.product import BLOCK, Block, TileShape, ordered_blocks, sum_levels, tile_shape
-from evenflame._kernels.tiles import multiply_strip
+from evenflame._kernels.microkernel import BLOCK, Block, TileShape, ordered_blocks, sum_levels, tile_shape
+from evenflame._kernels.packing import pack_panel, unpack_panel
 
 _SQUARE_STRIDE = BLOCK + 16  # Not a power of two, so that a column spreads over the cache.
 _ROWS_WITH_ONE_DEPTH = 12
@@ -67,7 +67,7 @@ class _Head(NamedTuple):
     grad_mask: Any
 
 
-class _Rooms(NamedTuple):
+class _Scratch(NamedTuple):
     query_panels: Any
     grad_panels: Any
     inverse_totals: Any
@@ -101,59 +101,59 @@ def _finite_or_zero(x: Value) -> Value:
 class _Gradients:
     """Writes the steps for one head."""
 
-    def __init__(self, head: _Head, rules: Rules, rooms: _Rooms, padded: _Padded, shape: TileShape) -> None:
-        self.head, self.rules, self.rooms, self.padded, self.shape = head, rules, rooms, padded, shape
-        self.square = Matrix(rooms.square, _SQUARE_STRIDE, 1)
-        self.query_sums = Matrix(rooms.query_sums, padded.key_columns, 1)
+    def __init__(self, head: _Head, rules: Rules, buffers: _Scratch, padded: _Padded, shape: TileShape) -> None:
+        self.head, self.rules, self.buffers, self.padded, self.shape = head, rules, buffers, padded, shape
+        self.square = Matrix(buffers.square, _SQUARE_STRIDE, 1)
+        self.query_sums = Matrix(buffers.query_sums, padded.key_columns, 1)
 
-    def lines(self, room: Any) -> Matrix:
-        return Matrix(room, self.shape.columns, 1)
+    def lines(self, buffer: Any) -> Matrix:
+        return Matrix(buffer, self.shape.columns, 1)
 
     def prepare_queries(self) -> None:
-        head, rules, rooms = self.head, self.rules, self.rooms
-        sources = (head.query, rules.key_size, rooms.query_panels), (head.grad, rules.value_size, rooms.grad_panels)
-        for source, size, room in sources:
+        head, rules, buffers = self.head, self.rules, self.buffers
+        sources = (head.query, rules.key_size, buffers.query_panels), (head.grad, rules.value_size, buffers.grad_panels)
+        for source, size, buffer in sources:
             for feature in loop(0, size, self.shape.rows):
-                part, panel = source.at(0, feature), room + feature * rules.queries
+                part, panel = source.at(0, feature), buffer + feature * rules.queries
                 pack_panel(part, rules.queries, size - feature, panel, width=self.shape.rows, layout="by_row")
         for span in spans(rules.queries, lanes=self.shape.lanes):
-            rooms.inverse_totals[span] = reciprocal(head.statistics.at(1).data[span])
+            buffers.inverse_totals[span] = reciprocal(head.statistics.at(1).data[span])
         # A strip's masked pairs are multiplied too, by zero, and which those are depends on the target. So only
         # finite numbers go in. A query that is not has spoilt its own weights, and a gradient is made to.
-        for _, size, room in sources:
+        for _, size, buffer in sources:
             panel_count = split_index(size + self.shape.rows - 1, self.shape.rows)[0]
             for span in spans(panel_count * self.shape.rows * rules.queries, lanes=self.shape.lanes):
-                room[span] = _finite_or_zero(room[span])
+                buffer[span] = _finite_or_zero(buffer[span])
         for query in loop(rules.queries):
             with when(~(abs(head.averages.data[query]) < -MASKED)):
                 for feature in loop(rules.value_size):
                     with when(~(abs(head.grad.at(query).data[feature]) < -MASKED)):
-                        rooms.inverse_totals[query] = math.nan
+                        buffers.inverse_totals[query] = math.nan
 
     def prepare_keys(self, keys: Block) -> None:
-        head, rules, rooms, count = self.head, self.rules, self.rooms, keys.stop - keys.start
-        sources = (head.key, rules.key_size, rooms.key_panels), (head.value, rules.value_size, rooms.value_panels)
-        for source, size, room in sources:
+        head, rules, buffers, count = self.head, self.rules, self.buffers, keys.stop - keys.start
+        sources = (head.key, rules.key_size, buffers.key_panels), (head.value, rules.value_size, buffers.value_panels)
+        for source, size, buffer in sources:
             for column in loop(0, count, self.shape.columns):
-                part, panel = source.at(keys.start + column).transposed, room + column * size
+                part, panel = source.at(keys.start + column).transposed, buffer + column * size
                 pack_panel(part, size, count - column, panel, width=self.shape.columns, layout="by_column")
         # A masked key may hold anything. An unmasked one that is not finite has already spoilt its scores.
         for row in loop(count):
             for span in spans(rules.key_size, lanes=self.shape.lanes):
                 features = head.key.at(keys.start + row).data[span]
                 first = span.start & -self.shape.columns
-                line = self.lines(rooms.finite_keys + first * BLOCK).at(row).data
+                line = self.lines(buffers.finite_keys + first * BLOCK).at(row).data
                 line[Span(span.start - first, span.lanes)] = _finite_or_zero(features)
 
     def draw_dropout(self, index: Value, queries: Block, keys: Block) -> None:
         for query in loop(queries.start, queries.stop):
             count = minimum(extent_of(self.head.extents, query)[1], keys.stop) - keys.start
             first, row = self.rules.weight_index(index, query, keys.start), self.square.at(query - queries.start)
-            self.rules.dropout.fill_kept(first, count, self.rooms.words, row.data)
+            self.rules.dropout.fill_kept(first, count, self.buffers.words, row.data)
 
     def add_strip(self, queries: Block, keys: Block, column: Value) -> None:
         """Fill a strip of the square, and add to the gradients of its keys and values."""
-        head, rules, rooms, shape = self.head, self.rules, self.rooms, self.shape
+        head, rules, buffers, shape = self.head, self.rules, self.buffers, self.shape
         first_key = keys.start + column
         count = minimum(keys.stop - first_key, shape.columns)
         top, bottom = self._queries_reaching(queries, first_key, first_key + count)
@@ -161,18 +161,18 @@ class _Gradients:
             for query in loop(start, stop):
                 self.square.at(query - queries.start, column).data[Span(0, shape.columns)] = 0
 
-        weights, score_grads = self.lines(rooms.weights), self.square.at(top - queries.start, column)
+        weights, score_grads = self.lines(buffers.weights), self.square.at(top - queries.start, column)
         for rows, panels, size, out in [
-            (head.query, rooms.key_panels, rules.key_size, weights),
-            (head.grad, rooms.value_panels, rules.value_size, self.lines(rooms.weight_grads)),
+            (head.query, buffers.key_panels, rules.key_size, weights),
+            (head.grad, buffers.value_panels, rules.value_size, self.lines(buffers.weight_grads)),
         ]:
             multiply_features(rows.at(top), self.lines(panels + column * size), out, (bottom - top, size, count), shape)
         for row in loop(bottom - top):
             self._differentiate_softmax(top + row, row, first_key, score_grads.at(row))
         for panels, size, right, sums in zip(
-            (rooms.query_panels, rooms.grad_panels),
+            (buffers.query_panels, buffers.grad_panels),
             (rules.key_size, rules.value_size),
-            (self.lines(rooms.weight_grads), weights),
+            (self.lines(buffers.weight_grads), weights),
             self._key_sums(column),
             strict=True,
         ):
@@ -193,8 +193,8 @@ class _Gradients:
         return top.value, bottom.value
 
     def _differentiate_softmax(self, query: Value, row: Value, first_key: Value, score_grads: Matrix) -> None:
-        head, rules, rooms = self.head, self.rules, self.rooms
-        peak, inverse, average = head.statistics.data[query], rooms.inverse_totals[query], head.averages.data[query]
+        head, rules, buffers = self.head, self.rules, self.buffers
+        peak, inverse, average = head.statistics.data[query], buffers.inverse_totals[query], head.averages.data[query]
         reached = (extent_of(head.extents, query)[1] - first_key).to(I32)
         for span in vector_spans(self.shape):
             place = span + row * self.shape.columns
@@ -205,17 +205,19 @@ class _Gradients:
                     head.mask.at(query, first_key).data[Span(span.start, span.lanes, is_reached)],
                     head.mask.data.element,
                 )
-            score = rules.score(rooms.weights[place], is_reached, *entry)
+            score = rules.score(buffers.weights[place], is_reached, *entry)
             is_masked, weight = score == MASKED, exp_of_nonpositive(score - peak) * inverse
-            used, weight_grad = weight, rooms.weight_grads[place]
+            used, weight_grad = weight, buffers.weight_grads[place]
             if rules.dropout:
                 factor = score_grads.data[span] * rules.dropout.rescaling(weight.element)
                 used, weight_grad = weight * factor, weight_grad * factor
-            rooms.weights[place] = select(is_masked, 0, used)
-            score_grads.data[span] = rooms.weight_grads[place] = select(is_masked, 0, weight * (weight_grad - average))
+            buffers.weights[place] = select(is_masked, 0, used)
+            score_grads.data[span] = buffers.weight_grads[place] = select(
+                is_masked, 0, weight * (weight_grad - average)
+            )
 
     def _key_sums(self, column: Value) -> tuple[Matrix, Matrix]:
-        sums = self.lines(self.rooms.key_sums + column * self.padded.all_lines)
+        sums = self.lines(self.buffers.key_sums + column * self.padded.all_lines)
         return sums, sums.at(self.padded.key_lines)
 
     def add_to_queries(self, queries: Block, keys: Block) -> None:
@@ -225,7 +227,7 @@ class _Gradients:
             for column in loop(0, self.rules.key_size, self.shape.columns):
                 multiply_strip(
                     self.square.at(top - queries.start),
-                    self.lines(self.rooms.finite_keys + column * BLOCK),
+                    self.lines(self.buffers.finite_keys + column * BLOCK),
                     self.query_sums.at(top, column),
                     (rows, depth, self.rules.key_size - column),
                     keys.opens_group,
@@ -255,15 +257,17 @@ class _Gradients:
 
 
 @kernel
-def _attention_backward(heads: Batch, rules: Rules, offsets: _Rooms, padded: _Padded, *, shape: TileShape) -> None:
-    rooms = rooms_at(offsets, shape.element)
+def _flash_attention_backward(
+    heads: Batch, rules: Rules, offsets: _Scratch, padded: _Padded, *, shape: TileShape
+) -> None:
+    buffers = scratch_buffers(offsets, shape.element)
     for index in tasks():
         head = _Head(*heads.member(index))
-        gradients = _Gradients(head, rules, rooms, padded, shape)
+        gradients = _Gradients(head, rules, buffers, padded, shape)
         gradients.prepare_queries()
-        for keys in ordered_blocks(rules.keys, rooms.query_sums, padded.queries * padded.key_columns):
+        for keys in ordered_blocks(rules.keys, buffers.query_sums, padded.queries * padded.key_columns):
             gradients.prepare_keys(keys)
-            for queries in ordered_blocks(rules.queries, rooms.key_sums, BLOCK * padded.all_lines):
+            for queries in ordered_blocks(rules.queries, buffers.key_sums, BLOCK * padded.all_lines):
                 if rules.dropout:
                     gradients.draw_dropout(index, queries, keys)
                 for column in loop(0, keys.stop - keys.start, shape.columns):
@@ -275,8 +279,8 @@ def _attention_backward(heads: Batch, rules: Rules, offsets: _Rooms, padded: _Pa
         gradients.store_query_grads()
 
 
-def _room_sizes(rules: Rules, padded: _Padded, shape: TileShape) -> _Rooms:
-    return _Rooms(
+def _scratch_sizes(rules: Rules, padded: _Padded, shape: TileShape) -> _Scratch:
+    return _Scratch(
         query_panels=round_up(rules.key_size, shape.rows) * rules.queries,
         grad_panels=round_up(rules.value_size, shape.rows) * rules.queries,
         inverse_totals=rules.queries,
@@ -286,7 +290,7 @@ def _room_sizes(rules: Rules, padded: _Padded, shape: TileShape) -> _Rooms:
         weights=BLOCK * shape.columns,
         weight_grads=BLOCK * shape.columns,
         square=BLOCK * _SQUARE_STRIDE,
-        words=words_room(BLOCK),
+        words=random_words_size(BLOCK),
         query_sums=sum_levels(rules.keys) * padded.queries * padded.key_columns,
         key_sums=sum_levels(rules.queries) * BLOCK * padded.all_lines,
     )
@@ -322,9 +326,9 @@ def attention_backward(
     key_lines = round_up(rules.key_size, 2)
     key_columns = round_up(rules.key_size, shape.lanes)
     padded = _Padded(round_up(rules.queries, 2), key_columns, key_lines, key_lines + round_up(rules.value_size, 2))
-    offsets, scratch = lay_out(_room_sizes(rules, padded, shape), shape.element)
+    offsets, scratch = lay_out(_scratch_sizes(rules, padded, shape), shape.element)
     plan.launch(
-        _attention_backward(heads, rules, offsets, padded, shape=shape),
+        _flash_attention_backward(heads, rules, offsets, padded, shape=shape),
         tasks=problem.heads,
         cost=2000 + rules.queries * rules.keys * (rules.key_size + rules.value_size) / 6,
         scratch=scratch,

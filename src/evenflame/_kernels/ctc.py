@@ -1,4 +1,4 @@
-"""The recursion of connectionist temporal classification, in float64 logarithms.
+"""The forward-backward algorithm of connectionist temporal classification (CTC), in float64 logarithms.
 
 A path moves through a sample's states, one step at a time. It stays, moves on by one, or moves on by two
 if that changes its label.

@@ -1,4 +1,4 @@
-"""Sums of products of small integers, exact on every target.
+"""Integer dot-product instructions (VNNI, Arm's `sdot`, `pmaddwd`), exact on every target.
 
 A 32-bit word holds four bytes where the target multiplies those without saturating, and otherwise two shorts.
 x86's `pmaddubsw` is not offered, because it saturates.

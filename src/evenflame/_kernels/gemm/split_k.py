@@ -1,4 +1,8 @@
-"""Products with few outputs and many terms: blocks or groups are summed side by side, and joined afterwards."""
+"""Split-K: for a product with few outputs and many terms, threads share the terms instead of the outputs.
+
+The terms are cut only where the order of summation restarts anyway, at a block or a group. A second launch adds the
+partial sums in the usual order, so splitting changes no bit.
+"""
 
 from __future__ import annotations
 
@@ -15,12 +19,12 @@ from evenflame._codegen.builder import (
     tasks,
 )
 from evenflame._kernels.epilogue import NO_EPILOGUE
-from evenflame._kernels.matmul.problem import Operands, Problem
-from evenflame._kernels.product import join_parts, sum_levels
+from evenflame._kernels.gemm.problem import Operands, Problem
+from evenflame._kernels.microkernel import join_parts, sum_levels
 
 
 @kernel
-def _join_parts(operands: Operands, part_stride: Value, *, step: int) -> None:
+def _reduce_split_k(operands: Operands, part_stride: Value, *, step: int) -> None:
     """`left` is the first part's sums, and each later part's are `part_stride` further on."""
     for task in tasks():
         batch, row = split_index(task, operands.rows)
@@ -37,7 +41,7 @@ def _cut(matrices: Buffer, dim: int, start: int, count: int, length: int) -> Buf
     return first.strided(shape, (*first.strides[:-2], length * first.strides[dim], *first.strides[-2:]))
 
 
-def multiply_in_parts(plan: Plan, problem: Problem, step: int, multiply: Callable[[Plan, Problem], None]) -> None:
+def split_k(plan: Plan, problem: Problem, step: int, multiply: Callable[[Plan, Problem], None]) -> None:
     """`step` is `BLOCK` or `GROUP`, and `multiply` plans a batch of the shorter products."""
     whole, rest = divmod(problem.depth, step)
     parts = plan.temporary(problem.element, (*problem.batch, whole + bool(rest), problem.rows, problem.columns))
@@ -50,7 +54,7 @@ def multiply_in_parts(plan: Plan, problem: Problem, step: int, multiply: Callabl
     first_part = parts.strided(problem.left.shape, (*parts.strides[:-3], *parts.strides[-2:]))
     operands = Operands.of(plan, replace(problem, left=first_part, right=first_part))
     plan.launch(
-        _join_parts(operands, parts.strides[-3], step=step),
+        _reduce_split_k(operands, parts.strides[-3], step=step),
         tasks=problem.batch_count * problem.rows,
         cost=parts.shape[-3] * (10 + problem.columns / 4),
         scratch=sum_levels(problem.depth) * problem.columns * problem.element.size,

@@ -1,4 +1,4 @@
-"""The stage of a recurrent step that multiplies a few rows by packed weights, in the order of every other product."""
+"""A recurrent step's GEMM: a few rows times packed weights, in the order of every other product."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ from evenflame._codegen.builder import (
     subroutine,
 )
 from evenflame._kernels.matrices import Matrix
-from evenflame._kernels.panels import in_panels
-from evenflame._kernels.product import Block, Tile, TileShape, ordered_blocks, sum_levels, tile_shape
+from evenflame._kernels.microkernel import Block, Tile, TileShape, ordered_blocks, sum_levels, tile_shape
+from evenflame._kernels.packing import in_panels
 from evenflame._kernels.recurrent.stages import Rows
 from evenflame._kernels.recurrent.timeline import Moment, Work
 

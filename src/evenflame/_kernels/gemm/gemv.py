@@ -1,4 +1,8 @@
-"""Products with so few rows that reading `right` sets the pace, and packing it on each run would not pay."""
+"""GEMV, and GEMMs with only a few rows of `left`.
+
+Each element of `right` is used so seldom that memory bandwidth sets the pace, and packing it on each run would not pay.
+There is a kernel for each way that `right` can lie: with dense columns, with dense rows, or packed ahead of time.
+"""
 
 from __future__ import annotations
 
@@ -28,29 +32,29 @@ from evenflame._codegen.builder import (
     tasks,
 )
 from evenflame._codegen.threads import get_num_threads
-from evenflame._kernels.matmul.problem import Operands, Problem, constant_panels
+from evenflame._kernels.gemm.problem import Operands, Problem, constant_panels
 from evenflame._kernels.matrices import Matrix
-from evenflame._kernels.panels import column_pointers, rows_of_columns
-from evenflame._kernels.product import BLOCK, Tile, TileShape, join_parts, ordered_blocks, sum_levels, tile_shape
+from evenflame._kernels.microkernel import BLOCK, Tile, TileShape, join_parts, ordered_blocks, sum_levels, tile_shape
+from evenflame._kernels.packing import column_pointers, rows_of_columns
 
 MOST_ROWS = 4
 MOST_STREAMED_ROWS = 8
 
 _PANELS_AT_ONCE = 6
 _CHAINS_IN_CACHE = 4096
-_FEWEST_STRETCH_COLUMNS = 256
+_FEWEST_CHUNK_COLUMNS = 256
 
 
 @kernel
-def _by_column(operands: Operands, stretches: Value, *, shape: TileShape, is_paired: bool) -> None:
+def _gemv_by_column(operands: Operands, chunks: Value, *, shape: TileShape, is_paired: bool) -> None:
     """Transpose `right` in registers. If `is_paired`, each column has its own row of `left`."""
     size = shape.rows * shape.columns
     parts = scratch(shape.element)
     sums = parts + size * (operands.depth // BLOCK + 1)
     for task in tasks():
-        batch, stretch = split_index(task, stretches)
+        batch, chunk = split_index(task, chunks)
         left, right, destination = operands.member(batch)
-        first = stretch * shape.columns
+        first = chunk * shape.columns
         left, right = left.at(first) if is_paired else left, right.at(0, first)
         columns = minimum(shape.columns, operands.columns - first)
         if is_paired:
@@ -116,15 +120,15 @@ def _sum_pairs(groups: Sequence[Sequence[Pointer]], depth: Value, sums: Pointer)
 
 
 @kernel
-def _by_row(operands: Operands, stretches: Value, width: Value, *, shape: TileShape) -> None:
+def _gemv_by_row(operands: Operands, chunks: Value, width: Value, *, shape: TileShape) -> None:
     """Stream along a few rows of `right` at a time, with the chains in memory."""
     size, step = shape.rows * width, 8 if shape.rows == 1 else max(3, target().registers * 3 // 4 // shape.rows)
     chains = Matrix(scratch(shape.element), width, 1)
     sums = chains.data + size
     for task in tasks():
-        batch, stretch = split_index(task, stretches)
+        batch, chunk = split_index(task, chunks)
         left, right, destination = operands.member(batch)
-        first = stretch * width
+        first = chunk * width
         right, columns = right.at(0, first), minimum(width, operands.columns - first)
         factors = column_pointers(left.transposed, 0, shape.rows, operands.rows)
         for block in ordered_blocks(operands.depth, sums, size):
@@ -157,13 +161,13 @@ def _extend_chains(
 
 
 @kernel
-def _by_panels(operands: Operands, stretches: Value, *, shape: TileShape, panel_width: int) -> None:
+def _gemv_packed(operands: Operands, chunks: Value, *, shape: TileShape, panel_width: int) -> None:
     """One row times several panels at once: memory is fastest when read in a few streams."""
     sums = scratch(shape.element)
     for task in tasks():
-        batch, stretch = split_index(task, stretches)
+        batch, chunk = split_index(task, chunks)
         left, right, destination = operands.member(batch)
-        first, last = stretch * shape.columns, (operands.columns - 1) & -panel_width
+        first, last = chunk * shape.columns, (operands.columns - 1) & -panel_width
         panels = [right.at(0, minimum(first + column, last)).data for column in range(0, shape.columns, panel_width)]
         pieces = [Span(start, shape.lanes) for start in range(0, panel_width, shape.lanes)]
         for block in ordered_blocks(operands.depth, sums, shape.columns):
@@ -174,15 +178,15 @@ def _by_panels(operands: Operands, stretches: Value, *, shape: TileShape, panel_
         destination.at(0, first).store_run(sums, minimum(shape.columns, operands.columns - first))
 
 
-def multiply_by_panels(plan: Plan, problem: Problem) -> None:
+def gemv_packed(plan: Plan, problem: Problem) -> None:
     """`left` must be one dense row, and `right` a constant."""
     panel = tile_shape(plan.target, problem.element)
     shape = panel._replace(rows=1, vectors=_PANELS_AT_ONCE * panel.vectors)
-    stretches = -(-problem.columns // shape.columns)
+    chunks = -(-problem.columns // shape.columns)
     operands = Operands.of(plan, replace(problem, right=constant_panels(plan, problem)))
     plan.launch(
-        _by_panels(operands, stretches, shape=shape, panel_width=panel.columns),
-        tasks=problem.batch_count * stretches,
+        _gemv_packed(operands, chunks, shape=shape, panel_width=panel.columns),
+        tasks=problem.batch_count * chunks,
         cost=50 + problem.depth * shape.vectors,
         scratch=sum_levels(problem.depth) * shape.columns * shape.element.size,
     )
@@ -193,29 +197,29 @@ def transposing_shape(element: Scalar, rows: int) -> TileShape:
     return TileShape(element, rows, vectors=2, lanes=32 // element.size)
 
 
-def multiply_by_column(plan: Plan, problem: Problem, *, is_paired: bool = False) -> None:
+def gemv_by_column(plan: Plan, problem: Problem, *, is_paired: bool = False) -> None:
     """The rows of `left` and the columns of `right` must be dense."""
     element = problem.element
     shape = transposing_shape(element, _rows_of_code(problem))._replace(vectors=1 if is_paired else 2)
-    stretches = -(-problem.columns // shape.columns)
+    chunks = -(-problem.columns // shape.columns)
     plan.launch(
-        _by_column(Operands.of(plan, problem), stretches, shape=shape, is_paired=is_paired),
-        tasks=problem.batch_count * stretches,
+        _gemv_by_column(Operands.of(plan, problem), chunks, shape=shape, is_paired=is_paired),
+        tasks=problem.batch_count * chunks,
         cost=50 + 5 * problem.depth,
         scratch=(problem.depth // BLOCK + 1 + sum_levels(problem.depth)) * shape.rows * shape.columns * element.size,
     )
 
 
-def multiply_by_row(plan: Plan, problem: Problem) -> None:
+def gemv_by_row(plan: Plan, problem: Problem) -> None:
     """The rows of both `left` and `right` must be dense."""
     shape = TileShape(problem.element, _rows_of_code(problem), 1, plan.target.lanes(problem.element))
-    for_threads = min(get_num_threads() // problem.batch_count, problem.columns // _FEWEST_STRETCH_COLUMNS)
+    for_threads = min(get_num_threads() // problem.batch_count, problem.columns // _FEWEST_CHUNK_COLUMNS)
     parts = max(-(-problem.columns * shape.rows // _CHAINS_IN_CACHE), for_threads)
     width = round_up(-(-problem.columns // parts), shape.lanes)
-    stretches = -(-problem.columns // width)
+    chunks = -(-problem.columns // width)
     plan.launch(
-        _by_row(Operands.of(plan, problem), stretches, width, shape=shape),
-        tasks=problem.batch_count * stretches,
+        _gemv_by_row(Operands.of(plan, problem), chunks, width, shape=shape),
+        tasks=problem.batch_count * chunks,
         cost=50 + 2 * problem.depth * width / shape.lanes,
         scratch=(1 + sum_levels(problem.depth)) * shape.rows * width * shape.element.size,
     )

@@ -1,11 +1,11 @@
-"""Products of matrices in memory, a register tile at a time."""
+"""The GEMM macrokernel: loops that run the microkernel over a strip of a matrix, with smaller tiles at its edges."""
 
 from __future__ import annotations
 
 from evenflame._codegen.builder import Pointer, Value, cases, loop, maximum, minimum, split_index, subroutine
-from evenflame._kernels.lookahead import Lines
 from evenflame._kernels.matrices import Matrix, either
-from evenflame._kernels.product import Tile, TileShape
+from evenflame._kernels.microkernel import Tile, TileShape
+from evenflame._kernels.prefetch import Lines
 
 Size = tuple[Value, Value, Value]
 """Rows, depth and columns. As with a range, a negative depth means no terms."""

@@ -1,9 +1,10 @@
-"""The kernel behind every direct convolution: a batch of ordered products whose rows each lack some terms.
+"""Implicit GEMM: a convolution as a batch of matrix products whose left operand (the im2col matrix) is never built.
 
     out[row, problem, column] = sum of left[row, problem, term] * right[problem, term, column]
 
-A task takes a band of rows and a chunk of columns. One block of one panel of `right` stays in the nearest
-cache while the band's tiles pass by. In a lanewise product each column has a left operand of its own.
+A row is an output pixel. It reads its terms straight from the image, by tables of offsets that skip the padding.
+A task takes a band of rows and a chunk of columns. One block of one panel of `right` stays in the L1 cache while
+the band's tiles pass by. In a lanewise product, used for grouped convolutions, each column has its own left operand.
 """
 
 from __future__ import annotations
@@ -38,13 +39,13 @@ from evenflame._kernels.convolution.parts import Field, Part, part_table, run_ta
 from evenflame._kernels.convolution.prefetch import LINE_BYTES, Prefetches, lines_in
 from evenflame._kernels.epilogue import Destination
 from evenflame._kernels.iteration import Odometer
-from evenflame._kernels.product import BLOCK, GROUP, Block, Tile, TileShape, ordered_blocks, sum_levels
+from evenflame._kernels.microkernel import BLOCK, GROUP, Block, Tile, TileShape, ordered_blocks, sum_levels
 
 _BAND_TILES = 24
 _CHUNK_COLUMNS = 128
 _FEWEST_BAND_TILES = 6
 _ENOUGH_TASKS = 8
-_FEWEST_TERMS_TO_LOOK_AHEAD = 48  # A shorter tile ends before it has repaid the listing.
+_FEWEST_TERMS_TO_PREFETCH = 48  # A shorter tile ends before it has repaid the listing.
 _SMALL_RIGHT_BYTES = 1 << 16  # One task can then write whole rows.
 
 
@@ -139,7 +140,9 @@ class _Pass(NamedTuple):
     width: Value
 
 
-def _look_ahead(ahead: Prefetches, work: _Pass, band: _Band, position: Value, run: Pointer, shape: TileShape) -> None:
+def _list_prefetches(
+    ahead: Prefetches, work: _Pass, band: _Band, position: Value, run: Pointer, shape: TileShape
+) -> None:
     """List this tile's outputs, the next tile's rows if nothing has read them yet, and a share of the next block."""
     first, stop, out = band.edges[position], band.edges[position + 1], work.out
     for start, row_stride in zip(out.data, out.strides[0], strict=True):
@@ -186,7 +189,7 @@ def _do_tile(
     shape, first, stop = tiling.shape, band.edges[position], band.edges[position + 1]
     for is_long in branches(work.share > 0):
         if is_long:
-            _look_ahead(ahead, work, band, position, runs, shape)
+            _list_prefetches(ahead, work, band, position, runs, shape)
         else:
             _fetch_outputs(work.out, band, stop, shape)
     ahead.start()
@@ -221,18 +224,18 @@ def _store_rows(
 
 
 @kernel
-def _sparse_product(
+def _implicit_gemm(
     left: Left,
     right: Pointer,
     length: Value,
-    room: Value,
+    panel_terms: Value,
     out: Destination,
     tables: _Tables,
     division: _Division,
     *,
     tiling: Tiling,
 ) -> None:
-    """Each panel of `right` has `room` for `length` terms or more."""
+    """Each panel of `right` holds `panel_terms` terms, which is at least `length`."""
     sums, stride, columns = scratch(tiling.shape.element), division.chunk_width, tiling.shape.columns
     blocks = split_index(length, BLOCK)[0] + 1
     padded_columns = split_index(division.columns + (columns - 1), columns)[0] * columns
@@ -243,20 +246,22 @@ def _sparse_product(
         band.list_tiles(tables, *(split_index(division.tiles * n, division.bands)[0] for n in (position, position + 1)))
         first_column = chunk * stride
         width = minimum(stride, division.columns - first_column)
-        panels = right + (problem * padded_columns + first_column) * room
+        panels = right + (problem * padded_columns + first_column) * panel_terms
         share = lines_in(minimum(length, BLOCK) * columns, right, band.tiles.value)
         for block in ordered_blocks(length, sums, band.rows.value * stride):
             run_starts = tables.run_starts + split_index(block.start, BLOCK)[0]
             for column in loop(0, width, columns):
                 following = column + columns
-                upcoming = select(following < width, following * room + block.start * columns, block.stop * columns)
-                upcoming = select((following >= width) & (block.stop == length), following * room, upcoming)
+                upcoming = select(
+                    following < width, following * panel_terms + block.start * columns, block.stop * columns
+                )
+                upcoming = select((following >= width) & (block.stop == length), following * panel_terms, upcoming)
                 source = left.data + problem * left.problem_stride + (first_column + column) * left.column_stride
                 work = _Pass(
                     left=left._replace(data=source),
-                    panel=panels + column * room,
+                    panel=panels + column * panel_terms,
                     upcoming=panels + upcoming,
-                    share=select(length >= _FEWEST_TERMS_TO_LOOK_AHEAD, share, 0),
+                    share=select(length >= _FEWEST_TERMS_TO_PREFETCH, share, 0),
                     is_first_panel=column == 0,
                     block=block,
                     finishes=(block.stop == length) & (length <= GROUP),
@@ -291,7 +296,7 @@ def _divide(shape: TileShape, tiles: int, problems: int, columns: int, length: i
     return _Division(tiles, bands, problems, columns, chunk_panels * shape.columns, chunks, is_wide)
 
 
-def sparse_product(
+def implicit_gemm(
     plan: Plan, left: Left, parts: Sequence[Part], panels: Buffer, out: Destination, tiling: Tiling
 ) -> None:
     """`panels` is the right operand as [problem, panel, term, column], and `out` is [row, problem, column]."""
@@ -302,7 +307,7 @@ def sparse_product(
     task_count = division.bands * problems * division.chunks
     cycles = sum(part.products / 2 + 2 * part.rows for part in parts) * problems * panel_count * shape.vectors
     plan.launch(
-        _sparse_product(left, panels, length, panels.strides[1] // shape.columns, out, tables, division, tiling=tiling),
+        _implicit_gemm(left, panels, length, panels.strides[1] // shape.columns, out, tables, division, tiling=tiling),
         tasks=task_count,
         cost=cycles / task_count,
         scratch=sum_levels(length) * _BAND_TILES * shape.rows * division.chunk_width * shape.element.size,

@@ -1,4 +1,4 @@
-"""A matrix product as the planner reshapes it. No change here alters any output's arithmetic."""
+"""A GEMM's operands, which the planner may transpose or merge. No change here alters any output's arithmetic."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from evenflame._codegen.builder import I32, Buffer, Plan, Scalar, Value
 from evenflame._kernels.epilogue import Destination, Epilogue
 from evenflame._kernels.iteration import Dim, Odometer, merged_dims
 from evenflame._kernels.matrices import Matrix, swapped
-from evenflame._kernels.panels import in_panels
-from evenflame._kernels.product import tile_shape
+from evenflame._kernels.microkernel import tile_shape
+from evenflame._kernels.packing import in_panels
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The kernel of integer convolutions and products: a few rows by one panel of weights at a time, in registers.
+"""The int8 microkernel, an implicit GEMM: a few rows by one panel of weights at a time, in registers.
 
 A row is an output pixel. Its terms lie in runs of whole words, each at a fixed distance from the row's start.
 """
@@ -31,7 +31,7 @@ from evenflame._codegen.builder import (
     tasks,
     when,
 )
-from evenflame._codegen.dots import add_dots
+from evenflame._codegen.dot_products import add_dots
 from evenflame._kernels.epilogue import Destination
 from evenflame._kernels.integer.operands import as_factor
 from evenflame._kernels.iteration import Odometer

@@ -1,6 +1,6 @@
-"""Memory that will soon be needed, fetched a line at a time from inside a loop of arithmetic.
+"""Software prefetching, spread out: one cache line is requested for each turn of a loop of arithmetic.
 
-Asking for many lines at once stalls the core for as long as loading them would.
+Requesting many lines at once would stall the core for as long as loading them does.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ class Lines(NamedTuple):
         return Lines(self.addresses + skipped, self.last - skipped)
 
 
-class Lookahead:
+class Prefetcher:
     """Collects lines. It drops those that it has no room for, and any address will do: fetching never faults."""
 
     def __init__(self, is_wanted: Value) -> None:

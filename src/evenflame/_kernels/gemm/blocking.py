@@ -1,77 +1,81 @@
-"""How the general matrix product is cut to suit the cache and the threads."""
+"""Cache blocking: the sizes into which a GEMM is cut to suit the L2 cache and the threads. They change no bit."""
 
 from __future__ import annotations
 
 from typing import Any, NamedTuple
 
 from evenflame._codegen.builder import round_up
-from evenflame._codegen.caches import cache_bytes
+from evenflame._codegen.cpu_caches import cache_bytes
 from evenflame._codegen.threads import get_num_threads
-from evenflame._kernels.matmul.problem import Problem
+from evenflame._kernels.gemm.problem import Problem
 from evenflame._kernels.matrices import layout_of
-from evenflame._kernels.product import BLOCK, TileShape, sum_levels
+from evenflame._kernels.microkernel import BLOCK, TileShape, sum_levels
 
 PACKED_ROW = BLOCK + 16  # Not a power of two, so that rows spread over the cache.
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_STREAMED_ROWS = 144, 768, 2048
 _FEWEST_SHARED_ROWS = 48  # Below this, packing `right` again costs more than another thread gains.
 _MOST_ROWS_IN_PLACE = 18
-_LONGEST_STRETCH = 1024  # A tile's rows of this many sums stay in the first-level cache.
+_MOST_PACKED_COLUMNS = 1024  # A tile's rows of this many sums stay in the first-level cache.
 _MOST_CACHES_OF_TILES = 6  # A larger output goes to memory, which takes whole rows faster than it takes tiles.
 _TASKS_PER_THREAD = 2
 _ALIASING_BYTES = 2048  # Rows that lie a multiple of this apart crowd into a few sets of the cache.
-_WORTH_LOOKING_AHEAD = 64  # With fewer terms or columns, there is too little arithmetic to hide fetches behind.
+_WORTH_PREFETCHING = 64  # With fewer terms or columns, there is too little arithmetic to hide fetches behind.
 
 
-class Patches(NamedTuple):
-    """A kernel argument."""
+class Blocking(NamedTuple):
+    """A kernel argument: how the output is cut into tasks, and how a task uses its scratch buffer."""
 
-    height: Any
-    width: Any
+    mc: Any
+    """The rows of one cache block of the output."""
+    nc: Any
+    """Its columns."""
     down: Any
+    """The number of cache blocks in a column of the output."""
     across: Any
-    stretch: Any
-    """The columns of `right` that are packed at once, at the start of the scratch."""
+    """Their number in a row."""
+    packed_columns: Any
+    """The columns of `right` that are packed at once, at the start of the scratch buffer."""
     left_offset: Any
     sums_offset: Any
     sums_per_column: Any
     """For one tile's rows. It is 0 if there is only one block, so that no sums need be kept."""
     copies_left: Any
-    looks_ahead: Any
+    prefetches: Any
     stores_tiles: Any
     """Whether tiles may go straight to the output: copying them costs as much as a short chain does."""
 
 
-def cut_into_patches(problem: Problem, shape: TileShape) -> tuple[Patches, int]:
-    """Also return the elements of scratch that a thread needs."""
+def choose_blocking(problem: Problem, shape: TileShape) -> tuple[Blocking, int]:
+    """Return the blocking, and the number of elements of scratch that a thread needs."""
     left, depth, keeps_sums = problem.left, max(min(problem.depth, BLOCK), 1), problem.depth > BLOCK
     cache = cache_bytes(2) // shape.element.size
     must_copy = left.element is not shape.element or layout_of(left) == "by_column"
-    # Half of the cache goes to the sums or to a copy of `left`, and a fifth to a stretch of `right`.
+    # Half of the cache goes to the sums or to a copy of `left`, and a fifth to the packed block of `right`.
     tallest = min(max(cache // (2 * BLOCK), _FEWEST_ROWS), _MOST_ROWS)
     down = -(-problem.rows // (tallest if keeps_sums or must_copy else _MOST_STREAMED_ROWS))
-    longest = max(min(cache // 5 // depth, _LONGEST_STRETCH) // shape.columns, 1) * shape.columns
+    longest = max(min(cache // 5 // depth, _MOST_PACKED_COLUMNS) // shape.columns, 1) * shape.columns
     widest = max(cache // 2 * down // problem.rows // longest, 1) * longest if keeps_sums else problem.columns
     height, width = _shared_evenly(problem, shape, down, -(-problem.columns // widest))
-    stretch = _even_part(width, -(-width // longest), shape.columns)
+    packed_columns = _even_part(width, -(-width // longest), shape.columns)
 
-    is_crowded = keeps_sums and width > stretch and left.strides[-2] * left.element.size % _ALIASING_BYTES == 0
+    is_crowded = keeps_sums and width > packed_columns and left.strides[-2] * left.element.size % _ALIASING_BYTES == 0
     copies_left = must_copy or is_crowded
-    patches = Patches(
+    blocking = Blocking(
         height,
         width,
         down=-(-problem.rows // height),
         across=-(-problem.columns // width),
-        stretch=stretch,
-        left_offset=depth * stretch,
-        sums_offset=depth * stretch + copies_left * round_up(height * PACKED_ROW, shape.columns),
+        packed_columns=packed_columns,
+        left_offset=depth * packed_columns,
+        sums_offset=depth * packed_columns + copies_left * round_up(height * PACKED_ROW, shape.columns),
         sums_per_column=keeps_sums * sum_levels(problem.depth) * shape.rows,
         copies_left=copies_left,
-        looks_ahead=min(depth, problem.columns) >= _WORTH_LOOKING_AHEAD,
+        prefetches=min(depth, problem.columns) >= _WORTH_PREFETCHING,
         stores_tiles=not keeps_sums and problem.out.numel <= _MOST_CACHES_OF_TILES * cache,
     )
-    kept_sums = height // shape.rows * round_up(width, stretch) * patches.sums_per_column
-    return patches, patches.sums_offset + max(kept_sums, shape.rows * stretch)
+    kept_sums = height // shape.rows * round_up(width, packed_columns) * blocking.sums_per_column
+    return blocking, blocking.sums_offset + max(kept_sums, shape.rows * packed_columns)
 
 
 def suits_reading_in_place(problem: Problem) -> bool:
@@ -88,7 +92,7 @@ def suits_reading_in_place(problem: Problem) -> bool:
 
 
 def _shared_evenly(problem: Problem, shape: TileShape, down: int, across: int) -> tuple[int, int]:
-    """Cut further until the threads get even shares, and return a patch's height and width."""
+    """Cut further until the threads get even shares, and return a cache block's height and width."""
     threads = get_num_threads()
     while True:
         height, width = _even_part(problem.rows, down, shape.rows), _even_part(problem.columns, across, shape.columns)

@@ -1,4 +1,4 @@
-"""The one order in which products are summed, and the register tile that follows it.
+"""The GEMM microkernel, an MR x NR register tile of accumulators, and the one order in which products are summed.
 
 An output is a chain of fused multiply-adds in index order, restarted every `BLOCK` terms. Sixteen
 block sums are added in order to +0.0 to make a group, and groups join by a binary tree anchored at 0.
@@ -41,11 +41,15 @@ from evenflame._codegen.builder import (
 from evenflame._codegen.targets import Target
 
 BLOCK = 256
+"""KC: the terms that an accumulator takes before it restarts. It is part of the promise, so it cannot be tuned."""
 GROUP = 16 * BLOCK
 
 
 class TileShape(NamedTuple):
-    """`rows` by `vectors` registers. Any smaller shape gives the same bits, so edges can `_replace` either."""
+    """The microkernel's size: MR is `rows`, and NR is `columns`, held in `vectors` registers.
+
+    Any smaller shape gives the same bits, so a kernel may shrink either at the edge of a matrix.
+    """
 
     element: Scalar
     rows: int
@@ -63,7 +67,7 @@ def tile_shape(target: Target, element: Scalar) -> TileShape:
 
 
 class Tile:
-    """The chains of one block, held in registers and starting from zero."""
+    """The microkernel: accumulators for one block of terms, held in registers and starting from zero."""
 
     def __init__(self, shape: TileShape) -> None:
         self.shape = shape

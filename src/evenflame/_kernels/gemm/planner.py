@@ -1,4 +1,4 @@
-"""Choose the kernel for a matrix product."""
+"""Choose the kernel for a GEMM: blocked, GEMV or split-K."""
 
 from __future__ import annotations
 
@@ -7,19 +7,19 @@ from dataclasses import replace
 from evenflame._codegen.builder import Buffer, Plan
 from evenflame._codegen.threads import get_num_threads
 from evenflame._kernels.epilogue import NO_EPILOGUE, Epilogue
-from evenflame._kernels.matmul.long import multiply_in_parts
-from evenflame._kernels.matmul.patches import suits_reading_in_place
-from evenflame._kernels.matmul.problem import Problem
-from evenflame._kernels.matmul.skinny import (
+from evenflame._kernels.gemm.blocked import blocked_gemm
+from evenflame._kernels.gemm.blocking import suits_reading_in_place
+from evenflame._kernels.gemm.gemv import (
     MOST_ROWS,
     MOST_STREAMED_ROWS,
-    multiply_by_column,
-    multiply_by_panels,
-    multiply_by_row,
+    gemv_by_column,
+    gemv_by_row,
+    gemv_packed,
 )
-from evenflame._kernels.matmul.tiled import multiply_tiled
+from evenflame._kernels.gemm.problem import Problem
+from evenflame._kernels.gemm.split_k import split_k
 from evenflame._kernels.matrices import layout_of, swapped, with_dense_rows
-from evenflame._kernels.product import BLOCK, GROUP
+from evenflame._kernels.microkernel import BLOCK, GROUP
 
 _FEW_OUTPUTS = 4  # Too few to fill a vector.
 _FEW_COLUMNS = 40
@@ -47,11 +47,11 @@ def matmul(
     left, right = (x.expand((*out.shape[:-2], *x.shape[-2:])) for x in (left, right))
     problem = Problem(left, right, out, epilogue)
     if out.numel <= _FEW_OUTPUTS and problem.depth >= 4 * BLOCK:
-        multiply_in_parts(plan, problem, BLOCK, _multiply_as_dots)
+        split_k(plan, problem, BLOCK, _multiply_as_dots)
     elif out.numel <= _FEW_OUTPUTS_FOR_THREADS and problem.depth >= 2 * GROUP:
-        multiply_in_parts(plan, problem, GROUP, _multiply)
+        split_k(plan, problem, GROUP, _multiply)
     elif not right_is_constant and _only_terms_can_be_shared(problem):
-        multiply_in_parts(plan, problem, BLOCK, _multiply)
+        split_k(plan, problem, BLOCK, _multiply)
     else:
         _multiply(plan, problem, right_is_constant)
 
@@ -73,23 +73,21 @@ def _multiply(plan: Plan, problem: Problem, right_is_constant: bool = False) -> 
         problem, right_is_constant = problem.transposed().merged(), False
     layout = layout_of(problem.right)
     if right_is_constant and problem.rows > 1 and problem.depth * problem.columns <= _MOST_CACHED_WEIGHTS:
-        multiply_tiled(plan, problem, right_is_constant)
+        blocked_gemm(plan, problem, right_is_constant)
         return
-    if problem.rows > _most_skinny_rows(problem.right) or (
-        problem.rows > MOST_ROWS and suits_reading_in_place(problem)
-    ):
-        multiply_tiled(plan, problem, right_is_constant)
+    if problem.rows > _most_gemv_rows(problem.right) or (problem.rows > MOST_ROWS and suits_reading_in_place(problem)):
+        blocked_gemm(plan, problem, right_is_constant)
         return
     problem = replace(problem, left=with_dense_rows(plan, problem.left))
     if layout == "by_row":
-        multiply_by_row(plan, problem)
+        gemv_by_row(plan, problem)
     elif right_is_constant and problem.rows == 1:
-        multiply_by_panels(plan, problem)
+        gemv_packed(plan, problem)
     else:
-        multiply_by_column(plan, problem)
+        gemv_by_column(plan, problem)
 
 
-def _most_skinny_rows(right: Buffer) -> int:
+def _most_gemv_rows(right: Buffer) -> int:
     return {"by_row": MOST_STREAMED_ROWS, "by_column": MOST_ROWS, "scattered": 0}[layout_of(right)]
 
 
@@ -116,4 +114,4 @@ def _multiply_as_dots(plan: Plan, problem: Problem) -> None:
     def as_rows(out: Buffer) -> Buffer:
         return out.strided((*shape[:-2], 1, count), (*out.strides[:-3], *out.strides[-2:], 0, out.strides[-3]))
 
-    multiply_by_column(plan, problem.viewed(left, swapped(right), as_rows), is_paired=True)
+    gemv_by_column(plan, problem.viewed(left, swapped(right), as_rows), is_paired=True)

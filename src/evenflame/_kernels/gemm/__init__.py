@@ -1,0 +1,10 @@
+"""GEMM: matrix products of any shape and strides. In BLAS's terms, `left` is A, `right` is B and `depth` is K.
+
+`planner` chooses among the kernels below. All sum in the order that `microkernel` states, so all give the same bits.
+
+    blocked    the general kernel: cache blocks of packed panels, sized by `blocking`
+    gemv       a few rows of `left`, where reading `right` from memory sets the pace
+    split_k    few outputs and many terms, so that threads share the terms
+"""
+
+from evenflame._kernels.gemm.planner import matmul
