@@ -2,11 +2,11 @@
 
 import evenflame as ef
 from evenflame import nn
-from evenflame._compiler.structure import tensors_in
+from evenflame._compiler.jit.arguments import tensors_within
 
 
 def bits(x):
-    return [ef.digest(tensor) for tensor in tensors_in(x)]
+    return [ef.digest(tensor) for tensor in tensors_within(x)]
 
 
 def with_statistics(model):

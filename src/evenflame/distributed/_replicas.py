@@ -10,11 +10,11 @@ from typing import Any, NoReturn
 from evenflame._core.grad_mode import no_grad
 from evenflame._core.modes import modes
 from evenflame._core.operators import ops
+from evenflame._core.pytree import tensors_in
 from evenflame._core.tensor import Tensor
 from evenflame.distributed._algorithms import ReduceOp
 from evenflame.distributed._collectives import all_reduce, broadcast
 from evenflame.distributed._groups import world
-from evenflame.distributed._nests import tensors_in
 from evenflame.distributed._objects import from_everyone
 from evenflame.nn.modules.module import Module
 

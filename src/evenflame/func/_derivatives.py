@@ -10,8 +10,10 @@ from evenflame._core import differentiate
 from evenflame._core.grad_mode import enable_grad, is_grad_enabled
 from evenflame._core.graph import AccumulateGrad
 from evenflame._core.operators import ops
+from evenflame._core.pytree import tree_leaves as leaves
+from evenflame._core.pytree import tree_map_broadcast as mapped
+from evenflame._core.pytree import tree_structure
 from evenflame._core.tensor import Tensor
-from evenflame.func._trees import leaves, mapped, refilled
 
 Function = Callable[..., Any]
 Positions = int | tuple[int, ...]
@@ -56,7 +58,9 @@ def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]
             create_graph = is_grad_enabled() and (keeps_history or any(x.requires_grad for x in given))
         roots, seeds = zip(*used, strict=True)
         keywords = {"create_graph": create_graph, "materialize_grads": True}
-        return refilled(inputs, differentiate.grad(roots, leaves(inputs), seeds, retain_graph, **keywords))
+        return tree_structure(inputs).unflatten(
+            differentiate.grad(roots, leaves(inputs), seeds, retain_graph, **keywords)
+        )
 
     def released(x: Any) -> Any:
         return x.detach() if isinstance(x, Tensor) and not keeps_history else x
@@ -112,10 +116,10 @@ def jacrev(func: Function, argnums: Positions = 0, *, has_aux: bool = False, chu
         def block(at: int, y: Tensor) -> Any:
             positions = ops.arange(y.numel(), device=y.device).view(y.shape)
             seeds = ([*zeros[:at], (positions == k).to(y.dtype), *zeros[at + 1 :]] for k in range(y.numel() or 1))
-            rows = (pull_back(refilled(output, seed))[0] for seed in seeds)
+            rows = (pull_back(tree_structure(output).unflatten(seed))[0] for seed in seeds)
             return mapped(lambda *parts: ops.stack(parts)[: y.numel()].view((*y.shape, *parts[0].shape)), *rows)
 
-        blocks = refilled(output, (block(at, y) for at, y in enumerate(zeros)))
+        blocks = tree_structure(output).unflatten((block(at, y) for at, y in enumerate(zeros)))
         return (blocks, *aux) if has_aux else blocks
 
     return jacobian

@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from evenflame._core.operators import ops
+from evenflame._core.pytree import tree_leaves as leaves
+from evenflame._core.pytree import tree_map_broadcast as mapped
 from evenflame._core.tensor import Tensor
-from evenflame.func._trees import leaves, mapped
 from evenflame.random import get_rng_state, set_rng_state
 
 

@@ -10,10 +10,10 @@ from evenflame._compiler.export.export import export_rewritten
 from evenflame._compiler.export.freezing import restoring
 from evenflame._compiler.export.templates import DynamicShapeError
 from evenflame._compiler.jit.compiled import OptimizedModule
-from evenflame._compiler.structure import flatten, rebuild
 from evenflame._compiler.tracing.capture import capture
 from evenflame._core.devices import contiguous_format
 from evenflame._core.modes import changed_modes
+from evenflame._core.pytree import flatten, rebuild
 from evenflame._core.tensor import Tensor
 from evenflame.nn.modules.module import Module
 from evenflame.quantization._calibration import Calibration

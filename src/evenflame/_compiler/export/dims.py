@@ -6,8 +6,7 @@ import copy
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from evenflame._compiler.structure import Structure, keys_of
-from evenflame._core.tensor import Tensor
+from evenflame._core.pytree import TreeSpec
 
 
 class Dim:
@@ -65,17 +64,17 @@ def dims(*names: str, min: int | None = None, max: int | None = None) -> tuple[D
     return tuple(Dim(name, min=min, max=max) for name in names)
 
 
-def declarations(structure: Structure, declared: Any, where: str) -> Iterator[dict[int, Any]]:
+def declarations(structure: TreeSpec, declared: Any, where: str) -> Iterator[dict[int, Any]]:
     """What `dynamic_shapes` says of each tensor in an argument, by dimension."""
-    if structure.kind is Tensor:
+    if structure.is_leaf():
         if not isinstance(declared, dict | tuple | list | None):
             raise ValueError(f"dynamic_shapes: {where} needs a dict or list of dimensions, but got {declared!r}.")
         yield dict(declared) if isinstance(declared, dict) else dict(enumerate(declared or ()))
         return
-    keys = keys_of(structure) if structure.children else []
+    keys = list(structure.keys)
     if isinstance(declared, tuple | list) and len(declared) == len(keys):
         declared = dict(zip(keys, declared, strict=True))
     if declared is not None and not (isinstance(declared, dict) and declared.keys() <= set(keys)):
         raise ValueError(f"dynamic_shapes: {declared!r} does not match {where}, which has {keys or 'no tensors'}.")
-    for key, child in zip(keys, structure.children, strict=True):
+    for key, child in zip(keys, structure.children_specs, strict=True):
         yield from declarations(child, (declared or {}).get(key), f"{where}[{key!r}]")

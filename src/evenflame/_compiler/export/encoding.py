@@ -11,10 +11,9 @@ from typing import Any
 
 from evenflame._codegen import scalars
 from evenflame._compiler.ir.graph import Constant, Graph, Value
-from evenflame._compiler.structure import PLAIN_TYPES, TENSOR, Structure, flatten, keys_of, rebuild
 from evenflame._core import devices, dtypes
 from evenflame._core.primitive import Primitive
-from evenflame._core.tensor import Tensor
+from evenflame._core.pytree import LEAF, PLAIN_TYPES, TreeSpec, container_spec, flatten, rebuild
 from evenflame._core.types import NUMBER_TYPES, TensorType, tensor_type
 from evenflame._ops.pointwise import Pointwise
 
@@ -143,30 +142,28 @@ def decode_graph(
     return graph
 
 
-def encode_structure(structure: Structure) -> Any:
+def encode_structure(structure: TreeSpec) -> Any:
     """A named tuple keeps its name and fields. Any other class of the user's becomes a dict."""
-    kind, children = structure.kind, [encode_structure(child) for child in structure.children]
-    if kind is Tensor:
+    kind, children = structure.type, [encode_structure(child) for child in structure.children_specs]
+    if structure.is_leaf():
         return ["tensor"]
     if kind in PLAIN_TYPES:
-        return ["value", encode(structure.detail[0], literal)]
+        return ["value", encode(structure.value, literal)]
     if hasattr(kind, "_fields"):
         return ["named", children, kind.__name__, list(kind._fields)]
-    if issubclass(kind, tuple | list):
+    if issubclass(kind, tuple | list | collections.deque):
         return ["tuple" if issubclass(kind, tuple) else "list", children]
-    return ["dict", children, [encode_structure(flatten(key, [])) for key in keys_of(structure)]]
+    return ["dict", children, [encode_structure(flatten(key, [])) for key in structure.keys]]
 
 
-def decode_structure(data: Any) -> Structure:
+def decode_structure(data: Any) -> TreeSpec:
     kind, *details = data
     if kind == "tensor":
-        return TENSOR
+        return LEAF
     if kind == "value":
         return flatten(decode(details[0], int), [])
     children = tuple(map(decode_structure, details[0]))
     if kind == "dict":
-        return Structure(
-            dict, tuple(flatten(rebuild(decode_structure(key), iter(())), []) for key in details[1]), children
-        )
+        return container_spec(dict, children, [rebuild(decode_structure(key), iter(())) for key in details[1]])
     cls = collections.namedtuple(*details[1:]) if kind == "named" else {"tuple": tuple, "list": list}[kind]
-    return Structure(cls, None, children)
+    return container_spec(cls, children)

@@ -14,8 +14,8 @@ from evenflame._compiler.export.signature import Range, Signature, Slot, Varying
 from evenflame._compiler.export.templates import DynamicShapeError, Prober, Template, sizes_text
 from evenflame._compiler.ir.graph import Graph
 from evenflame._compiler.jit.compiled import OptimizedModule
-from evenflame._compiler.structure import Structure, flatten, rebuild, tensor_paths
 from evenflame._core.modes import changed_modes
+from evenflame._core.pytree import TreeSpec, flatten, rebuild, tensor_paths
 from evenflame._core.tensor import Tensor
 from evenflame.nn.modules.module import Module
 
@@ -108,7 +108,7 @@ class _Call:
         passed = {name: x for name, x in self.examples.items() if name not in constant_inputs} | self.weights
         self.named |= {name: x for name in constant_inputs if isinstance(x := self.examples[name], Tensor)}
         self.tensors: list[Tensor] = []
-        self.arguments: dict[str, Structure] = {name: flatten(x, self.tensors) for name, x in passed.items()}
+        self.arguments: dict[str, TreeSpec] = {name: flatten(x, self.tensors) for name, x in passed.items()}
         self.paths = [path for name, x in self.arguments.items() for path in tensor_paths(x, name)]
         self.declared = [
             each for name, x in self.arguments.items() for each in declarations(x, dynamic_shapes.get(name), name)

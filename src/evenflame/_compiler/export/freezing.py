@@ -13,8 +13,8 @@ from evenflame._compiler.export.signature import Sizes, Slot
 from evenflame._compiler.export.templates import Sample
 from evenflame._compiler.guards.guards import CodeWatch
 from evenflame._compiler.ir.graph import Constant, Graph
-from evenflame._compiler.structure import Structure, flatten
 from evenflame._compiler.tracing.capture import Captured, DataDependentError, capture, window_key
+from evenflame._core.pytree import TreeSpec, flatten
 from evenflame._core.tensor import Tensor
 from evenflame._ops.digests import digest
 from evenflame.nn.modules.module import Module
@@ -52,7 +52,7 @@ class Freezer:
         self.model, self.call, self.slots, self.named, self.rewrite = model, call, slots, named, rewrite
         self.constants: list[Constant] = []
         self.state: list[Constant] = []
-        self.results: Structure | None = None
+        self.results: TreeSpec | None = None
         self._positions: dict[Hashable, int] = {}
         self._originals: list[Tensor] = []
         self._state_windows: list[Hashable] = []
@@ -89,7 +89,7 @@ class Freezer:
             return Sample(None, [], [], [], RuntimeError("its results hold other Python values, or it has other state"))
         return self._sample(captured)
 
-    def _capture(self, sizes: Sizes) -> tuple[Captured, Structure]:
+    def _capture(self, sizes: Sizes) -> tuple[Captured, TreeSpec]:
         structures = []
 
         def flat_call(*tensors: Tensor) -> list[Tensor]:

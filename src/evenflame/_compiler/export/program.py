@@ -14,9 +14,9 @@ from evenflame._compiler.ir.graph import Constant, Graph
 from evenflame._compiler.ir.interpreter import interpret
 from evenflame._compiler.jit.session import MOST_PLANS
 from evenflame._compiler.runtime.executable import Executable
-from evenflame._compiler.structure import Structure, rebuild
 from evenflame._core import graph as autograd
 from evenflame._core.modes import changed_modes, modes
+from evenflame._core.pytree import TreeSpec, rebuild
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 from evenflame.nn.modules.module import Module
@@ -31,7 +31,7 @@ class ExportedProgram:
     def __init__(
         self,
         signature: Signature,
-        results: Structure,
+        results: TreeSpec,
         templates: Sequence[Template],
         constants: Sequence[Constant],
         state: Sequence[Constant],

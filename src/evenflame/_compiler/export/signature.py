@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from evenflame._compiler.export.dims import linear_text
-from evenflame._compiler.structure import PLAIN_TYPES, Structure, flatten, keys_of
 from evenflame._core.dtypes import dtype as DType
+from evenflame._core.pytree import PLAIN_TYPES, SUPPORTED_NODES, TreeSpec, flatten
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import CPU, TensorType, tensor_type
 
@@ -41,7 +41,7 @@ class Slot(NamedTuple):
 
 
 class Signature(NamedTuple):
-    arguments: dict[str, Structure]
+    arguments: dict[str, TreeSpec]
     slots: Sequence[Slot]
     ranges: dict[str, Range]
 
@@ -86,20 +86,23 @@ class Signature(NamedTuple):
         return f"makes {dim} {value}, above its maximum of {most}" if most is not None and value > most else None
 
 
-def _collect(x: Any, structure: Structure, where: str, tensors: list[Tensor]) -> None:
-    if structure.kind is Tensor:
+def _collect(x: Any, structure: TreeSpec, where: str, tensors: list[Tensor]) -> None:
+    if structure.is_leaf():
         if not isinstance(x, Tensor):
             raise TypeError(f"{where} must be a tensor, but got {type(x).__name__}.")
         tensors.append(x)
-    elif structure.kind in PLAIN_TYPES:
-        if type(x) is not structure.kind or flatten(x, []) != structure:
-            raise RuntimeError(f"{where} was frozen as {structure.detail[0]!r} by the export, but is {x!r}.")
+    elif structure.type in PLAIN_TYPES:
+        if type(x) is not structure.type or flatten(x, []) != structure:
+            raise RuntimeError(f"{where} was frozen as {structure.value!r} by the export, but is {x!r}.")
     else:
-        keys = keys_of(structure)
-        is_sequence = issubclass(structure.kind, tuple | list)
+        keys = list(structure.keys)
+        is_sequence = issubclass(structure.type, tuple | list)
         items = dict(enumerate(x)) if is_sequence and isinstance(x, tuple | list) else x
+        if type(x) is structure.type and type(x) in SUPPORTED_NODES and not isinstance(x, dict | tuple | list):
+            children, context = SUPPORTED_NODES[type(x)].flatten_fn(x)
+            items = dict(zip(keys, children, strict=False)) if context == structure.context else {}
         items = items if isinstance(items, dict) else {key: getattr(x, key) for key in keys if hasattr(x, str(key))}
         if items.keys() != set(keys):
-            raise TypeError(f"{where} must be a {structure.kind.__name__} with {keys}, as it was in the export.")
-        for key, child in zip(keys, structure.children, strict=True):
+            raise TypeError(f"{where} must be a {structure.type.__name__} with {keys}, as it was in the export.")
+        for key, child in zip(keys, structure.children_specs, strict=True):
             _collect(items[key], child, f"{where}[{key!r}]", tensors)

@@ -18,9 +18,9 @@ import types
 from typing import Any
 
 from evenflame._compiler.guards.snapshots import Snapshot
-from evenflame._compiler.structure import PLAIN_TYPES, Structure
 from evenflame._core import devices
 from evenflame._core.generator import Generator, next_draw
+from evenflame._core.pytree import PLAIN_TYPES, NodeDef
 from evenflame._core.tensor import Tensor
 from evenflame.nn import functional
 from evenflame.nn.modules._hooks import every_module
@@ -29,7 +29,7 @@ _MOST_OBJECTS = 100_000
 
 _INERT = (
     *(*PLAIN_TYPES, bytes, complex, range, type(...), type(NotImplemented), object, devices.memory_format),
-    *(devices.layout, types.MemberDescriptorType, types.GetSetDescriptorType, type(vars(Structure)["kind"])),
+    *(devices.layout, types.MemberDescriptorType, types.GetSetDescriptorType, type(vars(NodeDef)["type"])),
 )
 _CONTAINERS = (dict, collections.OrderedDict, list, tuple, set, frozenset, types.SimpleNamespace)
 _WRAPPERS = (types.MethodType, types.CellType, functools.partial, staticmethod, classmethod, property, slice)

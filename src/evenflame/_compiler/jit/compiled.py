@@ -7,11 +7,11 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from evenflame._compiler.jit.arguments import tensors_within
 from evenflame._compiler.jit.learning import Cases, learn, signature_of
 from evenflame._compiler.jit.replay import DECLINED
 from evenflame._compiler.jit.session import PlanCache, Session
 from evenflame._compiler.runtime.backends import BackendFactory
-from evenflame._compiler.structure import tensors_in
 from evenflame._core.modes import changed_modes, modes
 from evenflame._core.tensor import Tensor
 from evenflame.nn.modules._hooks import HOOK_TABLES
@@ -53,7 +53,7 @@ class Compiled:
         if self._rest > 0:
             self._rest -= 1
             return self.function(*args, **kwargs)
-        session = Session(self.cache, tensors if case else tensors_in((args, kwargs)), fullgraph=self.fullgraph)
+        session = Session(self.cache, tensors if case else tensors_within((args, kwargs)), fullgraph=self.fullgraph)
         if case is not None and case.is_due():
             result = learn(case, self.function, args, kwargs, session)
         else:

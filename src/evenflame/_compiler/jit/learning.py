@@ -10,11 +10,11 @@ from typing import Any
 from evenflame._compiler.guards.guards import CodeWatch, Guard, UnprovableError
 from evenflame._compiler.jit.replay import Replay
 from evenflame._compiler.jit.session import MOST_PLANS, Session
-from evenflame._compiler.structure import PLAIN_TYPES, UnsupportedError, flatten
 from evenflame._core import dtypes
 from evenflame._core.generator import default_generator
 from evenflame._core.graph import Node
 from evenflame._core.modes import modes
+from evenflame._core.pytree import PLAIN_TYPES, UnsupportedError, flatten
 from evenflame._core.tensor import Tensor
 from evenflame.nn.modules.module import Module
 

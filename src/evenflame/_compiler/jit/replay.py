@@ -10,9 +10,9 @@ from evenflame._compiler.guards.guards import Guard, UnprovableError
 from evenflame._compiler.jit.session import Session
 from evenflame._compiler.runtime.contents import changes
 from evenflame._compiler.runtime.specialization import Bound
-from evenflame._compiler.structure import flatten, rebuild
 from evenflame._compiler.tracing.lazy_layout import storage_of
 from evenflame._core.generator import next_draw
+from evenflame._core.pytree import flatten, rebuild
 from evenflame._core.tensor import Tensor, make_tensor
 
 DECLINED = object()

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from evenflame._core.operators import ops
+from evenflame._core.pytree import map_tensors
 from evenflame._core.tensor import Tensor
 from evenflame.distributed._groups import get_rank, is_initialized
-from evenflame.distributed._nests import map_tensors
 from evenflame.distributed._objects import broadcast_object_list
 from evenflame.distributed._replicas import DistributedDataParallel
 from evenflame.distributed.tensor import DTensor, distribute_tensor

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from evenflame._core.modes import modes
+from evenflame._core.pytree import map_tensors, tensors_in
 from evenflame._core.tensor import Tensor
-from evenflame.distributed._nests import map_tensors, tensors_in
 from evenflame.distributed.device_mesh import DeviceMesh
 from evenflame.distributed.fsdp._gathering import GatheredStorage, gathered
 from evenflame.distributed.fsdp._policies import MixedPrecisionPolicy

@@ -6,9 +6,9 @@ import functools
 import warnings
 from typing import Any
 
+from evenflame._core.pytree import map_tensors
 from evenflame._core.tensor import Tensor
 from evenflame.distributed._groups import ProcessGroup
-from evenflame.distributed._nests import map_tensors
 from evenflame.distributed._objects import from_everyone
 from evenflame.distributed.device_mesh import DeviceMesh, _mesh_or_default
 from evenflame.distributed.tensor._dtensor import relocate

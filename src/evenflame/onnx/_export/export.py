@@ -14,8 +14,8 @@ import onnx
 from evenflame._compiler.export.dims import Dim
 from evenflame._compiler.export.export import export as freeze
 from evenflame._compiler.export.program import ExportedProgram
-from evenflame._compiler.structure import flatten, keys_of, rebuild
 from evenflame._core.files import write_atomically
+from evenflame._core.pytree import flatten, rebuild
 from evenflame._core.tensor import Tensor, uninitialised
 from evenflame.nn.modules.module import Module
 from evenflame.onnx._export.dynamic import DynamicWalk
@@ -210,7 +210,7 @@ def _with_axes(
 
 
 def _mirrored(structure: Any, declared: Iterator[Any]) -> Any:
-    if structure.kind is Tensor:
+    if structure.is_leaf():
         return next(declared)
-    children = [_mirrored(child, declared) for child in structure.children]
-    return dict(zip(keys_of(structure), children, strict=True)) if children else None
+    children = [_mirrored(child, declared) for child in structure.children_specs]
+    return dict(zip(structure.keys, children, strict=True)) if children else None

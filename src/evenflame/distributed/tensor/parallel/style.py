@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from evenflame._core.pytree import map_tensors
 from evenflame._core.tensor import Tensor
-from evenflame.distributed._nests import map_tensors
 from evenflame.distributed.device_mesh import DeviceMesh
 from evenflame.distributed.tensor._distribute import distribute_module, distribute_tensor, replace_parameters
 from evenflame.distributed.tensor.parallel._boundaries import entered, placed
