@@ -186,7 +186,7 @@ def test_there_is_no_silent_gradient():
         (lambda data: data[:100], "cut short"),
         (lambda data: data[:-1], "checksum"),
         (lambda data: data[:-50] + bytes([data[-50] ^ 1]) + data[-49:], "checksum"),
-        (lambda data: data[:8] + struct.pack("<I", 2) + data[12:], "version 2"),
+        (lambda data: data[:8] + struct.pack("<I", 9) + data[12:], "version 9"),
         (lambda data: data[:12] + struct.pack("<Q", 1 << 40) + data[20:], "over 256 MiB"),
         (lambda data: redescribed(data, lambda x: x.update(a=json.loads("[" * 200 + "]" * 200))), "200 deep"),
         (lambda data: redescribed(data, lambda x: x["templates"][0]["skeleton"].update(draws=1 << 31)), "draws"),

@@ -26,7 +26,7 @@ from evenflame._core.tensor import uninitialised
 from evenflame._version import numerics_version
 
 _HEADER = struct.Struct("<8sIQ")
-_MARK, _VERSION = b"EFGRAPH\n", 1
+_MARK, _VERSION = b"EFGRAPH\n", 2
 _DIGEST_SIZE = 32
 _LONGEST_DESCRIPTION, _DEEPEST_DESCRIPTION = 256 << 20, 200
 
@@ -90,8 +90,8 @@ def _check(file: IO[bytes], where: str) -> tuple[int, int]:
     if len(header) < _HEADER.size or not header.startswith(_MARK):
         raise RuntimeError(f"{where} is not a program that evenflame.export.save wrote. PyTorch's cannot be read.")
     _, version, length = _HEADER.unpack(header)
-    if version != _VERSION:
-        raise RuntimeError(f"{where} has format version {version}, and this release reads only version {_VERSION}.")
+    if not 1 <= version <= _VERSION:
+        raise RuntimeError(f"{where} has format version {version}, and this release reads up to {_VERSION}.")
     if length > _LONGEST_DESCRIPTION:
         raise RuntimeError(f"{where} is damaged: it claims a graph of over {_LONGEST_DESCRIPTION >> 20} MiB.")
     left = body = file.seek(0, os.SEEK_END) - start - _HEADER.size - _DIGEST_SIZE

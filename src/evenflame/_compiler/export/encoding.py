@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import functools
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from evenflame._codegen import scalars
+from evenflame._compiler.export.operator_names import class_named, name_in_version_1, name_of
 from evenflame._compiler.ir.graph import Constant, Graph, Value
 from evenflame._core import devices, dtypes
 from evenflame._core.primitive import Primitive
 from evenflame._core.pytree import LEAF, PLAIN_TYPES, TreeSpec, container_spec, flatten, rebuild
-from evenflame._core.types import NUMBER_TYPES, TensorType, tensor_type
+from evenflame._core.types import NUMBER_TYPES, Size, TensorType, tensor_type
 from evenflame._ops.pointwise import Pointwise
 
 _NAMED: dict[str, dict[str, Any]] = {
@@ -24,27 +23,13 @@ _NAMED: dict[str, dict[str, Any]] = {
     "scalar": {x.name: x for x in vars(scalars).values() if isinstance(x, scalars.Scalar)},
     "device": {"cpu": devices.CPU_DEVICE, "meta": devices.META_DEVICE},
 }
-_HOMES = ("evenflame._ops.", "evenflame._kernels.", "evenflame._compiler.ir.primitives")
 _MOST_DRAWS = 100_000
 
 
-def _field_names(cls: type) -> tuple[str, ...] | None:
+def _field_names(cls: type) -> tuple[str, ...]:
     if dataclasses.is_dataclass(cls):
         return tuple(field.name for field in dataclasses.fields(cls) if field.init)
-    return getattr(cls, "_fields", None)
-
-
-@functools.cache
-def _class_named(name: str, fields: frozenset[str]) -> type:
-    """Not by module, so that a class can move, and it can gain fields that have defaults."""
-    modules = [module for path, module in list(sys.modules.items()) if path.startswith(_HOMES)]
-    found = {
-        x for module in modules if isinstance(x := vars(module).get(name), type) and x.__module__.startswith(_HOMES)
-    }
-    fitting = [x for x in found if (names := _field_names(x)) is not None and fields <= set(names)]
-    if not fitting:
-        raise ValueError(f"there is no {name} with fields {sorted(fields)} in this release")
-    return min(fitting, key=lambda x: len(_field_names(x) or ()))
+    return tuple(getattr(cls, "_fields", ()))
 
 
 def encode(x: Any, number: Callable[[float], Any]) -> Any:
@@ -55,9 +40,10 @@ def encode(x: Any, number: Callable[[float], Any]) -> Any:
         return number(x)
     if isinstance(x, TensorType):
         return {"type": encode((x.dtype, x.shape, x.strides), number)}
-    if (names := _field_names(type(x))) is not None and type(x).__module__.startswith(_HOMES):
-        return {"class": type(x).__name__, "fields": {name: encode(getattr(x, name), number) for name in names}}
-    if isinstance(x, tuple):
+    if (saved_name := name_of(type(x))) is not None:
+        fields = {name: encode(getattr(x, name), number) for name in _field_names(type(x))}
+        return {"op": saved_name, "fields": fields}
+    if type(x) in (tuple, Size):
         return [encode(item, number) for item in x]
     if isinstance(x, Pointwise):
         return {"pointwise": x.name}
@@ -79,9 +65,10 @@ def decode(data: Any, number: Callable[[int], Any], make_type: Callable[..., Any
         return tuple(decode(item, number, make_type) for item in data)
     if not isinstance(data, dict):
         return data
-    if "class" in data:
+    if "fields" in data:
         fields = {name: decode(item, number, make_type) for name, item in data["fields"].items()}
-        return _class_named(data["class"], frozenset(fields))(**fields)
+        saved_name = data["op"] if "op" in data else name_in_version_1(data["class"], fields)
+        return class_named(saved_name)(**fields)
     ((kind, detail),) = data.items()
     if kind == "number":
         return number(detail)

@@ -53,6 +53,7 @@ class Recurrence(_Layer):
     With a projection, what that was given follows. So does a `History`, if it is kept for the derivative.
     """
 
+    saved_name = "recurrent_layer"
     keeps_history: bool
 
     def infer(self, input: TensorType, batch_sizes: Any, h: TensorType, c: Any, *given: Any) -> tuple[TensorType, ...]:

@@ -75,6 +75,7 @@ class Cumprod(_Scan):
 class Recurrence(_Scan):
     """`result[i] = terms[i] + factors[i] * result[i - 1]`. It gives `cumprod` a gradient that never divides."""
 
+    saved_name = "linear_scan"
     saved_operands = (1,)
     saved_outputs = (0,)
 
