@@ -6,26 +6,29 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from evenflame._core import pytree
-from evenflame._core.pytree import (
+from evenflame._core.pytree import (  # noqa: F401  These are the module's names.
+    SUPPORTED_NODES,
+    Context,
+    FlattenFunc,
+    GetAttrKey,
     IsLeaf,
+    KeyEntry,
     KeyPath,
+    MappingKey,
+    NodeDef,
     PyTree,
+    SequenceKey,
     TreeSpec,
+    UnflattenFunc,
+    register_dataclass,
     register_pytree_node,
     tree_flatten,
     tree_leaves,
     tree_leaves_with_path,
     tree_map,
     tree_structure,
+    tree_unflatten,
 )
-
-__all__ = [
-    *("SUPPORTED_NODES", "Context", "FlattenFunc", "GetAttrKey", "KeyEntry", "KeyPath", "MappingKey", "NodeDef"),
-    *("PyTree", "SequenceKey", "TreeSpec", "UnflattenFunc", "key_get", "keystr", "register_dataclass"),
-    *("register_pytree_node", "tree_all", "tree_all_only", "tree_any", "tree_any_only", "tree_flatten"),
-    *("tree_flatten_with_path", "tree_is_leaf", "tree_iter", "tree_leaves", "tree_leaves_with_path", "tree_map"),
-    *("tree_map_", "tree_map_only", "tree_map_only_", "tree_map_with_path", "tree_structure", "tree_unflatten"),
-]
 
 _register_pytree_node = register_pytree_node
 _dict_flatten = pytree.dict_flatten
