@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any
 
 import evenflame
-from evenflame.compat import _placeholders
+from evenflame.compat import _missing, _placeholders
 from evenflame.compat._extensions import explain_failed_imports
 from evenflame.compat._version import FOLLOWED
 
@@ -50,7 +50,7 @@ class _Alias(MetaPathFinder, Loader):
             return ModuleSpec(name, self, is_package=name == "torch")
         if sys._getframe(2).f_globals is vars(importlib.util):
             return None  # A probe, not an import.
-        raise ModuleNotFoundError(_placeholders.lacks(name), name=_NATIVE + name.removeprefix("torch"))
+        raise ModuleNotFoundError(_missing.lacks(name), name=_NATIVE + name.removeprefix("torch"))
 
     def get_code(self, name: str) -> Any:
         """For `python -m torch.x`."""
@@ -129,15 +129,28 @@ def is_installed() -> bool:
     return _alias in sys.meta_path
 
 
+def activate() -> None:
+    """Make `torch` and its submodules mean evenflame in this process."""
+    if not is_installed():
+        sys.meta_path.insert(0, _alias)
+        explain_failed_imports()
+        _missing.report_on_death()
+    importlib.import_module("torch")
+
+
 def install() -> None:
-    """Make `torch` and its submodules mean evenflame, here and in child processes. No file is changed."""
+    """Make `torch` and its submodules mean evenflame, here and in child processes. No file is changed.
+
+    Call it before anything imports `torch`. In an environment that `evenflame link` has linked, it is not needed.
+
+    Raises:
+        RuntimeError: if PyTorch is already imported.
+    """
     if is_installed():
         return
     if "torch" in sys.modules:
         raise RuntimeError("PyTorch is already imported. Call evenflame.compat.install() before anything imports it.")
-    sys.meta_path.insert(0, _alias)
     if _FOR_CHILDREN not in sys.path:
         sys.path.insert(0, _FOR_CHILDREN)  # Libraries read the version from the metadata in there.
     pass_to_children()
-    explain_failed_imports()
-    importlib.import_module("torch")
+    activate()

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any, NoReturn
 
 from evenflame._core import limits
+from evenflame.compat._missing import lacks, note
 
 _FSDP1 = "FullyShardedDataParallel"
 _FLOAT8 = "float8_e4m3fn float8_e5m2 float8_e8m0fnu"
@@ -43,15 +44,20 @@ _NAMES = {
 }
 
 
-def lacks(name: str) -> str:
-    return f"evenflame lacks {name}. This program runs on evenflame, under the name torch."
-
-
 class _Placeholder(type):
     _stands_for: str
 
     def __call__(cls, *arguments: Any, **keywords: Any) -> NoReturn:
-        raise NotImplementedError(f"evenflame lacks {cls._stands_for}. The name exists only so that libraries import.")
+        raise NotImplementedError(cls._explain(cls._stands_for))
+
+    def __getattr__(cls, name: str) -> NoReturn:
+        if name.startswith("_"):  # Python's own machinery probes every class for such names.
+            raise AttributeError(name)
+        raise AttributeError(cls._explain(f"{cls._stands_for}.{name}"))
+
+    def _explain(cls, used: str) -> str:
+        note(used)
+        return f"evenflame lacks {used}. The name {cls._stands_for} exists only so that libraries import."
 
     def __repr__(cls) -> str:
         return f"<{cls._stands_for}, which evenflame lacks>"

@@ -31,3 +31,4 @@ class TorchVersion(str):
 
 
 FOLLOWED = TorchVersion("2.13.0+evenflame")
+MATCHING_TORCHVISION = "0.28.*"

@@ -9,7 +9,7 @@ from typing import Any
 
 import evenflame
 from evenflame.compat._extensions import cannot_work
-from evenflame.compat._placeholders import lacks
+from evenflame.compat._missing import lacks
 
 _CPU_KEYS = {"cpu", "default", "compositeexplicitautograd", "compositeimplicitautograd"}
 loaded_libraries: set[str] = set()
