@@ -1,7 +1,8 @@
 """Control flow in generated code.
 
 The loops are Python generators: the body of `for i in loop(n)` runs once in Python, and n times in
-the machine code. What must outlive a loop or a branch goes in a `Variable`.
+the machine code. What must outlive a loop, a branch or an iteration
+goes in a `Variable`, and `mistakes` catches what does not.
 """
 
 from __future__ import annotations
@@ -10,7 +11,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from evenflame._codegen.emitter import assign, emit, function, module
-from evenflame._codegen.pointers import Span, first_lanes
+from evenflame._codegen.mistakes import LoopVariables
+from evenflame._codegen.pointers import Pointer, Span, first_lanes
 from evenflame._codegen.targets import Target
 from evenflame._codegen.values import Operand, Value, as_value, constant
 
@@ -26,19 +28,19 @@ class Variable:
     def __init__(self, initial: Operand) -> None:
         first = as_value(initial)
         self._element, self._lanes, self._type = first.element, first.lanes, first.type
-        self._place = function().allocate(first.type)
+        self._slot = Pointer(first.element, function().allocate(first.type))
         self.value = first
 
     @property
     def value(self) -> Value:
-        return Value(self._element, self._lanes, assign(f"load {self._type}, ptr {self._place}"))
+        return Value(self._element, self._lanes, assign(f"load {self._type}, ptr {self._slot.name}"))
 
     @value.setter
     def value(self, operand: Operand) -> None:
         new = operand if isinstance(operand, Value) else constant(operand, self._element)
         if new.element is not self._element:
             raise TypeError(f"a {self._element} variable cannot hold a {new.element}")
-        emit(f"store {new.splat(self._lanes)}, ptr {self._place}")
+        emit(f"store {new.splat(self._lanes)}, ptr {self._slot.name}")
 
 
 def _labels(count: int) -> list[str]:
@@ -56,10 +58,19 @@ def _fork(condition: Value, if_true: str, if_false: str) -> None:
 
 
 @contextmanager
+def _body(kind: str) -> Iterator[None]:
+    """The scope of a loop's or a branch's body. An exception leaves it open, which is how a `break` is noticed."""
+    scope = function().open_scope(kind)
+    yield
+    function().close_scope(scope)
+
+
+@contextmanager
 def when(condition: Value) -> Iterator[None]:
     body, after = _labels(2)
     _fork(condition, body, after)
-    yield
+    with _body("branch"):
+        yield
     _continue_at(after, after)
 
 
@@ -67,9 +78,11 @@ def branches(condition: Value) -> Iterator[bool]:
     """Yield True for the code that runs if `condition` holds, then False for the code that runs if not."""
     first, second, after = _labels(3)
     _fork(condition, first, second)
-    yield True
+    with _body("branch"):
+        yield True
     _continue_at(after, second)
-    yield False
+    with _body("branch"):
+        yield False
     _continue_at(after, after)
 
 
@@ -81,7 +94,8 @@ def cases(value: Value, options: Iterable[int]) -> Iterator[int]:
     emit(f"switch {value}, label %{after} [{table}]")
     for option, label in blocks.items():
         function().start_block(label)
-        yield option
+        with _body("branch"):
+            yield option
         emit(f"br label %{after}")
     function().start_block(after)
 
@@ -90,8 +104,11 @@ def cases(value: Value, options: Iterable[int]) -> Iterator[int]:
 def repeat_while(condition: Callable[[], Value]) -> Iterator[None]:
     body, after = _labels(2)
     _fork(condition(), body, after)
-    yield
-    emit(f"br {condition()}, label %{body}, label %{after}")
+    with _body("loop"):
+        variables = LoopVariables()
+        yield
+        variables.check_none_is_carried()
+        emit(f"br {condition()}, label %{body}, label %{after}")
     function().start_block(after)
 
 

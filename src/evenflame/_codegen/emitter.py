@@ -7,7 +7,26 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from evenflame._codegen import mistakes
 from evenflame._codegen.targets import Target
+
+
+class Scope:
+    """The body of a function, a loop or a branch. A value that is made in one can be used only until it closes."""
+
+    __slots__ = ("function", "is_open", "kind", "opened_at")
+
+    def __init__(self, function: Function, kind: str) -> None:
+        self.function = function
+        self.kind = kind
+        self.opened_at = mistakes.current_line()
+        self.is_open = True
+
+    def check_visible(self) -> None:
+        if self.function is not function():
+            raise mistakes.used_in_another_function()
+        if not self.is_open:
+            raise mistakes.used_after_its_scope(self.kind, self.opened_at)
 
 
 class Function:
@@ -19,6 +38,17 @@ class Function:
         self.block = "entry"
         self.optional_feature: str | None = None
         self._numbers = itertools.count()
+        self.scopes = [Scope(self, "function")]
+
+    def open_scope(self, kind: str) -> Scope:
+        self.scopes.append(Scope(self, kind))
+        return self.scopes[-1]
+
+    def close_scope(self, scope: Scope) -> None:
+        # A loop is a generator, so one that Python has left early never gets as far as closing its scope.
+        if (innermost := self.scopes.pop()) is not scope:
+            raise mistakes.left_early(innermost.kind, innermost.opened_at)
+        scope.is_open = False
 
     def fresh(self, prefix: str) -> str:
         return f"{prefix}{next(self._numbers)}"
@@ -64,6 +94,13 @@ def function() -> Function:
     return module().open_functions[-1]
 
 
+def scope_of(name: str) -> Scope | None:
+    """The scope of a new operand. A constant has none, and a stack slot has the function's."""
+    if name[0] != "%":
+        return None
+    return function().scopes[-1 if name[1] == "v" else 0]
+
+
 def assign(instruction: str) -> str:
     return function().assign(instruction)
 
@@ -99,7 +136,9 @@ def new_function(name: str, parameter_types: Sequence[str], *, exported: bool) -
     owner, body = module(), Function()
     names = [f"%p{position}" for position in range(len(parameter_types))]
     owner.open_functions.append(body)
+    outermost = body.scopes[0]
     yield names
+    body.close_scope(outermost)
     owner.open_functions.pop()
     parameters = ", ".join(map(" ".join, zip(parameter_types, names, strict=True)))
     attributes = f'nounwind noinline "no-builtins" "min-legal-vector-width"="{8 * owner.target.vector_bytes}"'

@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from evenflame._codegen.emitter import assign, call, emit, function, module
+from evenflame._codegen.emitter import assign, call, emit, function, module, scope_of
 from evenflame._codegen.scalars import BOOL, F32, I32, I64, U8, Scalar
 from evenflame._codegen.values import (
     Operand,
@@ -52,10 +52,19 @@ def first_lanes(count: Value | int, lanes: int) -> Value:
 class Pointer:
     """`pointer[index]` is one element, `pointer[span]` a vector, and `pointer + n` a later pointer."""
 
-    __slots__ = ("element", "name")
+    __slots__ = ("_name", "_scope", "element")
 
     def __init__(self, element: Scalar, name: str) -> None:
-        self.element, self.name = element, name
+        self.element = element
+        self._name = name
+        self._scope = scope_of(name)
+
+    @property
+    def name(self) -> str:
+        """How an instruction refers to this pointer. Every use goes through here, and so is checked."""
+        if self._scope is not None:
+            self._scope.check_visible()
+        return self._name
 
     @staticmethod
     def at(address: Value, element: Scalar) -> Pointer:
@@ -66,7 +75,9 @@ class Pointer:
         return Value(I64, 1, assign(f"ptrtoint ptr {self.name} to i64"))
 
     def cast(self, element: Scalar) -> Pointer:
-        return Pointer(element, self.name)
+        same = Pointer(element, self.name)
+        same._scope = self._scope
+        return same
 
     def __add__(self, offset: Value | int) -> Pointer:
         if isinstance(offset, int) and offset == 0:

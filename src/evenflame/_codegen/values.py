@@ -10,7 +10,7 @@ import struct
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from evenflame._codegen.emitter import assign, call
+from evenflame._codegen.emitter import assign, call, scope_of
 from evenflame._codegen.scalars import BF16, BOOL, F16, F32, F64, I32, I64, U16, U32, UNSIGNED_OF_SIZE, Scalar
 
 Operand: TypeAlias = "Value | float"
@@ -28,10 +28,20 @@ def intrinsic_suffix(element: Scalar, lanes: int) -> str:
 class Value:
     """A scalar or a vector. Python numbers take the other operand's type, and scalars spread over lanes."""
 
-    __slots__ = ("element", "lanes", "name")
+    __slots__ = ("_name", "_scope", "element", "lanes")
 
     def __init__(self, element: Scalar, lanes: int, name: str) -> None:
-        self.element, self.lanes, self.name = element, lanes, name
+        self.element = element
+        self.lanes = lanes
+        self._name = name
+        self._scope = scope_of(name)
+
+    @property
+    def name(self) -> str:
+        """How an instruction refers to this value. Every use goes through here, and so is checked."""
+        if self._scope is not None:
+            self._scope.check_visible()
+        return self._name
 
     @property
     def type(self) -> str:
