@@ -7,7 +7,8 @@ import numpy as np
 
 import evenflame as ef
 from evenflame._core.execution import lower_call
-from evenflame._core.modes import Observer, changed_modes
+from evenflame._core.interpreters import Observer
+from evenflame._core.modes import bypassing, interpreting
 from evenflame._core.primitive import Primitive, View
 from evenflame._core.types import CPU, NUMBER_TYPES
 
@@ -57,7 +58,7 @@ class _Recorder(Observer):
     def ran(self, primitive, operands, results, wrote):
         if isinstance(primitive, View) or any(x._type.place is not CPU for x in results):
             return
-        with changed_modes(observers=(), grad=False):
+        with bypassing(Observer, grad=False):
             # Afresh, since a call in place has overwritten what it read.
             again = primitive(*operands)
         inferred = tuple(x._type for x in again) if isinstance(again, tuple) else again._type
@@ -69,6 +70,6 @@ class _Recorder(Observer):
 
 def calls_of(name, work):
     recorder = _Recorder(name)
-    with changed_modes(observers=(recorder,)):
+    with interpreting(recorder):
         work()
     return recorder.calls

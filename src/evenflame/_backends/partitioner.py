@@ -15,6 +15,7 @@ from evenflame._compiler.ir.graph import Constant, Graph, Node, Result, Value
 from evenflame._compiler.ir.primitives import Opaque, laid_out
 from evenflame._compiler.passes.constant_folding import fold_constants
 from evenflame._compiler.runtime.executable import Folder
+from evenflame._core.interpreters import EMPTY
 from evenflame._core.modes import changed_modes
 from evenflame._core.primitive import View
 from evenflame._core.tensor import Tensor
@@ -75,7 +76,7 @@ class Partitioner:
             if is_chosen and sum(not isinstance(node.primitive, View) for node in nodes) >= self._min_group_size:
                 inside = set(nodes)
                 outputs = [x for node in nodes for x in node.results if not inside.issuperset(users[x])]
-                with changed_modes(deferral=None, grad=False, observers=()):
+                with changed_modes(stack=EMPTY, grad=False):
                     nodes = [self._as_one_node(nodes, outputs, bounds, folder)]
             graph.nodes += nodes
 

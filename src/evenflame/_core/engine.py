@@ -46,8 +46,8 @@ class BackwardPass:
                 if node.shortcut is not None and not self._refuses_nan and node.shortcut(self, node):
                     continue
                 heapq.heappop(self._queue)
-                if node.deferring is not None and modes.deferral is None:
-                    compiled.enter_context(node.deferring())
+                if node.tracing is not None and modes.stack.tracer is None:
+                    compiled.enter_context(node.tracing())
                 totals = self._totals.pop(node)
                 if isinstance(node, AccumulateGrad):
                     self._reach_leaf(node, totals)

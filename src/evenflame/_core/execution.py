@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -156,9 +156,6 @@ runners: dict[tuple[Any, ...], Runner] = {}
 dtypes.default_dtype_listeners.append(runners.clear)
 thread_count_listeners.append(runners.clear)
 
-substitutes: list[Callable[[Primitive, Any, Any], Runner | None]] = []
-"""Foreign engines that are switched on. Each may offer a runner for operands' types and the inferred ones."""
-
 
 def runner_for(signature: tuple[Any, ...], destinations: tuple[Destination, ...] | None = None) -> Runner:
     """Plan a primitive for its operands' types, which is what `signature` holds, and remember that."""
@@ -193,9 +190,8 @@ def plan_runner(
         return Runner(inferred)
     if outputs[0].place is not CPU:
         return outputs[0].place.runner(primitive, types, destinations)
-    for substitute in substitutes if destinations is None else ():
-        if runner := substitute(primitive, types, inferred):
-            return runner
+    if CPU.delegate is not None and destinations is None and (runner := CPU.delegate.offer(primitive, types, inferred)):
+        return runner
     return KernelRunner(primitive, types, inferred, destinations)
 
 

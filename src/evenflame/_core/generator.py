@@ -74,8 +74,8 @@ class Generator:
         return Generator(self.device).set_state(self.get_state())
 
     def _expose(self) -> None:
-        for observer in modes.observers:
-            observer.used_state(self)
+        for interpreter in modes.stack.interpreters:
+            interpreter.used_state(self)
 
 
 default_generator = Generator()
@@ -91,6 +91,6 @@ def next_draw(generator: Generator | None = None) -> tuple[int, int]:
     # With no call between the read and the write, the interpreter does not switch threads there.
     draw = generator._seed, generator._draws
     generator._draws += 1
-    for observer in modes.observers:
-        observer.drew(generator, draw)
+    for interpreter in modes.stack.interpreters:
+        interpreter.drew(generator, draw)
     return draw

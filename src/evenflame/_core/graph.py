@@ -7,7 +7,8 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from evenflame._core.modes import changed_modes, modes
+from evenflame._core.interpreters import Observer
+from evenflame._core.modes import bypassing, changed_modes, modes
 from evenflame._core.storage import VersionCounter
 from evenflame._core.tensor import Tensor, make_tensor
 from evenflame._core.types import TensorType
@@ -55,7 +56,7 @@ class NodeHooks:
 class Node:
     """One step of the backward pass. A node is always younger than those that its edges lead to."""
 
-    __slots__ = ("edges", "output_types", "birth", "hooks", "deferring", "__weakref__")
+    __slots__ = ("edges", "output_types", "birth", "hooks", "tracing", "__weakref__")
 
     shortcut: Callable[[Any, Any], bool] | None = None
     """`shortcut(backward_pass, node)` may do the work of this node and others at once, and says whether it did."""
@@ -63,7 +64,7 @@ class Node:
     def __init__(self, edges: Sequence[Edge | None], output_types: Sequence[TensorType] = ()) -> None:
         self.edges, self.output_types, self.birth = edges, output_types, next(_clock)
         self.hooks: NodeHooks | None = None
-        self.deferring = None if (deferral := modes.deferral) is None else deferral.for_backward()
+        self.tracing = None if (tracer := modes.stack.tracer) is None else tracer.for_backward()
 
     def backward(self, grads: Gradients, needs: Sequence[bool]) -> Gradients:
         """From a gradient (or None) for each output to one for each edge."""
@@ -129,7 +130,7 @@ def attach(x: Tensor, node: Node, index: int) -> None:
 def unattached(x: Tensor) -> Tensor:
     """The same window and version counter without a history, made without running an operator."""
     if type(x) is not Tensor:
-        with changed_modes(observers=()):
+        with bypassing(Observer):
             return x.detach()
     alias = make_tensor(x._storage, x._offset, x._type)
     alias._counter = x._counter

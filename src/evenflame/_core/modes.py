@@ -3,73 +3,20 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from evenflame._core.interpreters import EMPTY, Interpreter, Stack
+
 if TYPE_CHECKING:
-    from evenflame._core.execution import Runner
-    from evenflame._core.generator import Generator
-    from evenflame._core.primitive import Primitive
-    from evenflame._core.storage import Storage
     from evenflame._core.tensor import Tensor
-
-
-class Observer:
-    """Told of all that a thread computes: the way in for graph capture, profilers and recorders."""
-
-    needs_values = False
-    """Whether it reads every result, so that compiled functions must run eagerly."""
-
-    def ran(self, primitive: Primitive, operands: tuple[Any, ...], results: tuple[Tensor, ...], wrote: bool) -> None:
-        """`wrote` says that the results are existing tensors, which were overwritten."""
-
-    def will_write(self, targets: Sequence[Tensor]) -> None:
-        """A primitive is about to overwrite these tensors."""
-
-    def ran_graph(self, inputs: Sequence[Any], outputs: Sequence[Tensor]) -> None:
-        """A whole graph ran, such as an exported program, with no call for each of its primitives."""
-
-    def read(self, tensor: Tensor) -> None:
-        """Python is about to see the tensor's values, or its address."""
-
-    def drew(self, generator: Generator, draw: tuple[int, int]) -> None:
-        """`next_draw` advanced the generator. A replay must call it too, and pass on what it returns."""
-
-    def used_state(self, generator: Generator) -> None:
-        """Python is about to read or set the generator's state."""
-
-
-class Deferral:
-    """Takes a thread's calls in place of their runners, to run them later and together."""
-
-    def run(self, runner: Runner, operands: Sequence[Any]) -> Any:
-        """As `runner.run`, but the results may get their memory only when it is asked for."""
-        raise NotImplementedError
-
-    def fill(self, runner: Runner, operands: Sequence[Any], targets: Sequence[Tensor]) -> None:
-        """As `runner.fill`."""
-        raise NotImplementedError
-
-    def settle(self, storage: Storage) -> None:
-        """Finish whatever is still to read or write a storage, whose bytes Python is about to reach."""
-        raise NotImplementedError
-
-    def finish(self) -> None:
-        """Run all that is waiting, because calls that are not deferred follow."""
-        raise NotImplementedError("this step cannot be frozen into a graph.")
-
-    def for_backward(self) -> Callable[[], AbstractContextManager[Any]] | None:
-        """What a backward pass enters when it reaches a node that is being made now."""
-        return None
 
 
 class _Modes(threading.local):
     def __init__(self) -> None:
         self.grad = True
         self.inference = False
-        self.observers: tuple[Observer, ...] = ()
-        self.deferral: Deferral | None = None
+        self.stack: Stack = EMPTY
         self.saved_tensor_hooks: tuple[Callable[[Tensor], Any], Callable[[Any], Tensor]] | None = None
         self.device: Any = None
         self.autocast: Any = None
@@ -99,3 +46,13 @@ class changed_modes:
 
     def __exit__(self, *exception: object) -> None:
         modes.__dict__.update(self.before)
+
+
+def interpreting(interpreter: Interpreter, **settings: Any) -> changed_modes:
+    """A context in which this thread's calls pass through one more interpreter."""
+    return changed_modes(stack=modes.stack.plus(interpreter), **settings)
+
+
+def bypassing(*kinds: type[Interpreter], **settings: Any) -> changed_modes:
+    """A context whose calls are hidden from the interpreters of some kinds."""
+    return changed_modes(stack=modes.stack.without(*kinds), **settings)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from evenflame._core import dtypes
+from evenflame._core import complex_calls, dtypes
+from evenflame._core.dispatch import chained
 from evenflame._core.execution import plain_operands, runner_for, runners
 from evenflame._core.graph import record
+from evenflame._core.interpreters import EMPTY
 from evenflame._core.modes import modes
 from evenflame._core.native import native
 from evenflame._core.tensor import Tensor
@@ -44,8 +46,8 @@ class Primitive:
     """Whether a graph must keep it although nothing uses its result."""
     takes_draw: ClassVar[bool] = False
     """Whether the last two operands are what `generator.next_draw` returned, unless they are None."""
-    call_complex: ClassVar[Callable[[Primitive, Sequence[Any], Any], Any]]
-    """Runs a complex call as real ones, or refuses it. `_ops.complex_numbers` supplies it."""
+    is_copy: ClassVar[bool] = False
+    """Whether this is the primitive behind `copy_`, to which an interpreter may reduce every other write."""
 
     @property
     def name(self) -> str:
@@ -95,20 +97,20 @@ class Primitive:
         """Run. With `out`, overwrite it: in place if it is an operand, and as PyTorch's `out=` if not."""
         if (key := native.signature(self, operands)) is None:
             return self(*plain_operands(self.name, operands), out=out)
-        tracked = native.any_requires_grad(operands)
         if (runner := runners.get(key)) is None:
             # Complex calls get no runner, so real ones pay nothing for this test once they have theirs.
             if _is_complex(key):
-                return self.call_complex(operands, out)
+                return complex_calls.call(self, operands, out)
             runner = runner_for(key)
         if out is not None:
-            return write(self, operands, out, key, runner, tracked)
+            return write(self, operands, out, key, runner)
+        if (stack := modes.stack) is not EMPTY:
+            return (stack.entry or chained(stack)).run(self, operands, runner)
 
-        result = runner.run(operands) if (deferral := modes.deferral) is None else deferral.run(runner, operands)
-        if tracked and self.differentiable and modes.grad:
+        # This is what the empty stack's chain would do, without the two calls that it would cost.
+        result = runner.run(operands)
+        if native.any_requires_grad(operands) and self.differentiable and modes.grad:
             record(self, operands, result if type(result) is tuple else (result,))
-        for observer in modes.observers:
-            observer.ran(self, operands, result if type(result) is tuple else (result,), False)
         return result
 
 

@@ -43,9 +43,23 @@ class Storage(VersionCounter):
     def escape(self) -> None:
         self.escaped, self.derived = True, None
 
-    def before_write(self) -> None:
+    def check_writable(self) -> None:
         if self.read_only:
             raise RuntimeError("cannot write to a tensor that shares read-only memory. Write to a clone() of it.")
+
+    def mark_written(self, counter: VersionCounter | None = None) -> None:
+        """Call this before anything writes the bytes, so that an interrupt can only invalidate too much.
+
+        `counter` is that of the tensor through which they are written, if autograd should notice.
+        """
+        if self.read_only:
+            self.check_writable()
+        self.derived = None
+        if counter is not None:
+            counter.version += 1
+
+    def finish_write(self) -> None:
+        """Drop what another thread or a signal handler derived from the bytes while they were being written."""
         self.derived = None
 
     def grow(self, size: int) -> None:

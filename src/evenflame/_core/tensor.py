@@ -287,10 +287,8 @@ class Tensor(Methods):
     def _expose(self) -> None:
         if (place := self._type.place) is not CPU:
             raise RuntimeError(f"cannot read the values of a tensor on {self.device}: {place.why_unreadable}.")
-        if modes.deferral is not None:
-            modes.deferral.settle(self._storage)
-        for observer in modes.observers:
-            observer.read(self)
+        for interpreter in modes.stack.interpreters:
+            interpreter.read(self)
 
     def _array(self) -> np.ndarray:
         """The values as NumPy sees them, for our own reading. Nothing may write to it or hand it out."""

@@ -46,6 +46,8 @@ class Place:
 
     layout = devices.strided
     why_unreadable = "it has none"
+    delegate: Place | None = None
+    """Another place, which is offered this one's calls first. `backends.mkldnn.enabled` sets the CPU's."""
 
     def __init__(self, device: devices.device, priority: int) -> None:
         self.device = device
@@ -54,6 +56,10 @@ class Place:
 
     def runner(self, primitive: Primitive, operands: Sequence[Any], targets: Sequence[Any] | None) -> Runner:
         raise NotImplementedError
+
+    def offer(self, primitive: Primitive, operands: Sequence[Any], inferred: Any) -> Runner | None:
+        """As a delegate: a runner for a call on another place's tensors, if this place has a better one."""
+        return None
 
     def on(self, device: devices.device) -> Place:
         """The place of this kind on another device."""

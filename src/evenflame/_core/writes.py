@@ -7,8 +7,10 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from evenflame._core import dtypes
+from evenflame._core.dispatch import chained, execute_write
 from evenflame._core.execution import Runner, runner_for
-from evenflame._core.graph import PrimitiveNode, check_writable, rebase
+from evenflame._core.graph import check_writable
+from evenflame._core.interpreters import EMPTY
 from evenflame._core.modes import modes
 from evenflame._core.native import native
 from evenflame._core.operators import method
@@ -28,16 +30,15 @@ _NEVER_CAST = """
 """
 
 
-def write(
-    primitive: Primitive, operands: tuple[Any, ...], out: Any, signature: tuple[Any, ...], runner: Runner, tracked: bool
-) -> Any:
+def write(primitive: Primitive, operands: tuple[Any, ...], out: Any, signature: tuple[Any, ...], runner: Runner) -> Any:
+    """Check the targets, copy the operands that they would spoil, and hand the write to the interpreters."""
+    stack = modes.stack
+    tracked = native.any_requires_grad(operands)
     if not (tracked and modes.grad) and (direct := _direct_runner(operands, out, signature, runner)):
-        if (deferral := modes.deferral) is None:
-            direct.fill(operands, (out,))
+        if stack is EMPTY:
+            execute_write(primitive, operands, (out,), direct)
         else:
-            deferral.fill(direct, operands, (out,))
-        out._storage.derived = None
-        out._counter.version += 1
+            chained(stack).write(primitive, operands, (out,), direct)
         return out
 
     targets: tuple[Tensor, ...] = tuple(out) if isinstance(out, (tuple, list)) else (out,)
@@ -50,7 +51,8 @@ def write(
 
     overwritable = primitive.overwritable(len(operands))
     if overwritable is None:
-        results = primitive(*(x.clone() if recording and _overlaps_any(x, targets) else x for x in operands))
+        may_be_saved = recording or stack.transforms
+        results = primitive(*(x.clone() if may_be_saved and _overlaps_any(x, targets) else x for x in operands))
         for target, result in zip(targets, results if isinstance(results, tuple) else (results,), strict=True):
             target.copy_(result)
         return out
@@ -71,29 +73,14 @@ def write(
                 signature = (*signature[: at + 1], operands[at]._type, *signature[at + 2 :])
                 break
 
-    for observer in modes.observers:
-        observer.will_write(targets)
-    node = PrimitiveNode(primitive, operands) if recording else None
     destinations = tuple(zip(map(_type_of, targets), positions, strict=True))
-    if (deferral := modes.deferral) is None:
-        runner_for(signature, destinations).fill(operands, targets)
-    else:
-        deferral.fill(runner_for(signature, destinations), operands, targets)
-    for target in targets:
-        target._storage.derived = None
-        target._counter.version += 1
-    if node is not None:
-        node.finish(targets)
-        for index, target in enumerate(targets):
-            rebase(target, node, index)
-    for observer in modes.observers:
-        observer.ran(primitive, operands, targets, True)
+    chained(stack).write(primitive, operands, targets, runner_for(signature, destinations))
     return out
 
 
 def _direct_runner(operands: Sequence[Any], out: Any, signature: tuple[Any, ...], runner: Runner) -> Runner | None:
-    """For the usual write, with nothing to convert, copy, record or report."""
-    if not isinstance(out, Tensor) or out._type is not runner.single or modes.observers:
+    """For the usual write, with nothing to convert, copy or record."""
+    if not isinstance(out, Tensor) or out._type is not runner.single:
         return None
     storage = out._storage
     if storage.escaped or storage.read_only or (native.any_requires_grad((out,)) and modes.grad):
@@ -117,21 +104,17 @@ def write_each(primitive: Primitive, rows: Iterable[tuple[Tensor, ...]], numbers
 
     The primitive is elementwise, and keeps the type of operands that all have the same.
     """
-    is_unwatched = modes.deferral is None and not modes.observers
-    programs: dict[TensorType, Any] = {}
+    is_unwatched = modes.stack is EMPTY
+    planned: dict[TensorType, Runner] = {}
     for row in rows:
         type, targets = row[0]._type, row[:count]
         if not (is_unwatched and type.place is CPU and type.is_dense and native.are_alike_and_apart(row)):
             primitive(*row, *numbers, out=targets)
             continue
-        if (program := programs.get(type)) is None:
+        if (runner := planned.get(type)) is None:
             signature = primitive, *[type] * len(row), *(number.__class__ for number in numbers)
-            runner: Any = runner_for(signature, tuple((type, at) for at in range(count)))
-            program = programs[type] = runner.program
-        program.run_on(native.words((*row, *numbers, *targets)))
-        for target in targets:
-            target._storage.derived = None
-            target._counter.version += 1
+            runner = planned[type] = runner_for(signature, tuple((type, at) for at in range(count)))
+        execute_write(primitive, (*row, *numbers), targets, runner)
 
 
 @method
@@ -148,7 +131,7 @@ def _prepare(name: str, target: Tensor, result: TensorType, recording: bool, res
         if resize:
             raise RuntimeError(f"{name}: out= does not support autograd, but an argument requires grad.")
         check_writable(name, target)
-    target._storage.before_write()
+    target._storage.check_writable()
     if target._type is result and result.is_dense:
         return
     if resize and target.dtype is not result.dtype and name in _NEVER_CAST.split():

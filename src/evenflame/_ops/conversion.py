@@ -47,6 +47,8 @@ class Convert(Primitive):
 class Copy(Primitive):
     """`source`, broadcast and converted to the type of `old`, whose values are not read."""
 
+    is_copy = True
+
     def infer(self, old: TensorType, source: TensorType) -> TensorType:
         if broadcast_shape("copy_", old.shape, source.shape) != old.shape:
             raise RuntimeError(f"copy_: shape {list(source.shape)} does not broadcast to {list(old.shape)}.")

@@ -12,7 +12,8 @@ from typing import Any
 
 from evenflame._codegen.targets import host_target
 from evenflame._codegen.threads import get_num_threads
-from evenflame._core.modes import Observer, modes
+from evenflame._core.interpreters import Observer
+from evenflame._core.modes import modes
 from evenflame._core.primitive import Primitive, View
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor
@@ -29,7 +30,7 @@ _MOST_SITES_REMEMBERED = 1 << 16
 
 
 class Recorder(Observer):
-    needs_values = True
+    needs_eager_calls = True
 
     def __init__(self, writer: TraceWriter) -> None:
         self._writer, self._fingerprint, self._locate = writer, Fingerprinter(), Locator()
@@ -44,7 +45,7 @@ class Recorder(Observer):
         self._writer.flush()
 
     def ran(self, primitive: Primitive, operands: tuple[Any, ...], results: tuple[Tensor, ...], wrote: bool) -> None:
-        if isinstance(primitive, View) or results[0]._type.place is not CPU or modes.deferral is not None:
+        if isinstance(primitive, View) or results[0]._type.place is not CPU or modes.stack.tracer is not None:
             return
         if isinstance(primitive, Empty):
             # Or whatever the memory last held would look like a difference.
@@ -99,11 +100,11 @@ def start_recording(path: str) -> None:
     }
     writer, owner = TraceWriter(path, settings), os.getpid()
     recorder = Recorder(writer)
-    modes.observers += (recorder,)
+    modes.stack = modes.stack.plus(recorder)
     hook = register_optimizer_step_post_hook(recorder.next_step)
 
     def stop() -> None:
-        modes.observers = tuple(observer for observer in modes.observers if observer is not recorder)
+        modes.stack = modes.stack.minus(recorder)
         hook.remove()
 
     def finish() -> None:

@@ -39,12 +39,12 @@ _Function = _TypeVar("_Function", bound=_Callable[..., _Any])
 
 def is_compiling() -> bool:
     """Return whether this thread is inside a compiled call or an export."""
-    return _modes.deferral is not None
+    return _modes.stack.tracer is not None
 
 
 def is_exporting() -> bool:
     """Return whether this thread is inside an export."""
-    return is_compiling() and not isinstance(_modes.deferral, _Session)
+    return is_compiling() and not isinstance(_modes.stack.tracer, _Session)
 
 
 def is_dynamo_compiling() -> bool:

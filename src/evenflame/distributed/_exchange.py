@@ -47,7 +47,7 @@ class Parcel:
             self.dense = ops.empty(tensor.shape, dtype=tensor.dtype, device="cpu") if incoming else tensor.contiguous()
         self.dense._expose()
         if incoming:
-            tensor._storage.before_write()
+            tensor._storage.mark_written()
         self.address, self.size = self.dense._storage.address + self.dense._offset, tensor.nbytes
 
     def note(self, label: str, rank: int, expects: int | None = None) -> Note:
@@ -65,7 +65,7 @@ class Parcel:
         return []
 
     def unpack(self) -> None:
-        self.tensor._storage.before_write()
+        self.tensor._storage.mark_written()
         if self.dense is not self.tensor:
             self.tensor.copy_(self.dense)
 

@@ -1,5 +1,6 @@
 """Work that autograd and observers must not see."""
 
+from evenflame._core.interpreters import EMPTY, Observer, Transform
 from evenflame._core.modes import modes
 
 
@@ -9,8 +10,10 @@ class unrecorded:
     __slots__ = ("before",)
 
     def __enter__(self) -> None:
-        self.before = modes.grad, modes.observers
-        modes.grad, modes.observers = False, ()
+        self.before = modes.grad, modes.stack
+        modes.grad = False
+        if modes.stack is not EMPTY:
+            modes.stack = modes.stack.without(Observer, Transform)
 
     def __exit__(self, *exception: object) -> None:
-        modes.grad, modes.observers = self.before
+        modes.grad, modes.stack = self.before

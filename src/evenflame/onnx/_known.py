@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 import evenflame as ef
+from evenflame._core.interpreters import EMPTY
 from evenflame._core.modes import changed_modes
 from evenflame._core.overrides import disabled_torch_function
 from evenflame._core.tensor import Tensor
 
-as_eager_code = functools.partial(changed_modes, deferral=None, observers=(), grad=False, device=None)
+as_eager_code = functools.partial(changed_modes, stack=EMPTY, grad=False, device=None)
 
 MOST_KNOWN_ELEMENTS = 64
 """Constants up to this size are known whether or not anything asks."""

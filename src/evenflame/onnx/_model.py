@@ -14,7 +14,7 @@ from evenflame._backends.choice import backend_for
 from evenflame._backends.interface import check_allowed
 from evenflame._compiler.runtime.watching import watching
 from evenflame._core.dtypes import BY_NAME
-from evenflame._core.execution import substitutes
+from evenflame._core.interpreters import EMPTY
 from evenflame._core.modes import modes
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import CPU
@@ -71,7 +71,7 @@ class Model(Module):
     def forward(self, /, *inputs: Any, **named: Any) -> Any:
         given = self._bind(inputs, named)
         # Autograd, another graph's capture and other kinds of tensor must each see the operators one by one.
-        is_watched = modes.deferral is not None or modes.observers or substitutes
+        is_watched = modes.stack is not EMPTY or CPU.delegate is not None
         if is_watched or any(map(_needs_operators, given.values())):
             results = self._run(given, compiles=False)
         else:

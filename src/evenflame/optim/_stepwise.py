@@ -9,7 +9,8 @@ from typing import Any
 from evenflame._codegen.builder import Value, fma, select
 from evenflame._core import dtypes
 from evenflame._core.grad_mode import enable_grad
-from evenflame._core.modes import changed_modes, modes
+from evenflame._core.interpreters import LazyTracer
+from evenflame._core.modes import bypassing, modes
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
@@ -59,9 +60,9 @@ class Stepwise(Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters once. `closure` computes the loss and its gradients, and its result is returned."""
         loss = None if closure is None else enable_grad()(closure)()
-        if modes.deferral is not None:
-            modes.deferral.finish()  # Each update is one kernel already, so recording it would only cost time.
-        with changed_modes(grad=False, deferral=None):
+        if modes.stack.tracer is not None:
+            modes.stack.tracer.finish()  # Each update is one kernel already, so recording it would only cost time.
+        with bypassing(LazyTracer, grad=False):
             for group in self.param_groups:
                 self._step_group({name: x.item() if isinstance(x, Tensor) else x for name, x in group.items()})
         return loss

@@ -12,7 +12,8 @@ from evenflame._compiler.export.templates import DynamicShapeError
 from evenflame._compiler.jit.compiled import OptimizedModule
 from evenflame._compiler.tracing.capture import capture
 from evenflame._core.devices import contiguous_format
-from evenflame._core.modes import changed_modes
+from evenflame._core.interpreters import LazyTracer
+from evenflame._core.modes import bypassing
 from evenflame._core.pytree import flatten, rebuild
 from evenflame._core.tensor import Tensor
 from evenflame.nn.modules.module import Module
@@ -42,7 +43,7 @@ def quantize(
         calls = [_by_name(model, call) for call in calls]
     shapes = [dynamic_shapes] if dynamic_shapes is not None else _guesses(model, calls)
     finder, calibration = Finder(named, skip), Calibration()
-    with restoring(model), changed_modes(grad=False, deferral=None):
+    with restoring(model), bypassing(LazyTracer, grad=False):
         if isinstance(model, Module):
             model.eval()
         for call in calls:

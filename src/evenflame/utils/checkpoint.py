@@ -14,7 +14,8 @@ from typing import Any
 
 from evenflame._core import graph
 from evenflame._core.generator import Generator
-from evenflame._core.modes import Observer, changed_modes, modes
+from evenflame._core.interpreters import Observer, Transform
+from evenflame._core.modes import bypassing, changed_modes, interpreting, modes
 from evenflame._core.primitive import Primitive
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, make_tensor
@@ -46,7 +47,7 @@ class _Effects(Observer):
     def will_write(self, targets: Sequence[Tensor]) -> None:
         for x in targets:
             if id(x._storage) not in self.made:
-                with changed_modes(observers=(), grad=False):
+                with bypassing(Observer, Transform, grad=False):
                     self.overwritten.append((weakref.ref(x._storage), x._offset, x._type, x.clone()))
 
     def finish(self) -> None:
@@ -103,12 +104,12 @@ class _Region:
         self.dropped: list[weakref.ref[_Dropped]] = []
         self.versions: list[tuple[Tensor, int]] = []
         self.stops_early = True
-        of_the_moment = "observers", "deferral", "after_backward"
+        of_the_moment = "stack", "after_backward"
         self.modes = {name: x for name, x in vars(modes).items() if name not in of_the_moment}
 
     def run(self) -> Any:
         hooks = functools.partial(_Dropped, self), _Dropped.get
-        with changed_modes(saved_tensor_hooks=hooks, observers=(*modes.observers, self.effects)):
+        with interpreting(self.effects, saved_tensor_hooks=hooks):
             result = self.function(*self.args, **self.kwargs)
         self.effects.finish()
         self.versions = [(x, x._version) for x in (*self.args, *self.kwargs.values()) if isinstance(x, Tensor)]

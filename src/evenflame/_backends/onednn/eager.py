@@ -12,6 +12,7 @@ from evenflame._backends.onednn.operations import Call, channels_last
 from evenflame._codegen.builder import Buffer, Plan
 from evenflame._core import devices, dtypes, execution, graph
 from evenflame._core.execution import KernelRunner, Runner, ViewRunner
+from evenflame._core.interpreters import EMPTY
 from evenflame._core.modes import changed_modes
 from evenflame._core.primitive import Primitive, View
 from evenflame._core.tensor import Tensor, make_tensor
@@ -27,7 +28,7 @@ class _OneDnnRunner(Runner):
 
     def run(self, operands: Sequence[Any]) -> Tensor:
         check_allowed("onednn")
-        with changed_modes(grad=False, observers=(), deferral=None):
+        with changed_modes(stack=EMPTY, grad=False):
             result = self.call([x if x is None else _in_place(x, CPU) for x in operands])
         result._type = self.output_types[0]
         return result
@@ -63,6 +64,12 @@ class _Mkldnn(Place):
         if isinstance(primitive, View):
             return ViewRunner(primitive, operands[0], inferred, primitive.offsets(plain[0]))
         return _KernelRunner(primitive, plain, inferred, targets)
+
+    def offer(self, primitive: Primitive, operands: Sequence[Any], inferred: Any) -> Runner | None:
+        if not isinstance(primitive, Convolution | TransposedConvolution | WeightGradient):
+            return None
+        call = Call.of(primitive, operands, inferred)
+        return _OneDnnRunner(call, CPU) if call else None
 
     def on(self, device: devices.device) -> Place:
         return self if device is devices.CPU_DEVICE else super().on(device)
@@ -106,19 +113,12 @@ def to_dense(x: Tensor) -> Tensor:
     return _Converted(False)(x) if x._type.place is MKLDNN else x
 
 
-def _runner_for_dense(primitive: Primitive, types: Sequence[Any], inferred: Any) -> Runner | None:
-    if not isinstance(primitive, Convolution | TransposedConvolution | WeightGradient):
-        return None
-    call = Call.of(primitive, types, inferred)
-    return _OneDnnRunner(call, CPU) if call else None
-
-
 def is_enabled() -> bool:
-    return _runner_for_dense in execution.substitutes
+    return CPU.delegate is MKLDNN
 
 
 def set_enabled(enabled: bool) -> None:
     if bool(enabled) != is_enabled():
         library()
-        (execution.substitutes.append if enabled else execution.substitutes.remove)(_runner_for_dense)
+        CPU.delegate = MKLDNN if enabled else None
         execution.runners.clear()

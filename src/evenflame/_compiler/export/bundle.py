@@ -20,7 +20,8 @@ from evenflame._compiler.passes.pipeline import optimized
 from evenflame._compiler.runtime.executable import Folder
 from evenflame._compiler.runtime.lowering import Lowered
 from evenflame._core.files import write_atomically
-from evenflame._core.modes import changed_modes
+from evenflame._core.interpreters import LazyTracer
+from evenflame._core.modes import bypassing
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 
@@ -57,7 +58,7 @@ def bundle(
     output_types = [x.type.new() for x in graph.outputs]
     lowered = Lowered(graph, output_types, chosen)
     code, needs = standalone_object({f"{name}_execute": lowered.plan}, chosen)
-    with changed_modes(grad=False, deferral=None):
+    with bypassing(LazyTracer, grad=False):
         pieces, offsets = _weights([*(x.data for x in program._state), *map(Folder().tensor, lowered.constants)])
 
     checksum = 1

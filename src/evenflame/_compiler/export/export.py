@@ -14,7 +14,8 @@ from evenflame._compiler.export.signature import Range, Signature, Slot, Varying
 from evenflame._compiler.export.templates import DynamicShapeError, Prober, Template, sizes_text
 from evenflame._compiler.ir.graph import Graph
 from evenflame._compiler.jit.compiled import OptimizedModule
-from evenflame._core.modes import changed_modes
+from evenflame._core.interpreters import LazyTracer
+from evenflame._core.modes import bypassing
 from evenflame._core.pytree import TreeSpec, flatten, rebuild, tensor_paths
 from evenflame._core.tensor import Tensor
 from evenflame.nn.modules.module import Module
@@ -59,7 +60,7 @@ def export_rewritten(
 
 def _exported(call: _Call) -> ExportedProgram:
     unnamed = [x for declared in call.declared for x in declared.values() if x in (Dim.AUTO, Dim.DYNAMIC)]
-    with changed_modes(grad=False, deferral=None):
+    with bypassing(LazyTracer, grad=False):
         for treatment in ("apart", "tied") if unnamed else ():
             with contextlib.suppress(DynamicShapeError):
                 return _freeze(call, treatment)

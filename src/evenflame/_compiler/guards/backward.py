@@ -14,6 +14,7 @@ from evenflame._compiler.tracing.capture import DataDependentError, capture, win
 from evenflame._compiler.tracing.lazy_layout import as_computed
 from evenflame._core.engine import BackwardPass
 from evenflame._core.graph import Edge, Node, PrimitiveNode, Saved
+from evenflame._core.interpreters import EMPTY
 from evenflame._core.modes import modes
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import CPU
@@ -26,9 +27,9 @@ class ReplayedNode(PrimitiveNode):
 
     __slots__ = ("position", "call", "shortcut")
 
-    def __init__(self, position: int, call: object, shortcut: CompiledBackward, deferring: Callable[[], Any]) -> None:
+    def __init__(self, position: int, call: object, shortcut: CompiledBackward, tracing: Callable[[], Any]) -> None:
         Node.__init__(self, ())
-        self.position, self.call, self.shortcut, self.deferring = position, call, shortcut, deferring
+        self.position, self.call, self.shortcut, self.tracing = position, call, shortcut, tracing
 
 
 class _Region:
@@ -83,7 +84,7 @@ class CompiledBackward:
 
     def __call__(self, backward_pass: BackwardPass, youngest: ReplayedNode) -> bool:
         """Do the work of all the call's nodes, or return False."""
-        if modes.grad or modes.deferral is not None or modes.observers:
+        if modes.grad or modes.stack is not EMPTY:
             return False
         region = _Region(backward_pass, youngest.call)
         edges = [*region.entries, *region.exits]

@@ -54,9 +54,9 @@ class Blueprint:
         made: Sequence[Storage],
         known: Mapping[int, Any],
         start: int,
-        deferring: Callable[[], Any],
+        tracing: Callable[[], Any],
     ) -> None:
-        self.backward, self.deferring = CompiledBackward(), deferring
+        self.backward, self.tracing = CompiledBackward(), tracing
         nodes, tensors = _reach(results, arguments, known, start)
         self._position = {node: at for at, node in enumerate(nodes)}
         given = {id(x): at for at, x in enumerate(_with_bases(arguments))}
@@ -117,7 +117,7 @@ class Blueprint:
         tensors = [*_with_bases(arguments), *self.known]
         outer = [edge_of(tensors[at]) for at in self.outer]
         identity = object()
-        nodes = [ReplayedNode(at, identity, self.backward, self.deferring) for at in range(len(self.calls))]
+        nodes = [ReplayedNode(at, identity, self.backward, self.tracing) for at in range(len(self.calls))]
         places = _places(arguments, made) + self.places
         for place, offset, type, node, output_index in self.windows:
             storage, start, counter = places[place]

@@ -12,7 +12,8 @@ from evenflame._compiler.jit.learning import Cases, learn, signature_of
 from evenflame._compiler.jit.replay import DECLINED
 from evenflame._compiler.jit.session import PlanCache, Session
 from evenflame._compiler.runtime.backends import BackendFactory
-from evenflame._core.modes import changed_modes, modes
+from evenflame._core.interpreters import LazyTracer
+from evenflame._core.modes import bypassing, modes
 from evenflame._core.tensor import Tensor
 from evenflame.nn.modules._hooks import HOOK_TABLES
 from evenflame.nn.modules.module import Module
@@ -40,7 +41,7 @@ class Compiled:
         return Compiled, (self.function, self.backend, self.fullgraph)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if modes.deferral is not None or any(observer.needs_values for observer in modes.observers):
+        if modes.stack.tracer is not None or modes.stack.needs_eager_calls:
             return self.function(*args, **kwargs)
         tensors: list[Tensor] = []
         signature = signature_of(args, kwargs, tensors)
@@ -134,10 +135,10 @@ def disable(fn: Callable[..., Any] | None = None, recursive: bool = True, *, rea
 
     @functools.wraps(fn, updated=())
     def eagerly(*args: Any, **kwargs: Any) -> Any:
-        if not isinstance(session := modes.deferral, Session):
+        if not isinstance(session := modes.stack.tracer, Session):
             return fn(*args, **kwargs)
         session.interrupt(reason or f"compiling is disabled for {getattr(fn, '__name__', type(fn).__name__)}")
-        with changed_modes(deferral=None):
+        with bypassing(LazyTracer):
             return fn(*args, **kwargs)
 
     return eagerly

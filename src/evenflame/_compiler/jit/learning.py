@@ -13,6 +13,7 @@ from evenflame._compiler.jit.session import MOST_PLANS, Session
 from evenflame._core import dtypes
 from evenflame._core.generator import default_generator
 from evenflame._core.graph import Node
+from evenflame._core.interpreters import EMPTY
 from evenflame._core.modes import modes
 from evenflame._core.pytree import PLAIN_TYPES, UnsupportedError, flatten
 from evenflame._core.tensor import Tensor
@@ -32,7 +33,7 @@ def signature_of(args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Te
         structure = flatten((args, kwargs) if kwargs else args, tensors)
     except UnsupportedError:
         return None
-    if modes.observers or modes.saved_tensor_hooks or len({id(x._storage) for x in tensors}) < len(tensors):
+    if modes.stack is not EMPTY or modes.saved_tensor_hooks or len({id(x._storage) for x in tensors}) < len(tensors):
         return None
     if any(type(x) is not Tensor or not vars(x).keys() <= _AUTOGRAD_ATTRIBUTES for x in tensors):
         return None

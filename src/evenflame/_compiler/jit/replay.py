@@ -44,7 +44,7 @@ class Replay:
         self._trace_sources(run.sources, session.originals, arguments)
         tensors: list[Tensor] = []
         self.structure = flatten(result, tensors)
-        self.blueprint = Blueprint(tensors, arguments, run.results, guard.seen, start, session.cache.deferring_backward)
+        self.blueprint = Blueprint(tensors, arguments, run.results, guard.seen, start, session.cache.tracing_backward)
 
     def _check(self, arguments: Sequence[Tensor], result: Any) -> None:
         held = {id(x._storage) for x in self.guard.seen.values() if isinstance(x, Tensor)}
@@ -89,12 +89,11 @@ class Replay:
         numbers: Any = list(self.numbers) if draws else self.numbers
         for at in self.draw_positions:
             numbers[at : at + 2] = draws[numbers[at], numbers[at + 1]]
-        try:
-            outputs = bound.run(sources, numbers)
-        finally:
-            for storage, counter in self.overwritten:
-                storage.derived = None
-                counter.version += 1
+        for storage, counter in self.overwritten:
+            storage.mark_written(counter)
+        outputs = bound.run(sources, numbers)
+        for storage, _ in self.overwritten:
+            storage.finish_write()
         made = [*map(storage_of, outputs, bound.variant.executable.asked_types)]
         return rebuild(self.structure, iter(self.blueprint.build(arguments, made, draws)))
 

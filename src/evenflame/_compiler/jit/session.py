@@ -16,7 +16,8 @@ from evenflame._compiler.tracing.functionalization import sources_of
 from evenflame._compiler.tracing.lazy_layout import LazyRelayout, as_computed
 from evenflame._compiler.tracing.trace import Pending, Trace
 from evenflame._core.execution import Runner
-from evenflame._core.modes import changed_modes, modes
+from evenflame._core.interpreters import LazyTracer
+from evenflame._core.modes import bypassing, modes
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import CPU
@@ -54,7 +55,7 @@ class PlanCache:
         return plan
 
     @contextlib.contextmanager
-    def deferring_backward(self) -> Iterator[None]:
+    def tracing_backward(self) -> Iterator[None]:
         with Session(self, is_backward=True):
             yield
 
@@ -87,22 +88,22 @@ class Session(Trace):
         self._argument_copies: PrivateCopies | None = None
 
     def __enter__(self) -> Session:
-        modes.deferral = self
+        modes.stack = modes.stack.plus(self)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        modes.deferral = None
+        modes.stack = modes.stack.minus(self)
         self.flush()
 
     def for_backward(self) -> Callable[[], contextlib.AbstractContextManager[Any]]:
         self.is_training = True
-        return self.cache.deferring_backward
+        return self.cache.tracing_backward
 
     def name_of(self, x: Tensor) -> str:
         return watching.names.get(id(self.originals.get(id(x._storage), x)._storage), "")
 
-    def fill(self, runner: Runner, operands: Sequence[Any], targets: Sequence[Tensor]) -> None:
-        super().fill(runner, operands, targets)
+    def trace_write(self, runner: Runner, operands: Sequence[Any], targets: Sequence[Tensor]) -> None:
+        super().trace_write(runner, operands, targets)
         self.overwritten += [x for x in targets if not self.made(x._storage)]
 
     def can_defer(self, x: Tensor) -> bool:
@@ -147,7 +148,7 @@ class Session(Trace):
 
     def run_now(self, run: Any, *arguments: Any) -> Any:
         self.interrupt("this operator works on memory that NumPy shares, or on another kind of tensor")
-        with changed_modes(deferral=None):
+        with bypassing(LazyTracer):
             return run(*arguments)
 
     def settle(self, storage: Storage) -> None:
@@ -190,6 +191,8 @@ class Session(Trace):
         bound = plan.bound(self, sources, self.numbers, choices)
         assert bound is not None
         results: list[Any] = [self.storages[slot] for slot in alive]
+        for slot in self.written:
+            self.storages[slot].mark_written()
         outputs = bound.run(sources, self.numbers)
         for storage, output, type in zip(results, outputs, bound.variant.executable.asked_types, strict=True):
             if output._type is type:
@@ -197,7 +200,7 @@ class Session(Trace):
             else:
                 storage.source = LazyRelayout(output, type)
         for slot in self.written:
-            self.storages[slot].derived = None
+            self.storages[slot].finish_write()
         self.last_run = Run(plan, choices, sources, self.numbers, results)
 
     def _constant_choices(self, sources: Sequence[Tensor]) -> ConstantChoices:

@@ -23,7 +23,8 @@ from evenflame._compiler.runtime.lowering import bits_of
 from evenflame._compiler.tracing.trace import Pending, pending_tensor
 from evenflame._core.devices import contiguous_format
 from evenflame._core.execution import KernelRunner, Runner, ViewRunner, runner_for
-from evenflame._core.modes import Deferral, changed_modes
+from evenflame._core.interpreters import EMPTY, LazyTracer
+from evenflame._core.modes import changed_modes
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, uninitialised
 from evenflame._core.types import TensorType
@@ -53,20 +54,20 @@ def _is_constant(x: Tensor) -> bool:
     return not _is_recorded(x._storage)
 
 
-class _Recording(Deferral):
+class _Recording(LazyTracer):
     def __init__(self) -> None:
         self.calls: list[tuple[Program, Sequence[Any]]] = []
 
-    def run(self, runner: Runner, operands: Sequence[Any]) -> Any:
+    def trace(self, runner: Runner, operands: Sequence[Any]) -> Any:
         if type(runner) is ViewRunner:
             return runner.run(operands)
         if type(runner) is KernelRunner and type(runner.recipe[0]) is MatMul and _is_constant(operands[1]):
             runner = runner_for((_ProductWithWeight(**vars(runner.recipe[0])), *runner.recipe[1]))
         results = tuple([pending_tensor(type, self) for type in runner.output_types])
-        self.fill(runner, operands, results)
+        self.trace_write(runner, operands, results)
         return results if runner.single is None else results[0]
 
-    def fill(self, runner: Runner, operands: Sequence[Any], targets: Sequence[Tensor]) -> None:
+    def trace_write(self, runner: Runner, operands: Sequence[Any], targets: Sequence[Tensor]) -> None:
         if type(runner) is not KernelRunner or (runner.recipe[0].takes_draw and operands[-1] is not None):
             raise CannotChain
         if any(map(_is_constant, targets)):
@@ -85,7 +86,7 @@ class Chain:
         recording = _Recording()
         inputs = [pending_tensor(type, recording) for type in types]
         self._regions: dict[Storage, Region] = {x._storage: Argument(at) for at, x in enumerate(inputs)}
-        with changed_modes(deferral=recording, grad=False, observers=()):
+        with changed_modes(stack=EMPTY.plus(recording), grad=False):
             self._output_types = [self._add_output(x) for x in function(*inputs)]
         self._types, self._owners, calls = types, list[object](), list[Call]()
         for program, operands in recording.calls:

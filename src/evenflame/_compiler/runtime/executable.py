@@ -18,7 +18,8 @@ from evenflame._compiler.runtime.backends import Backend
 from evenflame._compiler.runtime.contents import contents_of
 from evenflame._compiler.runtime.lowering import Lowered
 from evenflame._compiler.runtime.watching import watching
-from evenflame._core.modes import changed_modes, modes
+from evenflame._core.interpreters import EMPTY, LazyTracer
+from evenflame._core.modes import bypassing, changed_modes, modes
 from evenflame._core.tensor import Tensor, uninitialised
 from evenflame._core.types import TensorType
 
@@ -102,7 +103,7 @@ class Stage:
     def bind(self, folder: Folder) -> Binding:
         lowered, read = self.lowered, {getattr(x, "position", None) for x in self.lowered.plan.regions()}
         first = lowered.argument_count - len(lowered.constants)
-        with changed_modes(deferral=None, grad=False, observers=()):
+        with changed_modes(stack=EMPTY, grad=False):
             # One that is only ever read in packed form need not be kept.
             tensors = [folder.tensor(x) if at in read else None for at, x in enumerate(lowered.constants, first)]
             packed = []
@@ -158,21 +159,20 @@ class Executable:
         if self.is_native:
             outputs = self.stages[0].run(inputs, bindings[0])
         else:
-            with changed_modes(deferral=None, grad=False):
+            with bypassing(LazyTracer, grad=False):
                 outputs = self._run_in_stages(inputs, dict(zip(self.stages, bindings, strict=True)))
-        for observer in modes.observers:
+        for observer in modes.stack.observers:
             observer.ran_graph(inputs, outputs)
         return outputs
 
     def __call__(self, *inputs: Any) -> list[Tensor]:
         """As `run`, for inputs of any strides. It also counts the writes to those that the graph updates."""
         declared, inputs = self.source.inputs, self.source.with_draws(inputs)
-        with changed_modes(deferral=None, grad=False):
+        with bypassing(LazyTracer, grad=False):
             given = [_laid_out(x, value.type) for x, value in zip(inputs, declared, strict=True)]
             written = [at for at, value in enumerate(declared) if value in self.source.updates]
             for at in written:
-                given[at]._storage.before_write()
-                given[at]._counter.version += 1
+                given[at]._storage.mark_written(given[at]._counter)
             outputs = self.run(given)
             for at in written:
                 if given[at] is not inputs[at]:

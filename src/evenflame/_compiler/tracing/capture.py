@@ -13,7 +13,8 @@ from evenflame._compiler.tracing.callers import user_line
 from evenflame._compiler.tracing.functionalization import Functional, sources_of
 from evenflame._compiler.tracing.trace import Pending, Trace, pending_tensor
 from evenflame._core.generator import Generator, default_generator
-from evenflame._core.modes import Deferral, Observer, changed_modes
+from evenflame._core.interpreters import EMPTY, LazyTracer, Observer
+from evenflame._core.modes import changed_modes
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, make_tensor
 from evenflame._core.types import CPU, NUMBER_TYPES, TensorType
@@ -54,7 +55,7 @@ def capture(
     for x in inputs:
         trace.find(x)
     try:
-        with changed_modes(deferral=trace, grad=False, observers=(trace.draws,)):
+        with changed_modes(stack=EMPTY.plus(trace).plus(trace.draws), grad=False):
             numbers = [trace.find(x) for x in function(*inputs)]
         functional, state = trace.functional()
         functional.graph.outputs = [functional.tensor(number) for number in numbers]
@@ -77,7 +78,7 @@ def _refuse() -> DataDependentError:
     )
 
 
-class _Unknown(Deferral):
+class _Unknown(LazyTracer):
     def settle(self, storage: Storage) -> None:
         raise _refuse()
 
@@ -166,7 +167,7 @@ class _Capturing(Trace):
         remove_dead_code(graph, keep_effects=False)
         if any(isinstance(x, Input) for node in graph.nodes for x in node.operands):
             raise _refuse()
-        with changed_modes(deferral=None, grad=False, observers=()):
+        with changed_modes(stack=EMPTY, grad=False):
             (result,) = evaluate(graph.nodes, {}, graph.outputs)
             # Memory of its own, since the result may be a view of a constant.
             memory = Storage(storage.size)

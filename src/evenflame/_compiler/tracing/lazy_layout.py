@@ -7,13 +7,14 @@ from __future__ import annotations
 
 from evenflame._codegen.forking import Lock
 from evenflame._compiler.tracing.trace import Pending, pending_tensor
-from evenflame._core.modes import Deferral, changed_modes
+from evenflame._core.interpreters import EMPTY, LazyTracer
+from evenflame._core.modes import changed_modes
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, uninitialised
 from evenflame._core.types import TensorType
 
 
-class LazyRelayout(Deferral):
+class LazyRelayout(LazyTracer):
     """The source of a storage that should hold `values` as `type`."""
 
     def __init__(self, values: Tensor, type: TensorType) -> None:
@@ -22,7 +23,7 @@ class LazyRelayout(Deferral):
 
     def settle(self, storage: Storage) -> None:
         assert isinstance(storage, Pending)
-        with self._lock, changed_modes(deferral=None, grad=False, observers=()):
+        with self._lock, changed_modes(stack=EMPTY, grad=False):
             if storage.source is self:
                 memory = uninitialised(self.type).copy_(self.values)._storage
                 storage.owner, storage.address, storage.source = memory.owner, memory.address, None

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from evenflame._compiler.ir.primitives import stays_within
 from evenflame._core.execution import KernelRunner, Runner, ViewRunner
-from evenflame._core.modes import Deferral
+from evenflame._core.interpreters import LazyTracer
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, make_tensor
 from evenflame._core.types import CPU, TensorType
@@ -26,7 +26,7 @@ class Pending(Storage):
     """A storage that gets its memory from `source` when that is first asked for."""
 
     __slots__ = ("source",)
-    source: Deferral | None
+    source: LazyTracer | None
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("owner", "address"):
@@ -39,7 +39,7 @@ class Pending(Storage):
             raise RuntimeError("this tensor has no values: the compiled call that was to make it failed.") from None
 
 
-def pending_tensor(type: TensorType, source: Deferral) -> Tensor:
+def pending_tensor(type: TensorType, source: LazyTracer) -> Tensor:
     storage = _new_object(Pending)
     storage.size, storage.version, storage.source, storage.derived = type.extent, 0, source, None
     storage.escaped = storage.read_only = False
@@ -55,7 +55,7 @@ class Window(NamedTuple):
     """None in a storage that came from outside, where the offset may differ from one run to the next."""
 
 
-class Trace(Deferral):
+class Trace(LazyTracer):
     """`steps` holds `Window`s, and calls as a runner followed by the numbers of its tensors.
 
     Tensors are numbered as steps bring them in or make them. A call that writes lists its targets last.
@@ -77,7 +77,7 @@ class Trace(Deferral):
         self.tensor_count = 0
         self.tensors: dict[Any, int] = {}
 
-    def run(self, runner: Runner, operands: Sequence[Any]) -> Any:
+    def trace(self, runner: Runner, operands: Sequence[Any]) -> Any:
         if type(runner) is KernelRunner:
             if (admitted := self.admitted(operands)) is None:
                 return self.run_now(runner.run, operands)
@@ -96,7 +96,7 @@ class Trace(Deferral):
                     self.number(view)
         return views
 
-    def fill(self, runner: Runner, operands: Sequence[Any], targets: Sequence[Tensor]) -> None:
+    def trace_write(self, runner: Runner, operands: Sequence[Any], targets: Sequence[Tensor]) -> None:
         is_deferrable = type(runner) is KernelRunner and all(map(self.can_defer, targets))
         if is_deferrable and (admitted := self.admitted(operands)) is not None:
             with self.lock:

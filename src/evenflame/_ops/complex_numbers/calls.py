@@ -1,17 +1,16 @@
-"""The complex form of each primitive that has one. The dispatch point sends every complex call here."""
+"""How each primitive that takes complex numbers is computed by real calls."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import singledispatch
 from typing import Any
 
 from evenflame._core import devices, dtypes
+from evenflame._core.complex_calls import real_form, refusal
 from evenflame._core.dtypes import dtype as DType
 from evenflame._core.operators import ops
-from evenflame._core.primitive import Primitive
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import NUMBER_TYPES, TensorType, common_dtype
 from evenflame._ops.complex_numbers.formulas import FORMULAS, Parts
@@ -30,30 +29,6 @@ from evenflame._ops.reductions.totals import Quantifier, Sum
 from evenflame._ops.views import Surround
 
 _MASK_POSITIONS = {"where": 0, "masked_fill": 1}
-
-
-def complex_call(primitive: Primitive, operands: Sequence[Any], out: Tensor | None) -> Tensor:
-    if out is None:
-        return _form(primitive, *operands)
-    is_in_place = any(x is out for x in operands)
-    if isinstance(primitive, Copy):
-        result = _form(primitive, *operands)
-    else:
-        # The derivative may need the values that are about to be overwritten.
-        is_saved = out._may_be_saved(operands)
-        shared = [is_saved and isinstance(x, Tensor) and x._storage is out._storage for x in operands]
-        result = _form(primitive, *(x.clone() if copied else x for x, copied in zip(operands, shared, strict=True)))
-    if not (out.dtype.is_complex and isinstance(primitive, Copy)):
-        return out._receive(primitive.name, result, resize=not is_in_place)
-    AS_REAL(out).copy_(AS_REAL(result))
-    return out
-
-
-Primitive.call_complex = complex_call
-
-
-def _refusal(name: str) -> NotImplementedError:
-    return NotImplementedError(f"{name} is not implemented for complex tensors. Work on view_as_real of them.")
 
 
 def _parts(x: Any, dtype: DType | None = None) -> Parts:
@@ -81,15 +56,10 @@ def _common_dtype(operands: Sequence[Any]) -> DType:
     return common_dtype(*(x._type if isinstance(x, Tensor) else NUMBER_TYPES[type(x)] for x in operands))
 
 
-@singledispatch
-def _form(primitive: Primitive, *operands: Any) -> Tensor:
-    raise _refusal(primitive.name)
-
-
-@_form.register
+@real_form.register
 def _pointwise(primitive: Pointwise, *operands: Any) -> Tensor:
     if (name := primitive.name) not in FORMULAS and name not in _MASK_POSITIONS:
-        raise _refusal(name)
+        raise refusal(name)
     dtype = _common_dtype(operands[:1] if name == "masked_fill" else operands)
     if not dtype.is_complex:
         raise RuntimeError(f"{name}: a complex value does not fit a tensor of {dtype}.")
@@ -101,7 +71,7 @@ def _pointwise(primitive: Pointwise, *operands: Any) -> Tensor:
     return result if isinstance(result, Tensor) else _joined(result)
 
 
-@_form.register
+@real_form.register
 def _empty(primitive: Empty) -> Tensor:
     return from_pairs(Empty(primitive.type.as_real())())
 
@@ -121,58 +91,58 @@ def _holding(type: TensorType, source: Any) -> Tensor:
     return from_pairs(COPY(Empty(type.as_real())(), pairs))
 
 
-@_form.register
+@real_form.register
 def _full(primitive: Full, value: Any) -> Tensor:
     if isinstance(value, Tensor):
         return _holding(primitive.infer(value._type), value.detach())
     return _holding(primitive.type, value)
 
 
-@_form.register
+@real_form.register
 def _convert(primitive: Convert, x: Tensor) -> Tensor:
     return _holding(primitive.infer(x._type), x)
 
 
-@_form.register
+@real_form.register
 def _copy(primitive: Copy, old: Tensor, source: Any) -> Tensor:
     return _holding(old._type.in_format(devices.preserve_format), source)
 
 
-@_form.register
+@real_form.register
 def _sample(primitive: Sample, first: Any, second: Any, *draw: Any) -> Tensor:
     if primitive.law not in ("uniform", "normal") or not primitive.type.dtype.is_complex:
-        raise _refusal(f"the {primitive.law} distribution")
+        raise refusal(f"the {primitive.law} distribution")
     # The two parts share the variance.
     second = second * math.sqrt(0.5) if primitive.law == "normal" else second
     return from_pairs(replace(primitive, type=primitive.type.as_real())(first, second, *draw))
 
 
-@_form.register
+@real_form.register
 def _concat(primitive: Concat, *pieces: Tensor) -> Tensor:
     return from_pairs(primitive(*map(AS_REAL, pieces)).contiguous())
 
 
-@_form.register
+@real_form.register
 def _linear(primitive: Flip | Surround | ConstantPad | EdgePad | Sum | Mean | Cumsum, *operands: Any) -> Tensor:
     if not operands[0].dtype.is_complex:
         raise RuntimeError(f"{primitive.name}: a complex value does not fit a tensor of {operands[0].dtype}.")
     return _part_by_part(primitive, operands, None)
 
 
-@_form.register
+@real_form.register
 def _indexed(primitive: Gather | Scatter, *operands: Tensor) -> Tensor:
     if isinstance(primitive, Scatter) and primitive.combine not in ("replace", "sum"):
-        raise _refusal(f"{primitive.caller} by {primitive.combine}")
+        raise refusal(f"{primitive.caller} by {primitive.combine}")
     primitive.infer(*(x._type for x in operands))
     return _part_by_part(primitive, operands, None, kept=1)
 
 
-@_form.register
+@real_form.register
 def _quantifier(primitive: Quantifier, x: Tensor) -> Tensor:
     return primitive(x != 0)
 
 
-@_form.register
+@real_form.register
 def _product(primitive: MatMul, left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
     primitive.infer(left._type, right._type, None if bias is None else bias._type)
     x, y = _parts(left), _parts(right)

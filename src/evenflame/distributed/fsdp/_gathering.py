@@ -44,8 +44,8 @@ class GatheredStorage(Storage):
 
     def release(self) -> None:
         if self.is_present and not self.escaped:
-            if modes.deferral is not None:
-                modes.deferral.settle(self)
+            if modes.stack.tracer is not None:
+                modes.stack.tracer.settle(self)
             del self.owner, self.address
             self.derived, self.is_present = None, False
 

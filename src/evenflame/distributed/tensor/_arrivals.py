@@ -45,7 +45,7 @@ background = _Background()
 
 def once_done(work: Work, x: Tensor) -> Tensor:
     """`x`, which `work` fills. In the background of a backward pass, it has until the end of that to do so."""
-    may_wait = background.is_entered and modes.deferral is None and work._awaited is not None
+    may_wait = background.is_entered and modes.stack.tracer is None and work._awaited is not None
     if not may_wait or modes.after_backward is None:
         work.wait()
         return x

@@ -139,7 +139,7 @@ class DTensor(Tensor):
         return relocate(self if forward_dtype is None else self.to(forward_dtype), target)
 
     def _array(self) -> np.ndarray:
-        for observer in modes.observers:
+        for observer in modes.stack.observers:
             observer.read(self)
         with unrecorded():
             return self.full_tensor()._array()
