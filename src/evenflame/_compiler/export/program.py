@@ -99,7 +99,7 @@ class ExportedProgram:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         tensors = self._signature.tensors_of(args, kwargs)
         inputs = [*tensors, *(x.data for x in self._state)]
-        if modes.stack.tracer is None:
+        if modes.stack.tracer is None and not modes.stack.transforms:
             outputs = self._executable_for(tensors)(*inputs)
         else:
             with changed_modes(grad=False):
