@@ -33,6 +33,13 @@ DIFFERENCES = {
     "nn.functional.interpolate.bicubic": _LEVELS,
 }
 
+EDGES: dict[str, str] = {}
+
+
+def allows_edge(entry, probe):
+    return entry in EDGES.get(probe, "").split()
+
+
 UNINITIALISED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
 
 CANONICAL: dict = {}

@@ -45,20 +45,20 @@ def has_float32(entry):
 def measure(entry, dtypes=DTYPES):
     count, random, refusals, unanswered, faults = 0, False, [], [], {}
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        for dtype, index, call in _samples(entry, dtypes):
+        for dtype, index, call in samples(entry, dtypes):
             try:
-                fault, drew = _check(entry, call)
+                fault, drew = check(entry, call)
                 count, random = count + 1, random or drew
-            except _NoReference as error:
+            except NoReference as error:
                 unanswered.append(f"PyTorch cannot run {dtype} sample {index}: {error}")
                 continue
             except Exception as error:
-                if _is_refusal(error):
+                if is_refusal(error):
                     refusals.append(f"{dtype} sample {index}: {error}")
                     continue
                 fault = "error", f"{type(error).__name__}: {error}"
             if fault:
-                faults.setdefault((fault[0], dtype), f"{dtype} sample {index}, {_describe(call)}: {': '.join(fault)}")
+                faults.setdefault((fault[0], dtype), f"{dtype} sample {index}, {describe(call)}: {': '.join(fault)}")
     difference = known.DIFFERENCES.get(entry.full_name)
     if wrong := [note for where, note in faults.items() if not (difference and difference.covers(*where))]:
         return Verdict("wrong", count, wrong)
@@ -68,15 +68,15 @@ def measure(entry, dtypes=DTYPES):
     return Verdict(status, count, [*faults.values(), *unanswered[:1]])
 
 
-class _NoReference(Exception):
+class NoReference(Exception):
     pass
 
 
-def _is_refusal(error):
+def is_refusal(error):
     return isinstance(error, NotImplementedError) or (isinstance(error, AttributeError) and "evenflame" in str(error))
 
 
-def _samples(entry, dtypes):
+def samples(entry, dtypes):
     for name in dtypes:
         dtype = getattr(torch, name)
         if dtype in entry.supported_dtypes("cpu"):
@@ -86,30 +86,31 @@ def _samples(entry, dtypes):
                 yield name, index, ((sample.input, *sample.args), dict(sample.kwargs))
 
 
-def _check(entry, call):
+def check(entry, call, ask=None):
     """The first disagreement, as a check's name and a message, and whether values were left uncompared."""
+    ask = ask or answers
     # Some calls write to their arguments, so every copy is made first.
     ours, wide = mapped(to_evenflame, call), mapped(widened, call)
     state = torch.get_rng_state()
     try:
-        expected = _answers(entry, torch, mapped(_own_history, call))
+        expected = ask(entry, torch, mapped(_own_history, call))
     except Exception as error:
-        raise _NoReference(str(error)[:100]) from error
+        raise NoReference(str(error)[:100]) from error
     unpredictable = entry.name in known.UNINITIALISED or not torch.equal(state, torch.get_rng_state())
-    actual = _answers(entry, ef, ours)
-    precise = functools.cache(lambda: _answers(entry, torch, wide))
-    for check in expected:
-        if len(actual[check]) != len(expected[check]):
-            return (check, f"{len(actual[check])} results, not {len(expected[check])}"), unpredictable
-        for index, (got, wanted) in enumerate(zip(actual[check], expected[check], strict=True)):
+    actual = ask(entry, ef, ours)
+    precise = functools.cache(lambda: ask(entry, torch, wide))
+    for part in expected:
+        if len(actual[part]) != len(expected[part]):
+            return (part, f"{len(actual[part])} results, not {len(expected[part])}"), unpredictable
+        for index, (got, wanted) in enumerate(zip(actual[part], expected[part], strict=True)):
             if got[:2] != wanted[:2]:
-                return ("type", f"{check} {index} is {got[:2]}, not {wanted[:2]}"), unpredictable
+                return ("type", f"{part} {index} is {got[:2]}, not {wanted[:2]}"), unpredictable
             if unpredictable or wanted.values is None or (close := _close(got.values, wanted)).all():
                 continue
-            if not _as_accurate(got, wanted, close, lambda check=check, index=index: precise()[check][index]):
+            if not _as_accurate(got, wanted, close, lambda part=part, index=index: precise()[part][index]):
                 found = f"{got.values[~close][:4]}, not {wanted.values[~close][:4]}"
-                check = "indices" if index and wanted.kind == "int64" else check
-                return (check, f"{(~close).sum()} of {close.size} in number {index}: {found}"), unpredictable
+                part = "indices" if index and wanted.kind == "int64" else part
+                return (part, f"{(~close).sum()} of {close.size} in number {index}: {found}"), unpredictable
     return None, unpredictable
 
 
@@ -117,31 +118,31 @@ def _own_history(value):
     return value.detach().requires_grad_(value.requires_grad) if isinstance(value, torch.Tensor) else value
 
 
-def _answers(entry, t, call):
+def answers(entry, t, call):
     arguments, keywords = call
     inputs = [x for x in leaves(call) if isinstance(x, t.Tensor) and x.requires_grad]
     result, types = operator_of(entry, t)(*arguments, **keywords), []
     if canonical := known.CANONICAL.get(entry.full_name):
-        types = [_answer(t, x)._replace(values=None) for x in leaves(result)]
+        types = [answer(t, x)._replace(values=None) for x in leaves(result)]
         result = canonical(t, result, *arguments, **keywords)
-    answers = {"type": types, "value": [_answer(t, x) for x in leaves(result)]}
+    found = {"type": types, "value": [answer(t, x) for x in leaves(result)]}
     roots = [(seed, x) for seed, x in enumerate(leaves(result)) if isinstance(x, t.Tensor) and x.requires_grad]
     if roots and inputs:
-        upstream = [_weights(t, root, seed) for seed, root in roots]
+        upstream = [weights(t, root, seed) for seed, root in roots]
         grads = t.autograd.grad([root for _, root in roots], inputs, upstream, allow_unused=True)
     else:
         grads = [None] * len(inputs)
-    answers["gradient"] = [_answer(t, t.zeros_like(x) if g is None else g) for x, g in zip(inputs, grads, strict=True)]
-    return answers
+    found["gradient"] = [answer(t, t.zeros_like(x) if g is None else g) for x, g in zip(inputs, grads, strict=True)]
+    return found
 
 
-def _weights(t, root, seed):
+def weights(t, root, seed):
     """An upstream gradient. One of all ones would hide a derivative that misplaces elements."""
     real, imaginary = np.random.default_rng(seed).integers(-256, 256, (2, *root.shape)) / 128
     return t.tensor(np.asarray(real + 1j * imaginary if root.is_complex() else real)).to(root.dtype)
 
 
-def _answer(t, x):
+def answer(t, x):
     if not isinstance(x, t.Tensor):
         return Answer(type(x).__name__, (), None if x is None else np.array(x))
     kind, x = str(x.dtype).removeprefix("torch."), x.detach()
@@ -170,5 +171,5 @@ def _as_accurate(got, wanted, close, precise):
     return (close | _close(got.values, wanted._replace(values=truth)) | (np.abs(got.values - truth) <= bound)).all()
 
 
-def _describe(call):
+def describe(call):
     return str(mapped(lambda x: f"T{list(x.shape)}" if isinstance(x, torch.Tensor) else x, call))[:200].replace("'", "")
