@@ -44,21 +44,21 @@ def adaptive_avg_pool1d(input: Tensor, output_size: Any) -> Tensor:
     'Return the means of `output_size` windows that share the input evenly.'
 def adaptive_max_pool1d(input: Tensor, output_size: Any) -> Any:
     '`nn.functional.adaptive_max_pool1d`, always with the indices.'
-def add(input: Tensor | builtins.float, other: Tensor | builtins.float, *, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
+def add(input: Tensor | builtins.float, other: Tensor | builtins.float, *older: Any, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
     'Return `input + alpha * other`.'
-def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *older: Any, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
     'Return `beta * input + alpha * bmm(batch1, batch2).sum(0)`.'
-def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *older: Any, value: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
     'Return `input + value * tensor1 / tensor2`.'
-def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *older: Any, value: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
     'Return `input + value * tensor1 * tensor2`.'
-def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *older: Any, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
     'Return `beta * input + alpha * (mat1 @ mat2)`.'
-def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *older: Any, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
     'Return `beta * input + alpha * (mat @ vec)`.'
-def addmv_(input: Tensor, mat: Tensor, vec: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+def addmv_(input: Tensor, mat: Tensor, vec: Tensor, *older: Any, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
     'Return `beta * input + alpha * (mat @ vec)`.'
-def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *older: Any, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
     'Return `beta * input + alpha * outer(vec1, vec2)`.'
 def adjoint(input: Tensor) -> Tensor:
     'Swap the last two dimensions, and conjugate.'
@@ -84,7 +84,7 @@ def angle(input: Tensor) -> Tensor:
     "Return each element's angle in radians, from -pi to pi."
 def any(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ...) -> Tensor:
     'Return whether some element is nonzero.'
-def arange(start: Any = ..., end: Any = ..., step: Any = ..., **options: Any) -> Tensor:
+def arange(start: Any = ..., end: Any = ..., step: Any = ..., *, out: Tensor | None = ..., **options: Any) -> Tensor:
     'Return `start`, `start + step` and so on, up to but not including `end`.'
 def arccos(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return the inverse of the cosine.'
@@ -160,7 +160,7 @@ def atleast_3d(*tensors: Any) -> Any:
     'Return each tensor with at least 3 dimensions.'
 def avg_pool1d(input: Tensor, kernel_size: Any, stride: Any = ..., padding: Any = ..., ceil_mode: builtins.bool = ..., count_include_pad: builtins.bool = ...) -> Tensor:
     "Return each window's mean. Padding is zeros, which count unless `count_include_pad` is False."
-def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *older: Any, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
     'Return `beta * input + alpha * bmm(batch1, batch2)`.'
 def bartlett_window(window_length: builtins.int, periodic: builtins.bool = ..., **options: Any) -> Tensor:
     'Return a triangle that rises from 0 to 1 and falls again.'
@@ -364,7 +364,7 @@ def einsum(*args: Any) -> Tensor:
     'Sum products as an equation such as "bij,bjk->bik" says, or as `operand, subscripts, ..., [output]` do.'
 def embedding(weight: Tensor, indices: Tensor, padding_idx: builtins.int = ..., scale_grad_by_freq: builtins.bool = ..., sparse: builtins.bool = ...) -> Tensor:
     '`nn.functional.embedding`, with the arguments in another order. A negative `padding_idx` means none.'
-def empty(*sizes: Any, size: Sequence[builtins.int] | None = ..., **options: Any) -> Tensor:
+def empty(*sizes: Any, size: Sequence[builtins.int] | None = ..., out: Tensor | None = ..., **options: Any) -> Tensor:
     'Return a tensor of the given shape, whose values are arbitrary.'
 def empty_like(input: Tensor, **options: Any) -> Tensor:
     "Return a tensor with `input`'s shape, dtype and layout, whose values are arbitrary."
@@ -384,7 +384,7 @@ def erfc(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return `1 - erf(input)`, accurately where that is small.'
 def erfc_(input: Tensor) -> Tensor:
     'Return `1 - erf(input)`, accurately where that is small.'
-def erfinv(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+def erfinv(input: Tensor) -> Tensor:
     'Return the inverse of the error function.'
 def exp(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return `e ** input`.'
@@ -400,7 +400,7 @@ def expm1(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return `exp(input) - 1`, accurately near 0.'
 def expm1_(input: Tensor) -> Tensor:
     'Return `exp(input) - 1`, accurately near 0.'
-def eye(n: builtins.int, m: builtins.int | None = ..., **options: Any) -> Tensor:
+def eye(n: builtins.int, m: builtins.int | None = ..., *, out: Tensor | None = ..., **options: Any) -> Tensor:
     'Return an `n` by `m` matrix with ones on its diagonal.'
 def feature_alpha_dropout(input: Tensor, p: builtins.float, train: builtins.bool) -> Tensor:
     'If `train`, apply `alpha_dropout` to whole channels.'
@@ -452,7 +452,7 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
     "Return a tensor that shares the array's memory. If that is read-only, so is the tensor."
 def frombuffer(buffer: Any, *, dtype: DType, count: builtins.int = ..., offset: builtins.int = ..., requires_grad: builtins.bool = ...) -> Tensor:
     "Return a 1-d tensor that shares a buffer's bytes."
-def full(size: Sequence[builtins.int], fill_value: Any, **options: Any) -> Tensor:
+def full(size: Sequence[builtins.int], fill_value: Any, *, out: Tensor | None = ..., **options: Any) -> Tensor:
     'Return a tensor with `fill_value` everywhere, whose kind decides the default dtype.'
 def full_like(input: Tensor, fill_value: Any, **options: Any) -> Tensor:
     "Return a tensor with `input`'s shape, dtype and layout, and `fill_value` everywhere."
@@ -620,7 +620,7 @@ def less_equal(input: Tensor | builtins.float, other: Tensor | builtins.float, *
     'Return where `input <= other`.'
 def lgamma(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     "Return the logarithm of the gamma function's magnitude."
-def linspace(start: Any, end: Any, steps: builtins.int, **options: Any) -> Tensor:
+def linspace(start: Any, end: Any, steps: builtins.int, *, out: Tensor | None = ..., **options: Any) -> Tensor:
     'Return `steps` evenly spaced values from `start` to `end`, both included.'
 def log(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Return the natural logarithm.'
@@ -660,7 +660,7 @@ def logit(input: Tensor, eps: builtins.float | None = ...) -> Tensor:
     'Return `log(input / (1 - input))`, after clamping `input` to [eps, 1 - eps] if `eps` is given.'
 def logit_(input: Tensor, eps: builtins.float | None = ...) -> Tensor:
     'Return `log(input / (1 - input))`, after clamping `input` to [eps, 1 - eps] if `eps` is given.'
-def logspace(start: Any, end: Any, steps: builtins.int, base: builtins.float = ..., **options: Any) -> Tensor:
+def logspace(start: Any, end: Any, steps: builtins.int, base: builtins.float = ..., *, out: Tensor | None = ..., **options: Any) -> Tensor:
     'Return `base ** linspace(start, end, steps)`.'
 def logsumexp(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None, keepdim: builtins.bool = ...) -> Tensor:
     'Return `log(sum(exp(input)))` along `dim`, without overflow.'
@@ -774,13 +774,13 @@ def nonzero_static(input: Tensor, *, size: builtins.int, fill_value: builtins.in
     'Return the first `size` rows of `nonzero`, with `fill_value` in those that are left over.'
 def norm(input: Tensor, p: builtins.float | builtins.str | None = ..., dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
     'Return the norm of order `p` of the elements along `dim`, taken as one vector. "fro" means 2.'
-def normal(mean: Tensor | builtins.float, std: Tensor | builtins.float = ..., size: Sequence[builtins.int] | None = ..., *, generator: Any = ..., **options: Any) -> Tensor:
+def normal(mean: Tensor | builtins.float, std: Tensor | builtins.float = ..., size: Sequence[builtins.int] | None = ..., *, generator: Any = ..., out: Tensor | None = ..., **options: Any) -> Tensor:
     'Return normal numbers, in the shape of `mean` and `std`, or of `size` if both are numbers.'
 def not_equal(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = ...) -> Tensor:
     'Return where `input != other`.'
 def numel(input: Tensor) -> builtins.int:
     'Return the number of elements.'
-def ones(*sizes: Any, size: Sequence[builtins.int] | None = ..., **options: Any) -> Tensor:
+def ones(*sizes: Any, size: Sequence[builtins.int] | None = ..., out: Tensor | None = ..., **options: Any) -> Tensor:
     'Return a tensor of the given shape, full of ones.'
 def ones_like(input: Tensor, **options: Any) -> Tensor:
     "Return a tensor with `input`'s shape, dtype and layout, full of ones."
@@ -828,21 +828,21 @@ def rad2deg(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Turn radians to degrees.'
 def rad2deg_(input: Tensor) -> Tensor:
     'Turn radians to degrees.'
-def rand(*sizes: Any, size: Sequence[builtins.int] | None = ..., generator: Any = ..., **options: Any) -> Tensor:
+def rand(*sizes: Any, size: Sequence[builtins.int] | None = ..., generator: Any = ..., out: Tensor | None = ..., **options: Any) -> Tensor:
     'Return a tensor of the given shape, uniform on [0, 1).'
 def rand_like(input: Tensor, *, generator: Any = ..., **options: Any) -> Tensor:
     "Return a tensor with `input`'s shape, dtype and layout, uniform on [0, 1)."
-def randint(low: Any = ..., high: Any = ..., size: Sequence[builtins.int] | None = ..., *, generator: Any = ..., **options: Any) -> Tensor:
+def randint(low: Any = ..., high: Any = ..., size: Sequence[builtins.int] | None = ..., *, generator: Any = ..., out: Tensor | None = ..., **options: Any) -> Tensor:
     'Return whole numbers from `low`, which may be left out and is then 0, up to but not including `high`.'
 def randint_like(input: Tensor, low: Any = ..., high: Any = ..., *, generator: Any = ..., **options: Any) -> Tensor:
     "Return `randint` with `input`'s shape, dtype and layout."
-def randn(*sizes: Any, size: Sequence[builtins.int] | None = ..., generator: Any = ..., **options: Any) -> Tensor:
+def randn(*sizes: Any, size: Sequence[builtins.int] | None = ..., generator: Any = ..., out: Tensor | None = ..., **options: Any) -> Tensor:
     'Return a tensor of the given shape, from the standard normal distribution.'
 def randn_like(input: Tensor, *, generator: Any = ..., **options: Any) -> Tensor:
     "Return a tensor with `input`'s shape, dtype and layout, from the standard normal distribution."
-def randperm(n: builtins.int, *, generator: Any = ..., **options: Any) -> Tensor:
+def randperm(n: builtins.int, *, generator: Any = ..., out: Tensor | None = ..., **options: Any) -> Tensor:
     'Return the numbers from 0 to `n - 1` in a random order.'
-def range(start: Any, end: Any, step: Any = ..., **options: Any) -> Tensor:
+def range(start: Any, end: Any, step: Any = ..., *, out: Tensor | None = ..., **options: Any) -> Tensor:
     'The older `arange`, which includes `end` and gives floats.'
 def ravel(input: Tensor) -> Tensor:
     'Return the elements as a contiguous vector.'
@@ -865,7 +865,7 @@ def repeat_interleave(input: Tensor, repeats: Tensor | builtins.int | None = ...
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[builtins.int] | None = ...) -> Tensor:
     'Return the same elements in another shape: a view if the strides allow, or else a copy.'
 def resize_as_(input: Tensor, other: Tensor, *, memory_format: Any = ...) -> Tensor:
-    "Resize to `other`'s shape."
+    "Resize to `other`'s shape, and with `preserve_format` to its layout."
 def resolve_conj(input: Tensor) -> Tensor:
     'Return `input`: conjugation and negation are never put off.'
 def resolve_neg(input: Tensor) -> Tensor:
@@ -992,9 +992,9 @@ def std_mean(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = 
     'Return `std` and `mean`.'
 def stft(input: Tensor, n_fft: builtins.int, hop_length: builtins.int | None = ..., win_length: builtins.int | None = ..., window: Tensor | None = ..., center: builtins.bool = ..., pad_mode: builtins.str = ..., normalized: builtins.bool = ..., onesided: builtins.bool | None = ..., return_complex: builtins.bool | None = ..., align_to_window: builtins.bool | None = ...) -> Tensor:
     'Return the spectrum of each windowed frame of a signal, or of a batch of them, as (frequencies, frames).'
-def sub(input: Tensor | builtins.float, other: Tensor | builtins.float, *, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
+def sub(input: Tensor | builtins.float, other: Tensor | builtins.float, *older: Any, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
     'Return `input - alpha * other`.'
-def subtract(input: Tensor | builtins.float, other: Tensor | builtins.float, *, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
+def subtract(input: Tensor | builtins.float, other: Tensor | builtins.float, *older: Any, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
     'Return `input - alpha * other`.'
 def sum(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
     'Add the elements along `dim`, or all of them. Integers and bools give int64 unless `dtype` is given.'
@@ -1118,7 +1118,7 @@ def xlogy_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Te
     'Return `input * log(other)`, or 0 where `input` is 0.'
 def zero_(input: Tensor) -> Tensor:
     'Set every element to zero.'
-def zeros(*sizes: Any, size: Sequence[builtins.int] | None = ..., **options: Any) -> Tensor:
+def zeros(*sizes: Any, size: Sequence[builtins.int] | None = ..., out: Tensor | None = ..., **options: Any) -> Tensor:
     'Return a tensor of the given shape, full of zeros.'
 def zeros_like(input: Tensor, **options: Any) -> Tensor:
     "Return a tensor with `input`'s shape, dtype and layout, full of zeros."

@@ -177,7 +177,7 @@ def test_a_missing_library_says_how_to_install_it():
     source = "import sys; sys.modules['onnxruntime'] = None; import evenflame as ef; ef.compile(ef.exp, backend='{}')"
     for name in ("onednn", "onnxruntime"):
         done = python("-c", source.format(name), status=1, cwd=ROOT, EVENFLAME_ONEDNN="no-such-library.so")
-        assert f"pip install 'evenflame[{name}]'" in done.stderr
+        assert f"pip install {'onednn' if name == 'onednn' else 'onnx'}" in done.stderr
 
 
 @pytest.mark.peers

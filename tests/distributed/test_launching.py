@@ -40,7 +40,7 @@ def test_a_job_that_cannot_be_what_was_asked_is_refused(script, tmp_path):
     assert "is rank 0 of 1" in start(*RUN, script, WORLD_SIZE="2").stderr
     (tmp_path / "mpi4py.py").write_text("raise ImportError")
     job = start(*RUN, "--nproc", 2, script, PYTHONPATH=f"{tmp_path}:{Path(__file__).parents[2] / 'src'}")
-    assert job.returncode == 2 and "evenflame[mpi]" in job.stderr
+    assert job.returncode == 2 and "pip install mpi4py mpich" in job.stderr
 
 
 def is_running(pid):

@@ -6,6 +6,7 @@ Each probe uses an operator in one awkward way. Whatever PyTorch accepts must wo
 import argparse
 import fnmatch
 import functools
+import multiprocessing
 import sys
 import warnings
 
@@ -86,6 +87,12 @@ def _inputs_after_writing_result(entry, t, call):
     return {"input": [answer(t, x) for x in _tensors(t, call)]}
 
 
+def _requires_grad(entry, t, call):
+    """A result whose gradient is all zeros must still be in the graph, or `backward` on it fails."""
+    results = _tensors(t, operator_of(entry, t)(*call[0], **call[1]))
+    return {"value": [answer(t, x.requires_grad) for x in results]}
+
+
 def _in_place(entry, t, call):
     (input, *arguments), keywords = call
     if entry.inplace_variant is None or not hasattr(torch.Tensor, name := entry.name + "_"):
@@ -121,6 +128,7 @@ PROBES = {
     "result-written": (_unchanged, functools.partial(_written_before_backward, which="result")),
     "input-written": (_unchanged, functools.partial(_written_before_backward, which="input")),
     "aliasing": (_unchanged, _inputs_after_writing_result),
+    "requires-grad": (_unchanged, _requires_grad),
     "in-place": (_unchanged, _in_place),
     "second": (_unchanged, _second_derivative),
     "second-at-zeros": (_with_floats(_with_zeros), _second_derivative),
@@ -131,14 +139,18 @@ PROBES = {
 """How each changes a sample, and what it then asks of both frameworks."""
 
 
+def _is_dense_and_filled(call):
+    return all(x.numel() and x.layout is torch.strided for x in _tensors(torch, call))
+
+
 def _chosen_samples(entry, count):
-    calls = [call for _, _, call in samples(entry, ["float32"]) if all(x.numel() for x in _tensors(torch, call))]
+    calls = [call for _, _, call in samples(entry, ["float32"]) if _is_dense_and_filled(call)]
     return calls[:: -max(len(calls) // count, 1)][:count]
 
 
 def faults(entry, probes=tuple(PROBES), count=3):
     """The first disagreement of each probe on `count` samples, less those that `known` allows."""
-    found = {}
+    found, difference = {}, known.DIFFERENCES.get(entry.full_name)
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         for call in _chosen_samples(entry, count):
             for name in probes:
@@ -151,9 +163,16 @@ def faults(entry, probes=tuple(PROBES), count=3):
                     continue
                 except Exception as error:
                     fault = None if is_refusal(error) else ("error", f"{type(error).__name__}: {error}")
-                if fault:
+                if fault and not (difference and fault[0] in difference.checks):
                     found[name] = f"{describe(changed)}: {': '.join(fault)}"
     return found
+
+
+def _report(entry, options):
+    found = faults(entry, options.probes, options.samples)
+    for probe, note in found.items():
+        print(f"{entry.full_name} [{probe}] {note}", flush=True)
+    sys.exit(bool(found))
 
 
 def main():
@@ -167,9 +186,13 @@ def main():
     failed = False
     for name, entry in entries().items():
         if any(fnmatch.fnmatchcase(name, pattern) for pattern in options.patterns):
-            for probe, note in faults(entry, options.probes, options.samples).items():
-                print(f"{name} [{probe}] {note}", flush=True)
-                failed = True
+            # In a process of its own, since some odd operands crash PyTorch.
+            child = multiprocessing.get_context("fork").Process(target=_report, args=(entry, options))
+            child.start()
+            child.join()
+            if child.exitcode < 0:
+                print(f"{name} crashed one of the frameworks", flush=True)
+            failed = failed or child.exitcode != 0
     return int(failed)
 
 

@@ -23,7 +23,7 @@ def library() -> Any:
         import onnx  # noqa: F401
         import onnxruntime
     except ImportError as error:
-        raise ImportError(f"{error.name} is not installed. Run: pip install 'evenflame[onnxruntime]'") from error
+        raise ImportError(f"{error.name} is not installed. Run: pip install onnx onnxruntime") from error
     return onnxruntime
 
 

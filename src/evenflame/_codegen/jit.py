@@ -15,6 +15,7 @@ import llvmlite.binding as llvm
 from evenflame._codegen import cache
 from evenflame._codegen.cache_keys import source_key
 from evenflame._codegen.kernel import ENTRY, Specialization
+from evenflame._codegen.platforms import require_executable_memory
 from evenflame._codegen.targets import Target, host_architecture, host_target
 
 _PASSES = ("sroa", "instruction_combine", "simplify_cfg")
@@ -78,6 +79,7 @@ def object_code(source: str, target: Target) -> bytes:
 
 @functools.cache
 def _engine() -> Any:
+    require_executable_memory()
     # JITLink reports a bad object or a missing symbol, where the older linker kills the process.
     machine = target_machine(host_target())
     return keep_forever(llvm.create_lljit_compiler(machine, use_jit_link=True, suppress_errors=True))

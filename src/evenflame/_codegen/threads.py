@@ -3,29 +3,20 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import mmap
+import numbers
 import os
 from collections.abc import Callable
-from pathlib import Path
 
 from evenflame._codegen.jit import keep_forever
+from evenflame._codegen.platforms import cpu_quota
 from evenflame._codegen.runtime import MAX_THREADS, POOL_BYTES
-
-_QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
 
 
 def usable_cores() -> int:
     """The cores that this process may run on, capped by its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for names in _QUOTA_FILES:
-        try:
-            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names).split())
-        except (OSError, ValueError):
-            continue
-        if quota > 0:
-            return min(cores, math.ceil(quota / period))
-    return cores
+    return min(cores, cpu_quota() or cores)
 
 
 def _requested_threads() -> int:
@@ -66,9 +57,9 @@ def get_num_threads() -> int:
 
 def set_num_threads(count: int, /) -> None:
     """Set how many threads an operator may use. No result depends on it."""
-    if not isinstance(count, int) or not 1 <= count <= MAX_THREADS:
+    if not isinstance(count, numbers.Integral) or not 1 <= count <= MAX_THREADS:
         raise RuntimeError(f"set_num_threads: expected a whole number from 1 to {MAX_THREADS}, but got {count!r}.")
     if count != pool.threads:
-        pool.threads = count
+        pool.threads = int(count)
         for listener in thread_count_listeners:
             listener()

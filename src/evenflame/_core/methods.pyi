@@ -92,33 +92,33 @@ class Methods:
         'Return the inverse of the hyperbolic cosine.'
     def acosh_(self, /) -> Tensor:
         'Return the inverse of the hyperbolic cosine.'
-    def add(self, /, other: Tensor | builtins.float, *, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
+    def add(self, /, other: Tensor | builtins.float, *older: Any, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
         'Return `input + alpha * other`.'
-    def add_(self, /, other: Tensor | builtins.float, *, alpha: builtins.float = ...) -> Tensor:
+    def add_(self, /, other: Tensor | builtins.float, *older: Any, alpha: builtins.float = ...) -> Tensor:
         'Return `input + alpha * other`.'
-    def addbmm(self, /, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+    def addbmm(self, /, batch1: Tensor, batch2: Tensor, *older: Any, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
         'Return `beta * input + alpha * bmm(batch1, batch2).sum(0)`.'
-    def addbmm_(self, /, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+    def addbmm_(self, /, batch1: Tensor, batch2: Tensor, *older: Any, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
         'Return `beta * input + alpha * bmm(batch1, batch2).sum(0)`.'
-    def addcdiv(self, /, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
+    def addcdiv(self, /, tensor1: Tensor, tensor2: Tensor, *older: Any, value: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
         'Return `input + value * tensor1 / tensor2`.'
-    def addcdiv_(self, /, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = ...) -> Tensor:
+    def addcdiv_(self, /, tensor1: Tensor, tensor2: Tensor, *older: Any, value: builtins.float = ...) -> Tensor:
         'Return `input + value * tensor1 / tensor2`.'
-    def addcmul(self, /, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
+    def addcmul(self, /, tensor1: Tensor, tensor2: Tensor, *older: Any, value: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
         'Return `input + value * tensor1 * tensor2`.'
-    def addcmul_(self, /, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = ...) -> Tensor:
+    def addcmul_(self, /, tensor1: Tensor, tensor2: Tensor, *older: Any, value: builtins.float = ...) -> Tensor:
         'Return `input + value * tensor1 * tensor2`.'
-    def addmm(self, /, mat1: Tensor, mat2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+    def addmm(self, /, mat1: Tensor, mat2: Tensor, *older: Any, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
         'Return `beta * input + alpha * (mat1 @ mat2)`.'
-    def addmm_(self, /, mat1: Tensor, mat2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+    def addmm_(self, /, mat1: Tensor, mat2: Tensor, *older: Any, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
         'Return `beta * input + alpha * (mat1 @ mat2)`.'
-    def addmv(self, /, mat: Tensor, vec: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+    def addmv(self, /, mat: Tensor, vec: Tensor, *older: Any, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
         'Return `beta * input + alpha * (mat @ vec)`.'
-    def addmv_(self, /, mat: Tensor, vec: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+    def addmv_(self, /, mat: Tensor, vec: Tensor, *older: Any, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
         'Return `beta * input + alpha * (mat @ vec)`.'
-    def addr(self, /, vec1: Tensor, vec2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+    def addr(self, /, vec1: Tensor, vec2: Tensor, *older: Any, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
         'Return `beta * input + alpha * outer(vec1, vec2)`.'
-    def addr_(self, /, vec1: Tensor, vec2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+    def addr_(self, /, vec1: Tensor, vec2: Tensor, *older: Any, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
         'Return `beta * input + alpha * outer(vec1, vec2)`.'
     def adjoint(self, /) -> Tensor:
         'Swap the last two dimensions, and conjugate.'
@@ -202,9 +202,9 @@ class Methods:
         'Return the inverse of the hyperbolic tangent.'
     def backward(self, /, gradient: Tensor | None = ..., retain_graph: builtins.bool | None = ..., create_graph: builtins.bool = ..., inputs: Any = ...) -> None:
         "Add this tensor's gradient to the `grad` of each leaf that it depends on."
-    def baddbmm(self, /, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+    def baddbmm(self, /, batch1: Tensor, batch2: Tensor, *older: Any, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
         'Return `beta * input + alpha * bmm(batch1, batch2)`.'
-    def baddbmm_(self, /, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
+    def baddbmm_(self, /, batch1: Tensor, batch2: Tensor, *older: Any, beta: builtins.float = ..., alpha: builtins.float = ...) -> Tensor:
         'Return `beta * input + alpha * bmm(batch1, batch2)`.'
     def bernoulli(self, /, p: builtins.float | None = ..., *, generator: Any = ...) -> Tensor:
         'Return 1 with probability `input`, or `p` if that is given, and otherwise 0.'
@@ -392,7 +392,7 @@ class Methods:
         'Return `1 - erf(input)`, accurately where that is small.'
     def erfc_(self, /) -> Tensor:
         'Return `1 - erf(input)`, accurately where that is small.'
-    def erfinv(self, /, *, out: Tensor | None = ...) -> Tensor:
+    def erfinv(self, /) -> Tensor:
         'Return the inverse of the error function.'
     def erfinv_(self, /) -> Tensor:
         'Return the inverse of the error function.'
@@ -768,8 +768,8 @@ class Methods:
         'Return `-input`.'
     def nelement(self, /) -> builtins.int:
         'Return the number of elements.'
-    def new(self, /, *args: Any) -> Tensor:
-        'Return a tensor of this dtype: uninitialised if given sizes, or else holding the given data.'
+    def new(self, /, *args: Any, size: Sequence[builtins.int] | None = ..., device: Any = ...) -> Tensor:
+        'Return a tensor of this dtype: uninitialised if given sizes, or else holding the given data or storage.'
     def new_empty(self, /, *sizes: Any, size: Sequence[builtins.int] | None = ..., **options: Any) -> Tensor:
         "Return a tensor with this one's dtype and device, whose values are arbitrary."
     def new_empty_strided(self, /, size: Sequence[builtins.int], stride: Sequence[builtins.int], **options: Any) -> Tensor:
@@ -873,7 +873,7 @@ class Methods:
     def resize_(self, /, *sizes: Any, size: Sequence[builtins.int] | None = ..., memory_format: Any = ...) -> Tensor:
         'Take another shape over the same storage, growing that if need be. New elements are arbitrary.'
     def resize_as_(self, /, other: Tensor, *, memory_format: Any = ...) -> Tensor:
-        "Resize to `other`'s shape."
+        "Resize to `other`'s shape, and with `preserve_format` to its layout."
     def resolve_conj(self, /) -> Tensor:
         'Return `input`: conjugation and negation are never put off.'
     def resolve_neg(self, /) -> Tensor:
@@ -968,13 +968,13 @@ class Methods:
         'Return the square root of `var`.'
     def stft(self, /, n_fft: builtins.int, hop_length: builtins.int | None = ..., win_length: builtins.int | None = ..., window: Tensor | None = ..., center: builtins.bool = ..., pad_mode: builtins.str = ..., normalized: builtins.bool = ..., onesided: builtins.bool | None = ..., return_complex: builtins.bool | None = ..., align_to_window: builtins.bool | None = ...) -> Tensor:
         'Return the spectrum of each windowed frame of a signal, or of a batch of them, as (frequencies, frames).'
-    def sub(self, /, other: Tensor | builtins.float, *, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
+    def sub(self, /, other: Tensor | builtins.float, *older: Any, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
         'Return `input - alpha * other`.'
-    def sub_(self, /, other: Tensor | builtins.float, *, alpha: builtins.float = ...) -> Tensor:
+    def sub_(self, /, other: Tensor | builtins.float, *older: Any, alpha: builtins.float = ...) -> Tensor:
         'Return `input - alpha * other`.'
-    def subtract(self, /, other: Tensor | builtins.float, *, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
+    def subtract(self, /, other: Tensor | builtins.float, *older: Any, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
         'Return `input - alpha * other`.'
-    def subtract_(self, /, other: Tensor | builtins.float, *, alpha: builtins.float = ...) -> Tensor:
+    def subtract_(self, /, other: Tensor | builtins.float, *older: Any, alpha: builtins.float = ...) -> Tensor:
         'Return `input - alpha * other`.'
     def sum(self, /, dim: builtins.int | Sequence[builtins.int] | None = ..., keepdim: builtins.bool = ..., *, dtype: Any = ...) -> Tensor:
         'Add the elements along `dim`, or all of them. Integers and bools give int64 unless `dtype` is given.'

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from evenflame._codegen import builder as code
 from evenflame._codegen.builder import BOOL, I64, Value, fma, select
@@ -11,6 +12,7 @@ from evenflame._core.dtypes import dtype as DType
 from evenflame._core.operators import operator, ops
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
+from evenflame._ops.older_forms import factor_first
 from evenflame._ops.pointwise import Pointwise, binary, common, counting, floating, numeric, only_floating, unary
 
 
@@ -95,14 +97,22 @@ def _is_one(factor: Tensor | float) -> bool:
 
 
 @operator(in_place=True)
-def add(input: Tensor | float, other: Tensor | float, *, alpha: float = 1, out: Tensor | None = None) -> Tensor:
+def add(
+    input: Tensor | float, other: Tensor | float, *older: Any, alpha: float = 1, out: Tensor | None = None
+) -> Tensor:
     """Return `input + alpha * other`."""
+    if older:
+        other, alpha = factor_first("add", (other, *older), 1)
     return ADD(input, other, out=out) if _is_one(alpha) else ADD_SCALED(input, other, alpha, out=out)
 
 
 @operator(in_place=True, aliases=["subtract"])
-def sub(input: Tensor | float, other: Tensor | float, *, alpha: float = 1, out: Tensor | None = None) -> Tensor:
+def sub(
+    input: Tensor | float, other: Tensor | float, *older: Any, alpha: float = 1, out: Tensor | None = None
+) -> Tensor:
     """Return `input - alpha * other`."""
+    if older:
+        other, alpha = factor_first("sub", (other, *older), 1)
     return SUB(input, other, out=out) if _is_one(alpha) else ADD_SCALED(input, other, -alpha, out=out)
 
 
@@ -165,14 +175,22 @@ def floor_divide(input: Tensor | float, other: Tensor | float, *, out: Tensor | 
 
 
 @operator(in_place=True)
-def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1, out: Tensor | None = None) -> Tensor:
+def addcmul(
+    input: Tensor, tensor1: Tensor, tensor2: Tensor, *older: Any, value: float = 1, out: Tensor | None = None
+) -> Tensor:
     """Return `input + value * tensor1 * tensor2`."""
+    if older:
+        tensor1, tensor2, value = factor_first("addcmul", (tensor1, tensor2, *older), 2)
     return ADDCMUL(input, tensor1, tensor2, value, out=out)
 
 
 @operator(in_place=True)
-def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1, out: Tensor | None = None) -> Tensor:
+def addcdiv(
+    input: Tensor, tensor1: Tensor, tensor2: Tensor, *older: Any, value: float = 1, out: Tensor | None = None
+) -> Tensor:
     """Return `input + value * tensor1 / tensor2`."""
+    if older:
+        tensor1, tensor2, value = factor_first("addcdiv", (tensor1, tensor2, *older), 2)
     return ADDCDIV(input, tensor1, tensor2, value, out=out)
 
 

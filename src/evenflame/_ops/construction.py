@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -16,6 +17,7 @@ from evenflame._core.types import META, Size, tensor_type
 from evenflame._ops.conversion import SHORT_NAMES, check_fits
 from evenflame._ops.factories import Options, finished, new_type
 from evenflame._ops.interop import can_share, from_numpy
+from evenflame._ops.untyped_storage import UntypedStorage
 
 _DEEPEST_NESTING = 64
 _MOST_COPIED_TWICE = 1 << 14  # Bytes: a second copy of these costs less than a NumPy view does.
@@ -125,8 +127,14 @@ def new_tensor(self: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
 
 
 @method
-def new(self: Tensor, *args: Any) -> Tensor:
-    """Return a tensor of this dtype: uninitialised if given sizes, or else holding the given data."""
+def new(self: Tensor, *args: Any, size: Sequence[int] | None = None, device: Any = None) -> Tensor:
+    """Return a tensor of this dtype: uninitialised if given sizes, or else holding the given data or storage."""
+    if device is not None:
+        return new(self.new_empty(0, device=device), *args, size=size)
+    if size is not None:
+        return self.new_empty(*args, size=size)
+    if len(args) == 1 and isinstance(args[0], UntypedStorage):
+        return self.new_empty(0).set_(args[0])
     if len(args) != 1 or isinstance(args[0], (int, np.integer, Size)):
         return self.new_empty(*args or (0,))
     return args[0].to(self.dtype) if isinstance(args[0], Tensor) else new_tensor(self, args[0])
@@ -154,6 +162,8 @@ def _type_method(self: Tensor, dtype: Any = None, non_blocking: bool = False) ->
     """Return this tensor as `dtype`, or with no argument the name of its type."""
     if dtype is None:
         return f"torch.{_TYPED_NAMES.get(self.dtype, self.dtype._name)}"
+    if dtype is Tensor or (isinstance(dtype, str) and dtype == "torch.Tensor"):
+        return self.to(dtypes.get_default_dtype())
     if isinstance(dtype, str) and not (dtype := getattr(ops, dtype.removeprefix("torch."), None)):
         raise ValueError("type: expected a name such as 'torch.FloatTensor'.")
     return self.to(dtype.dtype if isinstance(dtype, _TypedTensor) else dtype)

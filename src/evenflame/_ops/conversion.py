@@ -93,13 +93,27 @@ def copy_(self: Tensor, other: Tensor | float, non_blocking: bool = False) -> Te
     return COPY(self, other, out=self)
 
 
+def distinct_elements(x: Tensor) -> Tensor:
+    """`x` with each expanded dimension cut to one element, so that a value meant for all of them is written once."""
+    for dim, (size, stride) in enumerate(zip(x.shape, x.stride(), strict=True)):
+        if size > 1 and stride == 0:
+            x = x.narrow(dim, 0, 1)
+    return x
+
+
+def _fill(x: Tensor, value: Tensor | float) -> Tensor:
+    target = distinct_elements(x) if x._type.repeats_elements else x
+    COPY(target, value, out=target)
+    return x
+
+
 @operator
 def fill_(input: Tensor, value: Tensor | float) -> Tensor:
     """Set every element to `value`."""
     if isinstance(value, Tensor) and value.ndim:
         raise RuntimeError(f"fill_: value must be a number or a 0-d tensor, but got {value._type}.")
     check_fits("fill_", value, input.dtype)
-    return COPY(input, value, out=input)
+    return _fill(input, value)
 
 
 @operator(method=False)
@@ -111,7 +125,7 @@ def fill(input: Tensor, value: Tensor | float) -> Tensor:
 @operator
 def zero_(input: Tensor) -> Tensor:
     """Set every element to zero."""
-    return COPY(input, 0, out=input)
+    return _fill(input, 0)
 
 
 @operator

@@ -48,6 +48,8 @@ class _Offered:
 def __dlpack__(self: Tensor, **request: Any) -> Any:
     if self.requires_grad:
         raise BufferError("cannot export a tensor that requires grad. Use tensor.detach().")
+    if request.get("stream") == -1:  # It asks for no synchronisation, which is all that a CPU has.
+        del request["stream"]
     if self.dtype is not dtypes.bfloat16:
         return self.numpy().__dlpack__(**request)
     capsule = self.view(dtypes.uint16).numpy().__dlpack__(**request)

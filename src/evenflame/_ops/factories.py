@@ -20,6 +20,7 @@ from evenflame._core.types import CPU, TensorType, place_of, tensor_type
 from evenflame._kernels.copy import copy
 from evenflame._kernels.counting import count_up
 from evenflame._ops.conversion import check_fits
+from evenflame._ops.outputs import computed_into
 
 
 class Options(TypedDict, total=False):
@@ -137,7 +138,11 @@ def _own_options(tensor: Tensor, options: Options) -> Options:
 
 
 def _publish_constant(name: str, value: int | None, what: str) -> None:
-    def plain(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
+    def plain(
+        *sizes: Any, size: Sequence[int] | None = None, out: Tensor | None = None, **options: Unpack[Options]
+    ) -> Tensor:
+        if out is not None:
+            return computed_into(out, plain, *sizes, size=size, **options)
         return _filled(new_type(as_sizes(sizes, size), options), value, options)
 
     def like(input: Tensor, **options: Unpack[Options]) -> Tensor:
@@ -162,8 +167,10 @@ _publish_constant("ones", 1, "full of ones")
 
 
 @function
-def full(size: Sequence[int], fill_value: Any, **options: Unpack[Options]) -> Tensor:
+def full(size: Sequence[int], fill_value: Any, *, out: Tensor | None = None, **options: Unpack[Options]) -> Tensor:
     """Return a tensor with `fill_value` everywhere, whose kind decides the default dtype."""
+    if out is not None:
+        return computed_into(out, full, size, fill_value, **options)
     return _filled(new_type(as_sizes([size]), options, dtype_for(fill_value)), fill_value, options)
 
 
@@ -226,8 +233,12 @@ def truncated_for(dtype: DType, *numbers: Any) -> Sequence[Any]:
 
 
 @function
-def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:
+def arange(
+    start: Any = 0, end: Any = None, step: Any = 1, *, out: Tensor | None = None, **options: Unpack[Options]
+) -> Tensor:
     """Return `start`, `start + step` and so on, up to but not including `end`."""
+    if out is not None:
+        return computed_into(out, arange, start, end, step, keeps_shape=True, **options)
     start, end, step = map(_as_number, (0, start, step) if end is None else (start, end, step))
     if step == 0 or not all(map(math.isfinite, (start, end, step))) or (end - start) * step < 0:
         raise RuntimeError(f"arange: cannot get from {start} to {end} in steps of {step}.")
@@ -244,8 +255,10 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Opt
 
 
 @operator(method=False, name="range")
-def _range(start: Any, end: Any, step: Any = 1, **options: Unpack[Options]) -> Tensor:
+def _range(start: Any, end: Any, step: Any = 1, *, out: Tensor | None = None, **options: Unpack[Options]) -> Tensor:
     """The older `arange`, which includes `end` and gives floats."""
+    if out is not None:
+        return computed_into(out, _range, start, end, step, keeps_shape=True, **options)
     start, end, step = map(_as_number, (start, end, step))
     if step == 0 or (end - start) * step < 0:
         raise RuntimeError(f"range: cannot get from {start} to {end} in steps of {step}.")
@@ -254,8 +267,10 @@ def _range(start: Any, end: Any, step: Any = 1, **options: Unpack[Options]) -> T
 
 
 @function
-def linspace(start: Any, end: Any, steps: int, **options: Unpack[Options]) -> Tensor:
+def linspace(start: Any, end: Any, steps: int, *, out: Tensor | None = None, **options: Unpack[Options]) -> Tensor:
     """Return `steps` evenly spaced values from `start` to `end`, both included."""
+    if out is not None:
+        return computed_into(out, linspace, start, end, steps, keeps_shape=True, **options)
     type = new_type(as_sizes([steps]), options)
     start, end = truncated_for(type.dtype, start, end)
     start, end, intervals = float(start), float(end), max(steps - 1, 1)
@@ -266,8 +281,10 @@ def linspace(start: Any, end: Any, steps: int, **options: Unpack[Options]) -> Te
 
 
 @function
-def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
+def eye(n: int, m: int | None = None, *, out: Tensor | None = None, **options: Unpack[Options]) -> Tensor:
     """Return an `n` by `m` matrix with ones on its diagonal."""
+    if out is not None:
+        return computed_into(out, eye, n, m, **options)
     type = new_type(as_sizes([n, n if m is None else m]), options)
     rows, columns = (Count(type.new([size], dtypes.int64))() for size in type.shape)
     return finished((rows.unsqueeze(1) == columns).to(type.dtype), options)

@@ -13,6 +13,7 @@ from evenflame._codegen.builder import Buffer, Plan, Value
 from evenflame._codegen.scalars import UNSIGNED_OF_SIZE
 from evenflame._core import devices, dtypes
 from evenflame._core.graph import Call
+from evenflame._core.modes import modes
 from evenflame._core.operators import ops
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.tensor import Tensor
@@ -187,7 +188,13 @@ class Scatter(Primitive):
         nonzero = source.masked_fill(is_zero, 1)
         zeros = self._read(self._with("sum")(ops.zeros_like(x), index, is_zero.to(x.dtype)), index)
         others = self._read(grad * self(x, index, nonzero), index) / nonzero
-        return grad * self(ops.ones_like(x), index, source), others.masked_fill(zeros > is_zero, 0)
+        for_source = others.masked_fill(zeros > is_zero, 0)
+        if modes.grad and source.requires_grad:
+            # Where just one of the other factors is zero, so is the gradient, but it moves with that factor.
+            vanishing = source.masked_fill(~is_zero, 0)
+            other_zero = self._read(self._with("sum")(ops.zeros_like(x), index, vanishing), index) - vanishing
+            for_source = ops.where(zeros - is_zero.to(x.dtype) == 1, others * other_zero, for_source)
+        return grad * self(ops.ones_like(x), index, source), for_source
 
     def independent_dims(self, x: TensorType, index: TensorType, source: TensorType) -> list[Axis]:
         return axes_beside(x.ndim, self.dim, operands=3)

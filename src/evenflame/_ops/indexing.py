@@ -26,6 +26,9 @@ from evenflame._ops.views import Reshape, Select, replaced
 
 _WHOLE = slice(None)
 _BASIC = frozenset((int, slice, NoneType, EllipsisType))
+_OTHER_INTEGERS = (dtypes.int8, dtypes.int16, dtypes.uint16, dtypes.uint32, dtypes.uint64)
+_ONE_FOR_EACH_DIMENSION = (NoneType, EllipsisType, slice, list, tuple, range, np.ndarray, Tensor)
+_LONGEST_LIST_AS_TUPLE = 31
 
 
 def _is_mask(item: Any) -> bool:
@@ -36,8 +39,11 @@ def _as_item(item: Any) -> Any:
     """Any index but None, `...` and a slice, as an int or a tensor."""
     if isinstance(item, (bool, np.bool_, list, tuple, range, np.ndarray)):
         item = ops.tensor(item, device="cpu")
-        item = item if item.numel() or _is_mask(item) else item.long()
+        is_position = item.dtype in _OTHER_INTEGERS or not (item.numel() or _is_mask(item))
+        item = item.long() if is_position else item
     if isinstance(item, Tensor):
+        if item.dtype in _OTHER_INTEGERS and not item.ndim:
+            return as_int(item)
         if item.dtype not in (dtypes.int64, dtypes.int32, dtypes.bool, dtypes.uint8):
             raise IndexError(f"tensors used as indices must be int64, int32 or bool, but got {item.dtype}.")
         return item if item.ndim or _is_mask(item) or item.is_meta else as_int(item)
@@ -79,11 +85,17 @@ def _basic_views(x: TensorType, *items: Any) -> tuple[list[View], list[int]]:
     return views, starts
 
 
+def _stands_for_tuple(key: Any) -> bool:
+    """By NumPy's old rule, a short list that holds more than plain numbers has an index for each dimension."""
+    if not isinstance(key, list) or len(key) > _LONGEST_LIST_AS_TUPLE:
+        return False
+    return any(isinstance(item, _ONE_FOR_EACH_DIMENSION) for item in key)
+
+
 def _apply_basic(x: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
     """The view that the basic indices give, and the tensor indices by the dimension of it where each starts."""
-    spreads = isinstance(key, list) and any(item is None or isinstance(item, (slice, EllipsisType)) for item in key)
     items, tensors = [], []
-    for item in key if isinstance(key, tuple) or spreads else (key,):
+    for item in key if isinstance(key, tuple) or _stands_for_tuple(key) else (key,):
         if type(item) not in _BASIC and isinstance(item := _as_item(item), Tensor):
             used = item.ndim if _is_mask(item) else 1
             tensors.append(item if used else item.view(1))

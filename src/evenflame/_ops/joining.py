@@ -82,7 +82,9 @@ def _joining(dim: int, *parts: TensorType) -> tuple[Concat, dtypes.dtype, list[i
     if any(x.ndim == 0 for x in parts):
         raise RuntimeError("cat: zero-dimensional tensors cannot be concatenated. Use stack.")
     dtype = functools.reduce(dtypes.promote_types, (x.dtype for x in parts))
-    kept = [at for at, x in enumerate(parts) if x.shape != (0,)] or [0]
+    kept = [at for at, x in enumerate(parts) if x.shape != (0,)]
+    if not kept:
+        return Concat(0), dtype, list(range(len(parts)))
     return Concat(wrap_dim("cat", dim, parts[kept[0]].ndim)), dtype, kept
 
 

@@ -288,20 +288,23 @@ def resize_(
     self: Tensor,
     *sizes: Any,
     size: Sequence[int] | None = None,
-    memory_format: devices.memory_format = devices.contiguous_format,
+    memory_format: devices.memory_format | None = None,
 ) -> Tensor:
     """Take another shape over the same storage, growing that if need be. New elements are arbitrary."""
     shape = as_sizes(sizes, size)
-    if shape != self.shape or not self.is_contiguous(memory_format):
+    if shape != self.shape or (memory_format is not None and not self.is_contiguous(memory_format)):
         if self.requires_grad:
             raise RuntimeError("resize_: cannot resize a tensor that requires grad.")
-        type = self._type.new(shape).in_format(memory_format)
+        type = self._type.new(shape).in_format(memory_format or devices.contiguous_format)
         self._storage.grow(self._offset + type.extent)
         self._rebind(self._storage, self._offset, type)
     return self
 
 
 @operator(keywords={"the_template": "other"})
-def resize_as_(input: Tensor, other: Tensor, *, memory_format: Any = devices.contiguous_format) -> Tensor:
-    """Resize to `other`'s shape."""
+def resize_as_(input: Tensor, other: Tensor, *, memory_format: devices.memory_format | None = None) -> Tensor:
+    """Resize to `other`'s shape, and with `preserve_format` to its layout."""
+    if memory_format is devices.preserve_format:
+        channels_last = devices.channels_last if other.ndim == 4 else devices.channels_last_3d
+        memory_format = channels_last if other._type.is_channels_last else devices.contiguous_format
     return resize_(input, other.shape, memory_format=memory_format)

@@ -49,7 +49,8 @@ class _Dimension:
             return [self._tap(self._brought_inside(below + offset), weight) for offset, weight in weights]
         places = self._brought_inside(places)
         if mode == "nearest":
-            return [self._tap(places.detach().round(), ops.ones_like(places))]
+            # Filling keeps the weight in the graph, so that the grid gets its gradient of zeros.
+            return [self._tap(places.detach().round(), ops.fill(places, 1))]
         below = places.detach().floor()
         return [self._tap(below, below + 1 - places), self._tap(below + 1, places - below)]
 

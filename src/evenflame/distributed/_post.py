@@ -17,7 +17,7 @@ _BULK_TAGS = range(1, 32768)  # All that the standard promises.
 _LARGEST_MESSAGE = 1 << 30  # Before MPI 4, counts are 32 bits.
 _FAREWELL = "farewell"
 
-MISSING_MPI = "several ranks need MPI. Install it with: pip install 'evenflame[mpi]'"
+MISSING_MPI = "several ranks need MPI. Install it with: pip install mpi4py mpich"
 
 
 class Post:

@@ -24,7 +24,7 @@ _DEFINED_IN = {
 
 def _require_onnx() -> None:
     if _importlib_util.find_spec("onnx") is None:
-        raise ModuleNotFoundError("evenflame.onnx needs the onnx package: pip install 'evenflame[onnx]'", name="onnx")
+        raise ModuleNotFoundError("evenflame.onnx needs the onnx package: pip install onnx", name="onnx")
 
 
 def __getattr__(name: str) -> _Any:

@@ -66,7 +66,7 @@ def library() -> ctypes.CDLL:
             return found
         problems.append(f"{path} is version {major}")
     raise ImportError(
-        f"oneDNN 3 was not found ({problems[0]}). On x86-64 run: pip install 'evenflame[onednn]', which needs the "
+        f"oneDNN 3 was not found ({problems[0]}). On x86-64 run: pip install onednn-cpu-gomp, which needs the "
         f"system's libgomp. Otherwise install conda-forge's onednn, or set EVENFLAME_ONEDNN to the path of {_FILE}."
     )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from evenflame._codegen.builder import select
+from evenflame._core import dtypes
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame._kernels import activations as formulas
@@ -136,8 +137,13 @@ SOFTPLUS = Pointwise(
 )
 
 
+def _as_compared(x: Tensor) -> Tensor:
+    """The forward pass compares in float32. Comparing 16-bit tensors would round the threshold first."""
+    return x.to(dtypes.at_least_float32(x.dtype))
+
+
 def _shrink_gradient(grad: Tensor, x: Tensor, width: float) -> Tensor:
-    return ops.where(x.abs() <= width, 0.0, grad)
+    return ops.where(_as_compared(x).abs() <= width, 0.0, grad)
 
 
 HARDSHRINK = Pointwise("hardshrink", formulas.hardshrink, _shrink_gradient, promotion=only_floating)
@@ -145,6 +151,6 @@ SOFTSHRINK = Pointwise("softshrink", formulas.softshrink, _shrink_gradient, prom
 THRESHOLD = Pointwise(
     "threshold",
     lambda x, threshold, value: select(x <= threshold, value, x),
-    lambda grad, x, threshold: ops.where(x <= threshold, 0.0, grad),
+    lambda grad, x, threshold: ops.where(_as_compared(x) <= threshold, 0.0, grad),
     promotion=numeric,
 )

@@ -8,6 +8,7 @@ from typing import Any
 from evenflame._core.generator import next_draw
 from evenflame._core.tensor import Tensor
 from evenflame._ops.attention.primitives import NAME, Attend
+from evenflame._ops.outputs import writable
 from evenflame._ops.products.matrices import check_tensors
 
 
@@ -66,6 +67,33 @@ def scaled_dot_product_attention(
     if attn_mask is not None and attn_mask.ndim < 2:
         attn_mask = attn_mask.reshape(1, -1)
     attend = Attend(bool(is_causal), default_scale(query) if scale is None else float(scale))
+    result = _attended(attend, query, key, value, attn_mask, dropout_p, enable_gqa)
+    if result.requires_grad and not _is_fused_in_pytorch(query, key, value, attn_mask, dropout_p, enable_gqa):
+        return writable(result)
+    return result
+
+
+def _is_fused_in_pytorch(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout_p: float, enable_gqa: bool
+) -> bool:
+    """If so, it too saves the result for the backward pass, and no program changes that in place: a copy is spared."""
+    if dropout_p or not query.ndim == key.ndim == value.ndim == 4 or query.shape[-1] != value.shape[-1]:
+        return False
+    if mask is not None and (mask.requires_grad or mask.ndim == 3):
+        return False
+    shared = 1 if enable_gqa else 2
+    return all(x.shape[:shared] == query.shape[:shared] and x.stride(-1) == 1 for x in (query, key, value))
+
+
+def _attended(
+    attend: Attend,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None,
+    dropout_p: float,
+    enable_gqa: bool,
+) -> Tensor:
     if enable_gqa:
         key, value = _shared_heads(query, key, value)
         if (heads := query.shape[-3]) != (groups := key.shape[-3]) > 1:

@@ -13,6 +13,7 @@ from evenflame._kernels import functions
 from evenflame._kernels.elementwise import Formula
 from evenflame._kernels.functions.floats import LN2, LN10
 from evenflame._ops.factories import Options, finished, new_type, truncated_for
+from evenflame._ops.outputs import computed_into
 from evenflame._ops.pointwise import Pointwise, binary, floating, only_floating, unary
 
 LOG_2, LOG_10 = float(LN2), float(LN10)
@@ -105,8 +106,12 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
 
 
 @function
-def logspace(start: Any, end: Any, steps: int, base: float = 10.0, **options: Unpack[Options]) -> Tensor:
+def logspace(
+    start: Any, end: Any, steps: int, base: float = 10.0, *, out: Tensor | None = None, **options: Unpack[Options]
+) -> Tensor:
     """Return `base ** linspace(start, end, steps)`."""
+    if out is not None:
+        return computed_into(out, logspace, start, end, steps, base, keeps_shape=True, **options)
     dtype = new_type((), options).dtype
     exponents = ops.linspace(
         *truncated_for(dtype, start, end), steps, dtype=dtypes.float64, device=options.get("device")

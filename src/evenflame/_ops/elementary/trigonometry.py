@@ -51,12 +51,12 @@ atan2 = binary(
 )
 
 
-def _sinc_gradient(grad: Tensor, x: Tensor, result: Tensor) -> Tensor:
+def _sinc_gradient(grad: Tensor, x: Tensor) -> Tensor:
     angle, is_small = x * math.pi, x.abs() < 0.01
     square = angle * angle
     # Near 0 the two terms of the exact form cancel.
     series = angle * (square * (1 / 30 - square / 840) - 1 / 3) * math.pi
-    return grad * ops.where(is_small, series, (angle.cos() - result) / ops.where(is_small, 1.0, x))
+    return grad * ops.where(is_small, series, (angle.cos() - x.sinc()) / ops.where(is_small, 1.0, x))
 
 
 sinc = unary(

@@ -16,8 +16,8 @@ OutputSize = int | Sequence[int | None] | None
 _LARGEST_SETTING = (1 << 30) - 1
 
 
-def check_rank(name: str, rank: int, x: Tensor) -> None:
-    if x.ndim not in (rank + 1, rank + 2) or x.shape[-rank - 1] == 0:
+def check_rank(name: str, rank: int, x: Tensor, *, needs_channels: bool = True) -> None:
+    if x.ndim not in (rank + 1, rank + 2) or (needs_channels and x.shape[-rank - 1] == 0):
         raise RuntimeError(
             f"{name}: expected {rank + 1} or {rank + 2} dimensions and at least one channel, "
             f"but got shape {list(x.shape)}."
@@ -65,7 +65,7 @@ def adaptive_windows(name: str, rank: int, x: Tensor, output_size: OutputSize) -
     """None keeps a dimension's size."""
     if rank > 1 and x.ndim <= rank:
         raise ValueError(f"{name}: expected at least {rank + 1} dimensions, but got shape {list(x.shape)}.")
-    check_rank(name, rank, x)
+    check_rank(name, rank, x, needs_channels=False)
     wanted = output_size if isinstance(output_size, Sequence) else [output_size] * rank
     if len(wanted) != rank or any(size is not None and size < 0 for size in wanted):
         raise RuntimeError(f"{name}: output_size must be {rank} sizes that are not negative, but got {output_size}.")

@@ -17,7 +17,7 @@ Ratios = float | Sequence[float]
 
 def _taps(name: str, phases: Tensor, size: int, kernel: int, count: int) -> Tensor:
     """For each plane, the inputs of each window in turn along one dimension. The last window ends at the edge."""
-    if count < 1 or count + kernel - 1 > size:
+    if count < 0 or count + kernel - 1 > size:
         raise RuntimeError(f"{name}: {count} windows of {kernel} do not fit in a size of {size}.")
     step, numbers = (size - kernel) / max(count - 1, 1), ops.arange(count, device=phases.device)
     starts = (((numbers + phases) * step).long() - (phases * step).long()).where(numbers < count - 1, size - kernel)
@@ -46,13 +46,17 @@ def fractional_max_pool(
 
     # Laid side by side, the windows make an ordinary pool.
     positions = ops.zeros((), device=x.device).long()
-    for dim, count in enumerate(per_dim(name, "output_size", output_size, rank)):
+    counts = per_dim(name, "output_size", output_size, rank)
+    for dim, count in enumerate(counts):
         # In two dimensions, the width's phase comes first.
         taps = _taps(name, phases[..., 1 - dim if rank == 2 else dim, None], space[dim], kernels[dim], count)
         shape = [count * kernels[dim] if at == dim else 1 for at in range(rank)]
         positions = positions * space[dim] + taps.view(*planes, *shape)
     listed = positions.flatten(-rank)
     windows = x.flatten(-rank).gather(-1, listed).view(positions.shape)
+    if 0 in counts:
+        values = windows.view(*planes, *counts)
+        return (values, positions.view(values.shape)) if return_indices else values
     values, winners = max_pool(rank, windows, kernels, None, 0, 1, False, True)
     return (values, listed.gather(-1, winners.flatten(-rank)).view(values.shape)) if return_indices else values
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
 
 from evenflame._core import dtypes
 from evenflame._core.modes import modes
-from evenflame._core.operators import function, operator
+from evenflame._core.operators import function, operator, ops
 from evenflame._core.shapes import as_sizes
 from evenflame._core.tensor import Tensor
 from evenflame._kernels.pooling import Sliding, Windows
@@ -49,7 +50,22 @@ def max_pool(
     check_rank(name, rank, x)
     windows = sliding_windows(name, rank, kernel_size, stride, padding, dilation, ceil_mode=ceil_mode)
     check_padding(name, windows)
+    if not return_indices and any(_skips_input(*pair) for pair in zip(windows, x.shape[-rank:], strict=True)):
+        return _maxima_of_padded(x, windows)
     return _maxima(x, windows, return_indices)
+
+
+def _skips_input(window: Sliding, size: int) -> bool:
+    return window.dilation > 1 and size > 0 and window.output_size(size) > 0 and window.has_empty_window(size)
+
+
+def _maxima_of_padded(x: Tensor, windows: Sequence[Sliding]) -> Tensor:
+    """A dilated window can hold only padding. The kernel needs an element in each, so the padding is made real."""
+    margins = [window.padding for window in reversed(windows) for _ in range(2)]
+    padded = ops.constant_pad_nd(x, margins, x.dtype._scalar.lowest)
+    result = _maxima(padded, tuple(dataclasses.replace(window, padding=0) for window in windows), False)
+    counts = (window.output_size(size) for window, size in zip(windows, x.shape[-len(windows) :], strict=True))
+    return result[(..., *map(slice, counts))]
 
 
 def adaptive_max_pool(rank: int, x: Tensor, output_size: OutputSize, return_indices: bool) -> Any:

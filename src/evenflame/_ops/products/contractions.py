@@ -104,11 +104,8 @@ def multi_dot(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor
     ranks = [x.ndim for x in tensors]
     if len(ranks) < 2 or {ranks[0], ranks[-1]} - {1, 2} or set(ranks[1:-1]) - {2}:
         raise RuntimeError(f"multi_dot: expected two or more matrices, or vectors at the ends, but got ranks {ranks}.")
-    # The cheapest order would depend on the number of rows, and so would the bits. One last column goes first.
-    if ranks[-1] == 1 or tensors[-1].shape[1] == 1:
-        result = functools.reduce(lambda vector, matrix: matmul(matrix, vector), reversed(tensors))
-    else:
-        result = functools.reduce(matmul, tensors)
+    # The cheapest order would depend on the number of rows or columns, and so would a sample's bits.
+    result = functools.reduce(matmul, tensors)
     return result if out is None else out._receive("multi_dot", result, resize=True)
 
 

@@ -8,6 +8,7 @@ from evenflame._core import dtypes
 from evenflame._core.operators import operator
 from evenflame._core.shapes import broadcast_shape
 from evenflame._core.tensor import Tensor
+from evenflame._ops.older_forms import product_terms
 from evenflame._ops.products.primitive import MatMul
 from evenflame._ops.reductions.base import widened
 
@@ -121,29 +122,37 @@ def _widened_float(x: Tensor) -> Tensor:
 
 
 @operator(in_place=True)
-def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *older: Any, beta: float = 1, alpha: float = 1) -> Tensor:
     """Return `beta * input + alpha * (mat1 @ mat2)`."""
+    if older:
+        input, mat1, mat2, beta, alpha = product_terms("addmm", (input, mat1, mat2, *older))
     _check_ranks("addmm", mat1, mat2, (2, 2))
     return _add_product("addmm", input, mat1, mat2, beta, alpha)
 
 
 @operator(in_place=True)
-def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *older: Any, beta: float = 1, alpha: float = 1) -> Tensor:
     """Return `beta * input + alpha * (mat @ vec)`."""
+    if older:
+        input, mat, vec, beta, alpha = product_terms("addmv", (input, mat, vec, *older))
     _check_ranks("addmv", mat, vec, (2, 1))
     return _add_product("addmv", input, mat, vec, beta, alpha)
 
 
 @operator(in_place=True)
-def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *older: Any, beta: float = 1, alpha: float = 1) -> Tensor:
     """Return `beta * input + alpha * bmm(batch1, batch2)`."""
+    if older:
+        input, batch1, batch2, beta, alpha = product_terms("baddbmm", (input, batch1, batch2, *older))
     _check_ranks("baddbmm", batch1, batch2, (3, 3))
     return _add_product("baddbmm", input, batch1, batch2, beta, alpha)
 
 
 @operator(in_place=True)
-def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *older: Any, beta: float = 1, alpha: float = 1) -> Tensor:
     """Return `beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
+    if older:
+        input, batch1, batch2, beta, alpha = product_terms("addbmm", (input, batch1, batch2, *older))
     _check_ranks("addbmm", batch1, batch2, (3, 3))
     return _add_product("addbmm", input, batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1), beta, alpha)
 
@@ -156,8 +165,10 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 
 
 @operator(in_place=True)
-def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *older: Any, beta: float = 1, alpha: float = 1) -> Tensor:
     """Return `beta * input + alpha * outer(vec1, vec2)`."""
+    if older:
+        input, vec1, vec2, beta, alpha = product_terms("addr", (input, vec1, vec2, *older))
     _check_ranks("addr", vec1, vec2, (1, 1))
     check_tensors("addr", input)
     dtype = dtypes.promote_types(input.dtype, dtypes.promote_types(vec1.dtype, vec2.dtype))

@@ -10,13 +10,18 @@ from evenflame._core.generator import Generator, next_draw
 from evenflame._core.operators import function, operator, ops
 from evenflame._core.tensor import Tensor
 from evenflame._ops.factories import Options, finished, new_type
+from evenflame._ops.outputs import computed_into
 from evenflame._ops.random.primitives import Multinomial, Permutation
 from evenflame._ops.random.samplers import largest_whole
 
 
 @function
-def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
+def randperm(
+    n: int, *, generator: Generator | None = None, out: Tensor | None = None, **options: Unpack[Options]
+) -> Tensor:
     """Return the numbers from 0 to `n - 1` in a random order."""
+    if out is not None:
+        return computed_into(out, randperm, n, generator=generator, **options)
     type = new_type([index(n)], options, dtypes.int64)
     if type.numel - 1 > largest_whole(type.dtype):
         raise RuntimeError(f"randperm: {type.dtype} cannot tell {n} numbers apart.")

@@ -16,6 +16,7 @@ from evenflame._core.shapes import as_sizes, broadcast_shape
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType, common_dtype
 from evenflame._ops.factories import Options, finished, like_type, new_type
+from evenflame._ops.outputs import computed_into
 from evenflame._ops.pointwise import Pointwise
 from evenflame._ops.random.primitives import Sample
 
@@ -55,8 +56,14 @@ def _real(parameter: Tensor | float) -> Tensor | float:
 
 def _publish_standard(name: str, law: str, what: str) -> None:
     def plain(
-        *sizes: Any, size: Sequence[int] | None = None, generator: Generator | None = None, **options: Unpack[Options]
+        *sizes: Any,
+        size: Sequence[int] | None = None,
+        generator: Generator | None = None,
+        out: Tensor | None = None,
+        **options: Unpack[Options],
     ) -> Tensor:
+        if out is not None:
+            return computed_into(out, plain, *sizes, size=size, generator=generator, **options)
         return finished(_drawn(law, new_type(as_sizes(sizes, size), options), generator, 0.0, 1.0), options)
 
     def like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
@@ -93,9 +100,12 @@ def randint(
     size: Sequence[int] | None = None,
     *,
     generator: Generator | None = None,
+    out: Tensor | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
     """Return whole numbers from `low`, which may be left out and is then 0, up to but not including `high`."""
+    if out is not None:
+        return computed_into(out, randint, low, high, size, generator=generator, **options)
     given = [x for x in (low, high, size) if x is not None]
     if len(given) < 2 or not isinstance(given[-1], (tuple, list)):
         raise TypeError("randint takes (high, size) or (low, high, size), where size is a tuple.")
@@ -152,9 +162,14 @@ def normal(
     size: Sequence[int] | None = None,
     *,
     generator: Generator | None = None,
+    out: Tensor | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
     """Return normal numbers, in the shape of `mean` and `std`, or of `size` if both are numbers."""
+    if out is not None and size is not None:
+        return computed_into(out, normal, mean, std, size, generator=generator, **options)
+    if out is not None:
+        return out._receive("normal", normal(mean, std, generator=generator, **options), resize=True)
     tensors = [x._type for x in (mean, std) if isinstance(x, Tensor)]
     if bool(tensors) == (size is not None) or (tensors and options):
         raise TypeError("normal takes a size and a factory's options when mean and std are numbers, and only then.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -195,7 +196,7 @@ class _BackwardHooks:
             result = next(iter(result.values() if isinstance(result, dict) else result))
         if result.grad_fn is not None:
             for hook in self.on_last_operator:
-                result.grad_fn.register_hook(lambda inputs, outputs, hook=hook: hook(self.module, inputs, outputs))
+                result.grad_fn.register_hook(functools.partial(self._run, [hook]))
 
     def _enter(self, grads: Any) -> Any:
         self.grad_outputs = grads = self._run(self.before, grads)

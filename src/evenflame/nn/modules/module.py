@@ -147,7 +147,9 @@ class Module(Stateful, Hooked):
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """Change the device, the dtype of floating-point tensors or the memory format, in place."""
-        device, dtype, _, memory_format = parse_to_arguments(*args, **kwargs)
+        device, dtype, copies, memory_format = parse_to_arguments(*args, **kwargs)
+        if copies:
+            raise RuntimeError("nn.Module.to changes the module in place, so it takes no copy=True. Use copy.deepcopy.")
         if dtype is not None and not (dtype.is_floating_point or dtype.is_complex):
             raise TypeError(f"nn.Module.to only accepts floating point dtypes, but got {dtype}.")
         ranks = {devices.channels_last: (4,), devices.channels_last_3d: (5,)}.get(memory_format, (4, 5))  # type: ignore[arg-type]
@@ -197,7 +199,7 @@ class Module(Stateful, Hooked):
         return self.to("cuda")
 
     def share_memory(self) -> Self:
-        """Move every tensor to memory that forked processes share."""
+        """Move every tensor to memory that is shared with other processes."""
         return self._apply(lambda x: x.share_memory_())
 
     def _get_name(self) -> str:

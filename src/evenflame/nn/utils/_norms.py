@@ -40,8 +40,8 @@ class PowerIteration:
     def refine(self, matrix: Tensor, u: Tensor, v: Tensor, times: int) -> None:
         for _ in range(times):
             u.copy_(normalize(matrix @ v, dim=0, eps=self.eps))
-            v.copy_(normalize(u @ matrix, dim=0, eps=self.eps))
+            v.copy_(normalize(u @ matrix.conj(), dim=0, eps=self.eps))
 
     def divided(self, weight: Tensor, u: Tensor, v: Tensor) -> Tensor:
         # Copies, since another forward pass may refine the vectors before this one's backward pass.
-        return weight / (u.clone() @ (self.matrix(weight) @ v.clone()))
+        return weight / (u.conj().clone() @ (self.matrix(weight) @ v.clone()))

@@ -23,7 +23,7 @@ class SpectralNorm(PowerIteration, Recomputed):
     def __call__(self, module: Module, inputs: Any) -> None:
         if module.training:
             weight, u, v = self.sources(module)
-            self.refine(self.matrix(weight).T, v, u, self.n_power_iterations)  # This form refines `v` first.
+            self.refine(self.matrix(weight).H, v, u, self.n_power_iterations)  # This form refines `v` first.
         super().__call__(module, inputs)
 
     def mark_version(self, module: Module, state: dict[str, Any], prefix: str, metadata: dict[str, Any]) -> None:

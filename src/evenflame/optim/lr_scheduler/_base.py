@@ -80,11 +80,11 @@ def checked(optimizer: Any) -> Optimizer:
 
 def for_each_group(name: str, optimizer: Optimizer, value: Any) -> list[Any]:
     count = len(checked(optimizer).param_groups)
-    if not isinstance(value, (list, tuple)):
-        return [value] * count
-    if len(value) != count:
-        raise ValueError(f"{name} has {len(value)} values, but the optimizer has {count} parameter groups.")
-    return list(value)
+    values = value if isinstance(value, (list, tuple)) else [value] * count
+    if len(values) != count:
+        raise ValueError(f"{name} has {len(values)} values, but the optimizer has {count} parameter groups.")
+    # A tensor may be the optimizer's own rate, which every step overwrites.
+    return [x.detach().clone() if isinstance(x, Tensor) else x for x in values]
 
 
 def check_choice(name: str, value: Any, *choices: str) -> None:
