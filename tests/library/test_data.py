@@ -1,4 +1,5 @@
 import collections
+import gc
 import multiprocessing
 import os
 import random
@@ -153,3 +154,41 @@ os.kill(os.getpid(), 9)
 """
     # The output ends only once every process that holds it has.
     assert python("-c", program, status=-signal.SIGKILL, timeout=60).stdout == "0\n"
+
+
+class Augmented(ef.utils.data.Dataset):
+    def __len__(self):
+        return 10
+
+    def __getitem__(self, index):
+        return ef.tensor([index, ef.rand(()).item(), random.random(), np.random.rand()], dtype=ef.float64)
+
+
+def test_a_seed_for_each_sample_makes_augmentation_independent_of_workers_and_batches():
+    def two_epochs(workers, batch_size):
+        ef.manual_seed(0)
+        random.seed(0)
+        options = {"shuffle": True, "num_workers": workers, "seed_per_sample": True}
+        loader = ef.utils.data.DataLoader(Augmented(), batch_size, **options)
+        return ef.cat([*loader, *loader]), ef.rand(()).item(), random.random()
+
+    samples, *later_draws = two_epochs(0, 4)
+    assert len(samples[:, 1:].unique()) == 60
+    for workers, batch_size in [(1, 4), (3, 3)]:
+        others, *other_draws = two_epochs(workers, batch_size)
+        assert ef.equal(samples, others) and later_draws == other_draws
+
+
+def test_a_dropped_loader_closes_its_descriptors_at_once():
+    def first_batch():
+        return next(iter(ef.utils.data.DataLoader(range(8), 2, num_workers=2, persistent_workers=True)))
+
+    first_batch()
+    gc.collect()
+    gc.disable()
+    try:
+        before = os.listdir("/proc/self/fd")
+        first_batch()
+        assert len(os.listdir("/proc/self/fd")) == len(before)
+    finally:
+        gc.enable()

@@ -12,6 +12,7 @@ from evenflame._core.generator import Generator
 from evenflame.utils.data._utils.collate import default_collate, default_convert
 from evenflame.utils.data._utils.fetching import Fetcher
 from evenflame.utils.data._utils.pool import WorkerPool
+from evenflame.utils.data._utils.seeding import seeded_requests
 from evenflame.utils.data._utils.worker import Kind, get_worker_info
 from evenflame.utils.data.dataset import IterableDataset
 from evenflame.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, _draw_seed
@@ -28,8 +29,13 @@ def _refuse(conflict: Any, message: str) -> None:
 
 
 class DataLoader(Generic[_Sample]):
-    """Batches of `dataset`, made in this process or by `num_workers` others, and always in the sampler's order."""
+    """Batches of `dataset`, made in this process or by `num_workers` others, and always in the sampler's order.
 
+    With `seed_per_sample`, which PyTorch lacks, the default generators of evenflame, `random` and NumPy are seeded
+    for each sample by its place in the epoch. Random augmentation is then the same with any number of workers.
+    """
+
+    seed_per_sample = False
     __initialized = False
 
     def __init__(
@@ -52,6 +58,7 @@ class DataLoader(Generic[_Sample]):
         persistent_workers: bool = False,
         pin_memory_device: str = "",
         in_order: bool = True,
+        seed_per_sample: bool = False,
     ) -> None:
         is_ordered, is_stream = shuffle or sampler is not None, isinstance(dataset, IterableDataset)
         _refuse(num_workers < 0 or timeout < 0, "num_workers and timeout must not be negative")
@@ -69,6 +76,7 @@ class DataLoader(Generic[_Sample]):
             "batch_sampler option is mutually exclusive with batch_size, shuffle, sampler, and drop_last",
         )
         _refuse(batch_size is None and drop_last, "drop_last needs a batch_size")
+        _refuse(is_stream and seed_per_sample, "seed_per_sample needs indices, which an IterableDataset lacks")
 
         if is_stream:
             sampler = _Endless()
@@ -88,6 +96,7 @@ class DataLoader(Generic[_Sample]):
         self.worker_init_fn, self.multiprocessing_context = worker_init_fn, multiprocessing_context
         self.prefetch_factor = prefetch_factor or (2 if num_workers else None)
         self.pin_memory, self.pin_memory_device, self.in_order = pin_memory, pin_memory_device, in_order
+        self.seed_per_sample = seed_per_sample
         self._iterator: _WorkerEpochs | None = None
         self.__initialized = True
 
@@ -114,7 +123,7 @@ class DataLoader(Generic[_Sample]):
             self.dataset, self.collate_fn, self.batch_sampler is not None, self.batch_size, self.drop_last
         )
         if not self.num_workers:
-            return _LocalEpoch(self._index_sampler, fetcher)
+            return _LocalEpoch(self._index_sampler, self._requests(seed), fetcher)
         epochs = self._iterator
         if epochs is None or not epochs.pool.close.alive:
             pool = WorkerPool(
@@ -122,7 +131,11 @@ class DataLoader(Generic[_Sample]):
             )
             epochs = _WorkerEpochs(self._index_sampler, pool, self.persistent_workers)
             self._iterator = epochs if self.persistent_workers else None
-        return epochs.begin(seed, self.prefetch_factor or 2)
+        return epochs.begin(self._requests(seed), seed, self.prefetch_factor or 2)
+
+    def _requests(self, seed: int) -> Iterator[Any]:
+        indices = iter(self._index_sampler)
+        return seeded_requests(indices, seed, self.batch_sampler is not None) if self.seed_per_sample else indices
 
 
 class _Endless:
@@ -140,8 +153,8 @@ class _BaseDataLoaderIter(Iterator[Any]):
 
 
 class _LocalEpoch(_BaseDataLoaderIter):
-    def __init__(self, sampler: Any, fetcher: Fetcher) -> None:
-        self._sampler, self._indices, self._fetcher = sampler, iter(sampler), fetcher
+    def __init__(self, sampler: Any, requests: Iterator[Any], fetcher: Fetcher) -> None:
+        self._sampler, self._indices, self._fetcher = sampler, requests, fetcher
 
     def __next__(self) -> Any:
         return self._fetcher.fetch(next(self._indices))
@@ -154,10 +167,10 @@ class _WorkerEpochs(_BaseDataLoaderIter):
         self._sampler, self.pool, self._persists = sampler, pool, persists
         self._asked = deque[int]()
 
-    def begin(self, seed: int, ahead: int) -> Self:
+    def begin(self, requests: Iterator[Any], seed: int, ahead: int) -> Self:
         while self._asked:  # What an abandoned epoch had asked for.
             self.pool.receive(self._asked.popleft())
-        self._indices, workers = iter(self._sampler), list(range(len(self.pool)))
+        self._indices, workers = requests, list(range(len(self.pool)))
         for worker in workers:
             self.pool.send(worker, Kind.EPOCH, seed)
         for worker in workers * ahead:

@@ -28,6 +28,13 @@ class _Packer(pickle.Pickler):
         return tuple(x.shape), x.dtype, x.requires_grad
 
 
+class _Unpacker(pickle.Unpickler):
+    receive_tensor: Callable[..., Tensor]
+
+    def persistent_load(self, description: Any) -> Tensor:
+        return self.receive_tensor(*description)
+
+
 def _bytes_of(x: Tensor) -> memoryview:
     return x._storage.as_bytes()[: x.nbytes].data
 
@@ -52,13 +59,9 @@ class Channel:
     def receive(self) -> Any:
         self._move(self.end.recv_into, memoryview(length := bytearray(8)))
         self._move(self.end.recv_into, memoryview(body := bytearray(int.from_bytes(length))))
-        receive_tensor = self._receive_tensor
-
-        class Unpacker(pickle.Unpickler):
-            def persistent_load(self, description: Any) -> Tensor:
-                return receive_tensor(*description)
-
-        return Unpacker(io.BytesIO(body)).load()
+        unpickler = _Unpacker(io.BytesIO(body))
+        unpickler.receive_tensor = self._receive_tensor
+        return unpickler.load()
 
     def _receive_tensor(self, shape: tuple[int, ...], dtype: Any, requires_grad: bool) -> Tensor:
         x = ops.empty(shape, dtype=dtype, device="cpu", requires_grad=requires_grad)

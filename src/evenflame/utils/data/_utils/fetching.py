@@ -9,6 +9,7 @@ from typing import Any
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame.utils.data._utils.collate import default_collate
+from evenflame.utils.data._utils.seeding import SeededRequest, generators_restored
 from evenflame.utils.data.dataset import IterableDataset, Subset, TensorDataset, _samples_at
 from evenflame.utils.data.sampler import BatchSampler
 
@@ -27,6 +28,9 @@ class Fetcher:
 
     def fetch(self, indices: Any) -> Any:
         """A stream has no indices: it gives its next batch, or raises StopIteration."""
+        if isinstance(indices, SeededRequest):
+            with generators_restored():
+                return self._fetch_seeded(indices)
         if self.is_batched and self.collate is default_collate and (batch := _gathered(self.dataset, indices)):
             return batch
         if not isinstance(self.dataset, IterableDataset):
@@ -35,6 +39,17 @@ class Fetcher:
             source = BatchSampler(self.dataset, self.batch_size, self.drop_last) if self.batch_size else self.dataset
             self._stream = iter(source)
         return self.collate(next(self._stream))
+
+    def _fetch_seeded(self, request: SeededRequest) -> Any:
+        samples = []
+        for offset, index in enumerate(request.indices if self.is_batched else [request.indices]):
+            request.seed_sample(offset)
+            fetched = _samples_at(self.dataset, [index]) if self.is_batched else [self.dataset[index]]
+            if not isinstance(fetched, list) or len(fetched) != 1:
+                raise TypeError("DataLoader: seed_per_sample needs __getitems__ to return a list of the samples.")
+            samples += fetched
+        request.seed_collation()
+        return self.collate(samples if self.is_batched else samples[0])
 
 
 def _gathered(dataset: Any, indices: Any) -> list[Tensor] | None:
