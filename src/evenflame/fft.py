@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from evenflame._core.dtypes import get_default_dtype
-from evenflame._core.operators import ops, with_common_keywords
+from evenflame._core.operators import make_overridable, ops, with_common_keywords
 from evenflame._core.shapes import Dims, wrap_dims
 from evenflame._core.tensor import Tensor
 from evenflame._ops.fourier.lines import transformed
@@ -83,3 +83,6 @@ def fftshift(input: Tensor, dim: Dims = None) -> Tensor:
 def ifftshift(input: Tensor, dim: Dims = None) -> Tensor:
     """Undo `fftshift`."""
     return _shifted("ifftshift", input, dim, -1)
+
+
+make_overridable(globals())

@@ -1,5 +1,6 @@
 """Linear algebra. Decompositions and solvers work in float64, and round once."""
 
+from evenflame._core.operators import make_overridable as _make_overridable
 from evenflame._core.operators import with_common_keywords as _with_out
 from evenflame._ops.linalg import functions as _functions
 from evenflame._ops.linalg import spectra as _spectra
@@ -48,3 +49,5 @@ solve_ex = _with_out(_systems.solve_ex)
 solve_triangular = _with_out(_systems.solve_triangular)
 tensorinv = _with_out(_systems.tensorinv)
 tensorsolve = _with_out(_systems.tensorsolve)
+
+_make_overridable(globals())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from evenflame._core.operators import make_overridable as _make_overridable
 from evenflame._core.tensor import Tensor
 from evenflame._functions import (
     digamma,
@@ -209,3 +210,5 @@ def spherical_bessel_j0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 
 
 modified_bessel_i0, modified_bessel_i1 = i0, i1
+
+_make_overridable(globals())

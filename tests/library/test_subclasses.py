@@ -1,4 +1,4 @@
-"""Each runs in a process of its own, since the first subclass slows every later call a little."""
+"""Subclasses of Tensor, in programs of their own."""
 
 from tests.processes import output_of
 

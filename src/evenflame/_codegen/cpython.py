@@ -17,6 +17,7 @@ from evenflame._codegen.scalars import I32, I64
 from evenflame._codegen.system import call_function, define
 from evenflame._codegen.targets import host_target
 from evenflame._codegen.values import Value
+from evenflame._codegen.vectorcall import MemberDefinition
 
 Class = type  # `Object.type` hides the name.
 
@@ -137,15 +138,11 @@ def return_known(thing: object) -> None:
     return_object(Object.known(thing).owned())
 
 
-class _MemberDefinition(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char_p), ("type", ctypes.c_int), ("offset", ctypes.c_ssize_t))
-
-
 def _slot_position(kind: type, name: str) -> int:
     """In words. The last field of a slot's descriptor points to its definition."""
     descriptor = getattr(kind, name)
     last_field = ctypes.c_size_t.from_address(id(descriptor) + type(descriptor).__basicsize__ - 8)
-    return int(_MemberDefinition.from_address(last_field.value).offset) // 8
+    return int(MemberDefinition.from_address(last_field.value).offset) // 8
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -162,13 +159,22 @@ def make_builtins(
     bodies: Mapping[str, Callable[..., None]], define_helpers: Callable[[], None], libc: Sequence[str] = ()
 ) -> list[Any]:
     """A builtin for each body, which is given an `Object` for each of its parameters."""
-    with emitter.new_module(host_target()) as module:
+
+    def define_all() -> None:
         define_helpers()
         for name, body in bodies.items():
             with define(name, 3, exported=True) as (_, arguments, _):
                 body(*(Object(Pointer.at(arguments, I64)[at]) for at in range(body.__code__.co_argcount)))
+
+    return list(map(_immortal_builtin, bodies, load_functions(define_all, list(bodies), libc)))
+
+
+def load_functions(define_all: Callable[[], None], exports: Sequence[str], libc: Sequence[str] = ()) -> list[int]:
+    """Generate functions that call Python's C API, link them into this process, and return those of `exports`."""
+    with emitter.new_module(host_target()) as module:
+        define_all()
         source = module.text()
-    process, called = ctypes.CDLL(None), [*libc, *(name for name in module.globals if name.startswith("Py"))]
+    process, called = ctypes.CDLL(None), [*libc, *(name for name in module.globals if name.startswith(("Py", "_Py")))]
     imports = {name: ctypes.cast(process[name], ctypes.c_void_p).value or 0 for name in called}
     imports |= {name: address for address, name in module.objects.items()}
-    return list(map(_immortal_builtin, bodies, jit.load(source, host_target(), list(bodies), imports)))
+    return jit.load(source, host_target(), exports, imports)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from typing import Any
 
-from evenflame._core.modes import modes
+from evenflame._core.modes import changed_modes, modes
+from evenflame._core.overrides import TorchFunctionMode, leave_mode
 
 _ACCELERATORS = ("cuda", "mps", "xpu", "hip", "xla", "hpu", "mtia", "ipu", "vulkan")
 
@@ -38,11 +41,33 @@ class device:
         return device, (str(self),)
 
     def __enter__(self) -> device:
-        modes.device = self, modes.device
+        DefaultDeviceMode(self).__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        modes.device = modes.device[1]
+        own = [mode for mode in modes.function_modes if type(mode) is DefaultDeviceMode and mode.device is self]
+        if own:
+            leave_mode(own[-1])
+
+
+class DefaultDeviceMode(TorchFunctionMode):
+    """Factories use `device`. The tensors that another operator makes for its own use are not affected."""
+
+    def __init__(self, device: device) -> None:
+        self.device = device
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # The blocks further out have no say, so they are off for the call too.
+        others = tuple(mode for mode in modes.function_modes if type(mode) is not DefaultDeviceMode)
+        with changed_modes(function_modes=others, device=self.device if _takes_device(func) else CPU_DEVICE):
+            return func(*args, **kwargs)
+
+
+@functools.lru_cache(4096)
+def _takes_device(function: Any) -> bool:
+    if not inspect.isfunction(function):
+        return False
+    return not inspect.signature(function).parameters.keys().isdisjoint(("device", "options"))
 
 
 CPU_DEVICE, META_DEVICE = device("cpu"), device("meta")
@@ -59,7 +84,10 @@ def usable_device(given: str | int | device | None) -> device:
 
 def get_default_device() -> device:
     """Return the device that new tensors get."""
-    return modes.device[0] if modes.device else _default
+    for mode in reversed(modes.function_modes):
+        if type(mode) is DefaultDeviceMode:
+            return mode.device
+    return modes.device or _default
 
 
 def set_default_device(device: str | device | None) -> None:

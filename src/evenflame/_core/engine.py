@@ -38,7 +38,9 @@ class BackwardPass:
         if self.wanted is not None:
             self._useful = _nodes_leading_to(self.wanted, roots)
         callbacks: list[Callable[[], Any]] = []
-        settings = changed_modes(grad=create_graph, after_backward=callbacks, autocast=None, overrides=False)
+        settings = changed_modes(
+            grad=create_graph, after_backward=callbacks, autocast=None, overrides=False, function_modes=()
+        )
         with settings, ExitStack() as compiled:
             self._send(roots, grads)
             while self._queue:

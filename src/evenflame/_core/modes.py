@@ -18,12 +18,15 @@ class _Modes(threading.local):
         self.inference = False
         self.stack: Stack = EMPTY
         self.saved_tensor_hooks: tuple[Callable[[Tensor], Any], Callable[[Any], Tensor]] | None = None
+        self.function_modes: tuple[Any, ...] = ()
+        """The `TorchFunctionMode`s that have been entered, innermost last."""
         self.device: Any = None
+        """The default device inside the operator that a `with device(...)` block is passing on, if any."""
         self.autocast: Any = None
         """The dtype that products are cast to, if any."""
         self.detect_anomaly = False
         self.overrides = True
-        """Whether operators call `__torch_function__`."""
+        """Whether operators call the `__torch_function__` of their arguments."""
         self.after_backward: list[Callable[[], Any]] | None = None
         """What to call when the running backward pass has finished, or None outside one."""
 

@@ -8,10 +8,11 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any, TypeVar, overload
 
 from evenflame._core.methods import Methods
+from evenflame._core.operator_object import Operator
 
 Definition = TypeVar("Definition", bound=Callable[..., Any])
 
@@ -19,6 +20,8 @@ ops = SimpleNamespace()
 """The functions of the `evenflame` namespace."""
 
 _NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
+
+_PLAIN_METHODS = ("__reduce_ex__", "__deepcopy__")
 
 # PyTorch has these only as methods, although their other forms are functions too.
 _ONLY_METHODS = frozenset(
@@ -64,17 +67,18 @@ def operator(
     the other names that PyTorch's overloads have for an argument to the definition's own.
     """
 
-    def publish(definition: Definition) -> Definition:
+    def publish(definition: Definition) -> Any:
         definition.__name__ = name or definition.__name__
         public = with_common_keywords(definition, keywords)
-        forms = {"": public, "_": _in_place(definition)} if in_place else {"": public}
+        forms = {"": public, "_": Operator(_in_place(public))} if in_place else {"": public}
         for spelling in (definition.__name__, *aliases):
             for suffix, form in forms.items():
                 if function and spelling + suffix not in _ONLY_METHODS:
                     setattr(ops, spelling + suffix, form)
+                    form.path = form.path or f"evenflame:{spelling}{suffix}"
                 if method:
-                    setattr(Methods, spelling + suffix, form)
-        return definition
+                    _add_method(spelling + suffix, form)
+        return public
 
     return publish(definition) if definition else publish
 
@@ -84,10 +88,41 @@ def function(definition: Definition) -> Definition:
     return operator(method=False)(definition)
 
 
-def method(definition: Definition) -> Definition:
-    """Publish as `Tensor.name` only, exactly as written."""
-    setattr(Methods, definition.__name__, definition)
+def plain_function(definition: Definition) -> Definition:
+    """Publish as `evenflame.name` a function that is no operator, so that modes and subclasses never see it."""
+    setattr(ops, definition.__name__, definition)
     return definition
+
+
+def method(definition: Definition) -> Definition:
+    """Publish as `Tensor.name` only, with no keywords added. A private method is no operator, and stays plain."""
+    name = definition.__name__
+    if name in _PLAIN_METHODS or (name.startswith("_") and not name.endswith("__")):
+        setattr(Methods, name, definition)
+        return definition
+    public: Any = Operator(definition)
+    _add_method(name, public)
+    return public
+
+
+def _add_method(name: str, public: Operator) -> None:
+    setattr(Methods, name, public)
+    public.path = public.path or f"evenflame:Tensor.{name}"
+
+
+def overridable(definition: Definition) -> Definition:
+    """Make an operator that another namespace, such as `nn.functional` or `linalg`, imports and publishes."""
+    public: Any = Operator(definition)
+    return public
+
+
+def make_overridable(namespace: dict[str, Any]) -> None:
+    """Call this last in a public module, with its `globals()`: every function that it exports becomes an operator."""
+    for name in namespace["__all__"]:
+        if isinstance(namespace[name], FunctionType):
+            if type(public := namespace[name]) is not Operator:
+                public = namespace[name] = Operator(public)
+            public.path = public.path or f"{namespace['__name__']}:{name}"
 
 
 def parameter_names(definition: Callable[..., Any]) -> tuple[str, ...]:
@@ -95,36 +130,19 @@ def parameter_names(definition: Callable[..., Any]) -> tuple[str, ...]:
     return tuple(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
 
 
-def with_common_keywords(definition: Callable[..., Any], own: Mapping[str, str] | None = None) -> Callable[..., Any]:
+def with_common_keywords(definition: Callable[..., Any], own: Mapping[str, str] | None = None) -> Operator:
+    """The operator of a definition, taking `out=`, NumPy's spellings of keywords, and those in `own`."""
     names = parameter_names(definition)
-    renamed = {**(_NUMPY_KEYWORDS if "dim" in names else {}), **(own or {})}
-    if "out" in names and not renamed:
-        return definition
-
-    @functools.wraps(definition)
-    def public(*arguments: Any, **keywords: Any) -> Any:
-        if not keywords:
-            return definition(*arguments)
-        if renamed:
-            keywords = {renamed.get(name, name): value for name, value in keywords.items()}
-        out = None if "out" in names else keywords.pop("out", None)
-        result = definition(*arguments, **keywords)
-        return result if out is None else _copy_out(definition.__name__, result, out)
-
+    public = definition if type(definition) is Operator else Operator(definition)
+    public.add_keywords({**(_NUMPY_KEYWORDS if "dim" in names else {}), **(own or {})}, out="out" not in names)
     return public
 
 
-def _copy_out(name: str, result: Any, out: Any) -> Any:
-    if isinstance(result, Methods):
-        return out._receive(name, result, resize=True)
-    outs = [_copy_out(name, part, target) for part, target in zip(result, out, strict=True)]
-    return type(result)._make(outs) if hasattr(result, "_make") else tuple(outs)
+def _in_place(public: Operator) -> Callable[..., Any]:
+    name, writes_directly = public.__name__ + "_", "out" in parameter_names(public)
+    definition = public.definition if public.autocast_rule is None else public
 
-
-def _in_place(definition: Callable[..., Any]) -> Callable[..., Any]:
-    name, writes_directly = definition.__name__ + "_", "out" in parameter_names(definition)
-
-    @functools.wraps(definition)
+    @functools.wraps(public.definition)
     def in_place(input: Any, *arguments: Any, **keywords: Any) -> Any:
         if writes_directly:
             return definition(input, *arguments, **keywords, out=input)

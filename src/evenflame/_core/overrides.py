@@ -1,24 +1,56 @@
-"""`__torch_function__`. Operators start to look for it when the first tensor of a subclass that has it is made."""
+"""`__torch_function__`: a thread's stack of modes, and arguments whose classes take over an operator's call."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterable, Mapping
-from types import FunctionType
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Self
 
-from evenflame._core.interception import intercept
 from evenflame._core.methods import Methods
 from evenflame._core.modes import modes
-from evenflame._core.operators import ops
 
-_NEVER_OVERRIDDEN = frozenset(("as_subclass", "is_tensor", "tensor", "as_tensor", "__reduce_ex__", "__deepcopy__"))
+entered_modes: list[None] = []
+"""An item for each mode that any thread has entered. While it is empty, operators skip the slower per-thread test."""
 
-_namespaces: list[Mapping[str, Any]] = [vars(ops), vars(Methods)]
-"""Where the overridable functions are. Higher layers add theirs with `make_overridable`."""
-_classes: set[type] = set()
-_intercepted: set[FunctionType] = set()
-_lock = threading.Lock()
+
+class TorchFunctionMode:
+    """Take every operator call that this thread makes inside a `with` block, factories included.
+
+    Define `__torch_function__(self, func, types, args=(), kwargs=None)`. The mode is off while that runs, so calling
+    `func` goes on to the modes that were entered earlier, then to subclasses, and then to the operator itself.
+
+    Example:
+        >>> class Names(ef.overrides.TorchFunctionMode):
+        ...     def __torch_function__(self, func, types, args=(), kwargs=None):
+        ...         print(func.__name__)
+        ...         return func(*args, **(kwargs or {}))
+        >>> with Names():
+        ...     total = ef.ones(2).sum()
+        ones
+        sum
+    """
+
+    __module__ = "evenflame.overrides"
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define __torch_function__.")
+
+    def __enter__(self) -> Self:
+        entered_modes.append(None)
+        modes.function_modes += (self,)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        leave_mode(self)
+
+
+def leave_mode(mode: TorchFunctionMode) -> None:
+    """Take a mode off this thread's stack. Generators can end their blocks out of order, so it may not be on top."""
+    stack = modes.function_modes
+    for position in reversed(range(len(stack))):
+        if stack[position] is mode:
+            modes.function_modes = stack[:position] + stack[position + 1 :]
+            entered_modes.pop()
+            return
 
 
 class DisableTorchFunctionSubclass:
@@ -31,72 +63,90 @@ class DisableTorchFunctionSubclass:
         modes.overrides = self._before
 
 
+class DisableTorchFunction:
+    """In this block, operators call no `__torch_function__`, of a subclass or of a mode."""
+
+    def __enter__(self) -> None:
+        self._before = modes.overrides, modes.function_modes
+        modes.overrides, modes.function_modes = False, ()
+
+    def __exit__(self, *exception: object) -> None:
+        modes.overrides, modes.function_modes = self._before
+
+
 def disabled_torch_function(func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
     """The `__torch_function__` of a subclass whose results are plain tensors."""
-    with DisableTorchFunctionSubclass():
+    before = modes.overrides
+    try:
+        modes.overrides = False
         return func(*args, **kwargs or {})
+    finally:
+        modes.overrides = before
 
 
 def has_override(cls: type) -> bool:
     handler = getattr(cls, "__torch_function__", disabled_torch_function)
-    return handler is not disabled_torch_function and Methods not in cls.__bases__
+    is_tensor_itself = Methods in cls.__bases__
+    return handler is not disabled_torch_function and not is_tensor_itself
 
 
-def watch(cls: type) -> None:
-    """An instance of `cls` is being made."""
-    if cls not in _classes and has_override(cls):
-        _classes.add(cls)
-        _intercept_all()
+def refuse_torch_dispatch(cls: type) -> None:
+    """Passing over the hook would compute something other than what its author meant."""
+    if hasattr(cls, "__torch_dispatch__") and issubclass(cls, Methods):
+        raise NotImplementedError(
+            f"{cls.__qualname__} defines __torch_dispatch__, which evenflame cannot call: it has no ATen operators. "
+            "Use __torch_function__ or a TorchFunctionMode."
+        )
 
 
-def make_overridable(namespace: Mapping[str, Any]) -> None:
-    _namespaces.append(namespace)
-    if _classes:
-        _intercept_all()
-
-
-def _intercept_all() -> None:
-    with _lock:
-        for namespace in _namespaces:
-            for name, function in list(namespace.items()):
-                is_private = name.startswith("_") and not name.endswith("__")
-                if is_private or name in _NEVER_OVERRIDDEN or not isinstance(function, FunctionType):
-                    continue
-                if function not in _intercepted:
-                    _intercepted.add(function)
-                    function.__name__ = name if name.endswith("__") else function.__name__
-                    intercept(function, _route)
-
-
-def _overriding(values: Iterable[Any]) -> list[Any]:
-    found = []
+def _candidates(values: Iterable[Any], depth: int = 0) -> Iterator[Any]:
+    """The same places that `operator_entry` looks in."""
     for x in values:
-        if (kind := type(x)) in _classes:
-            found.append(x)
-        elif kind is list or kind is tuple:
-            found += [item for item in x if type(item) in _classes]
+        if type(x) is slice:
+            x = x.start, x.stop, x.step
+        if not (type(x) is list or isinstance(x, tuple)):
+            yield x
+        elif depth < 2:
+            yield from _candidates(x, depth + 1)
+
+
+def overriding_arguments(values: Iterable[Any]) -> list[Any]:
+    """One argument of each class that overrides operators: subclasses before their bases, otherwise from the left."""
+    found: list[Any] = []
+    seen = {int, float, bool, str, type(None)}
+    for x in _candidates(values):
+        if (kind := type(x)) in seen:
+            continue
+        seen.add(kind)
+        refuse_torch_dispatch(kind)
+        if modes.overrides and has_override(kind):
+            first_base = next((at for at, other in enumerate(found) if isinstance(x, type(other))), len(found))
+            found.insert(first_base, x)
     return found
 
 
-def _route(function: Any, proceed: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    if modes.overrides and (found := _overriding((*arguments, *keywords.values()) if keywords else arguments)):
-        return dispatch(function, found, arguments, keywords)
-    return proceed(*arguments, **keywords)
-
-
-def dispatch(function: Any, overriding: Iterable[Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    """Offer a call to each class among `overriding`: subclasses before their bases, and otherwise from the left."""
-    order: list[Any] = []
+def dispatch(function: Any, overriding: Sequence[Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """Offer a call to the innermost mode, and then to each of `overriding`. NotImplemented if all decline it."""
+    types = tuple(map(type, overriding))
+    if stack := modes.function_modes:
+        try:
+            modes.function_modes = stack[:-1]
+            result = stack[-1].__torch_function__(function, types, arguments, keywords)
+        finally:
+            modes.function_modes = stack
+        if result is not NotImplemented:
+            return result
     for x in overriding:
-        if type(x) not in map(type, order):
-            order.insert(next((at for at, other in enumerate(order) if isinstance(x, type(other))), len(order)), x)
-    types = tuple(map(type, order))
-    for x in order:
         if (result := x.__torch_function__(function, types, arguments, keywords)) is not NotImplemented:
             return result
-    if function.__name__.endswith("__"):
-        return NotImplemented
-    raise TypeError(f"no implementation found for '{function.__name__}' on the types {list(types)}.")
+    return NotImplemented
+
+
+def declined_error(function: Any, overriding: Sequence[Any]) -> TypeError:
+    handlers = [type(x) for x in (*modes.function_modes[-1:], *overriding)]
+    return TypeError(
+        f"no implementation found for '{function.__name__}' on the types that implement __torch_function__: {handlers}."
+    )
 
 
 def as_class(result: Any, cls: type) -> Any:

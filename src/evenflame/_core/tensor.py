@@ -5,13 +5,15 @@ from __future__ import annotations
 import ctypes
 import operator
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Self
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
 from evenflame._core import devices, dtypes, overrides
 from evenflame._core.methods import Methods
 from evenflame._core.modes import changed_modes, modes
+from evenflame._core.operator_object import Operator, OperatorProperty
 from evenflame._core.operators import ops
 from evenflame._core.shapes import wrap_dim
 from evenflame._core.storage import Storage, VersionCounter
@@ -74,28 +76,47 @@ class Tensor(Methods):
 
     @staticmethod
     def _make_subclass(cls: Any, data: Tensor, require_grad: bool = False) -> Any:
-        with overrides.DisableTorchFunctionSubclass():
-            made = data.detach()
-        made.__class__, made.requires_grad = cls, require_grad
-        overrides.watch(cls)
+        with overrides.DisableTorchFunction():
+            made = data.detach()._with_class(cls)
+            made.requires_grad = require_grad
         return made
+
+    @staticmethod
+    def _make_wrapper_subclass(cls: Any, *arguments: Any, **keywords: Any) -> NoReturn:
+        overrides.refuse_torch_dispatch(cls)
+        raise NotImplementedError(f"{cls.__qualname__}: a tensor without storage needs __torch_dispatch__.")
+
+    def _with_class(self, cls: type[Tensor]) -> Any:
+        """This tensor, which nothing else refers to yet, as an instance of `cls`."""
+        overrides.refuse_torch_dispatch(cls)
+        try:
+            self.__class__ = cls
+        except TypeError:
+            # A class with `__slots__` of its own has larger instances.
+            if not issubclass(cls, Tensor):
+                raise
+            larger = _new_object(cls)
+            for name in Tensor.__slots__:
+                if not name.startswith("__"):
+                    setattr(larger, name, getattr(self, name))
+            vars(larger).update(vars(self))
+            return larger
+        return self
 
     def as_subclass(self, cls: type[Tensor]) -> Any:
         """Return a view of class `cls`, which gradients flow through."""
         if not (isinstance(cls, type) and issubclass(cls, Tensor)):
             raise TypeError(f"as_subclass: expected a subclass of Tensor, but got {cls!r}.")
-        with overrides.DisableTorchFunctionSubclass():
-            made = self.view(self.shape)
-        made.__class__ = cls
-        overrides.watch(cls)
-        return made
+        with overrides.DisableTorchFunction():
+            return self.view(self.shape)._with_class(cls)
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """Take an operator's call that has an argument of this subclass. By default, its results are of it too."""
         if not all(issubclass(cls, kind) for kind in types):
             return NotImplemented
-        return overrides.as_class(overrides.disabled_torch_function(func, types, args, kwargs), cls)
+        result = overrides.disabled_torch_function(func, types, args, kwargs)
+        return result if func in UNWRAPPED_GETTERS else overrides.as_class(result, cls)
 
     @property
     def shape(self) -> Size:
@@ -347,6 +368,28 @@ class Tensor(Methods):
 
     __hash__ = object.__hash__
 
+
+# The most read properties skip a Python frame, which pays for their check of the modes.
+_NATIVE_GETTERS = {name: operator.attrgetter(f"_type.{name}") for name in ("shape", "ndim", "dtype")}
+_NOT_OPERATORS = ("as_subclass", "__iter__")
+
+
+def _make_members_operators() -> None:
+    """Let modes and subclasses see the public methods and properties that are written in the class itself."""
+    for name, member in list(vars(Tensor).items()):
+        if name in _NOT_OPERATORS or (name.startswith("_") and not name.endswith("__")):
+            continue
+        if isinstance(member, property):
+            setattr(Tensor, name, OperatorProperty(name, member, _NATIVE_GETTERS.get(name)))
+        elif isinstance(member, FunctionType) and member.__name__ == name:
+            public = Operator(member)
+            public.path, public.is_optional = f"evenflame:Tensor.{name}", True
+            setattr(Tensor, name, public)
+
+
+_make_members_operators()
+UNWRAPPED_GETTERS = (vars(Tensor)["grad"].__get__,)
+"""These return a tensor that the caller must get itself, and not a view of it in the subclass."""
 
 _new_object = object.__new__
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from evenflame._core.operators import function
+from evenflame._core.operators import plain_function
 
 
-@function
+@plain_function
 def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], operands: Sequence[Any] = ()) -> Any:
     """Return `true_fn(*operands)` if `pred` holds, or else `false_fn(*operands)`."""
     return (true_fn if pred else false_fn)(*operands)
 
 
-@function
+@plain_function
 def while_loop(cond_fn: Callable[..., Any], body_fn: Callable[..., Any], carried_inputs: Sequence[Any]) -> Any:
     """Replace the carried values by `body_fn` of them for as long as `cond_fn` of them holds."""
     while cond_fn(*carried_inputs):

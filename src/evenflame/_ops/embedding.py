@@ -5,7 +5,7 @@ from __future__ import annotations
 from evenflame._core import dtypes
 from evenflame._core.grad_mode import no_grad
 from evenflame._core.modes import modes
-from evenflame._core.operators import operator, ops
+from evenflame._core.operators import operator, ops, overridable
 from evenflame._core.tensor import Tensor
 from evenflame._ops.assertions import Assert
 from evenflame._ops.gathering import CheckedIndex, Gather, Scatter
@@ -57,6 +57,7 @@ def _rows(
     return SCALE_GRADIENT(rows, factor.unsqueeze(1))
 
 
+@overridable
 def embedding(
     input: Tensor,
     weight: Tensor,
@@ -100,6 +101,7 @@ def _bag_maxima(rows: Tensor, bags: Tensor, count: int) -> Tensor:
     return ops.cat([rows, rows.new_zeros(1, rows.shape[1])]).gather(0, winners)
 
 
+@overridable
 def embedding_bag(
     input: Tensor,
     weight: Tensor,
@@ -135,6 +137,7 @@ def embedding_bag(
     return totals / bags.new_zeros(count + 1).index_add(0, bags, ops.ones_like(bags))[:count, None].clamp_min(1)
 
 
+@overridable
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """Return a new last dimension that is 1 at each index. By default there is one class more than the greatest."""
     if tensor.dtype is not dtypes.int64:

@@ -12,6 +12,7 @@ from typing import Any
 from evenflame._codegen.builder import Buffer, Plan
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
+from evenflame._core.operators import overridable
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType, channels_last_order
@@ -90,6 +91,7 @@ def _sizes_and_factors(x: Tensor, size: Sizes, scale_factor: Factors, recompute:
     return sizes, unset if recompute else factors
 
 
+@overridable
 def interpolate(
     input: Tensor,
     size: Sizes = None,
@@ -124,6 +126,7 @@ def interpolate(
     return x.clone() if x is input else x.to(input.dtype)
 
 
+@overridable
 def upsample(
     input: Tensor,
     size: Sizes = None,
@@ -136,11 +139,13 @@ def upsample(
     return interpolate(input, size, scale_factor, mode, align_corners)
 
 
+@overridable
 def upsample_nearest(input: Tensor, size: Sizes = None, scale_factor: Factors = None) -> Tensor:
     """An older name for `interpolate`."""
     return upsample(input, size, scale_factor)
 
 
+@overridable
 def upsample_bilinear(input: Tensor, size: Sizes = None, scale_factor: Factors = None) -> Tensor:
     """An older name for bilinear `interpolate` with aligned corners."""
     return upsample(input, size, scale_factor, "bilinear", align_corners=True)

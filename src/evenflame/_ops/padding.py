@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from evenflame._codegen.builder import Buffer, Number, Plan
 from evenflame._core.graph import Call
-from evenflame._core.operators import function, ops
+from evenflame._core.operators import function, ops, overridable
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.shapes import as_sizes
 from evenflame._core.tensor import Tensor
@@ -111,6 +111,7 @@ def constant_pad_nd(input: Tensor, pad: Sequence[int], value: float = 0) -> Tens
     return result
 
 
+@overridable
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
     """Pad by a pair of sizes for each dimension, from the last backwards. A negative size cuts.
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from evenflame._core import dtypes
 from evenflame._core.modes import changed_modes
-from evenflame._core.operators import function, method, ops
+from evenflame._core.operators import method, ops, plain_function
 from evenflame._core.tensor import Tensor
 
 
@@ -26,7 +26,7 @@ _PROFILES = {"default": _Style(), "short": _Style(precision=2, edgeitems=2), "fu
 _style = _Style()
 
 
-@function
+@plain_function
 def set_printoptions(
     precision: int | None = None,
     threshold: float | None = None,

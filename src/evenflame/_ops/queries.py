@@ -6,13 +6,13 @@ from typing import Any
 
 from evenflame._core.dtypes import dtype as DType
 from evenflame._core.execution import plain_operands
-from evenflame._core.operators import function, method, operator
+from evenflame._core.operators import function, method, operator, plain_function
 from evenflame._core.shapes import as_sizes, broadcast_shape
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import NUMBER_TYPES, Size, common_dtype
 
 
-@function
+@plain_function
 def is_tensor(obj: Any) -> bool:
     """Return whether `obj` is a tensor."""
     return isinstance(obj, Tensor)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from evenflame._core import dtypes
 from evenflame._core.modes import modes
-from evenflame._core.operators import function
+from evenflame._core.operators import plain_function
 
 _DEBUG_MODES = ("default", "warn", "error")
 _PRECISIONS = ("highest", "high", "medium")
@@ -23,7 +23,7 @@ class _Settings:
 _settings = _Settings()
 
 
-@function
+@plain_function
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
     """Refuse foreign back ends, or only warn of them. Our own operators are always deterministic."""
     if not isinstance(mode, bool):
@@ -31,19 +31,19 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
     _settings.deterministic, _settings.warn_only = mode, warn_only
 
 
-@function
+@plain_function
 def are_deterministic_algorithms_enabled() -> bool:
     """Return what `use_deterministic_algorithms` set."""
     return _settings.deterministic
 
 
-@function
+@plain_function
 def is_deterministic_algorithms_warn_only_enabled() -> bool:
     """Return the `warn_only` that `use_deterministic_algorithms` set."""
     return _settings.warn_only
 
 
-@function
+@plain_function
 def set_deterministic_debug_mode(debug_mode: int | str) -> None:
     """Set `use_deterministic_algorithms` by one of "default", "warn" and "error", or 0, 1 and 2."""
     if debug_mode not in (*_DEBUG_MODES, 0, 1, 2):
@@ -52,13 +52,13 @@ def set_deterministic_debug_mode(debug_mode: int | str) -> None:
     use_deterministic_algorithms(level > 0, warn_only=level == 1)
 
 
-@function
+@plain_function
 def get_deterministic_debug_mode() -> int:
     """Return 0, 1 or 2, as `set_deterministic_debug_mode` takes them."""
     return 0 if not _settings.deterministic else 1 if _settings.warn_only else 2
 
 
-@function
+@plain_function
 def set_float32_matmul_precision(precision: str) -> None:
     """Allow a lower precision. Products never use the allowance."""
     if precision not in _PRECISIONS:
@@ -66,19 +66,19 @@ def set_float32_matmul_precision(precision: str) -> None:
     _settings.matmul_precision = precision
 
 
-@function
+@plain_function
 def get_float32_matmul_precision() -> str:
     """Return what `set_float32_matmul_precision` set."""
     return _settings.matmul_precision
 
 
-@function
+@plain_function
 def set_flush_denormal(mode: bool) -> bool:
     """Return whether the mode now holds, which flushing never does: it would change bits."""
     return not mode
 
 
-@function
+@plain_function
 def set_num_interop_threads(count: int, /) -> None:
     """Set a limit that is never reached, since operators run on the thread that calls them."""
     if count < 1:
@@ -86,25 +86,25 @@ def set_num_interop_threads(count: int, /) -> None:
     _settings.interop_threads = count
 
 
-@function
+@plain_function
 def get_num_interop_threads() -> int:
     """Return what `set_num_interop_threads` set."""
     return _settings.interop_threads
 
 
-@function
+@plain_function
 def is_anomaly_enabled() -> bool:
     """Return whether this thread's backward passes raise at a NaN."""
     return modes.detect_anomaly
 
 
-@function
+@plain_function
 def is_autocast_enabled(device_type: str = "cuda") -> bool:
     """Return whether this thread is inside an enabled `autocast` for this kind of device."""
     return device_type == "cpu" and modes.autocast is not None
 
 
-@function
+@plain_function
 def get_autocast_dtype(device_type: str) -> dtypes.dtype:
     """Return the dtype that `autocast` gives products on this kind of device."""
     return (modes.autocast or dtypes.bfloat16) if device_type == "cpu" else dtypes.float16

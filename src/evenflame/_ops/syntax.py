@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from evenflame._core.methods import Methods
 from evenflame._core.operators import method, ops
 from evenflame._core.tensor import Tensor
 from evenflame._ops.arithmetic import ADD, DIV, MUL, SUB
@@ -22,7 +21,7 @@ def _late(name: str) -> Callable[..., Tensor]:
 
 def _forms(apply: Callable[..., Tensor], in_place_name: str) -> dict[str, Callable[..., Tensor]]:
     def plain(self: Tensor, other: Any) -> Tensor:
-        return apply(self, other) if isinstance(other, _OPERANDS) else NotImplemented
+        return apply(self, other) if type(other) is Tensor or isinstance(other, _OPERANDS) else NotImplemented
 
     def reflected(self: Tensor, other: Any) -> Tensor:
         return apply(other, self) if isinstance(other, _OPERANDS) else NotImplemented
@@ -51,11 +50,17 @@ _ARITHMETIC = {
     "rshift": "bitwise_right_shift",
 }
 
+
+def _publish(name: str, form: Callable[..., Tensor]) -> None:
+    form.__name__ = form.__qualname__ = f"__{name}__"
+    method(form)
+
+
 for _symbol, _name in _ARITHMETIC.items():
     for _prefix, _form in _forms(_DIRECT.get(_name) or _late(_name), f"{_name}_").items():
-        setattr(Methods, f"__{_prefix}{_symbol}__", _form)
+        _publish(_prefix + _symbol, _form)
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
-    setattr(Methods, f"__{_name}__", _forms(_late(_name), "")[""])
+    _publish(_name, _forms(_late(_name), "")[""])
 
 
 @method

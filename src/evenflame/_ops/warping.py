@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from evenflame._core.operators import function, operator, ops
+from evenflame._core.operators import function, operator, ops, overridable
 from evenflame._core.tensor import Tensor
 from evenflame._ops.reductions.base import check_floating, widened
 
@@ -86,6 +86,7 @@ def _check_sampling(x: Tensor, grid: Tensor, mode: str, padding_mode: str) -> No
         raise RuntimeError(f"grid_sample: {grid._type} is not a grid for an input of {x._type}.")
 
 
+@overridable
 def grid_sample(
     input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
 ) -> Tensor:
@@ -113,6 +114,7 @@ def grid_sample(
     return total.view(images, channels, *grid.shape[1:-1]).to(input.dtype)
 
 
+@overridable
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
     """Return the grids that (N, 2, 3) or (N, 3, 4) affine matrices make of the pixels of an output of `size`."""
     check_floating("affine_grid", theta, ValueError)

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from evenflame._core import overrides as _overrides
+from evenflame._core.operators import make_overridable as _make_overridable
 from evenflame._ops.activations.functions import (
     celu,
     celu_,
@@ -122,4 +122,4 @@ from evenflame._ops.warping import affine_grid, grid_sample
 if not _TYPE_CHECKING:
     __all__ = [name for name in dir() if not name.startswith("_")]
 
-_overrides.make_overridable(globals())
+_make_overridable(globals())

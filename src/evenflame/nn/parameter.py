@@ -42,7 +42,7 @@ class Parameter(Tensor, metaclass=_CountsFlagged):
             raise TypeError(f"Parameter: data must be a tensor, but got {type(data).__name__}.")
         made: Any = data.detach()
         if type(made) is Tensor:
-            made.__class__ = cls
+            made = made._with_class(cls)
         else:
             made._is_param = True
         return made.requires_grad_(requires_grad)

@@ -20,6 +20,7 @@ from typing import Any
 from evenflame._compiler.guards.snapshots import Snapshot
 from evenflame._core import devices
 from evenflame._core.generator import Generator, next_draw
+from evenflame._core.operator_object import Operator
 from evenflame._core.pytree import PLAIN_TYPES, NodeDef
 from evenflame._core.tensor import Tensor
 from evenflame.nn import functional
@@ -153,6 +154,8 @@ class Guard:
             if self._reaches_any_attribute and x.__name__.partition(".")[0] not in ("evenflame", "torch", "math"):
                 raise UnprovableError(f"it may reach anything in {x.__name__}")
             self._follow_scope(vars(x), set(vars(x)) if self._reaches_any_attribute else self._mentioned)
+        elif kind is Operator:
+            self._pending.append(x.definition)
         elif kind is types.FunctionType:
             self._visit_function(x)
         elif isinstance(x, type):

@@ -10,7 +10,7 @@ from typing import Any
 from evenflame._compiler.guards.guards import CodeWatch, Guard, UnprovableError
 from evenflame._compiler.jit.replay import Replay
 from evenflame._compiler.jit.session import MOST_PLANS, Session
-from evenflame._core import dtypes
+from evenflame._core import devices, dtypes
 from evenflame._core.generator import default_generator
 from evenflame._core.graph import Node
 from evenflame._core.interpreters import EMPTY
@@ -40,7 +40,9 @@ def signature_of(args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Te
     if any(map(_hides_state, (*args, *kwargs.values()))):
         return None
     kinds = [(x._type, x.requires_grad, x._node is None, x._base is None) for x in tensors]
-    settings = modes.grad, modes.inference, modes.device, modes.autocast, dtypes.get_default_dtype()
+    if any(type(mode) is not devices.DefaultDeviceMode for mode in modes.function_modes):
+        return None
+    settings = modes.grad, modes.inference, devices.get_default_device(), modes.autocast, dtypes.get_default_dtype()
     return structure, bool(kwargs), *settings, *kinds, *modules
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from evenflame._core.operators import operator, ops
+from evenflame._core.operators import operator, ops, overridable
 from evenflame._core.shapes import wrap_dim
 from evenflame._core.tensor import Tensor
 from evenflame._ops.activations.primitives import (
@@ -36,11 +36,13 @@ tanh = unary(TANH, "Return the hyperbolic tangent.")
 unary(RELU, "Return `max(input, 0)`.")
 
 
+@overridable
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """Return `max(input, 0)`."""
     return RELU(input, out=input if inplace else None)
 
 
+@overridable
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     """Clamp `input` to [min_val, max_val]."""
     if min_val > max_val:
@@ -49,17 +51,20 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
     return HARDTANH(input, *bounds, out=input if inplace else None)
 
 
+@overridable
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """Clamp `input` to [0, 6]."""
     return hardtanh(input, 0.0, 6.0, inplace)
 
 
+@overridable
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     """Replace each element that is not above `threshold` by `value`."""
     numbers = (threshold, value) if input.is_floating_point() else (int(threshold), int(value))
     return THRESHOLD(input, *numbers, out=input if inplace else None)
 
 
+@overridable
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """Return `input` where it is positive, and `negative_slope * input` elsewhere."""
     return LEAKY_RELU(input, negative_slope, out=input if inplace else None)
@@ -74,6 +79,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return LEAKY_RELU(input, weight.reshape([-1, *[1] * (input.ndim - 2)] if input.ndim else []))
 
 
+@overridable
 def rrelu(
     input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, inplace: bool = False
 ) -> Tensor:
@@ -84,16 +90,19 @@ def rrelu(
     return LEAKY_RELU(input, slope, out=input if inplace else None)
 
 
+@overridable
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """Return `input` where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
     return ELU(input, alpha, 1.0, 1.0, out=input if inplace else None)
 
 
+@overridable
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """Return `elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
     return ELU(input, SELU_DEPTH, SELU_SCALE, 1.0, out=input if inplace else None)
 
 
+@overridable
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """Return `input` where it is positive, and `alpha * (exp(input / alpha) - 1)` elsewhere."""
     if alpha == 0:
@@ -101,6 +110,7 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     return ELU(input, alpha, 1.0, 1 / alpha, out=input if inplace else None)
 
 
+@overridable
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """Return `input` times the normal distribution's mass below it: exactly, or by the "tanh" approximation."""
     if approximate not in ("none", "tanh"):
@@ -108,41 +118,49 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     return GELU(input) if approximate == "none" else GELU_TANH(input)
 
 
+@overridable
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """Return `input * sigmoid(input)`."""
     return SILU(input, out=input if inplace else None)
 
 
+@overridable
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """Return `input * tanh(softplus(input))`."""
     return MISH(input, out=input if inplace else None)
 
 
+@overridable
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """Return `relu6(input + 3) / 6`."""
     return HARDSIGMOID(input, out=input if inplace else None)
 
 
+@overridable
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """Return `input * relu6(input + 3) / 6`."""
     return HARDSWISH(input, out=input if inplace else None)
 
 
+@overridable
 def logsigmoid(input: Tensor) -> Tensor:
     """Return `log(sigmoid(input))`, without underflow."""
     return LOG_SIGMOID(input)
 
 
+@overridable
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """Return `log(1 + exp(beta * input)) / beta`, or `input` itself where `beta * input` passes `threshold`."""
     return SOFTPLUS(input, beta, threshold)
 
 
+@overridable
 def softsign(input: Tensor) -> Tensor:
     """Return `input / (1 + |input|)`."""
     return input / (1 + input.abs())
 
 
+@overridable
 def tanhshrink(input: Tensor) -> Tensor:
     """Return `input - tanh(input)`."""
     return input - input.tanh()
@@ -154,6 +172,7 @@ def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     return HARDSHRINK(input, lambd)
 
 
+@overridable
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Move each element towards zero by `lambd`, and no further than zero."""
     if not lambd >= 0:
@@ -161,6 +180,7 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     return SOFTSHRINK(input, lambd)
 
 
+@overridable
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """Return the first half along `dim` times the sigmoid of the second half."""
     if not input.ndim or (size := input.shape[wrap_dim("glu", dim, input.ndim)]) % 2:

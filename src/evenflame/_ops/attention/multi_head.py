@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from evenflame._core import dtypes
-from evenflame._core.operators import ops
+from evenflame._core.operators import ops, overridable
 from evenflame._core.tensor import Tensor
 from evenflame._ops.attention.primitives import Attend
 from evenflame._ops.attention.scaled import default_scale, draw_for_dropout
@@ -84,6 +84,7 @@ def _with_visible_keys(mask: Tensor, count: int) -> Tensor:
     return ops.cat([mask, mask.new_full((*mask.shape[:-1], count), mask.dtype is dtypes.bool)], -1)
 
 
+@overridable
 def multi_head_attention_forward(
     query: Tensor,
     key: Tensor,

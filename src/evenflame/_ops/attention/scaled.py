@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from evenflame._core.generator import next_draw
+from evenflame._core.operators import overridable
 from evenflame._core.tensor import Tensor
 from evenflame._ops.attention.primitives import NAME, Attend
 from evenflame._ops.outputs import writable
@@ -43,6 +44,7 @@ def _in_groups(x: Tensor | None, heads: int, groups: int) -> Tensor | None:
     return x.unflatten(-3, (groups, heads // groups) if x.shape[-3] == heads else (1, 1))
 
 
+@overridable
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,

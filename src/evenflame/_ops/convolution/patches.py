@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from evenflame._core.devices import contiguous_format
-from evenflame._core.operators import ops
+from evenflame._core.operators import ops, overridable
 from evenflame._core.tensor import Tensor
 from evenflame._ops.convolution.operators import Sizes, setting
 from evenflame._ops.padding import constant_pad_nd
@@ -34,6 +34,7 @@ class _Patches:
         return x.movedim((-2, -1), (-4, -3))
 
 
+@overridable
 def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1) -> Tensor:
     """Turn `([batch,] channels, height, width)` into `([batch,] channels * taps, positions)`."""
     if input.ndim not in (3, 4) or 0 in input.shape[-3:]:
@@ -42,6 +43,7 @@ def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Size
     return patches.of(patches.padded(input)).clone(memory_format=contiguous_format).flatten(-2).flatten(-4, -2)
 
 
+@overridable
 def fold(
     input: Tensor, output_size: Sizes, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
 ) -> Tensor:

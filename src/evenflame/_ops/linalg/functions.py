@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from operator import index
 
-from evenflame._core.operators import ops
+from evenflame._core.operators import ops, overridable
 from evenflame._core.tensor import Tensor
 from evenflame._ops.linalg.base import as_float64, identity_like
 from evenflame._ops.linalg.orthogonal import MatrixExp
@@ -14,11 +14,13 @@ from evenflame._ops.linalg.systems import inv, inv_ex
 from evenflame._ops.reductions.matrix_norms import matrix_norm
 
 
+@overridable
 def matrix_exp(A: Tensor) -> Tensor:
     """Return the exponential of each matrix."""
     return MatrixExp()(as_float64("matrix_exp", A, square=True)).to(A.dtype)
 
 
+@overridable
 def matrix_power(input: Tensor, n: int) -> Tensor:
     """Multiply each matrix by itself `n` times, or its inverse if `n` is negative."""
     if input.ndim < 2 or input.shape[-1] != input.shape[-2]:
@@ -31,6 +33,7 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
     return result
 
 
+@overridable
 def cond(A: Tensor, p: float | str | None = None) -> Tensor:
     """Return each matrix's norm times that of its inverse."""
     a = as_float64("cond", A)
@@ -44,6 +47,7 @@ def cond(A: Tensor, p: float | str | None = None) -> Tensor:
     return product.masked_fill(is_singular, math.inf).to(A.dtype)
 
 
+@overridable
 def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     """Return the cross products of vectors of 3 along `dim`."""
     if input.ndim != other.ndim or input.size(dim) != 3 or other.size(dim) != 3 or input.dtype is not other.dtype:
@@ -52,16 +56,19 @@ def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     return ops.stack([b * z - c * y, c * x - a * z, a * y - b * x], dim)
 
 
+@overridable
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """Return the dot products of vectors along `dim`, with `x` conjugated."""
     return (x.conj() * y).sum(dim)
 
 
+@overridable
 def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Return a view of each matrix's diagonal."""
     return A.diagonal(offset, dim1, dim2)
 
 
+@overridable
 def vander(x: Tensor, N: int | None = None) -> Tensor:
     """Return the powers 0 to `N - 1` of each element, along a new last dimension."""
     column = ops.atleast_1d(x).unsqueeze(-1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from evenflame._core.limits import finfo
+from evenflame._core.operators import overridable
 from evenflame._core.tensor import Tensor
 from evenflame._ops.linalg.base import as_float64, identity_like
 from evenflame._ops.linalg.elimination import Substitute
@@ -17,6 +18,7 @@ _Lstsq = named("linalg_lstsq", "solution residuals rank singular_values")
 Tolerance = Tensor | float | None
 
 
+@overridable
 def qr(A: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     """Return orthonormal columns and an upper triangle whose product is `A`. With mode "r", Q is empty."""
     a = as_float64("qr", A)
@@ -34,6 +36,7 @@ def geqrf(input: Tensor) -> tuple[Tensor, Tensor]:
     return _Geqrf(*(x.to(input.dtype) for x in QR(0)(as_float64("geqrf", input))[1:]))
 
 
+@overridable
 def householder_product(input: Tensor, tau: Tensor) -> Tensor:
     """Return the first columns of the product of the reflections that `geqrf` describes."""
     a = as_float64("householder_product", input)
@@ -47,6 +50,7 @@ def householder_product(input: Tensor, tau: Tensor) -> Tensor:
     return (identity[:, :columns] - v @ amounts).to(input.dtype)
 
 
+@overridable
 def eigh(A: Tensor, UPLO: str = "L") -> tuple[Tensor, Tensor]:
     """Return the ascending eigenvalues and the eigenvectors of the symmetric matrix that has one triangle of `A`."""
     a = as_float64("eigh", A, square=True)
@@ -57,11 +61,13 @@ def eigh(A: Tensor, UPLO: str = "L") -> tuple[Tensor, Tensor]:
     return _Eigh(*(x.to(A.dtype) for x in Eigh()(WITH_GRADIENT_OF(lower + lower.tril(-1).mT, a))))
 
 
+@overridable
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     """Return the eigenvalues of `eigh`."""
     return eigh(A, UPLO)[0]
 
 
+@overridable
 def svd(A: Tensor, full_matrices: bool = True, *, driver: None = None) -> tuple[Tensor, Tensor, Tensor]:
     """Return U, the descending singular values S, and Vh, with `U @ diag(S) @ Vh = A`."""
     if driver is not None:
@@ -72,6 +78,7 @@ def svd(A: Tensor, full_matrices: bool = True, *, driver: None = None) -> tuple[
     return _SVD(v, s, u.mT) if is_wide else _SVD(u, s, v.mT)
 
 
+@overridable
 def svdvals(A: Tensor, *, driver: None = None) -> Tensor:
     """Return the singular values, in descending order."""
     return svd(A, False, driver=driver)[1]
@@ -85,6 +92,7 @@ def _is_significant(sizes: Tensor, A: Tensor, atol: Tolerance, rtol: Tolerance) 
     return (sizes > largest * ratio) & (sizes > (0 if floor is None else floor))
 
 
+@overridable
 def matrix_rank(
     A: Tensor, tol: Tolerance = None, hermitian: bool = False, *, atol: Tolerance = None, rtol: Tolerance = None
 ) -> Tensor:
@@ -107,6 +115,7 @@ def _pseudoinverse(A: Tensor, hermitian: bool, atol: Tolerance, rtol: Tolerance)
     return Pseudoinverse()(a.expand(*inverse.shape[:-2], -1, -1), inverse), values, counts
 
 
+@overridable
 def pinv(
     A: Tensor, rcond: Tolerance = None, hermitian: bool = False, *, atol: Tolerance = None, rtol: Tolerance = None
 ) -> Tensor:
@@ -114,6 +123,7 @@ def pinv(
     return _pseudoinverse(A, hermitian, atol, rtol if rcond is None else rcond)[0].to(A.dtype)
 
 
+@overridable
 def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None) -> tuple[Tensor, ...]:
     """Return the shortest `X` that brings `A @ X` nearest to `B`. `driver` chooses which other results are filled."""
     if (driver := (driver or "gelsy").lower()) not in ("gels", "gelsy", "gelsd", "gelss"):

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from evenflame._core import dtypes
-from evenflame._core.operators import ops
+from evenflame._core.operators import ops, overridable
 from evenflame._core.shapes import broadcast_shape
 from evenflame._core.tensor import Tensor
 from evenflame._ops.linalg.base import AssertFactored, as_float64, diagonal_of, identity_like
@@ -31,6 +31,7 @@ def _in_one_batch(name: str, A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:
     return A.expand(*batch, *A.shape[-2:]), B.expand(*batch, *B.shape[-2:])
 
 
+@overridable
 def solve_triangular(A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Tensor:
     """Solve `A @ X = B`, or `X @ A = B` if not `left`, reading one triangle of `A`."""
     name = "solve_triangular"
@@ -40,6 +41,7 @@ def solve_triangular(A: Tensor, B: Tensor, *, upper: bool, left: bool = True, un
     return Substitute(not upper, bool(unitriangular))(*_in_one_batch(name, a.mT, b.mT)).mT.to(A.dtype)
 
 
+@overridable
 def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     """Return the Cholesky factor, and for each matrix 0 or the order of its first minor that is not positive."""
     a = as_float64("cholesky", input, square=True)
@@ -49,6 +51,7 @@ def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = Fals
     return _CholeskyEx((factor.mT if upper else factor).to(input.dtype), info)
 
 
+@overridable
 def cholesky(input: Tensor, *, upper: bool = False) -> Tensor:
     """Return the lower triangular `L` with `L @ L.mT = input`, or its transpose."""
     return cholesky_ex(input, upper=upper, check_errors=True)[0]
@@ -68,6 +71,7 @@ def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     return cholesky_solve(identity_like(factor, factor.shape[-1]), factor, upper).to(input.dtype)
 
 
+@overridable
 def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> tuple[Tensor, Tensor, Tensor]:
     """Return `lu_factor`, and for each matrix 0 or the number of its first pivot that is zero."""
     if not pivot:
@@ -78,6 +82,7 @@ def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -
     return _FactorEx(factors.to(A.dtype), pivots, info)
 
 
+@overridable
 def lu_factor(A: Tensor, *, pivot: bool = True) -> tuple[Tensor, Tensor]:
     """Return both triangular factors in one matrix, and the row exchanged at each step, counted from 1."""
     return _Factor(*lu_factor_ex(A, pivot=pivot, check_errors=True)[:2])
@@ -98,11 +103,13 @@ def lu_unpack(
     return _PLU(P, L, U)
 
 
+@overridable
 def lu(A: Tensor, *, pivot: bool = True) -> tuple[Tensor, Tensor, Tensor]:
     """Return a permutation and two triangular matrices, with `P @ L @ U = A`."""
     return lu_unpack(*lu_factor_ex(A, pivot=pivot)[:2])
 
 
+@overridable
 def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False) -> Tensor:
     """Solve `A @ X = B`, or `X @ A = B` if not `left`, given `lu_factor(A)`. `adjoint` transposes `A`."""
     factors, b = as_float64("solve", LU, square=True), as_float64("solve", B, like=LU)
@@ -120,6 +127,7 @@ def holds_vectors(A: Tensor, B: Tensor) -> bool:
     return B.ndim == 1 or B.shape == A.shape[:-1]
 
 
+@overridable
 def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     """Return `solve`, and for each matrix 0 unless it is singular."""
     a = as_float64("solve", A, square=True)
@@ -131,11 +139,13 @@ def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = Fa
     return _SolveEx((x.squeeze(-1) if is_vector else x).to(A.dtype), info)
 
 
+@overridable
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """Solve `A @ X = B`, or `X @ A = B` if not `left`."""
     return solve_ex(A, B, left=left, check_errors=True)[0]
 
 
+@overridable
 def inv_ex(A: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     """Return the inverse, and for each matrix 0 unless it is singular."""
     a = as_float64("inv", A, square=True)
@@ -143,6 +153,7 @@ def inv_ex(A: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     return _InvEx(lu_solve(factors, pivots, identity_like(a, a.shape[-1])).to(A.dtype), info)
 
 
+@overridable
 def inv(A: Tensor) -> Tensor:
     """Return the inverse of each matrix."""
     return inv_ex(A, check_errors=True)[0]
@@ -155,6 +166,7 @@ def _signed_pivots(name: str, A: Tensor) -> Tensor:
     return ops.where(pivots == unmoved, diagonal_of(factors), -diagonal_of(factors))
 
 
+@overridable
 def det(A: Tensor) -> Tensor:
     """Return the determinant of each matrix."""
     pivots = _signed_pivots("det", A)
@@ -165,6 +177,7 @@ def det(A: Tensor) -> Tensor:
     return value.to(A.dtype)
 
 
+@overridable
 def slogdet(A: Tensor) -> tuple[Tensor, Tensor]:
     """Return the determinant's sign, and the logarithm of its magnitude."""
     pivots = _signed_pivots("slogdet", A)
@@ -177,6 +190,7 @@ def logdet(input: Tensor) -> Tensor:
     return size + ops.zeros_like(size).masked_fill(sign < 0, math.nan)
 
 
+@overridable
 def tensorinv(input: Tensor, ind: int = 2) -> Tensor:
     """Return the inverse for `tensordot` over `ind` dimensions."""
     rows, columns = input.shape[:ind], input.shape[ind:]
@@ -185,6 +199,7 @@ def tensorinv(input: Tensor, ind: int = 2) -> Tensor:
     return inv(input.reshape(rows.numel(), rows.numel())).reshape(columns + rows)
 
 
+@overridable
 def tensorsolve(A: Tensor, B: Tensor, dims: tuple[int, ...] | None = None) -> Tensor:
     """Solve `tensordot(A, X, X.ndim) = B`, after moving `dims` of `A` to the end."""
     moved = A.movedim(tuple(dims), tuple(range(-len(dims), 0))) if dims else A

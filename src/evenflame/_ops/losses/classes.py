@@ -10,7 +10,7 @@ from evenflame._core import dtypes
 from evenflame._core.graph import Call, Gradients
 from evenflame._core.modes import modes
 from evenflame._core.native import remembered
-from evenflame._core.operators import ops
+from evenflame._core.operators import ops, overridable
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
@@ -134,6 +134,7 @@ def _class_total(values: Tensor, weight: Tensor | None) -> Tensor:
     return (values if weight is None else values * weight.view(-1, *[1] * (values.ndim - 2))).sum(1, keepdim=True)
 
 
+@overridable
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -150,6 +151,7 @@ def nll_loss(
     return _reduced("nll_loss", losses, chosen_reduction(reduction, size_average, reduce), input, weights)
 
 
+@overridable
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -184,6 +186,7 @@ def cross_entropy(
     return _reduced(name, losses, reduction, input, weights)
 
 
+@overridable
 def linear_cross_entropy(
     input: Tensor,
     linear_weight: Tensor,

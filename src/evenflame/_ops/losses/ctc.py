@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from evenflame._codegen.builder import Buffer, Plan
 from evenflame._core import dtypes
 from evenflame._core.graph import Call, Gradients
-from evenflame._core.operators import ops
+from evenflame._core.operators import ops, overridable
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
@@ -66,6 +66,7 @@ def _padded(targets: Tensor, lengths: Tensor) -> Tensor:
     return targets.take(((lengths.cumsum(0) - lengths).unsqueeze(1) + ops.arange(longest)).clamp_max(len(targets) - 1))
 
 
+@overridable
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,

@@ -6,7 +6,7 @@ import math
 import warnings
 
 from evenflame._codegen.builder import Value, fma, maximum, select
-from evenflame._core.operators import ops
+from evenflame._core.operators import ops, overridable
 from evenflame._core.tensor import Tensor
 from evenflame._kernels import functions
 from evenflame._ops.assertions import Assert
@@ -79,6 +79,7 @@ def _weighted(name: str, losses: Tensor, input: Tensor, weight: Tensor | None) -
     return losses * weight
 
 
+@overridable
 def mse_loss(
     input: Tensor,
     target: Tensor,
@@ -92,6 +93,7 @@ def mse_loss(
     return reduced("mse_loss", losses, chosen_reduction(reduction, size_average, reduce), input, target, weights=weight)
 
 
+@overridable
 def l1_loss(
     input: Tensor,
     target: Tensor,
@@ -105,6 +107,7 @@ def l1_loss(
     return reduced("l1_loss", losses, chosen_reduction(reduction, size_average, reduce), input, target, weights=weight)
 
 
+@overridable
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
 ) -> Tensor:
@@ -115,6 +118,7 @@ def huber_loss(
     return reduced("huber_loss", _weighted("huber_loss", losses, input, weight), reduction, input, target)
 
 
+@overridable
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,
@@ -131,6 +135,7 @@ def smooth_l1_loss(
     return reduced("smooth_l1_loss", losses, chosen_reduction(reduction, size_average, reduce), input, target)
 
 
+@overridable
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -149,6 +154,7 @@ def binary_cross_entropy(
     return reduced(name, losses, chosen_reduction(reduction, size_average, reduce), input)
 
 
+@overridable
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -169,6 +175,7 @@ def binary_cross_entropy_with_logits(
     return reduced(name, losses, chosen_reduction(reduction, size_average, reduce), input, target)
 
 
+@overridable
 def soft_margin_loss(
     input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
 ) -> Tensor:
@@ -177,6 +184,7 @@ def soft_margin_loss(
     return reduced("soft_margin_loss", losses, chosen_reduction(reduction, size_average, reduce), input)
 
 
+@overridable
 def multilabel_soft_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -191,6 +199,7 @@ def multilabel_soft_margin_loss(
     return reduced("multilabel_soft_margin_loss", losses, chosen_reduction(reduction, size_average, reduce), input)
 
 
+@overridable
 def kl_div(
     input: Tensor,
     target: Tensor,
@@ -207,6 +216,7 @@ def kl_div(
     return reduced("kl_div", losses, reduction, input, target)
 
 
+@overridable
 def poisson_nll_loss(
     input: Tensor,
     target: Tensor,
@@ -230,6 +240,7 @@ FLOORED = Pointwise("floored", lambda x, least: maximum(least, x), lambda grad: 
 """A lower bound that the gradient ignores."""
 
 
+@overridable
 def gaussian_nll_loss(
     input: Tensor, target: Tensor, var: Tensor | float, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
 ) -> Tensor:

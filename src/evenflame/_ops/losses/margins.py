@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from evenflame._core import dtypes
-from evenflame._core.operators import ops
+from evenflame._core.operators import ops, overridable
 from evenflame._core.tensor import Tensor
 from evenflame._ops.assertions import Assert
 from evenflame._ops.gathering import Gather
@@ -20,6 +20,7 @@ def _check_ranks(name: str, *tensors: Tensor) -> None:
         raise RuntimeError(f"{name}: the tensors must have equally many dimensions, but have shapes {shapes}.")
 
 
+@overridable
 def hinge_embedding_loss(
     input: Tensor,
     target: Tensor,
@@ -34,6 +35,7 @@ def hinge_embedding_loss(
     return reduced("hinge_embedding_loss", losses, chosen_reduction(reduction, size_average, reduce), input)
 
 
+@overridable
 def margin_ranking_loss(
     input1: Tensor,
     input2: Tensor,
@@ -49,6 +51,7 @@ def margin_ranking_loss(
     return reduced("margin_ranking_loss", losses, chosen_reduction(reduction, size_average, reduce), input1, input2)
 
 
+@overridable
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -71,6 +74,7 @@ def cosine_embedding_loss(
     return reduced(name, losses, chosen_reduction(reduction, size_average, reduce), input1, input2)
 
 
+@overridable
 def triplet_margin_with_distance_loss(
     anchor: Tensor,
     positive: Tensor,
@@ -92,6 +96,7 @@ def triplet_margin_with_distance_loss(
     return reduced(name, (margin + widened(near) - far).clamp_min(0), reduction, near, far)
 
 
+@overridable
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,
@@ -128,6 +133,7 @@ def _hinge(x: Tensor) -> Tensor:
     return x.masked_fill(x <= 0, 0)
 
 
+@overridable
 def multi_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -153,6 +159,7 @@ def multi_margin_loss(
     return reduced(name, losses, chosen_reduction(reduction, size_average, reduce), input)
 
 
+@overridable
 def multilabel_margin_loss(
     input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
 ) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 
 from evenflame._core import dtypes
+from evenflame._core.operators import overridable
 from evenflame._core.tensor import Tensor
 from evenflame._ops.normalization import channels
 
@@ -16,16 +17,19 @@ def _given_or_guessed(name: str, x: Tensor, dim: int | None, stacklevel: int) ->
     return 0 if x.ndim in (0, 1, 3) else 1
 
 
+@overridable
 def softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtypes.dtype | None = None) -> Tensor:
     """Return `exp(input) / sum(exp(input))` along `dim`."""
     return input.softmax(_given_or_guessed("softmax", input, dim, _stacklevel), dtype)
 
 
+@overridable
 def softmin(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtypes.dtype | None = None) -> Tensor:
     """Return `softmax(-input)`."""
     return (-input).softmax(_given_or_guessed("softmin", input, dim, _stacklevel), dtype)
 
 
+@overridable
 def log_softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtypes.dtype | None = None
 ) -> Tensor:
@@ -33,6 +37,7 @@ def log_softmax(
     return input.log_softmax(_given_or_guessed("log_softmax", input, dim, _stacklevel), dtype)
 
 
+@overridable
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -47,6 +52,7 @@ def batch_norm(
     return channels.batch_norm(input, weight, bias, running_mean, running_var, training, momentum, eps)
 
 
+@overridable
 def instance_norm(
     input: Tensor,
     running_mean: Tensor | None = None,

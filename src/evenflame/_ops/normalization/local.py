@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from evenflame._core.operators import ops
+from evenflame._core.operators import ops, overridable
 from evenflame._core.tensor import Tensor
 from evenflame._ops.pooling.average import avg_pool2d
 from evenflame._ops.reductions.base import widened
 
 
+@overridable
 def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
     """Return `input / (k + alpha * mean(input ** 2)) ** beta`, with the mean over `size` adjacent channels."""
     if input.ndim < 3:

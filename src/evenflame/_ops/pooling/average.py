@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from evenflame._core.operators import function
+from evenflame._core.operators import function, overridable
 from evenflame._core.shapes import per_dim
 from evenflame._core.tensor import Tensor
 from evenflame._ops.pooling.arguments import (
@@ -75,6 +75,7 @@ def avg_pool1d(
     return avg_pool(1, input, kernel_size, stride, padding, ceil_mode, count_include_pad)
 
 
+@overridable
 def avg_pool2d(
     input: Tensor,
     kernel_size: Sizes,
@@ -88,6 +89,7 @@ def avg_pool2d(
     return avg_pool(2, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
 
 
+@overridable
 def avg_pool3d(
     input: Tensor,
     kernel_size: Sizes,
@@ -107,16 +109,19 @@ def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
     return adaptive_avg_pool(1, input, output_size)
 
 
+@overridable
 def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
     """`adaptive_avg_pool1d` in 2 dimensions."""
     return adaptive_avg_pool(2, input, output_size)
 
 
+@overridable
 def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
     """`adaptive_avg_pool1d` in 3 dimensions."""
     return adaptive_avg_pool(3, input, output_size)
 
 
+@overridable
 def lp_pool1d(
     input: Tensor, norm_type: float, kernel_size: Sizes, stride: Sizes | None = None, ceil_mode: bool = False
 ) -> Tensor:
@@ -124,6 +129,7 @@ def lp_pool1d(
     return lp_pool(1, input, norm_type, kernel_size, stride, ceil_mode)
 
 
+@overridable
 def lp_pool2d(
     input: Tensor, norm_type: float, kernel_size: Sizes, stride: Sizes | None = None, ceil_mode: bool = False
 ) -> Tensor:
@@ -131,6 +137,7 @@ def lp_pool2d(
     return lp_pool(2, input, norm_type, kernel_size, stride, ceil_mode)
 
 
+@overridable
 def lp_pool3d(
     input: Tensor, norm_type: float, kernel_size: Sizes, stride: Sizes | None = None, ceil_mode: bool = False
 ) -> Tensor:

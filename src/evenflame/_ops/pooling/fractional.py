@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from evenflame._core.operators import ops
+from evenflame._core.operators import ops, overridable
 from evenflame._core.shapes import per_dim
 from evenflame._core.tensor import Tensor
 from evenflame._ops.pooling.arguments import Sizes, check_rank
@@ -61,6 +61,7 @@ def fractional_max_pool(
     return (values, listed.gather(-1, winners.flatten(-rank)).view(values.shape)) if return_indices else values
 
 
+@overridable
 def fractional_max_pool2d(
     input: Tensor,
     kernel_size: Sizes,
@@ -73,6 +74,7 @@ def fractional_max_pool2d(
     return fractional_max_pool(2, input, kernel_size, output_size, output_ratio, return_indices, _random_samples)
 
 
+@overridable
 def fractional_max_pool3d(
     input: Tensor,
     kernel_size: Sizes,

@@ -9,7 +9,7 @@ from typing import Any
 
 from evenflame._core import dtypes
 from evenflame._core.modes import modes
-from evenflame._core.operators import function, operator, ops
+from evenflame._core.operators import function, operator, ops, overridable
 from evenflame._core.shapes import as_sizes
 from evenflame._core.tensor import Tensor
 from evenflame._kernels.pooling import Sliding, Windows
@@ -149,6 +149,7 @@ def max_pool3d(
     return max_pool(3, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
 
 
+@overridable
 def adaptive_max_pool1d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
     """Return the maxima of `output_size` windows that share the input evenly."""
     return adaptive_max_pool(1, input, output_size, return_indices)
@@ -160,16 +161,19 @@ def _adaptive_max_pool1d_with_indices(input: Tensor, output_size: OutputSize) ->
     return adaptive_max_pool(1, input, output_size, return_indices=True)
 
 
+@overridable
 def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
     """`adaptive_max_pool1d` in 2 dimensions."""
     return adaptive_max_pool(2, input, output_size, return_indices)
 
 
+@overridable
 def adaptive_max_pool3d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
     """`adaptive_max_pool1d` in 3 dimensions."""
     return adaptive_max_pool(3, input, output_size, return_indices)
 
 
+@overridable
 def max_unpool1d(
     input: Tensor,
     indices: Tensor,
@@ -182,6 +186,7 @@ def max_unpool1d(
     return max_unpool(1, input, indices, kernel_size, stride, padding, output_size)
 
 
+@overridable
 def max_unpool2d(
     input: Tensor,
     indices: Tensor,
@@ -194,6 +199,7 @@ def max_unpool2d(
     return max_unpool(2, input, indices, kernel_size, stride, padding, output_size)
 
 
+@overridable
 def max_unpool3d(
     input: Tensor,
     indices: Tensor,

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from evenflame._core.operators import function, operator
+from evenflame._core.operators import function, operator, overridable
 from evenflame._core.shapes import wrap_dims
 from evenflame._core.tensor import Tensor
 from evenflame._ops.products.matrices import check_tensors, linear, matmul, mm
@@ -98,6 +98,7 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     return result if bias is None else result + bias
 
 
+@overridable
 def multi_dot(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Multiply a chain of matrices from left to right. The first and the last may be vectors."""
     check_tensors("multi_dot", *tensors)

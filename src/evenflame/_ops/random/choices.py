@@ -7,7 +7,7 @@ from typing import Unpack
 
 from evenflame._core import dtypes
 from evenflame._core.generator import Generator, next_draw
-from evenflame._core.operators import function, operator, ops
+from evenflame._core.operators import function, operator, ops, overridable
 from evenflame._core.tensor import Tensor
 from evenflame._ops.factories import Options, finished, new_type
 from evenflame._ops.outputs import computed_into
@@ -36,6 +36,7 @@ def multinomial(
     return Multinomial(index(num_samples), bool(replacement))(input, *next_draw(generator))
 
 
+@overridable
 def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Tensor:
     """Return a differentiable sample of the classes along `dim`: one-hot if `hard`, with the soft one's gradient.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from evenflame._core.generator import next_draw
-from evenflame._core.operators import operator
+from evenflame._core.operators import operator, overridable
 from evenflame._core.tensor import Tensor
 from evenflame._ops.activations.functions import SELU_DEPTH
 from evenflame._ops.random.primitives import Dropout
@@ -23,6 +23,7 @@ def _drops_any(p: float, training: bool) -> bool:
     return training and p > 0
 
 
+@overridable
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """In training, zero each element with probability `p`, and divide the rest by `1 - p`."""
     if not _drops_any(p, training):
@@ -43,6 +44,7 @@ def _drop_channels(input: Tensor, p: float, training: bool, inplace: bool, leadi
     return (input.mul_ if inplace else input.mul)(_mask(input, p, leading))
 
 
+@overridable
 def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """Apply dropout to whole channels of an (N, C, L) or (C, L) input."""
     if input.ndim not in (2, 3):
@@ -50,11 +52,13 @@ def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
     return _drop_channels(input, p, training, inplace, input.ndim - 1)
 
 
+@overridable
 def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """Apply dropout to whole channels of an (N, C, H, W) or (N, C, L) input."""
     return _drop_channels(input, p, training, inplace, 2)
 
 
+@overridable
 def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """Apply dropout to whole channels of an (N, C, D, H, W) or (C, D, H, W) input."""
     return _drop_channels(input, p, training, inplace, 2 if input.ndim == 5 else 1)
@@ -69,11 +73,13 @@ def _drop_to_saturation(input: Tensor, p: float, training: bool, inplace: bool, 
     return input.copy_(result) if inplace else result
 
 
+@overridable
 def alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
     """In training, set elements to SELU's lower limit, and rescale so that mean 0 and variance 1 are kept."""
     return _drop_to_saturation(input, p, training, inplace, input.ndim)
 
 
+@overridable
 def feature_alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
     """Apply `alpha_dropout` to whole channels."""
     return _drop_to_saturation(input, p, training, inplace, 2)

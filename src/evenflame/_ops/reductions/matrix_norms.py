@@ -6,13 +6,14 @@ import math
 from collections.abc import Sequence
 
 from evenflame._core import dtypes
-from evenflame._core.operators import ops
+from evenflame._core.operators import ops, overridable
 from evenflame._core.shapes import Dims, wrap_dims
 from evenflame._core.tensor import Tensor
 from evenflame._ops.reductions.base import converted
 from evenflame._ops.reductions.norms import vector_norm
 
 
+@overridable
 def matrix_norm(
     A: Tensor,
     ord: float | str = "fro",
@@ -46,6 +47,7 @@ def matrix_norm(
     return result if out is None else out._receive("matrix_norm", result, resize=True)
 
 
+@overridable
 def norm(
     input: Tensor,
     ord: float | str | None = None,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from evenflame._codegen.builder import Buffer, Plan
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
-from evenflame._core.operators import function, operator, ops
+from evenflame._core.operators import function, operator, ops, overridable
 from evenflame._core.shapes import Dims, broadcast_shape, wrap_dim
 from evenflame._core.tensor import Tensor
 from evenflame._kernels.statistics import euclidean_norm
@@ -52,6 +52,7 @@ def _length(name: str, x: Tensor, order: float, dim: Dims, keepdim: bool) -> Ten
     return _power(_power(widened(x).abs(), order).sum(dims, keepdim), 1 / order).to(x.dtype)
 
 
+@overridable
 def vector_norm(
     x: Tensor,
     ord: float = 2,
@@ -88,6 +89,7 @@ def norm(
     return _length("norm", converted(input, dtype), 2 if p is None or isinstance(p, str) else p, dim, keepdim)
 
 
+@overridable
 def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12, out: Tensor | None = None) -> Tensor:
     """Divide each vector along `dim` by its norm, or by `eps` if that is greater."""
     x = widened(input)

@@ -6,14 +6,13 @@ from types import SimpleNamespace
 from typing import Any
 
 from evenflame._core.generator import Generator
-from evenflame._core.overrides import DisableTorchFunctionSubclass, disabled_torch_function
+from evenflame._core.overrides import DisableTorchFunction, DisableTorchFunctionSubclass, disabled_torch_function
 from evenflame._core.tensor import Tensor
 from evenflame._ops.conversion import parse_to_arguments
 
 __all__ = ["DisableTorchFunction", "DisableTorchFunctionSubclass", "DispatchKey", "Generator", "TensorBase"]
 
 TensorBase = _TensorBase = Tensor
-DisableTorchFunction = DisableTorchFunctionSubclass
 _disabled_torch_function_impl = disabled_torch_function
 
 # Only the wrappers of compiled operators use these.

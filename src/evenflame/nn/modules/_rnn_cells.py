@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
+from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame._kernels.recurrent import CELLS
-from evenflame._ops.recurrent.layers import run_cell
 from evenflame.nn.modules._rnn_base import Recurrent, elman_mode
 
 
@@ -32,11 +33,16 @@ class RNNCellBase(Recurrent):
             raise ValueError(f"{type(self).__name__}: expected 1 or 2 dimensions, but got shape {list(input.shape)}.")
         states = self._first_states(hx, input, [(*input.shape[:-1], self.hidden_size)] * CELLS[self.mode].states)
         if input.ndim == 2:
-            states = run_cell(self.mode, input, states, self._weights(""))
+            states = self._step(input, states)
         else:
-            states = run_cell(self.mode, input.unsqueeze(0), [x.unsqueeze(0) for x in states], self._weights(""))
+            states = self._step(input.unsqueeze(0), [x.unsqueeze(0) for x in states])
             states = [state.squeeze(0) for state in states]
         return states[0] if len(states) == 1 else tuple(states)
+
+    def _step(self, input: Tensor, states: Sequence[Tensor]) -> Sequence[Tensor]:
+        cell = getattr(ops, f"{self.mode.lower()}_cell")
+        result = cell(input, states[0] if len(states) == 1 else tuple(states), *self._weights("")[:4])
+        return [result] if len(states) == 1 else result
 
     def extra_repr(self) -> str:
         return self._describe(bias=True)

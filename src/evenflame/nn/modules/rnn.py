@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from evenflame._core.modes import modes
+from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame._kernels.recurrent import CELLS, Weights
-from evenflame._ops.recurrent.layers import run_layers
 from evenflame.nn.modules._rnn_base import Recurrent, elman_mode
 from evenflame.nn.modules._rnn_cells import GRUCell, LSTMCell, RNNCell, RNNCellBase
 from evenflame.nn.utils.rnn import PackedSequence
@@ -114,7 +114,15 @@ class RNNBase(Recurrent):
         layers = self._layers()
         if input.dtype is not (dtype := layers[0][0].input.dtype) and modes.autocast is None:
             raise ValueError(f"{type(self).__name__}: the weights are {dtype}, but the input is {input.dtype}.")
-        return run_layers(self.mode, input, batch_sizes, states, layers, self.dropout if self.training else 0)
+        parameters = [x for layer in layers for weights in layer for x in weights if x is not None]
+        settings = self.bias, self.num_layers, self.dropout, self.training, self.bidirectional
+        hx = states[0] if len(states) == 1 else tuple(states)
+        run = getattr(ops, self.mode.lower())
+        if batch_sizes is None:
+            output, *states = run(input, hx, parameters, *settings, False)
+        else:
+            output, *states = run(input, batch_sizes, hx, parameters, *settings)
+        return output, states
 
     def extra_repr(self) -> str:
         return self._describe(proj_size=0, num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False)
