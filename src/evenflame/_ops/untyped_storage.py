@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from evenflame._core import devices, dtypes
+from evenflame._core.mapped_files import MappedFile
 from evenflame._core.operators import method, ops
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, make_tensor
@@ -37,7 +38,9 @@ class UntypedStorage:
                 raise RuntimeError(f"from_file: {filename} has {size} bytes, fewer than the {nbytes} asked for.")
             if not nbytes:
                 return UntypedStorage()
-            mapping = mmap.mmap(file.fileno(), nbytes, access=mmap.ACCESS_WRITE if shared else mmap.ACCESS_COPY)
+            if not shared:
+                return _WholeFile.of(MappedFile(file.fileno(), nbytes))
+            mapping = mmap.mmap(file.fileno(), nbytes, access=mmap.ACCESS_WRITE)
         return ops.frombuffer(mapping, dtype=dtypes.uint8).untyped_storage()
 
     @property
@@ -93,6 +96,40 @@ class UntypedStorage:
         return f"<UntypedStorage of {self.nbytes()} bytes on {self.device}>"
 
 
+class _WholeFile(UntypedStorage):
+    """A privately mapped file. Loaders only slice it, and its slices stay ordinary storages unless it is used whole."""
+
+    _file: MappedFile
+
+    @staticmethod
+    def of(file: MappedFile) -> UntypedStorage:
+        face = object.__new__(_WholeFile)
+        face._file = file
+        return face
+
+    def __getattr__(self, name: str) -> Storage:
+        if name != "_storage":
+            raise AttributeError(name)
+        self._storage = self._file.storage(0, self._file.size)
+        _faces.setdefault(id(self._storage), self)
+        return self._storage
+
+    @property
+    def device(self) -> devices.device:
+        return devices.CPU_DEVICE
+
+    def nbytes(self) -> int:
+        return self._storage.size if "_storage" in vars(self) else self._file.size
+
+    size = __len__ = nbytes
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if "_storage" in vars(self) or not isinstance(index, slice) or index.step not in (None, 1):
+            return super().__getitem__(index)
+        start, stop, _ = index.indices(self._file.size)
+        return face_of(self._file.storage(start, max(start, stop)))
+
+
 def _storage_of_bytes(data: bytes) -> UntypedStorage:
     return ops.tensor(np.frombuffer(data, np.uint8), device="cpu").untyped_storage()
 
@@ -107,9 +144,13 @@ _faces: weakref.WeakValueDictionary[int, UntypedStorage] = weakref.WeakValueDict
 @method
 def untyped_storage(self: Tensor) -> Any:
     """Return the bytes that this tensor is a window on."""
-    if (face := _faces.get(id(self._storage))) is None:
-        face = _faces[id(self._storage)] = object.__new__(UntypedStorage)
-        face._storage = self._storage
+    return face_of(self._storage)
+
+
+def face_of(storage: Storage) -> UntypedStorage:
+    if (face := _faces.get(id(storage))) is None:
+        face = _faces[id(storage)] = object.__new__(UntypedStorage)
+        face._storage = storage
     return face
 
 

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 from typing import Any
 
-import numpy as np
-
 from evenflame._codegen.forking import cached_property
-from evenflame._core.operators import ops
-from evenflame._ops.untyped_storage import UntypedStorage
+from evenflame._core.mapped_files import MappedFile
+from evenflame._ops.untyped_storage import UntypedStorage, face_of
 from evenflame.serialization._errors import CheckpointError
 
 _LONGEST_LINE = 1 << 16
@@ -61,12 +58,12 @@ class Source:
         self.file.seek(position)
         self.require(size, what)
         if self.maps and size and position % itemsize == 0:
-            return ops.from_numpy(self._mapping[position : position + size]).untyped_storage()
+            return face_of(self._mapping.storage(position, position + size))
         return self.fill(new_storage(size), what)
 
     @cached_property
-    def _mapping(self) -> np.ndarray:
-        return np.frombuffer(mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
+    def _mapping(self) -> MappedFile:
+        return MappedFile(self.file.fileno(), self.end)
 
 
 def read_into(file: Any, storage: UntypedStorage, what: str) -> None:
