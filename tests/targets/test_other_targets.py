@@ -13,7 +13,7 @@ from evenflame._codegen.runtime import LIBC_IMPORTS
 from evenflame._codegen.standalone import standalone_object
 from evenflame._codegen.targets import NEON, WITH_BYTE_DOT, host_target, supported_targets
 from tests.other_cpu import OTHER_ARCHITECTURE, build
-from tests.table import CASES, integers
+from tests.table import CASES, integers, weight_only
 from tests.targets.calls import calls_of
 
 TARGETS = [OTHER_ARCHITECTURE, *(target for target in supported_targets() if target.name != host_target().name)]
@@ -45,7 +45,7 @@ def test_another_target_gives_the_same_bits(target, part, tmp_path):
 
 @pytest.mark.parametrize("target", INTEGER_TARGETS, ids=lambda target: f"{target.name}-{target.byte_dot}")
 def test_integer_kernels_give_the_same_bits_with_and_without_dot_products(target, tmp_path):
-    replay(integers.CASES, target, tmp_path, every_call=True)
+    replay([*integers.CASES, *weight_only.CASES], target, tmp_path, every_call=True)
 
 
 def test_avx_vnni_is_used_where_avx512_is_missing():

@@ -1,7 +1,7 @@
 """Integer dot-product instructions (VNNI, Arm's `sdot`, `pmaddwd`), exact on every target.
 
 A 32-bit word holds four bytes where the target multiplies those without saturating, and otherwise two shorts.
-x86's `pmaddubsw` is not offered, because it saturates.
+x86's `pmaddubsw` saturates, so it is offered only for 4-bit factors, which are too small for that.
 """
 
 from __future__ import annotations
@@ -42,13 +42,31 @@ def add_dots(totals: Value, left: Value, right: Value) -> Value:
         name = f"x86.avx512.vpdpbusd.{bits}" if chosen.architecture == "x86_64" else "aarch64.neon.sdot.v4i32.v16i8"
         return _intrinsic(name, totals.lanes, totals, x, y)
     if chosen.architecture == "x86_64":
-        return totals + _intrinsic(
-            "x86.avx512.pmaddw.d.512" if bits == 512 else "x86.avx2.pmadd.wd", totals.lanes, x, y
-        )
+        return totals + _multiply_add_shorts(x, y)
     for half in range(2):
         picks = range(half, y.lanes, 2)
         totals += shuffle(x, x, picks).to(I32) * shuffle(y, y, picks).to(I32)
     return totals
+
+
+def nibble_dots(nibbles: Value, signed_bytes: Value) -> Value:
+    """On x86: multiply the bytes of two vectors of words, and add each pair of products into an int16.
+
+    The bytes of `nibbles` must be from 0 to 15, and the others from -127 to 127. Eight results can then be added
+    without overflow, before `sum_of_halves` widens them.
+    """
+    x, y = nibbles.bits_as(U8), signed_bytes.bits_as(I8)
+    name = "llvm.x86.avx512.pmaddubs.w.512" if x.lanes == 64 else "llvm.x86.avx2.pmadd.ub.sw"
+    return Value(I16, x.lanes // 2, call(name, f"<{x.lanes // 2} x i16>", (x.type, x.name), (y.type, y.name)))
+
+
+def sum_of_halves(shorts: Value) -> Value:
+    """On x86: add the two int16 halves of each word into an int32."""
+    return _multiply_add_shorts(shorts, shorts.like(1))
+
+
+def _multiply_add_shorts(x: Value, y: Value) -> Value:
+    return _intrinsic("x86.avx512.pmaddw.d.512" if x.lanes == 32 else "x86.avx2.pmadd.wd", x.lanes // 2, x, y)
 
 
 def _intrinsic(name: str, lanes: int, *operands: Value) -> Value:

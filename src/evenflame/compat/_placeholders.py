@@ -13,7 +13,7 @@ from evenflame.compat._missing import lacks, note
 _FSDP1 = "FullyShardedDataParallel"
 _FLOAT8 = "float8_e4m3fn float8_e5m2 float8_e8m0fnu"
 _NAMES = {
-    "torch": "Event Stream SymBool SymFloat SymInt " + _FLOAT8,
+    "torch": "qint8 Event Stream SymBool SymFloat SymInt " + _FLOAT8,
     "torch._C": "Graph Value",
     "torch._custom_ops": "get_ctx",
     "torch._dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",

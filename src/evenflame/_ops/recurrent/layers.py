@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from evenflame._core import dtypes
@@ -33,6 +33,7 @@ def run_layers(
     states: Sequence[Tensor],
     layers: Sequence[Sequence[Weights]],
     drop_probability: float,
+    run_layer: Callable[..., Sequence[Tensor]] = _run_layer,
 ) -> tuple[Tensor, list[Tensor]]:
     """Return the last layer's output, and the last states.
 
@@ -43,7 +44,7 @@ def run_layers(
     for depth, directions in enumerate(layers):
         input = dropout(input, drop_probability, training=depth > 0)
         results = [
-            _run_layer(mode, direction == 1, input, batch_sizes, next(firsts), weights)
+            run_layer(mode, direction == 1, input, batch_sizes, next(firsts), weights)
             for direction, weights in enumerate(directions)
         ]
         lasts += [result[:-1] for result in results]

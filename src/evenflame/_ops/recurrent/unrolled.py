@@ -2,29 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from evenflame._core.differentiate import grad
 from evenflame._core.graph import Call
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
-from evenflame._kernels.recurrent import Cell, Weights
+from evenflame._kernels.recurrent import CELLS, Cell, Weights
 from evenflame._ops.products.matrices import linear
 
 
+def run_step_by_step(
+    mode: str,
+    is_reversed: bool,
+    input: Tensor,
+    batch_sizes: Tensor | None,
+    states: Sequence[Tensor],
+    weights: Weights,
+    linear: Callable[[Tensor, Any, Tensor | None], Tensor],
+) -> list[Tensor]:
+    """The last states, and then the output, of a layer whose weights only `linear` knows how to apply."""
+    return _steps(CELLS[mode], is_reversed, input, batch_sizes, states, weights, linear)
+
+
 def _unrolled(cell: Cell, is_reversed: bool, input: Tensor, batch_sizes: Any, *operands: Any) -> list[Tensor]:
+    return _steps(cell, is_reversed, input, batch_sizes, operands[: cell.states], Weights(*operands[2:]), linear)
+
+
+def _steps(
+    cell: Cell,
+    is_reversed: bool,
+    input: Tensor,
+    batch_sizes: Tensor | None,
+    states: Sequence[Tensor],
+    weights: Weights,
+    linear: Callable[[Tensor, Any, Tensor | None], Tensor],
+) -> list[Tensor]:
     """The last states, and then the output."""
-    states, weights = list(operands[: cell.states]), Weights(*operands[2:])
     products = linear(input, weights.input, weights.input_bias)
     steps = products.unbind() if batch_sizes is None else products.split(batch_sizes.tolist())
     order = slice(None, None, -1 if is_reversed else 1)
     outputs = []
     for x in steps[order]:
-        hidden = linear(states[0][: len(x)], weights.hidden, weights.hidden_bias)
-        step = cell.step(ops, x.chunk(cell.gates, 1), hidden.chunk(cell.gates, 1), states[-1][: len(x)])
-        outputs.append(step.output if weights.projection is None else linear(step.output, weights.projection))
-        states = [ops.cat([new, old[len(x) :]]) for new, old in zip((outputs[-1], step.carry), states, strict=False)]
+        # In a packed batch, the sequences that have ended keep their states.
+        is_whole = len(x) == len(states[0])
+        active = states if is_whole else [state[: len(x)] for state in states]
+        hidden = linear(active[0], weights.hidden, weights.hidden_bias)
+        step = cell.step(ops, x.chunk(cell.gates, 1), hidden.chunk(cell.gates, 1), active[-1])
+        outputs.append(step.output if weights.projection is None else linear(step.output, weights.projection, None))
+        pairs = zip((outputs[-1], step.carry), states, strict=False)
+        states = [new if is_whole else ops.cat([new, old[len(x) :]]) for new, old in pairs]
     return [*states, (ops.stack if batch_sizes is None else ops.cat)(outputs[order])]
 
 

@@ -1,0 +1,197 @@
+"""`x @ matrix.T` for a quantized matrix. There is one rule, for one row of `x` or many, on every target.
+
+1. Each group of each row of `x` gets the scale `max(abs(x)) / 127`, and the codes `round(x / scale)`.
+2. `dot = sum(weight code * x code) - zero * sum(x code)` over the group. Both sums are exact integers.
+3. From the first group to the last, `total = fma(dot, weight scale * x scale, total)` in float32, starting at zero.
+
+Vectors run across the rows of the matrix, so no sum crosses lanes. Targets differ only in step 2, which is exact.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from evenflame._codegen.builder import (
+    F32,
+    I8,
+    I16,
+    I32,
+    U16,
+    U32,
+    Buffer,
+    Plan,
+    Pointer,
+    Span,
+    Value,
+    Variable,
+    cases,
+    constant,
+    fma,
+    kernel,
+    loop,
+    minimum,
+    scratch,
+    split_index,
+    subroutine,
+    target,
+    tasks,
+)
+from evenflame._codegen.dot_products import add_dots, factors_of, nibble_dots, sum_of_halves
+from evenflame._codegen.targets import Target
+from evenflame._kernels.epilogue import Destination, Epilogue
+from evenflame._kernels.iteration import Dim, Odometer, merged_dims
+from evenflame._kernels.weight_only.activations import Record, quantize_activations
+from evenflame._kernels.weight_only.layout import PANEL_ROWS, WORD_BYTES, Format, Packed, Panels
+
+_TASK_COLUMNS = 4 * PANEL_ROWS
+_MOST_TASK_ROWS = 128
+_UNROLLED_TERMS = 32  # `nibble_dots` can sum this many in 16 bits.
+_BYTES_AHEAD = 1024
+
+
+def _uses_nibble_dots(chosen: Target, format: Format) -> bool:
+    return format.bits == 4 and chosen.architecture == "x86_64" and not chosen.byte_dot
+
+
+def _code_offset(chosen: Target, format: Format) -> int:
+    """What is taken off each code before it is multiplied: Arm's dot product needs both factors signed."""
+    return 128 if format.bits == 8 and factors_of(chosen).left is I8 else 0
+
+
+def _record_of(chosen: Target, format: Format, has_zeros: bool) -> Record:
+    element = I8 if _uses_nibble_dots(chosen, format) else factors_of(chosen).right
+    return Record(format.group_size, element, None if has_zeros else _code_offset(chosen, format) - format.default_zero)
+
+
+def _unpacked(words: Value, format: Format, record: Record) -> list[Value]:
+    """The factors that a word of codes holds: one vector for each word of activations that it meets."""
+    parts = [words] if format.bits == 8 else [words & 0x0F0F0F0F, (words >> 4) & 0x0F0F0F0F]
+    if record.element is I16:
+        return [half for part in parts for half in (part & 0x00FF00FF, (part.bits_as(U16) >> 8).bits_as(U32))]
+    return [words ^ 0x80808080] if _code_offset(target(), format) else parts
+
+
+def _add_terms(
+    dots: Sequence[Sequence[Variable]], codes: Sequence[Pointer], x: Pointer, terms: int, format: Format, record: Record
+) -> None:
+    """Add `terms` products to `dots[vector][row]`. `x` points into the first row's record."""
+    lanes, in_shorts = target().lanes(I32), _uses_nibble_dots(target(), format)
+    for start, row_dots in zip(codes, dots, strict=True):
+        halves: dict[int, Value] = {}
+        for word in range(terms // format.codes_per_word):
+            (start + (word * PANEL_ROWS + _BYTES_AHEAD // WORD_BYTES)).prefetch()
+            factors = _unpacked(start[Span(word * PANEL_ROWS, lanes)], format, record)
+            for position, factor in enumerate(factors, word * len(factors)):
+                for row, dot in enumerate(row_dots):
+                    inputs = x[row * record.words + position].splat(lanes)
+                    if in_shorts:
+                        pairs = nibble_dots(factor, inputs)
+                        halves[row] = halves[row] + pairs if row in halves else pairs
+                    else:
+                        dot.value = add_dots(dot.value, factor, inputs)
+        for row, pairs in halves.items():
+            row_dots[row].value += sum_of_halves(pairs)
+
+
+def _group_dots(places: Sequence[Panels], x: Pointer, rows: int, record: Record) -> list[list[Value]]:
+    """Step 2 for one group, as floats: `[vector][row]`."""
+    format, lanes = places[0].format, target().lanes(I32)
+    last_words = [x[row * record.words + record.sum_at] for row in range(rows)]
+    has_zeros = record.sum_factor is None
+    offset = _code_offset(target(), format)
+    # With zero points of its own, the first sum is needed whole, so the offset is put back.
+    starts = [word.bits_as(F32).to(I32) * offset if offset else constant(0, I32) for word in last_words]
+    dots = [[Variable(start.splat(lanes)) for start in (starts if has_zeros else last_words)] for _ in places]
+    step = math.gcd(format.group_size, _UNROLLED_TERMS)
+    for turn in [0] if step == format.group_size else loop(format.group_size // step):
+        codes = [place.words + turn * (step // format.codes_per_word * PANEL_ROWS) for place in places]
+        _add_terms(dots, codes, x + turn * (step * record.element.size // WORD_BYTES), step, format, record)
+    results = [[dot.value.to(F32) for dot in row_dots] for row_dots in dots]
+    if not has_zeros:
+        return results
+    zeros = [place.zeros[Span(0, lanes)].to(F32) for place in places]
+    return [
+        [fma(-zero, word.bits_as(F32), dot) for word, dot in zip(last_words, row_dots, strict=True)]
+        for zero, row_dots in zip(zeros, results, strict=True)
+    ]
+
+
+class _Tiling(NamedTuple):
+    """The microkernel takes up to `rows` rows of `x`, and `vectors` vectors of outputs."""
+
+    rows: int
+    vectors: int
+    record: Record
+
+
+@subroutine
+def _microkernel(
+    starts: Sequence[Panels], x: Pointer, sums: Pointer, *, format: Format, tiling: _Tiling, rows: int
+) -> None:
+    lanes, record = target().lanes(F32), tiling.record
+    totals = [[Variable(constant(0, F32, lanes)) for _ in range(rows)] for _ in starts]
+    for group in loop(starts[0].groups):
+        places = [start._replace(format=format).group(group) for start in starts]
+        records = x + group * (tiling.rows * record.words)
+        for place, row_dots, row_totals in zip(places, _group_dots(places, records, rows, record), totals, strict=True):
+            weight_scales = place.scales[Span(0, lanes)].to(F32)
+            for row, (dot, total) in enumerate(zip(row_dots, row_totals, strict=True)):
+                x_scale = records.cast(F32)[row * record.words + record.scale_at]
+                total.value = fma(dot, weight_scales * x_scale, total.value)
+    for at, row_totals in enumerate(totals):
+        for row, total in enumerate(row_totals):
+            sums[Span(row * _TASK_COLUMNS + at * lanes, lanes)] = total.value
+
+
+@kernel
+def _quantized_gemm(
+    x: Pointer, matrix: Panels, out: Destination, out_rows: Odometer, sizes: tuple[Value, ...], *, tiling: _Tiling
+) -> None:
+    """A task takes a band of rows of `x` and a few panels. A panel stays in the L1 cache while the band passes by."""
+    rows, columns, band_rows, bands = sizes
+    lanes, sums = target().lanes(F32), scratch(F32)
+    for task in tasks():
+        chunk, band = split_index(task, bands)
+        top, first = band * band_rows, chunk * _TASK_COLUMNS
+        height, width = minimum(rows - top, band_rows), minimum(columns - first, _TASK_COLUMNS)
+        for column in loop(0, width, tiling.vectors * lanes):
+            places = [split_index(first + column + at * lanes, PANEL_ROWS) for at in range(tiling.vectors)]
+            # Past the last panel, spare vectors repeat it.
+            starts = [matrix.at(minimum(panel, matrix.panel_count - 1), row) for panel, row in places]
+            starts = [start._replace(format=None) for start in starts]
+            for row in loop(0, height, tiling.rows):
+                tile = x + (top + row) * matrix.groups * tiling.record.words
+                needed = (minimum(height - row, tiling.rows) + 1) & -2
+                for count in [1] if tiling.rows == 1 else cases(needed, range(2, tiling.rows + 1, 2)):
+                    place = sums + (row * _TASK_COLUMNS + column)
+                    _microkernel(starts, tile, place, format=matrix.format, tiling=tiling, rows=count)
+        for row in loop(height):
+            destination = out.moved(out_rows.offsets(top + row, len(out.data))).at(first)
+            destination.store_run(sums + row * _TASK_COLUMNS, width)
+
+
+def quantized_gemm(plan: Plan, x: Buffer, matrix: Packed, out: Buffer, epilogue: Epilogue) -> None:
+    """Plan `out = epilogue(x @ matrix.T)`. `x` and `out` have the same leading dims, and any strides."""
+    rows, columns = math.prod(out.shape[:-1]), out.shape[-1]
+    groups, lanes = matrix.codes.shape[1], plan.target.lanes(F32)
+    record = _record_of(plan.target, matrix.format, matrix.zeros is not None)
+    # One row reads several panels at once, since memory is fastest when it is read in a few streams.
+    tiling = _Tiling(1, 4, record) if rows == 1 else _Tiling(plan.target.registers // 4, 1, record)
+    records = quantize_activations(plan, x, rows, groups, record, tiling.rows)
+
+    bands = -(-rows // _MOST_TASK_ROWS)
+    band_rows = -(-rows // (bands * tiling.rows)) * tiling.rows
+    bands = -(-rows // band_rows)
+    outputs = epilogue.buffers(out)
+    destination = Destination.of(out, epilogue, [Dim(columns, tuple(buffer.strides[-1] for buffer in outputs))])
+    out_rows = Odometer.over(plan, merged_dims(outputs, range(out.ndim - 1)))
+    sizes = rows, columns, band_rows, bands
+    vector_terms = groups * matrix.format.group_size * _TASK_COLUMNS / lanes
+    plan.launch(
+        _quantized_gemm(records, Panels.of(plan, matrix), destination, out_rows, sizes, tiling=tiling),
+        tasks=bands * -(-columns // _TASK_COLUMNS),
+        cost=100 + vector_terms * (1 + 0.4 * min(rows, band_rows)),
+        scratch=band_rows * _TASK_COLUMNS * F32.size,
+    )

@@ -1,0 +1,1 @@
+"""The parent of PyTorch's quantization package."""
