@@ -7,7 +7,7 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from evenflame._codegen.control import branches, return_, when
+from evenflame._codegen.control import Variable, branches, return_, when
 from evenflame._codegen.cpython import Object, gil_released, make_builtins, return_object
 from evenflame._codegen.pointers import Pointer, local_array
 from evenflame._codegen.runtime import LIBC_IMPORTS, Slot, define_runtime
@@ -15,6 +15,7 @@ from evenflame._codegen.scalars import F64, I32, I64
 from evenflame._codegen.system import call_function
 
 MAX_ARGUMENTS = 8192
+_MOST_ARGUMENTS_ON_STACK = 256
 
 
 class Header(IntEnum):
@@ -34,7 +35,15 @@ class Builtins(NamedTuple):
 
 def _run(words: Object, pool: Object, threads: Object, workspace: Object, arguments: Object) -> None:
     header, start = Pointer.at(words.integer(), I64), workspace.integer()
-    slots, failure = local_array(I64, len(Slot) + MAX_ARGUMENTS), local_array(I64, 2)
+    failure = local_array(I64, 2)
+    # Room for the largest graph would overflow a small thread's stack.
+    is_large = arguments.length > _MOST_ARGUMENTS_ON_STACK
+    memory = Variable(local_array(I64, len(Slot) + _MOST_ARGUMENTS_ON_STACK).address)
+    with when(is_large):
+        memory.value = call_function("PyMem_Malloc", 8 * (len(Slot) + arguments.length))
+        with when(memory.value == 0):
+            return_(call_function("PyErr_NoMemory"))
+    slots = Pointer.at(memory.value, I64)
     slots[Slot.ZERO], slots[Slot.TEMPORARIES], slots[Slot.SCRATCH] = 0, start, start + header[Header.TEMPORARIES_SIZE]
     for position, argument in arguments.enumerated():
         for is_float in branches(argument.type.is_(float)):
@@ -45,6 +54,8 @@ def _run(words: Object, pool: Object, threads: Object, workspace: Object, argume
     settings = pool.integer(), threads.integer(), header[Header.SCRATCH_SIZE]
     with gil_released(header[Header.RELEASES_GIL] != 0):
         failed = call_function("execute", header + len(Header), slots, *settings, failure)
+    with when(is_large):
+        call_function("PyMem_Free", slots)
     return_object(Object.made_by("PyBytes_FromStringAndSize", failure, 16 * failed))
 
 

@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from evenflame._core.engine import BackwardPass
-from evenflame._core.graph import Edge, RemovableHandle, edge_of
+from evenflame._core.graph import Edge, GradientEdge, RemovableHandle, edge_of
 from evenflame._core.operators import method, operator, ops
 from evenflame._core.tensor import Tensor
 
-Tensors = Tensor | Iterable[Tensor]
+Tensors = Tensor | GradientEdge | Iterable[Tensor | GradientEdge] | Mapping[str, Tensor]
 
 
 def _listed(tensors: Any) -> list[Any]:
-    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+    if isinstance(tensors, (Tensor, GradientEdge)):
+        return [tensors]
+    return list(tensors.values() if isinstance(tensors, Mapping) else tensors)
+
+
+def _checked_edge(name: str, edge: GradientEdge) -> Edge:
+    if not 0 <= edge.output_nr < len(edge.node.output_types):
+        raise RuntimeError(f"{name}: {edge.node.name()} has no output {edge.output_nr}.")
+    return edge.node, edge.output_nr
 
 
 def _edges(name: str, role: str, tensors: list[Tensor]) -> list[Edge]:
@@ -23,7 +31,7 @@ def _edges(name: str, role: str, tensors: list[Tensor]) -> list[Edge]:
         raise RuntimeError(f"{name}: {role} is empty.")
     edges = []
     for position, tensor in enumerate(tensors):
-        if (edge := edge_of(tensor)) is None:
+        if (edge := _checked_edge(name, tensor) if isinstance(tensor, GradientEdge) else edge_of(tensor)) is None:
             raise RuntimeError(f"{name}: element {position} of {role} does not require grad and has no grad_fn.")
         edges.append(edge)
     return edges
@@ -33,14 +41,22 @@ def _seeds(name: str, outputs: list[Tensor], given: Any) -> list[Tensor]:
     grads = [None] * len(outputs) if given is None else _listed(given)
     if len(grads) != len(outputs):
         raise RuntimeError(f"{name}: got {len(outputs)} tensors but {len(grads)} gradients.")
-    for output, grad in zip(outputs, grads, strict=True):
-        if grad is None and output.numel() != 1:
-            raise RuntimeError(f"{name}: a gradient is implied only for scalar outputs, not for {output._type}.")
-        if output.dtype.is_complex != (grad is not None and grad.dtype.is_complex):
-            raise RuntimeError(f"{name}: a complex output needs a complex gradient, and a real output a real one.")
-        if grad is not None and grad.shape != output.shape:
-            raise RuntimeError(f"{name}: the gradient is {grad._type}, but its output is {output._type}.")
-    return [ops.ones_like(output) if grad is None else grad for output, grad in zip(outputs, grads, strict=True)]
+    return [_seed(name, output, grad) for output, grad in zip(outputs, grads, strict=True)]
+
+
+def _seed(name: str, output: Tensor | GradientEdge, grad: Tensor | None) -> Tensor:
+    type = output._type if isinstance(output, Tensor) else output.node.output_types[output.output_nr]
+    if grad is None and type.numel != 1:
+        raise RuntimeError(f"{name}: a gradient is implied only for scalar outputs, not for {type}.")
+    if type.dtype.is_complex != (grad is not None and grad.dtype.is_complex):
+        raise RuntimeError(f"{name}: a complex output needs a complex gradient, and a real output a real one.")
+    if grad is not None:
+        if grad.shape != type.shape:
+            raise RuntimeError(f"{name}: the gradient is {grad._type}, but its output is {type}.")
+        return grad
+    if isinstance(output, Tensor):
+        return ops.ones_like(output)
+    return ops.ones(type.shape, dtype=type.dtype, device=type.place.device)
 
 
 def _unbatched(given: Any) -> list[tuple[Tensor, ...]]:
@@ -66,7 +82,8 @@ def backward(
     if inputs is not None:
         wanted = set(_edges("backward", "inputs", chosen := _listed(inputs)))
         for tensor in chosen:
-            retain_grad(tensor)
+            if isinstance(tensor, Tensor):
+                retain_grad(tensor)
     backward_pass = BackwardPass(create_graph if retain_graph is None else retain_graph, wanted)
     backward_pass.run(roots, _seeds("backward", outputs, grad_tensors), create_graph)
 
@@ -81,11 +98,16 @@ def grad(
     allow_unused: bool | None = None,
     is_grads_batched: bool = False,
     materialize_grads: bool = False,
-) -> tuple[Any, ...]:
+) -> Any:
     """Return the gradient of `outputs` with respect to each of `inputs`, leaving every `grad` alone."""
     if not only_inputs:
         raise NotImplementedError("grad: only_inputs=False is not supported.")
     results, sources = _listed(outputs), _listed(inputs)
+    if isinstance(inputs, Mapping):
+        options = retain_graph, create_graph, True, allow_unused, is_grads_batched, materialize_grads
+        return dict(zip(inputs, grad(results, sources, grad_outputs, *options), strict=True))
+    if materialize_grads and any(isinstance(source, GradientEdge) for source in sources):
+        raise RuntimeError("grad: materialize_grads cannot be used when an input is a GradientEdge.")
     if is_grads_batched:
         batch = _unbatched(grad_outputs)
         retains = [*[True] * (len(batch) - 1), retain_graph]
@@ -130,8 +152,10 @@ def register_hook(self: Tensor, hook: Callable[..., Any]) -> Any:
     node, index = _tracked_edge("register_hook", self)
     if not self.is_leaf:
         return RemovableHandle(node.own_hooks().on_output.setdefault(index, {}), hook)
-    self._backward_hooks = self._backward_hooks or {}
-    return RemovableHandle(self._backward_hooks, hook)
+    state = self._own_autograd()
+    if state.hooks is None:
+        state.hooks = {}
+    return RemovableHandle(state.hooks, hook)
 
 
 @method
@@ -140,8 +164,10 @@ def register_post_accumulate_grad_hook(self: Tensor, hook: Callable[..., Any]) -
     _tracked_edge("register_post_accumulate_grad_hook", self)
     if not self.is_leaf:
         raise RuntimeError("register_post_accumulate_grad_hook: only a leaf accumulates gradients.")
-    self._post_accumulate_grad_hooks = self._post_accumulate_grad_hooks or {}
-    return RemovableHandle(self._post_accumulate_grad_hooks, hook)
+    state = self._own_autograd()
+    if state.post_accumulate_hooks is None:
+        state.post_accumulate_hooks = {}
+    return RemovableHandle(state.post_accumulate_hooks, hook)
 
 
 @method
@@ -150,4 +176,4 @@ def retain_grad(self: Tensor) -> None:
     node, index = _tracked_edge("retain_grad", self)
     if not self.is_leaf:
         node.own_hooks().retained[index] = weakref.ref(self)
-        self.retains_grad = True
+        self._own_autograd().retains_grad = True

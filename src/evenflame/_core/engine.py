@@ -10,6 +10,7 @@ import heapq
 import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -29,17 +30,27 @@ class BackwardPass:
     def __init__(self, retain_graph: bool, wanted: Collection[Edge] | None = None, accumulate: bool = True) -> None:
         self.retain_graph, self.wanted, self.accumulate = retain_graph, wanted, accumulate
         self.found: dict[Edge, Tensor] = {}
+        self.hook_states: dict[Any, Any] = {}
+        """What hooks must remember during this pass, by hook."""
         self._totals: dict[Node, list[Tensor | None]] = {}
         self._queue: list[tuple[int, Node]] = []
         self._useful: set[Node] | None = None
+        self._roots: Sequence[Edge] = ()
+        self._reached: set[Edge] | None = None
         self._refuses_nan = modes.detect_anomaly
 
     def run(self, roots: Sequence[Edge], grads: Sequence[Tensor], create_graph: bool) -> None:
+        self._roots = roots
         if self.wanted is not None:
             self._useful = _nodes_leading_to(self.wanted, roots)
         callbacks: list[Callable[[], Any]] = []
         settings = changed_modes(
-            grad=create_graph, after_backward=callbacks, autocast=None, overrides=False, function_modes=()
+            grad=create_graph,
+            backward_pass=self,
+            after_backward=callbacks,
+            autocast=None,
+            overrides=False,
+            function_modes=(),
         )
         with settings, ExitStack() as compiled:
             self._send(roots, grads)
@@ -57,6 +68,12 @@ class BackwardPass:
                     self._run_node(node, totals)
         for callback in callbacks:
             callback()
+
+    def will_reach(self, edge: Edge) -> bool:
+        """Whether this pass has sent, or will send, a gradient along `edge`, unless a node gives None for it."""
+        if self._reached is None:
+            self._reached = _edges_below(self._roots)
+        return edge in self._reached and self.needs(edge)
 
     def waiting(self) -> Iterable[Node]:
         """The nodes that have been sent a gradient, and have not run."""
@@ -101,7 +118,10 @@ class BackwardPass:
             if self._useful is not None and node not in self._useful:
                 return
         needs = list(map(bool if self._useful is None else self.needs, node.edges))
-        results = node.backward(grads, needs) if hooks is None else _between_hooks(node, hooks, grads, needs)
+        if hooks is None:
+            results = node.backward(grads, needs)
+        else:
+            results = _between_hooks(hooks, grads, partial(_fitted_backward, node, needs))
         if self._refuses_nan:
             _refuse_nan(node, results)
         if not self.retain_graph:
@@ -118,34 +138,64 @@ class BackwardPass:
             if self.wanted is not None and (node, index) in self.wanted:
                 self.found[node, index] = grad
             if self.accumulate and index in hooks.retained and (tensor := hooks.retained[index]()) is not None:
-                tensor._grad = grad.clone() if tensor._grad is None else tensor._grad + grad
+                state = tensor._autograd
+                state.grad = grad.clone() if state.grad is None else state.grad + grad
 
     def _reach_leaf(self, node: AccumulateGrad, totals: list[Any]) -> None:
         leaf = node.variable
-        if leaf._backward_hooks:
-            totals[0] = _after_hooks(leaf._backward_hooks, totals[0])
+        state = leaf._autograd
+        if state.hooks:
+            totals[0] = _after_hooks(state.hooks, totals[0])
         if not self.accumulate:
             self.found[node, 0] = totals[0]
-        elif leaf._requires_grad:
+        elif leaf._requires_grad and node.hooks is None:
             _accumulate(leaf, totals)
-            for hook in list((leaf._post_accumulate_grad_hooks or {}).values()):
-                hook(leaf)
+        elif leaf._requires_grad:
+            _between_hooks(node.hooks, totals, lambda grads: _accumulate(leaf, list(grads)))
 
 
-def _between_hooks(node: Node, hooks: NodeHooks, grads: Gradients, needs: Sequence[bool]) -> Gradients:
+def _fitted_backward(node: Node, needs: Sequence[bool], grads: Gradients) -> Gradients:
+    """A node's gradients as its hooks expect them: each with the shape and dtype of its input."""
+    if all(grad is None for grad in grads):
+        return [None] * len(node.edges)
+    pairs = zip(node.edges, node.backward(grads, needs), strict=True)
+    return [None if edge is None or x is None else _fitted(x, edge[0].output_types[edge[1]]) for edge, x in pairs]
+
+
+def _between_hooks(hooks: NodeHooks, grads: Gradients, run: Callable[[Gradients], Gradients]) -> Gradients:
     for hook in list(hooks.before.values()):
-        grads = list(hook(tuple(grads)) or grads)
-    results = node.backward(grads, needs)
+        grads = _replaced(grads, hook(tuple(grads)))
+    results = run(grads)
     for hook in list(hooks.after.values()):
-        results = hook(tuple(results), tuple(grads)) or results
+        results = _replaced(results, hook(tuple(results), tuple(grads)))
     return results
+
+
+def _replaced(grads: Gradients, replacements: Any) -> Gradients:
+    """What a node's hook leaves of `grads`, given what it returned."""
+    if replacements is None:
+        return grads
+    if not isinstance(replacements, (tuple, list)):
+        raise TypeError(f"a node's hook must return a tuple or None, but it returned {type(replacements).__name__}.")
+    if len(replacements) != len(grads):
+        raise RuntimeError(f"a node's hook returned {len(replacements)} gradients in place of {len(grads)}.")
+    for old, new in zip(grads, replacements, strict=True):
+        if old is not None and new is not None:
+            _check_replacement(old, new)
+    return list(replacements)
+
+
+def _check_replacement(grad: Tensor, replacement: Any) -> None:
+    if not isinstance(replacement, Tensor):
+        raise TypeError(f"a hook must give a tensor in place of a gradient, but it gave {type(replacement).__name__}.")
+    if replacement.shape != grad.shape or replacement.dtype is not grad.dtype:
+        raise RuntimeError(f"a hook changed a gradient from {grad._type} to {replacement._type}.")
 
 
 def _after_hooks(hooks: dict[int, Any] | None, grad: Tensor) -> Tensor:
     for hook in list(hooks.values()) if hooks else ():
         if (replacement := hook(grad)) is not None:
-            if replacement.shape != grad.shape or replacement.dtype is not grad.dtype:
-                raise RuntimeError(f"a hook changed a gradient from {grad._type} to {replacement._type}.")
+            _check_replacement(grad, replacement)
             grad = replacement
     return grad
 
@@ -159,18 +209,25 @@ def _fitted(grad: Tensor, expected: TensorType) -> Tensor:
     return grad if grad._type.dtype is expected.dtype else grad.to(expected.dtype)
 
 
-def _accumulate(leaf: Tensor, holder: list[Tensor]) -> None:
+def _accumulate(leaf: Tensor, holder: list[Any]) -> Gradients:
     """`holder` gives up the gradient, so that one which nobody else can reach need not be copied."""
+    if holder[0] is None:  # A hook took it away.
+        return ()
+    state = leaf._autograd
     if modes.grad:
-        leaf._grad = holder[0].clone() if leaf._grad is None else leaf._grad + holder[0]
-    elif leaf._grad is not None:
-        leaf._grad.add_(holder[0])
+        state.grad = holder[0].clone() if state.grad is None else state.grad + holder[0]
+    elif state.grad is not None:
+        state.grad.add_(holder[0])
     else:
         grad = unattached(holder.pop())
         layout = leaf._type if leaf._type.is_dense else leaf._type.new()
         same_layout = grad._type is layout or (grad._type.is_contiguous and layout.is_contiguous)
         is_ours = not grad._storage.escaped and grad._storage.size == grad._type.extent and _sharers(grad) <= _ALONE
-        leaf._grad = grad if same_layout and is_ours else ops.empty_like(leaf).copy_(grad)
+        state.grad = grad if same_layout and is_ours else ops.empty_like(leaf).copy_(grad)
+    if state.post_accumulate_hooks:
+        for hook in list(state.post_accumulate_hooks.values()):
+            hook(leaf)
+    return ()
 
 
 def _sharers(x: Tensor) -> int:
@@ -178,6 +235,15 @@ def _sharers(x: Tensor) -> int:
 
 
 _ALONE = _sharers(make_tensor(Storage(0, (None, 0)), 0, None))  # type: ignore[arg-type]
+
+
+def _edges_below(roots: Iterable[Edge]) -> set[Edge]:
+    reached, pending = set(), list(roots)
+    while pending:
+        if (edge := pending.pop()) not in reached:
+            reached.add(edge)
+            pending += filter(None, edge[0].edges)
+    return reached
 
 
 def _nodes_leading_to(wanted: Collection[Edge], roots: Iterable[Edge]) -> set[Node]:

@@ -51,6 +51,7 @@ class NodeHooks:
         self.retained: dict[int, weakref.ref[Tensor]] = {}
         self.before: dict[int, Any] = {}
         self.after: dict[int, Any] = {}
+        self.metadata: dict[Any, Any] = {}
 
 
 class Node:
@@ -83,6 +84,14 @@ class Node:
     def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
         return tuple(edge or (None, 0) for edge in self.edges)
 
+    @property
+    def metadata(self) -> dict[Any, Any]:
+        """A place for the user's notes on this node."""
+        return self.own_hooks().metadata
+
+    def _sequence_nr(self) -> int:
+        return self.birth
+
     def own_hooks(self) -> NodeHooks:
         self.hooks = self.hooks or NodeHooks()
         return self.hooks
@@ -106,6 +115,15 @@ class AccumulateGrad(Node):
         self.variable = variable
 
 
+class GradientEdge(NamedTuple):
+    """Where a tensor's gradient enters the graph. `grad` and `backward` take one in place of that tensor."""
+
+    node: Node
+    output_nr: int
+    ownership_token: Node | None = None
+    """Always None here, since an edge's node keeps the graph alive."""
+
+
 def edge_of(x: Any) -> Edge | None:
     if not isinstance(x, Tensor):
         return None
@@ -113,18 +131,17 @@ def edge_of(x: Any) -> Edge | None:
         return node, x._output_index
     if not x._requires_grad:
         return None
-    leaf = x._leaf_node and x._leaf_node()
+    accumulator = x._autograd.accumulator
+    leaf = accumulator and accumulator()
     if leaf is None or leaf.output_types[0] is not x._type:
         leaf = AccumulateGrad(x)
-        x._leaf_node = weakref.ref(leaf)
+        x._own_autograd().accumulator = weakref.ref(leaf)
     return leaf, 0
 
 
 def attach(x: Tensor, node: Node, index: int) -> None:
     if x._type.dtype._has_gradient:
-        x._node, x._requires_grad = node, True
-        if index or x._output_index:
-            x._output_index = index
+        x._node, x._output_index, x._requires_grad = node, index, True
 
 
 def unattached(x: Tensor) -> Tensor:
@@ -152,6 +169,11 @@ class Saved:
             self.edge = edge_of(x) if output_index is None else None
             with changed_modes(grad=False, saved_tensor_hooks=None):
                 self.kept, self.unpack = hooks[0](self.kept), hooks[1]
+            if self.counter.version != self.version:
+                raise RuntimeError(
+                    "a saved tensor's pack hook modified its input in place, which would make the gradient wrong. "
+                    "Pack a clone() of it."
+                )
             self.counter = _UNWATCHED  # The real one may be the storage that the hook means to free.
             self.version = 0
 
@@ -267,6 +289,5 @@ def rebase(target: Tensor, node: Node, index: int) -> None:
     if (base := target._base) is not None:
         # The view's own history is rebuilt from the base's when next needed.
         target, node, index = base, CopySlices(base, target, (node, index)), 0
-    if target.retains_grad and target._node is not None:
-        node.own_hooks().retained[index] = target._node.own_hooks().retained.pop(target._output_index)
+    target._move_retained_grad(node, index)
     attach(target, node, index)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from evenflame._core.interpreters import EMPTY, Interpreter, Stack
 
 if TYPE_CHECKING:
+    from evenflame._core.engine import BackwardPass
     from evenflame._core.tensor import Tensor
 
 
@@ -18,6 +19,8 @@ class _Modes(threading.local):
         self.inference = False
         self.stack: Stack = EMPTY
         self.saved_tensor_hooks: tuple[Callable[[Tensor], Any], Callable[[Any], Tensor]] | None = None
+        self.saved_tensor_hooks_refusal: str | None = None
+        """Why such hooks may not be set now, if they may not."""
         self.function_modes: tuple[Any, ...] = ()
         """The `TorchFunctionMode`s that have been entered, innermost last."""
         self.device: Any = None
@@ -27,6 +30,7 @@ class _Modes(threading.local):
         self.detect_anomaly = False
         self.overrides = True
         """Whether operators call the `__torch_function__` of their arguments."""
+        self.backward_pass: BackwardPass | None = None
         self.after_backward: list[Callable[[], Any]] | None = None
         """What to call when the running backward pass has finished, or None outside one."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import operator
+import weakref
 from collections.abc import Iterable, Iterator
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -20,7 +21,7 @@ from evenflame._core.storage import Storage, VersionCounter
 from evenflame._core.types import CPU, META, Size, TensorType
 
 if TYPE_CHECKING:
-    from evenflame._core.graph import Node
+    from evenflame._core.graph import AccumulateGrad, Node
 
 Number = int | float | bool
 
@@ -30,6 +31,23 @@ _C_TYPES: dict[dtypes.dtype, Any] = {
     dtypes.int64: ctypes.c_int64,
     dtypes.bool: ctypes.c_bool,
 }
+
+
+class AutogradState:
+    """What autograd keeps for the few tensors that have a `grad` or hooks. `__dict__` is left to the user."""
+
+    grad: Tensor | None = None
+    accumulator: weakref.ref[AccumulateGrad] | None = None
+    hooks: dict[int, Any] | None = None
+    post_accumulate_hooks: dict[int, Any] | None = None
+    retains_grad = False
+
+
+NO_AUTOGRAD_STATE = AutogradState()
+
+
+def _autograd_field(name: str) -> Any:
+    return property(operator.attrgetter(f"_autograd.{name}"), lambda x, value: setattr(x._own_autograd(), name, value))
 
 
 class Tensor(Methods):
@@ -43,7 +61,10 @@ class Tensor(Methods):
         "_counter",
         "_requires_grad",
         "_node",
+        "_output_index",
         "_base",
+        "_base_node",
+        "_autograd",
         "__dict__",
         "__weakref__",
     )
@@ -56,17 +77,13 @@ class Tensor(Methods):
     _counter: VersionCounter
     _requires_grad: bool
     _node: Node | None
+    _output_index: int
     _base: Tensor | None
     """The tensor that this is a view of, itself never a view."""
-
-    _output_index = 0
-    _base_node: Node | None = None
+    _base_node: Node | None
     """The base's node when this view's own was made. If that has changed, so has this view's history."""
-    _grad: Tensor | None = None
-    _leaf_node: Any = None
-    _backward_hooks: dict[int, Any] | None = None
-    _post_accumulate_grad_hooks: dict[int, Any] | None = None
-    retains_grad = False
+    _autograd: AutogradState
+    """To read. Write through `_own_autograd`, since most tensors share `NO_AUTOGRAD_STATE`."""
 
     is_cuda = is_xpu = is_mps = is_sparse = is_sparse_csr = is_xla = is_quantized = is_nested = False
 
@@ -260,6 +277,7 @@ class Tensor(Methods):
         if wanted and not self.dtype._has_gradient:
             raise RuntimeError(f"only floating-point tensors can require grad, but this one is {self.dtype}.")
         self._requires_grad, self._base = bool(wanted), None
+        self._own_autograd()  # Now, so that a compiled function's first call does not change the tensor.
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         self.requires_grad = requires_grad
@@ -275,9 +293,17 @@ class Tensor(Methods):
         if base is not None and base._node is not self._base_node:
             with changed_modes(grad=True):
                 replayed = base._window(self._type, self._offset)
+            if replayed._node is not None:
+                self._move_retained_grad(replayed._node, 0)
             self._node, self._output_index, self._base_node = replayed._node, 0, base._node
             self._requires_grad = replayed._requires_grad
         return self._node
+
+    def _move_retained_grad(self, node: Node, index: int) -> None:
+        """`retain_grad` is for the latest values, whose gradient is about to become that of this output."""
+        if self._autograd.retains_grad and self._node is not None:
+            self._node.own_hooks().retained.pop(self._output_index, None)
+            node.own_hooks().retained[index] = weakref.ref(self)
 
     def _window(self, type: TensorType, offset: int) -> Tensor:
         """A view of the storage from byte `offset`, with this tensor's history. Either may be the complex one."""
@@ -288,7 +314,7 @@ class Tensor(Methods):
 
     @property
     def grad(self) -> Tensor | None:
-        return self._grad
+        return self._autograd.grad
 
     @grad.setter
     def grad(self, new: Tensor | None) -> None:
@@ -296,11 +322,25 @@ class Tensor(Methods):
             raise TypeError(f"grad must be a tensor or None, but got {type(new).__name__}.")
         if new is not None and (new.shape != self.shape or new.dtype is not self.dtype):
             raise RuntimeError(f"grad must be {self._type}, as its tensor is, but got {new._type}.")
-        self._grad = new
+        self._own_autograd().grad = new
 
     @grad.deleter
     def grad(self) -> None:
-        self._grad = None
+        self._own_autograd().grad = None
+
+    def _own_autograd(self) -> AutogradState:
+        if self._autograd is NO_AUTOGRAD_STATE:
+            self._autograd = AutogradState()
+        return self._autograd
+
+    @property
+    def retains_grad(self) -> bool:
+        return self._autograd.retains_grad
+
+    # PyTorch's private names for the same state, which libraries use.
+    _grad = _autograd_field("grad")
+    _backward_hooks = _autograd_field("hooks")
+    _post_accumulate_grad_hooks = _autograd_field("post_accumulate_hooks")
 
     def _may_be_saved(self, others: Iterable[Any]) -> bool:
         return modes.grad and any(isinstance(x, Tensor) and x.requires_grad for x in (self, *others))
@@ -371,6 +411,7 @@ class Tensor(Methods):
 
 # The most read properties skip a Python frame, which pays for their check of the modes.
 _NATIVE_GETTERS = {name: operator.attrgetter(f"_type.{name}") for name in ("shape", "ndim", "dtype")}
+_NATIVE_GETTERS["grad"] = operator.attrgetter("_autograd.grad")
 _NOT_OPERATORS = ("as_subclass", "__iter__")
 
 
@@ -399,7 +440,9 @@ def make_tensor(storage: Storage, offset: int, type: TensorType) -> Tensor:
     tensor = _new_object(Tensor)
     tensor._storage = tensor._counter = storage
     tensor._offset, tensor._type, tensor._requires_grad = offset, type, False
-    tensor._node = tensor._base = None
+    tensor._node = tensor._base = tensor._base_node = None
+    tensor._output_index = 0
+    tensor._autograd = NO_AUTOGRAD_STATE
     return tensor
 
 

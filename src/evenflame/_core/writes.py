@@ -85,6 +85,8 @@ def _direct_runner(operands: Sequence[Any], out: Any, signature: tuple[Any, ...]
     storage = out._storage
     if storage.escaped or storage.read_only or (native.any_requires_grad((out,)) and modes.grad):
         return None
+    if out._base is not None and out._base._requires_grad and modes.grad:
+        return None  # The view may be older than its base's need for a gradient.
     positions: tuple[int, ...] = ()
     for at, x in enumerate(operands):
         if x is out:
@@ -130,6 +132,8 @@ def _prepare(name: str, target: Tensor, result: TensorType, recording: bool, res
     if modes.grad and (recording or target.requires_grad):
         if resize:
             raise RuntimeError(f"{name}: out= does not support autograd, but an argument requires grad.")
+        check_writable(name, target)
+    elif modes.grad and target._base is not None:
         check_writable(name, target)
     target._storage.check_writable()
     if target._type is result and result.is_dense:

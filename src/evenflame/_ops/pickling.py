@@ -13,8 +13,8 @@ PICKLE_VERSION = 1
 
 
 def user_attributes(tensor: Tensor) -> dict[str, Any]:
-    """What a program has set on the tensor, as opposed to what autograd has."""
-    return {name: value for name, value in vars(tensor).items() if name not in vars(Tensor)}
+    """What a program has set on the tensor."""
+    return dict(vars(tensor))
 
 
 def _rebuild_tensor(version: int, cls: type[Tensor], window: tuple[Any, ...], requires_grad: bool) -> Tensor:

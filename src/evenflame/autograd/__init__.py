@@ -1,7 +1,10 @@
 """Automatic differentiation."""
 
+from collections.abc import Callable as _Callable
+
 from evenflame._core.differentiate import backward, grad
 from evenflame._core.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
+from evenflame._core.modes import modes as _modes
 from evenflame._core.tensor import Tensor as _Tensor
 from evenflame.autograd import function, functional, graph
 from evenflame.autograd._gradcheck import GradcheckError, gradcheck, gradgradcheck
@@ -36,5 +39,15 @@ class _VariableType(type):
         return isinstance(instance, _Tensor)
 
 
+class _Engine:
+    def queue_callback(self, callback: _Callable[[], object]) -> None:
+        """Call `callback()` when the running backward pass has finished."""
+        if _modes.after_backward is None:
+            raise RuntimeError("queue_callback: a callback can be queued only during a backward pass.")
+        _modes.after_backward.append(callback)
+
+
 class Variable(metaclass=_VariableType):
     """The older spelling of `data.detach().requires_grad_(requires_grad)`."""
+
+    _execution_engine = _Engine()

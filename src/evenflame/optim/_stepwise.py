@@ -68,7 +68,7 @@ class Stepwise(Optimizer):
         return loss
 
     def _step_group(self, group: Group) -> None:
-        parameters = [parameter for parameter in group["params"] if parameter._grad is not None]
+        parameters = [parameter for parameter in group["params"] if parameter._autograd.grad is not None]
         by_stage: dict[Hashable, list[Tensor]] = {}
         for parameter, stage in zip(parameters, self._advance(parameters, group), strict=True):
             by_stage.setdefault(stage, []).append(parameter)
@@ -94,7 +94,7 @@ class Stepwise(Optimizer):
                 if (buffer := state.get(name)) is None:
                     buffer = state[name] = ops.full_like(parameter, starts.get(name, 0))
                 row.append(buffer)
-            rows.append((*row, parameter._grad))
+            rows.append((*row, parameter._autograd.grad))
         sign, decay, shrink = -1 if group["maximize"] else 1, group.get("weight_decay", 0), 1
         if group.get("decoupled_weight_decay"):
             decay, shrink = 0, 1 - group["lr"] * decay

@@ -104,7 +104,7 @@ class _Region:
         self.dropped: list[weakref.ref[_Dropped]] = []
         self.versions: list[tuple[Tensor, int]] = []
         self.stops_early = True
-        of_the_moment = "stack", "after_backward"
+        of_the_moment = "stack", "backward_pass", "after_backward"
         self.modes = {name: x for name, x in vars(modes).items() if name not in of_the_moment}
 
     def run(self) -> Any:

@@ -9,10 +9,8 @@ from evenflame._compiler.guards.backward import CompiledBackward, ReplayedNode
 from evenflame._compiler.guards.guards import UnprovableError
 from evenflame._core.graph import AccumulateGrad, Edge, Node, PrimitiveNode, Saved, edge_of
 from evenflame._core.storage import Storage
-from evenflame._core.tensor import Tensor, make_tensor
+from evenflame._core.tensor import NO_AUTOGRAD_STATE, Tensor, make_tensor
 from evenflame._core.types import TensorType
-
-_BOOKKEEPING = {"_output_index", "_base_node"}
 
 
 class _Window(NamedTuple):
@@ -80,7 +78,8 @@ class Blueprint:
 
     def _window(self, x: Tensor, places: list[tuple[Storage, int, Any]]) -> _Window:
         is_current = x._base is None or x._base_node is x._base._node
-        is_plain = type(x) is Tensor and vars(x).keys() <= _BOOKKEEPING and x._requires_grad == (x._node is not None)
+        has_own_state = vars(x) or x._autograd is not NO_AUTOGRAD_STATE
+        is_plain = type(x) is Tensor and not has_own_state and x._requires_grad == (x._node is not None)
         if not is_current or not is_plain or not (x._node is None or x._node in self._position):
             raise UnprovableError("it leaves a tensor that cannot be made again")
         if (at := self._place_of.setdefault(id(x._storage), len(places))) == len(places):

@@ -215,6 +215,8 @@ class Guard:
         if isinstance(x, Generator):
             raise UnprovableError("it can reach a generator")
         self._pending += [kind, x._base if isinstance(x, Tensor) else None]
+        if isinstance(x, Tensor) and (self.reads_gradients or self._reaches_any_attribute):
+            self._follow_scope(vars(x._autograd), {"grad"})
         if isinstance(x, Tensor) and not self._reaches_any_attribute:
             self._visit_tensor(x)
         elif isinstance(x, types.SimpleNamespace):
@@ -231,10 +233,10 @@ class Guard:
             self._pending += gc.get_referents(x)
 
     def _visit_tensor(self, x: Tensor) -> None:
-        """Not all of its attributes, since autograd keeps changing some. It may yet gain one that its class has."""
+        """Only the attributes that the code names. It may yet gain one that its class has."""
         subclasses = [cls for cls in type(x).__mro__ if cls not in Tensor.__mro__]
         names = self._mentioned & {name for owner in (x, *subclasses) for name in vars(owner)}
-        self._follow_scope(vars(x), names | ({"_grad"} if self.reads_gradients else set()))
+        self._follow_scope(vars(x), names)
 
     def _follow_attributes(self, attributes: dict[str, Any]) -> None:
         if self._reaches_any_attribute or self._layers_reach_any_attribute:

@@ -20,7 +20,7 @@ from evenflame._core.tensor import Tensor
 from evenflame.nn.modules.module import Module
 
 _REPLAYS_THAT_REPAY_LEARNING = 16
-_AUTOGRAD_ATTRIBUTES = frozenset(name for name in vars(Tensor) if name[0] == "_")
+
 
 
 def signature_of(args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Tensor]) -> Hashable | None:
@@ -35,7 +35,7 @@ def signature_of(args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Te
         return None
     if modes.stack is not EMPTY or modes.saved_tensor_hooks or len({id(x._storage) for x in tensors}) < len(tensors):
         return None
-    if any(type(x) is not Tensor or not vars(x).keys() <= _AUTOGRAD_ATTRIBUTES for x in tensors):
+    if any(type(x) is not Tensor or vars(x) for x in tensors):
         return None
     if any(map(_hides_state, (*args, *kwargs.values()))):
         return None

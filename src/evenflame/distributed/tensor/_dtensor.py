@@ -14,7 +14,7 @@ from evenflame._core.graph import Gradients, Node, attach, edge_of, unattached
 from evenflame._core.modes import modes
 from evenflame._core.overrides import disabled_torch_function
 from evenflame._core.storage import Storage
-from evenflame._core.tensor import Tensor, uninitialised
+from evenflame._core.tensor import NO_AUTOGRAD_STATE, Tensor, uninitialised
 from evenflame._core.types import Place, TensorType, tensor_type
 from evenflame._ops.pickling import user_attributes
 from evenflame.distributed._collectives import broadcast
@@ -208,7 +208,8 @@ def assemble(whole: TensorType, local: Tensor, storage: Storage | None = None, o
     x = _new_object(DTensor)
     x._storage = x._counter = storage or WholeStorage(whole, local)
     x._offset, x._type, x._requires_grad, x._local = offset, whole, False, local
-    x._node = x._base = x._mirror = None
+    x._node = x._base = x._base_node = x._mirror = None
+    x._output_index, x._autograd = 0, NO_AUTOGRAD_STATE
     return x
 
 
