@@ -27,7 +27,7 @@ def test_one_rank_needs_no_launcher_and_no_mpi(script):
 
 
 def test_every_launcher_runs_the_same_script(script):
-    find = "from evenflame.distributed._launch import find_mpiexec; print(find_mpiexec())"
+    find = "from evenflame.distributed._startup.library import find_mpiexec; print(find_mpiexec())"
     mpiexec = start(sys.executable, "-c", find, PATH="").stdout.strip()
     assert start(mpiexec, "-n", 2, *RUN, script, "-n", UCX_TLS="self,sm").stdout == "2 3 True ['-n']\n"
     assert start(*RUN, "--nproc", 2, script, ":", "a 'b").stdout == """2 3 True [':', "a 'b"]\n"""

@@ -1,6 +1,7 @@
 """Several processes, on MPI. See `tensor` for programs whose results do not depend on how many there are."""
 
 import importlib as _importlib
+import os as _os
 from typing import Any as _Any
 
 from evenflame.distributed._algorithms import ReduceOp
@@ -43,8 +44,9 @@ from evenflame.distributed._objects import (
     send_object_list,
 )
 from evenflame.distributed._point_to_point import P2POp, batch_isend_irecv, irecv, isend, recv, send
-from evenflame.distributed._stores import FileStore, HashStore, Store, TCPStore
-from evenflame.distributed._work import DistError, Work
+from evenflame.distributed._stores import FileStore, HashStore, PrefixStore, Store, TCPStore
+from evenflame.distributed._work import Work
+from evenflame.distributed._errors import DistError, DistNetworkError, DistStoreError
 
 group = GroupMember
 DistBackendError = DistError
@@ -80,6 +82,11 @@ def is_gloo_available() -> bool:
 def is_mpi_available() -> bool:
     """Return True: the name is accepted."""
     return True
+
+
+def is_torchelastic_launched() -> bool:
+    """Return whether torchrun started this process."""
+    return "TORCHELASTIC_RUN_ID" in _os.environ
 
 
 def is_nccl_available() -> bool:

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from evenflame._core import dtypes
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
+from evenflame.distributed._errors import DistError, name_ranks
 from evenflame.distributed._job import post
-from evenflame.distributed._work import DistError, Steps, Work, name_ranks
+from evenflame.distributed._work import Steps, Work
 
 if TYPE_CHECKING:
     from evenflame.distributed._groups import ProcessGroup

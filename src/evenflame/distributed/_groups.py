@@ -9,8 +9,11 @@ import os
 from collections.abc import Hashable, Sequence
 from datetime import timedelta
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
-from evenflame.distributed._job import join
+from evenflame.distributed._environment import launched_seat
+from evenflame.distributed._job import join, seat
+from evenflame.distributed._stores import Store
 
 DEFAULT_TIMEOUT = timedelta(minutes=30)
 
@@ -31,7 +34,7 @@ class ProcessGroup:
 
     def __init__(self, ranks: Sequence[int], timeout: timedelta, backend: str, is_shared: bool = False) -> None:
         self._ranks, self._timeout, self._backend = tuple(ranks), timeout, backend
-        self._rank = self._ranks.index(join().rank)
+        self._rank = self._ranks.index(seat().rank)
         # Every member has made the same number of groups like this one, so they agree on its key.
         self._key = hash((self._ranks, is_shared, next(_groups_made[self._ranks, is_shared])))
         self._turns = itertools.count()
@@ -118,19 +121,49 @@ def init_process_group(
     pg_options: Any = None,
     device_id: Any = None,
 ) -> None:
-    """Join the job. The launcher has already introduced the ranks, so `init_method` and `store` are not needed."""
+    """Join the job, and make the default group.
+
+    Args:
+        init_method: where ranks meet: `env://` (the default: `MASTER_ADDR` and `MASTER_PORT`), `tcp://HOST:PORT` or
+            `file:///PATH`. Neither this nor `store` is used if an MPI launcher has already introduced the ranks.
+        timeout: how long to wait for the other ranks, now and in every operation.
+        world_size, rank: by default from `WORLD_SIZE` and `RANK`, or from the launcher. With neither, this is the
+            only rank.
+        store: a store to meet in, in place of `init_method`.
+    """
     if GroupMember.WORLD is not None:
         raise ValueError("trying to initialize the default process group twice!")
-    name, timeout, seat = _checked_backend(backend), _checked_timeout(timeout, DEFAULT_TIMEOUT), join()
-    if world_size == -1 and os.environ.get("WORLD_SIZE", "").isdecimal():
-        world_size = int(os.environ["WORLD_SIZE"])
-    if world_size not in (-1, seat.size) or rank not in (-1, seat.rank):
-        raise RuntimeError(
-            f"init_process_group was given rank {rank} and world size {world_size}, but this process is rank "
-            f"{seat.rank} of {seat.size}. Start the program with `evenflame run --nproc N`, mpiexec or srun."
-        )
-    seat.export()
-    GroupMember.WORLD = ProcessGroup(range(seat.size), timeout, name)
+    if init_method is not None and store is not None:
+        raise ValueError("init_process_group takes an init_method or a store, not both.")
+    if store is not None and not isinstance(store, Store):
+        raise TypeError(f"store must be a Store, but got {type(store).__name__}.")
+    name, timeout = _checked_backend(backend), _checked_timeout(timeout, DEFAULT_TIMEOUT)
+    url = init_method or "env://"
+    rank, world_size = _requested_seat(url, rank, world_size)
+    join(rank, world_size, store or url, timeout)
+    GroupMember.WORLD = ProcessGroup(range(world_size), timeout, name)
+
+
+def _requested_seat(url: str, rank: int, size: int) -> tuple[int, int]:
+    """From the arguments, or else the URL's query, torchrun's variables, or the launcher's."""
+    query, launched = dict(parse_qsl(urlsplit(url).query)), launched_seat()
+
+    def stated(name: str, argument: int) -> int | None:
+        if argument != -1:
+            return operator.index(argument)
+        text = query.get(name) or os.environ.get(name.upper(), "").strip()
+        if text and not text.isdecimal():
+            raise ValueError(f"init_process_group: {name.upper()} must be a whole number, but is {text!r}.")
+        return int(text) if text else None
+
+    own, total = stated("rank", rank), stated("world_size", size)
+    total = launched.size if total is None else total
+    if own is None and total not in (1, launched.size):
+        raise ValueError(f"init_process_group: the world size is {total}, but there is no rank. Pass it, or set RANK.")
+    own = (launched.rank if total > 1 else 0) if own is None else own
+    if not 0 <= own < total:
+        raise ValueError(f"init_process_group: there is no rank {own} in a world of size {total}. Is WORLD_SIZE set?")
+    return own, total
 
 
 def destroy_process_group(group: ProcessGroup | None = None) -> None:

@@ -9,10 +9,11 @@ from evenflame._core import dtypes
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame.distributed._collectives import members_of, plain
+from evenflame.distributed._errors import DistError
 from evenflame.distributed._exchange import Parcel, await_notes, await_transfers, tell_listeners
 from evenflame.distributed._groups import ProcessGroup, member_named
 from evenflame.distributed._job import post
-from evenflame.distributed._work import DistError, Steps, Work
+from evenflame.distributed._work import Steps, Work
 
 
 def _other_rank(name: str, group: ProcessGroup, rank: int | None, member: int | None) -> int:

@@ -1,4 +1,4 @@
-"""The only module that talks to MPI, which moves bytes and does no arithmetic.
+"""The only module that sends through MPI, which moves bytes and does no arithmetic.
 
 Ranks speak in small *notes*, filed on arrival under their sender and a key. A note may announce a bulk transfer.
 So groups need no communicators of their own, and no call into MPI ever blocks.
@@ -11,23 +11,22 @@ from collections.abc import Hashable
 from typing import Any
 
 from evenflame.distributed._environment import Seat
+from evenflame.distributed._startup import library
 
 _NOTE_TAG = 0
 _BULK_TAGS = range(1, 32768)  # All that the standard promises.
 _LARGEST_MESSAGE = 1 << 30  # Before MPI 4, counts are 32 bits.
 _FAREWELL = "farewell"
 
-MISSING_MPI = "several ranks need MPI. Install it with: pip install mpi4py mpich"
-
 
 class Post:
+    """MPI must have been initialised."""
+
     def __init__(self) -> None:
-        try:
-            from mpi4py import MPI
-        except (ImportError, RuntimeError) as error:
-            raise RuntimeError(f"{MISSING_MPI} ({error})") from None
+        MPI = library.load()
         self._mpi, self._status = MPI, MPI.Status()
         self._world = MPI.COMM_WORLD.Dup()
+        self._world.Set_errhandler(MPI.ERRORS_RETURN)
         machine = self._world.Split_type(MPI.COMM_TYPE_SHARED)
         self.seat = Seat(self._world.rank, self._world.size, machine.rank, machine.size)
         machine.Free()

@@ -1,6 +1,7 @@
 """Run a program as one rank: `python -m evenflame.distributed._rank (-m module | -- script) arguments`.
 
-It joins the job first, so that a rank which leaves before `init_process_group` is noticed like any other.
+A rank that fails then ends the job at once. Under mpiexec it joins the job first, so that one which leaves before
+`init_process_group` is noticed like any other.
 """
 
 from __future__ import annotations
@@ -10,7 +11,8 @@ import os
 import runpy
 import sys
 
-from evenflame.distributed._job import abort, is_joined, join
+from evenflame.distributed._environment import is_started_by_mpiexec
+from evenflame.distributed._job import abort, is_joined, join_launched
 
 
 def _run(kind: str, program: str) -> None:
@@ -26,7 +28,8 @@ def main() -> None:
     kind, sys.argv = sys.argv[1], sys.argv[2:]
     if pipe := os.environ.pop("EVENFLAME_FAREWELL", None):
         atexit.register(os.write, int(pipe), b".")
-    join().export()
+    if is_started_by_mpiexec():
+        join_launched()
     try:
         _run(kind, sys.argv[0])
     except SystemExit as exit:

@@ -12,7 +12,8 @@ else:
 
 
 def main() -> None:
-    command = ast.literal_eval(os.environ.pop("EVENFLAME_RANK_COMMAND"))
+    command, hidden_variables = ast.literal_eval(os.environ.pop("EVENFLAME_RANK_COMMAND"))
+    os.environ.update(hidden_variables)
     # The rank writes to this pipe as Python shuts down, which tells an orderly end from `os._exit(0)`.
     farewell, written = os.pipe()
     os.set_inheritable(written, True)

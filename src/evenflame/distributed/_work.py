@@ -9,7 +9,8 @@ from collections.abc import Generator, Iterable
 from datetime import timedelta
 from typing import Any
 
-from evenflame.distributed._job import is_joined, post
+from evenflame.distributed._errors import DistError, name_ranks
+from evenflame.distributed._job import failure, is_joined, post
 from evenflame.distributed._unrecorded import unrecorded
 
 _SECONDS_AWAKE_FOR_ARRIVALS = 0.002
@@ -18,17 +19,6 @@ _LONGEST_NAP = 0.01
 
 Steps = Generator[tuple[Iterable[int], bool], None, None]
 """Yields, whenever it must wait, the ranks that it waits for and whether they have already arrived."""
-
-
-class DistError(RuntimeError):
-    """Ranks disagree, or one did not come."""
-
-    __module__ = "evenflame.distributed"
-
-
-def name_ranks(ranks: Iterable[int]) -> str:
-    *others, last = sorted(ranks)
-    return f"ranks {', '.join(map(str, others))} and {last}" if others else f"rank {last}"
 
 
 _lock = threading.RLock()
@@ -68,7 +58,9 @@ class Work:
             now, (ranks, have_arrived) = time.monotonic(), awaited
             if have_arrived is not before:
                 changed, before = now, have_arrived
-            if now - started > limit:
+            if (reason := failure()) is not None:
+                self._abandon(DistError(f"{self._label} cannot finish: {reason}."))
+            elif now - started > limit:
                 self._abandon(DistError(f"{self._label} timed out after {limit:g} s, waiting for {name_ranks(ranks)}."))
             elif now - changed < (_SECONDS_AWAKE_FOR_TRANSFERS if have_arrived else _SECONDS_AWAKE_FOR_ARRIVALS):
                 os.sched_yield()
@@ -100,7 +92,7 @@ class Work:
 
 def _advance_all() -> None:
     with _lock, unrecorded():
-        if is_joined():
+        if is_joined() and failure() is None:
             post().collect()
         for work in _unfinished[:]:
             # A step that needs a tensor which is still arriving waits in turn, and so comes back here.

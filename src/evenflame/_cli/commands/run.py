@@ -24,7 +24,8 @@ def run(arguments: argparse.Namespace) -> int:
     pass_to_children()
     if arguments.nproc is not None:
         launch(arguments.nproc, command)
-    if launched_seat().size > 1 and importlib.util.find_spec("mpi4py"):
+    if (seat := launched_seat()).size > 1 and importlib.util.find_spec("mpi4py"):
+        seat.export()
         command = as_rank(command)
     # Becoming the interpreter gives the program Python's own tracebacks, signals and exit status.
     os.execv(command[0], command)
