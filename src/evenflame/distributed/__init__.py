@@ -20,6 +20,7 @@ from evenflame.distributed._collectives import (
     reduce_scatter_tensor,
     scatter,
 )
+from evenflame.distributed._errors import DistError, DistNetworkError, DistStoreError
 from evenflame.distributed._groups import (
     Backend,
     GroupMember,
@@ -46,7 +47,6 @@ from evenflame.distributed._objects import (
 from evenflame.distributed._point_to_point import P2POp, batch_isend_irecv, irecv, isend, recv, send
 from evenflame.distributed._stores import FileStore, HashStore, PrefixStore, Store, TCPStore
 from evenflame.distributed._work import Work
-from evenflame.distributed._errors import DistError, DistNetworkError, DistStoreError
 
 group = GroupMember
 DistBackendError = DistError

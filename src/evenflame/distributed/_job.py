@@ -12,6 +12,7 @@ import os
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from types import TracebackType
@@ -37,6 +38,7 @@ class _Job:
     store: Store | None = None
     lifeline: Lifeline | None = None
     """Only where no MPI launcher watches the ranks."""
+    finalize: Callable[[], None] = lambda: None
     failure: str | None = None
     has_left: bool = False
 
@@ -96,7 +98,7 @@ def join_launched() -> None:
     mpi, expected = library.load(), launched_seat()
     if not mpi.Is_initialized():
         mpi.Init_thread()
-        atexit.register(lambda pid=os.getpid(): os.getpid() != pid or mpi.Is_finalized() or mpi.Finalize())
+        atexit.register(_finalize_launched, os.getpid())
     if mpi.COMM_WORLD.size != expected.size:
         raise RuntimeError(
             f"the launcher started {expected.size} ranks, but MPI sees {mpi.COMM_WORLD.size}: the two belong to "
@@ -105,6 +107,11 @@ def join_launched() -> None:
         )
     _enter(Post())
     _job.seat.export()
+
+
+def _finalize_launched(pid: int) -> None:
+    if os.getpid() == pid and not (mpi := library.load()).Is_finalized():
+        mpi.Finalize()
 
 
 def _join_by_meeting(rank: int, size: int, place: Store | str, timeout: timedelta) -> None:
@@ -122,7 +129,7 @@ def _join_by_meeting(rank: int, size: int, place: Store | str, timeout: timedelt
     _job.seat, _job.store = Seat(rank, size), store
     _job.lifeline = lifeline = Lifeline(rank, channels, _end_after_loss)
     network.choose_transports(lifeline.local_address if len(set(machines)) > 1 else None)
-    pmi.initialize(rank, machines, lifeline.all_gather, name)
+    _job.finalize = pmi.initialize(rank, machines, lifeline.all_gather, name)
     _enter(Post())
 
 
@@ -194,7 +201,7 @@ def _leave() -> None:
             os._exit(1)
         mail.collect()
     if _job.lifeline is not None:
-        pmi.finalize()
+        _job.finalize()
         if isinstance(_job.store, FileStore):
             _job.store._close()
         _job.lifeline.all_gather(None, last=True)

@@ -73,8 +73,10 @@ class _Server:
         threading.Event().wait()
 
 
-def initialize(rank: int, machines: Sequence[str], all_gather: Callable[[Any], list[Any]], job: str) -> None:
-    """Initialise MPI as `rank` of a job whose ranks are on `machines`."""
+def initialize(
+    rank: int, machines: Sequence[str], all_gather: Callable[[Any], list[Any]], job: str
+) -> Callable[[], None]:
+    """Initialise MPI as `rank` of a job whose ranks are on `machines`, and return the function that finalises it."""
     ours, theirs = socket.socketpair()
     threading.Thread(target=_Server(machines, all_gather, job).serve, args=(ours,), daemon=True, name="pmi").start()
     settings = {
@@ -97,6 +99,10 @@ def initialize(rank: int, machines: Sequence[str], all_gather: Callable[[Any], l
     if status:
         raise DistError(f"MPI could not start: error {status}.")
 
+    def finalize() -> None:
+        library.functions().MPI_Finalize()
+        # MPICH says goodbye only as the process exits, when no Python thread is left. The answer will be waiting.
+        ours.sendall(b"cmd=finalize_ack rc=0\n")
+        os.dup(ours.fileno())
 
-def finalize() -> None:
-    library.functions().MPI_Finalize()
+    return finalize

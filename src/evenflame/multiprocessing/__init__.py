@@ -1,0 +1,23 @@
+"""Python's `multiprocessing`, and a way to run one function in several processes."""
+
+import multiprocessing as _multiprocessing
+from multiprocessing import *
+
+from evenflame.multiprocessing.spawn import (
+    ProcessContext,
+    ProcessExitedException,
+    ProcessRaisedException,
+    SpawnContext,
+    spawn,
+    start_processes,
+)
+
+__all__ = [
+    "ProcessContext",
+    "ProcessExitedException",
+    "ProcessRaisedException",
+    "SpawnContext",
+    "spawn",
+    "start_processes",
+]
+__all__ += _multiprocessing.__all__
