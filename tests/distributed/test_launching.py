@@ -37,10 +37,15 @@ def test_every_launcher_runs_the_same_script(script):
 
 def test_a_job_that_cannot_be_what_was_asked_is_refused(script, tmp_path):
     assert "from 1 to" in start(*RUN, "--nproc", 0, script).stderr
-    assert "is rank 0 of 1" in start(*RUN, script, WORLD_SIZE="2").stderr
+    assert "there is no rank" in start(*RUN, script, WORLD_SIZE="2").stderr
     (tmp_path / "mpi4py.py").write_text("raise ImportError")
     job = start(*RUN, "--nproc", 2, script, PYTHONPATH=f"{tmp_path}:{Path(__file__).parents[2] / 'src'}")
     assert job.returncode == 2 and "pip install mpi4py mpich" in job.stderr
+
+
+def test_ranks_meet_without_a_launcher():
+    job = start(sys.executable, "-m", "tests.distributed.programs.meetings")
+    assert job.stdout == "done\n", job.stderr
 
 
 def is_running(pid):

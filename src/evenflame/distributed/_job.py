@@ -118,7 +118,7 @@ def _join_by_meeting(rank: int, size: int, place: Store | str, timeout: timedelt
     if library.is_open_mpi():
         raise RuntimeError(
             "Open MPI joins only processes that mpiexec, srun or `evenflame run --nproc` started. To start them in "
-            "another way, use MPICH: pip install 'evenflame[mpi]'"
+            "another way, use MPICH: pip install mpi4py mpich"
         )
     if library.load().Is_initialized():
         raise RuntimeError("MPI has already started without the other ranks. Import mpi4py after init_process_group.")

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-MISSING_MPI = "several ranks need MPI. Install it with: pip install 'evenflame[mpi]'"
+MISSING_MPI = "several ranks need MPI. Install it with: pip install mpi4py mpich"
 
 
 class _SymbolInfo(ctypes.Structure):
