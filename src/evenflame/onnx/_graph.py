@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -40,6 +40,19 @@ class Translation:
     random: bool
     accepts: Callable[[Any], bool] | None
     """Given a NodeProto, whether to use this rather than the standard's definition of the operator by others."""
+    extension: Extension | None = None
+
+
+@dataclass(frozen=True)
+class Extension:
+    """What a node must look like, for an operator that the standard does not describe."""
+
+    required_inputs: tuple[int, ...]
+    most_inputs: int | None
+    most_outputs: int
+    required_attributes: frozenset[str]
+    only: Mapping[str, Any]
+    """The attributes of which one value is built, with that value."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,6 +22,11 @@ _WEIGHT_AND_ZERO_POINT = {
     "MatMulInteger": (1, 3),
     "QLinearConv": (3, 5),
     "QLinearMatMul": (3, 5),
+    "com.microsoft.DynamicQuantizeMatMul": (1, 3),
+    "com.microsoft.MatMulIntegerToFloat": (1, 5),
+    "com.microsoft.QAttention": (1, 7),
+    "com.microsoft.QGemm": (3, 5),
+    "com.microsoft.QLinearConv": (3, 5),
     "evenflame.DequantizedLayer": (3, 5),
 }
 _CHEAP = ("Add", "Clip", "Relu", "DequantizeLinear", "evenflame.Requantize")

@@ -17,7 +17,7 @@ from google.protobuf.message import DecodeError
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, defs, helper
 
 from evenflame.onnx import _inlining, _schemas, _tensors
-from evenflame.onnx._graph import Definition, Graph, Node, ValueInfo
+from evenflame.onnx._graph import Definition, Graph, Node, Translation, ValueInfo
 from evenflame.onnx._lean import lean_model
 from evenflame.onnx._operators import TRANSLATIONS
 
@@ -143,14 +143,20 @@ class Reader:
     def _node(
         self, graph: Graph, proto: NodeProto, schema: defs.OpSchema | None, opsets: Opsets, lacking: ChainMap[str, str]
     ) -> Node:
-        op, inputs, outputs = _schemas.name_of(proto), list(proto.input), tuple(proto.output)
-        attributes = {attribute.name: self._attribute(attribute, opsets, lacking) for attribute in proto.attribute}
+        op, outputs = _schemas.name_of(proto), tuple(proto.output)
+        attributes = {x.name: self._attribute(x, opsets, lacking) for x in _schemas.attributes_of(proto)}
+        if widened := _with_widened_constants(proto, graph):
+            proto = widened
+            attributes |= {"widened": 1} if op.endswith("GatherBlockQuantized") else {}
+        inputs = list(proto.input)
         translation = TRANSLATIONS.get(op)
         if translation and translation.accepts and not translation.accepts(proto):
             translation = None
         if refusal := _schemas.refusal(proto, schema, translation, lacking):
             return Node(op, tuple(inputs), outputs, attributes, None, proto.name, refusal, _detached(proto))
-        assert schema is not None
+        if schema is None:
+            assert translation is not None
+            return _extension_node(proto, attributes, translation)
         if translation is None:
             definition = Definition(functools.partial(_defined, _detached(proto), schema, opsets))
             return Node(op, tuple(inputs), outputs, {"body": definition}, TRANSLATIONS["evenflame.Call"], proto.name)
@@ -170,7 +176,33 @@ class Reader:
         if proto.type == AttributeProto.TENSOR:
             return _tensors.read_tensor(proto.t, self.path)
         value = helper.get_attribute_value(proto)
-        return tuple(map(_decoded, value)) if isinstance(value, list) else _decoded(value)
+        return tuple(map(_schemas.decoded, value)) if isinstance(value, list) else _schemas.decoded(value)
+
+
+def _extension_node(proto: NodeProto, attributes: dict[str, Any], translation: Translation) -> Node:
+    form = translation.extension
+    assert form is not None
+    count = len(proto.input) if form.most_inputs is None else form.most_inputs
+    inputs = (*proto.input, *[""] * count)[:count]
+    outputs = tuple(proto.output[: form.most_outputs])
+    attributes = {name: value for name, value in attributes.items() if name not in form.only}
+    if "outputs" in translation.attributes:
+        attributes["outputs"] = len(outputs)
+    return Node(_schemas.name_of(proto), inputs, outputs, attributes, translation, proto.name)
+
+
+def _with_widened_constants(proto: NodeProto, graph: Graph) -> NodeProto | None:
+    """If the node only dequantizes constants of under 8 bits, the same node on copies with a byte for each value."""
+    if proto.op_type not in ("DequantizeLinear", "GatherBlockQuantized"):
+        return None
+    narrow = [name for name in proto.input if _tensors.is_narrow_integer(graph.constants.get(name))]
+    if not narrow or proto.input[0] not in narrow:
+        return None
+    for name in narrow:
+        graph.constants[f"{name}#bytes"] = _tensors.widened(graph.constants[name])
+    result = _detached(proto)
+    result.input[:] = [f"{name}#bytes" if name in narrow else name for name in proto.input]
+    return result
 
 
 def _detached(proto: NodeProto) -> NodeProto:
@@ -190,10 +222,6 @@ def _defined(call: NodeProto, schema: defs.OpSchema, opsets: Opsets, types: Sequ
     if refusals := [node.refusal for node in graph.all_nodes() if node.refusal]:
         raise NotImplementedError(f"{schema.name} is defined by {refusals[0]}, which is not built.")
     return graph
-
-
-def _decoded(value: Any) -> Any:
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 def _constant_of_numbers(value: Any) -> Any:

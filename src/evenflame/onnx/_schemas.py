@@ -42,12 +42,20 @@ def check_names(node: NodeProto) -> None:
         raise ValueError(f"the node {node.name!r} names no operator.")
 
 
+def attributes_of(node: NodeProto) -> list[AttributeProto]:
+    """Names that start with two underscores are tools' notes to themselves."""
+    return [attribute for attribute in node.attribute if not attribute.name.startswith("__")]
+
+
 def checked_schema(node: NodeProto, opsets: Mapping[str, int]) -> Schema | None:
     """The operator's description, if it is a standard one. A node that contradicts it is an error."""
     domain = _domain(node.domain)
-    if not defs.has(node.op_type, opsets.get(domain, 0), domain):
+    version = opsets.get(domain, 0)
+    if name_of(node) == "LayerNormalization":
+        version = max(version, 17)  # ONNX Runtime had it first, and writes it into files of older operator sets.
+    if not defs.has(node.op_type, version, domain):
         return None
-    schema: Schema = defs.get_schema(node.op_type, opsets[domain], domain)
+    schema: Schema = defs.get_schema(node.op_type, version, domain)
     where = f"the {node.op_type} node {node.name!r}"
     if not schema.min_input <= len(node.input) <= schema.max_input:
         raise ValueError(f"{where} cannot have {len(node.input)} inputs.")
@@ -56,7 +64,8 @@ def checked_schema(node: NodeProto, opsets: Mapping[str, int]) -> Schema | None:
     for name, formal in zip(node.input, schema.inputs, strict=False):
         if not name and formal.option == defs.OpSchema.FormalParameterOption.Single:
             raise ValueError(f"{where} lacks its input {formal.name}.")
-    given, described = {attribute.name: attribute.type for attribute in node.attribute}, schema.attributes
+    given = {attribute.name: attribute.type for attribute in attributes_of(node)}
+    described = schema.attributes
     for name, kind in given.items():
         if name not in described or kind != int(described[name].type):
             raise ValueError(f"{where} has an attribute {name!r} that is unknown or of the wrong type.")
@@ -71,18 +80,48 @@ def refusal(
     """What to call the node in the list of those that we cannot run, or nothing if we can."""
     op = name_of(node)
     if schema is None:
-        return op
+        return _extension_refusal(node, translation, lacking) if translation and translation.extension else op
     if kind := _lacking_type(node, schema, lacking):
         return f"{op} on {kind}"
     if translation is None:
         return "" if schema.has_context_dependent_function else op
     if schema.since_version > NEWEST_OPSET:
         return f"{op} of operator set {schema.since_version}"
-    if not translation.takes_any_attribute:
-        for attribute in node.attribute:
-            if attribute.name not in translation.attributes and attribute.name not in translation.inputs:
-                return f"{op} with {attribute.name}"
+    unbuilt = [x.name for x in attributes_of(node) if not _takes(translation, x.name)]
+    return f"{op} with {unbuilt[0]}" if unbuilt else ""
+
+
+def _takes(translation: Translation, attribute: str) -> bool:
+    return translation.takes_any_attribute or attribute in translation.attributes or attribute in translation.inputs
+
+
+def _extension_refusal(node: NodeProto, translation: Translation, lacking: Mapping[str, str]) -> str:
+    op, form = name_of(node), translation.extension
+    assert form is not None
+    where, attributes = f"the {node.op_type} node {node.name!r}", attributes_of(node)
+    if missing := [at for at in form.required_inputs if not any(node.input[at : at + 1])]:
+        raise ValueError(f"{where} lacks its input {translation.inputs[missing[0]]}.")
+    if absent := form.required_attributes - {x.name for x in attributes}:
+        raise ValueError(f"{where} lacks the attribute {min(absent)}.")
+    if kind := next((lacking[name] for name in (*node.input, *node.output) if name in lacking), ""):
+        return f"{op} on {kind}"
+    if form.most_inputs is not None and any(node.input[form.most_inputs :]):
+        return f"{op} with over {form.most_inputs} inputs"
+    if any(node.output[form.most_outputs :]):
+        return f"{op} with over {form.most_outputs} outputs"
+    for attribute in attributes:
+        if attribute.name in form.only:
+            is_built = decoded(helper.get_attribute_value(attribute)) == form.only[attribute.name]
+        else:
+            is_built = attribute.name not in translation.inputs and _takes(translation, attribute.name)
+        if not is_built:
+            return f"{op} with {attribute.name}"
     return ""
+
+
+def decoded(value: Any) -> Any:
+    """An attribute's value, with text for bytes."""
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 def _lacking_type(node: NodeProto, schema: Schema, lacking: MutableMapping[str, str]) -> str:

@@ -39,10 +39,10 @@ def _folded(nodes: Sequence[Node], constants: dict[str, Any], but: str = "") -> 
         can_fold = node.translation and not node.translation.eager and node.op != but
         if can_fold and all(name in constants for name in node.uses):
             for name, value in zip(node.outputs, evaluate(node, constants), strict=False):
-                constants[name] = known(value) if value.numel() <= MOST_KNOWN_ELEMENTS else frozen(value)
+                if name:
+                    constants[name] = known(value) if value.numel() <= MOST_KNOWN_ELEMENTS else frozen(value)
         else:
             kept.append(node)
-    constants.pop("", None)
     return kept
 
 

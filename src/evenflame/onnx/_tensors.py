@@ -12,6 +12,7 @@ from onnx import SparseTensorProto, TensorProto, ValueInfoProto, numpy_helper
 import evenflame as ef
 from evenflame._core.dtypes import dtype as DType
 from evenflame._core.tensor import Tensor
+from evenflame.onnx._external_data import extent_of
 from evenflame.onnx._graph import ValueInfo
 from evenflame.onnx._known import MOST_KNOWN_ELEMENTS, frozen, known
 
@@ -39,6 +40,7 @@ class _Codes(dict[ef.dtype, int]):
 
 CODES = _Codes({dtype: code for code, dtype in DTYPES.items()})
 
+_NARROW_INTEGERS = {"int4": np.int8, "uint4": np.uint8, "int2": np.int8, "uint2": np.uint8}
 _MOST_DIMENSIONS = 32
 _MOST_SPARSE_ELEMENTS = 1 << 28
 
@@ -74,9 +76,27 @@ def read_tensor(proto: TensorProto, path: Path | None) -> Tensor | TensorProto:
     kept = TensorProto()
     kept.CopyFrom(proto)
     if proto.data_location == TensorProto.EXTERNAL:
-        kept.raw_data, kept.data_location = _external_bytes(proto, path, None), TensorProto.DEFAULT
+        kept.raw_data, kept.data_location = extent_of(proto, path, None).read(), TensorProto.DEFAULT
         del kept.external_data[:]
     return kept
+
+
+def is_narrow_integer(x: object) -> bool:
+    """Whether a constant packs several integers into each byte."""
+    return isinstance(x, TensorProto) and type_name(x.data_type) in _NARROW_INTEGERS
+
+
+def widened(proto: TensorProto) -> Tensor:
+    """Such a constant as int8 or uint8."""
+    _element_count(proto.name, tuple(proto.dims))
+    return constant(_converted_by_onnx(proto).astype(_NARROW_INTEGERS[type_name(proto.data_type)]))
+
+
+def _converted_by_onnx(proto: TensorProto) -> np.ndarray:
+    try:
+        return numpy_helper.to_array(proto)
+    except ValueError as error:
+        raise ValueError(f"the tensor {proto.name!r} does not hold {list(proto.dims)} values: {error}") from error
 
 
 def read_sparse_tensor(proto: SparseTensorProto, path: Path | None) -> Tensor:
@@ -104,52 +124,13 @@ def _read_array(proto: TensorProto, path: Path | None) -> np.ndarray:
     dtype, shape = DTYPES[proto.data_type], tuple(proto.dims)
     size = _element_count(proto.name, shape) * dtype.itemsize
     if proto.data_location == TensorProto.EXTERNAL:
-        data = _external_bytes(proto, path, size)
+        data = extent_of(proto, path, size).read()
     elif proto.HasField("raw_data"):
         data = proto.raw_data
     else:
-        try:
-            return numpy_helper.to_array(proto)
-        except ValueError as error:
-            raise ValueError(f"the tensor {proto.name!r} does not hold {list(shape)} values: {error}") from error
+        return _converted_by_onnx(proto)
     if len(data) != size:
         raise ValueError(f"the tensor {proto.name!r} of shape {list(shape)} needs {size} bytes, but has {len(data)}.")
     if dtype is ef.bool:
         return np.frombuffer(data, np.uint8).reshape(shape) != 0
     return np.frombuffer(data, dtype._numpy).reshape(shape)
-
-
-def _external_bytes(proto: TensorProto, path: Path | None, size: int | None) -> bytes:
-    entries = {entry.key: entry.value for entry in proto.external_data}
-    file = _external_file(proto.name, entries.get("location", ""), path)
-    available = file.stat().st_size
-    try:
-        offset = int(entries.get("offset", 0))
-        length = int(entries.get("length", available - offset if size is None else size))
-    except ValueError as error:
-        raise ValueError(f"the offset and length of the tensor {proto.name!r} must be numbers: {error}") from error
-    if offset < 0 or length < 0 or offset + length > available:
-        raise ValueError(
-            f"the tensor {proto.name!r} is said to lie at bytes {offset} to {offset + length} of {file}, "
-            f"which has {available}. Is the file truncated?"
-        )
-    with file.open("rb") as opened:
-        opened.seek(offset)
-        return opened.read(length)
-
-
-def _external_file(name: str, location: Any, path: Path | None) -> Path:
-    if path is None:
-        raise ValueError(f"the tensor {name!r} has external data, so the model must be loaded from its path.")
-    if not isinstance(location, str) or not location or "\0" in location:
-        raise ValueError(f"the tensor {name!r} has external data, but {location!r} is no file name.")
-    file = (path.parent / location).resolve()
-    # A hub's cache holds both files as links into one other folder, which is then the model's too.
-    if Path(location).is_absolute() or not (
-        file.is_relative_to(path.parent.resolve())
-        or (file.parent == path.resolve().parent and ".." not in Path(location).parts)
-    ):
-        raise ValueError(f"the tensor {name!r} has its data at {location!r}, which leaves the model's folder.")
-    if not file.is_file():
-        raise FileNotFoundError(f"the tensor {name!r} has its external data in {file}, which is missing.")
-    return file

@@ -2,6 +2,7 @@
 
 from evenflame.onnx._operators import (
     attention,
+    contrib,
     control,
     convolution,
     detection,
@@ -15,6 +16,7 @@ from evenflame.onnx._operators import (
     recurrent,
     reductions,
     resize,
+    retired,
     sequences,
     shapes,
     signals,

@@ -19,7 +19,8 @@ def _is_plain(node: Any) -> bool:
     return options and not any(node.input[6:]) and not any(node.output[3:])
 
 
-def _heads(x: Tensor, count: int) -> Tensor:
+def split_heads(x: Tensor, count: int) -> Tensor:
+    """From (batch, length, heads * width) to (batch, heads, length, width), unless it has that shape already."""
     return x if x.ndim == 4 else x.unflatten(2, (count, -1)).transpose(1, 2)
 
 
@@ -39,7 +40,7 @@ def attention(
     scale: float | None = None,
     **neutral: Any,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    q, k, v = _heads(query, q_num_heads), _heads(key, kv_num_heads), _heads(value, kv_num_heads)
+    q, k, v = split_heads(query, q_num_heads), split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
     past = 0 if past_key is None else past_key.shape[2]
     if past_key is not None and past_value is not None:
         k, v = ef.cat([past_key, k], 2), ef.cat([past_value, v], 2)
@@ -92,7 +93,7 @@ def rotary_embedding(
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
 ) -> Tensor:
-    heads = _heads(x, num_heads)
+    heads = split_heads(x, num_heads)
     width = rotary_embedding_dim or heads.shape[-1]
     cos, sin = ((table if positions is None else table[positions])[:, None, :, : width // 2] for table in (cos, sin))
     pair = -1 if interleaved else -2

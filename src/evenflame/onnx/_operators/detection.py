@@ -79,6 +79,9 @@ def roi_align(
     averages, least, pooled = choice("mode", mode, {"avg": True, "max": False}), -math.inf if shift else 1, []
     for box, sample in zip(rois.array.tolist(), batch_indices.numbers, strict=True):
         left, top, right, bottom = (edge * spatial_scale - shift for edge in box)
+        if sampling_ratio <= 0 and shift and min(bottom - top, right - left) <= 0:
+            pooled.append(x.new_zeros(x.shape[1], output_height, output_width))  # An empty box has no samples.
+            continue
         rows = _samples(top, max(bottom - top, least), output_height, sampling_ratio, x.shape[2])
         columns = _samples(left, max(right - left, least), output_width, sampling_ratio, x.shape[3])
         corners = ef.stack(

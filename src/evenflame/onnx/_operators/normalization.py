@@ -42,8 +42,14 @@ def batch_normalization(
     training_mode: int = 0,
     spatial: int = 1,
 ) -> Tensor | tuple[Tensor, ...]:
-    if not spatial or (outputs > 1 and not training_mode):
-        raise NotImplementedError("spatial=0, and the training outputs of operator sets before 14, are not built.")
+    if outputs > 1 and not training_mode:
+        raise NotImplementedError("the training outputs of operator sets before 14 are not built.")
+    if x.ndim == 1 or not spatial:
+        # A vector is a batch of one channel, and without `spatial` each position is a channel of its own.
+        parameters = (part.reshape(-1) for part in (scale, bias, mean, variance))
+        options: dict[str, Any] = {"epsilon": epsilon, "momentum": momentum, "training_mode": training_mode}
+        results = batch_normalization(x.reshape(x.shape[0], scale.numel()), *parameters, outputs=outputs, **options)
+        return results.reshape(x.shape) if isinstance(results, Tensor) else (results[0].reshape(x.shape), *results[1:])
     if not training_mode:
         return F.batch_norm(x, mean, variance, scale, bias, eps=epsilon)
     batch_variance, batch_mean = ef.var_mean(x.to(mean.dtype), [0, *range(2, x.ndim)], correction=0)

@@ -26,7 +26,7 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Ten
     return parameter.reshape(()) if parameter.numel() == 1 else along(parameter, axis, x.ndim)
 
 
-def _saturated(scaled: Tensor, zero_point: Tensor | int, dtype: ef.dtype) -> Tensor:
+def saturated(scaled: Tensor, zero_point: Tensor | int, dtype: ef.dtype) -> Tensor:
     if dtype is ef.uint8:
         return QUANTIZE(scaled, 1.0, zero_point)
     if dtype is ef.int8:
@@ -51,8 +51,8 @@ def quantize_linear(
     exact = exact if exact.is_floating_point else ef.float32
     scaled = x.to(exact) / _spread(scale, x, axis, block_size).to(exact)
     if zero_point is None:
-        return _saturated(scaled, 0, DTYPES.get(output_dtype, ef.uint8))
-    return _saturated(scaled, _spread(zero_point, x, axis, block_size).float(), zero_point.dtype)
+        return saturated(scaled, 0, DTYPES.get(output_dtype, ef.uint8))
+    return saturated(scaled, _spread(zero_point, x, axis, block_size).float(), zero_point.dtype)
 
 
 @translates("DequantizeLinear")
@@ -76,8 +76,8 @@ def dequantize_linear(
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     low, high = x.amin().clamp(max=0), x.amax().clamp(min=0)
     scale = ef.where(high == low, 1, (high - low) / 255)
-    zero_point = _saturated(-low / scale, 0, ef.uint8)
-    return _saturated(x / scale, zero_point.float(), ef.uint8), scale, zero_point
+    zero_point = saturated(-low / scale, 0, ef.uint8)
+    return saturated(x / scale, zero_point.float(), ef.uint8), scale, zero_point
 
 
 def _per_line(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
@@ -170,7 +170,7 @@ def qlinear_matmul(
 ) -> Tensor:
     sums = matmul_integer(a, b, a_zero, b_zero)
     scale = _per_line(a_scale, a, -2).float() * _per_line(b_scale, b, -1).float() / _per_line(y_scale, sums, -2).float()
-    return _saturated(sums * scale, _per_line(y_zero, sums, -2).float(), y_zero.dtype)
+    return saturated(sums * scale, _per_line(y_zero, sums, -2).float(), y_zero.dtype)
 
 
 @translates("QLinearConv")
@@ -189,7 +189,7 @@ def qlinear_conv(
     sums = conv_integer(x, weight, x_zero, weight_zero, **window)
     sums = sums if bias is None else sums + along(bias, 1, sums.ndim)
     scale = x_scale.reshape(()) * _spread(weight_scale, sums, 1) / y_scale.reshape(())
-    return _saturated(sums * scale, y_zero.reshape(()).float(), y_zero.dtype)
+    return saturated(sums * scale, y_zero.reshape(()).float(), y_zero.dtype)
 
 
 @translates("evenflame.DequantizedLayer")

@@ -11,28 +11,22 @@ from evenflame import Tensor
 from evenflame._kernels.recurrent import Weights
 from evenflame._ops.recurrent.layers import run_layers
 from evenflame.nn import functional as F
+from evenflame.onnx._operators import retired
 from evenflame.onnx._operators.indexing import reverse_sequence
 from evenflame.onnx._operators.registry import TRANSLATIONS, choice, translates
 
 State = Sequence[Tensor]
 Activation = Callable[[Tensor], Tensor]
+Linear = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 _USUAL_ACTIVATIONS = {"RNN": ("Tanh",), "GRU": ("Sigmoid", "Tanh"), "LSTM": ("Sigmoid", "Tanh", "Tanh")}
 GATE_ORDERS = {"RNN": (0,), "GRU": (1, 0, 2), "LSTM": (0, 2, 3, 1)}
 """Where ONNX keeps each of our gates."""
 
 
-def _affine(x: Tensor, *, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
-    return x * alpha + beta
-
-
-def _scaled_tanh(x: Tensor, *, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
-    return (x * beta).tanh() * alpha
-
-
 def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
     ops = ("Relu", "Tanh", "Sigmoid", "LeakyRelu", "ThresholdedRelu", "HardSigmoid", "Elu", "Softsign", "Softplus")
-    functions = {op: TRANSLATIONS[op].function for op in ops} | {"Affine": _affine, "ScaledTanh": _scaled_tanh}
+    functions = {op: TRANSLATIONS[op].function for op in ops} | {"Affine": retired.affine, "ScaledTanh": retired.scaled_tanh}
     unused, bound = {"alpha": list(alphas), "beta": list(betas)}, list[Activation]()
     for name in names:
         function = choice("activations", name.lower(), {op.lower(): value for op, value in functions.items()})
@@ -46,19 +40,27 @@ def _clipped(activation: Activation, limit: float | None) -> Activation:
 
 
 def _step(
-    op: str, x: Tensor, state: State, r: Tensor, bias: Tensor, peepholes: Any, f: Sequence[Activation], variant: int
+    op: str,
+    x: Tensor,
+    state: State,
+    r: Tensor,
+    bias: Tensor,
+    peepholes: Any,
+    f: Sequence[Activation],
+    variant: int,
+    linear: Linear,
 ) -> State:
     """`x` is the input's share of the gates. `variant` is linear_before_reset or input_forget."""
     h = state[0]
     if op == "RNN":
-        return (f[0](x + F.linear(h, r, bias)),)
+        return (f[0](x + linear(h, r, bias)),)
     if op == "GRU":
-        (xz, xr, xh), (hz, hr, hh) = x.chunk(3, -1), F.linear(h, r, bias).chunk(3, -1)
+        (xz, xr, xh), (hz, hr, hh) = x.chunk(3, -1), linear(h, r, bias).chunk(3, -1)
         update, reset = f[0](xz + hz), f[0](xr + hr)
-        candidate = f[1](xh + (reset * hh if variant else F.linear(reset * h, r.chunk(3)[2], bias.chunk(3)[2])))
+        candidate = f[1](xh + (reset * hh if variant else linear(reset * h, r.chunk(3)[2], bias.chunk(3)[2])))
         return ((1 - update) * candidate + update * h,)
     c, (pi, po, pf) = state[1], (0, 0, 0) if peepholes is None else peepholes.chunk(3)
-    gi, go, gf, gc = (x + F.linear(h, r, bias)).chunk(4, -1)
+    gi, go, gf, gc = (x + linear(h, r, bias)).chunk(4, -1)
     admit = f[0](gi + pi * c)
     c = (1 - admit if variant else f[0](gf + pf * c)) * c + admit * f[1](gc)
     return f[0](go + po * c) * f[2](c), c
@@ -86,7 +88,7 @@ def _by_kernel(op: str, x: Tensor, state: State, parameters: Sequence[Tensor]) -
     return y, [part[0] for part in last]
 
 
-def _recur(
+def recur(
     op: str,
     x: Tensor,
     w: Tensor,
@@ -96,6 +98,7 @@ def _recur(
     starts: Sequence[Tensor | None],
     peepholes: Tensor | None,
     variant: int,
+    products: Sequence[tuple[Linear, Linear]] | None = None,
     activation_alpha: Sequence[float] = (),
     activation_beta: Sequence[float] = (),
     activations: Sequence[str] = (),
@@ -104,6 +107,7 @@ def _recur(
     hidden_size: int | None = None,
     layout: int = 0,
 ) -> tuple[Tensor, ...]:
+    """`products` replace `linear` for the input and for the state, in each direction."""
     ways = choice("direction", direction, {"forward": [False], "reverse": [True], "bidirectional": [False, True]})
     if hidden_size not in (None, r.shape[2]):
         raise ValueError(f"hidden_size is {hidden_size}, but R has shape {list(r.shape)}.")
@@ -113,7 +117,9 @@ def _recur(
     names = tuple(activations) or usual * len(ways)
     functions = _activations(names, activation_alpha, activation_beta)
     plain = (
-        names == usual * len(ways) and variant == (op == "GRU") and all(v is None for v in (clip, lengths, peepholes))
+        names == usual * len(ways)
+        and variant == (op == "GRU")
+        and all(v is None for v in (clip, lengths, peepholes, products))
     )
     outputs, states = [], []
     for way, backward in enumerate(ways):
@@ -126,8 +132,11 @@ def _recur(
             f = functions[way * len(usual) : (way + 1) * len(usual)]
             f[:2] = [_clipped(function, clip) for function in f[:2]]
             own = None if peepholes is None else peepholes[way]
-            step = functools.partial(_step, op, r=r[way], bias=hidden_bias, peepholes=own, f=f, variant=variant)
-            y, state = _by_steps(F.linear(sequence, w[way], input_bias), state, step, lengths)
+            of_input, of_state = (F.linear, F.linear) if products is None else products[way]
+            step = functools.partial(
+                _step, op, r=r[way], bias=hidden_bias, peepholes=own, f=f, variant=variant, linear=of_state
+            )
+            y, state = _by_steps(of_input(sequence, w[way], input_bias), state, step, lengths)
         outputs.append(_reversed(y, lengths) if backward else y)
         states.append(state)
     y, lasts = ef.stack(outputs, 1), [ef.stack(parts) for parts in zip(*states, strict=True)]
@@ -140,12 +149,12 @@ def _reversed(x: Tensor, lengths: Tensor | None) -> Tensor:
 
 @translates("RNN")
 def rnn(x: Tensor, w: Tensor, r: Tensor, b: Any = None, lengths: Any = None, h: Any = None, **options: Any) -> State:
-    return _recur("RNN", x, w, r, b, lengths, [h], None, 0, **options)
+    return recur("RNN", x, w, r, b, lengths, [h], None, 0, **options)
 
 
 @translates("GRU")
 def gru(x: Tensor, w: Tensor, r: Tensor, b: Any = None, lengths: Any = None, h: Any = None, **options: Any) -> State:
-    return _recur("GRU", x, w, r, b, lengths, [h], None, options.pop("linear_before_reset", 0), **options)
+    return recur("GRU", x, w, r, b, lengths, [h], None, options.pop("linear_before_reset", 0), **options)
 
 
 @translates("LSTM")
@@ -160,4 +169,4 @@ def lstm(
     peepholes: Any = None,
     **options: Any,
 ) -> State:
-    return _recur("LSTM", x, w, r, b, lengths, [h, c], peepholes, options.pop("input_forget", 0), **options)
+    return recur("LSTM", x, w, r, b, lengths, [h, c], peepholes, options.pop("input_forget", 0), **options)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from evenflame.onnx._known import Known
 from evenflame.onnx._operators.registry import choice, translates
 from evenflame.onnx._operators.shapes import along, dims_of
 
+_FLOAT64_SLACK = 1e-14
 _ROUNDINGS = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
@@ -47,6 +49,20 @@ class _Axis:
             "tf_crop_and_resize": (start + (end - start) * across) * last,
         }
         return choice("coordinate_transformation_mode", mode, formulas)
+
+    def exact_sources(self, mode: str) -> np.ndarray:
+        """The same, without the rounding errors that would move a whole or half position to the wrong pixel."""
+        sources = replace(self, scale=_intended(self.scale)).sources(mode)
+        halves = np.round(sources * 2) / 2
+        return np.where(np.abs(sources - halves) <= _FLOAT64_SLACK * max(self.size, self.resized), halves, sources)
+
+
+def _intended(scale: float) -> float:
+    """The simple fraction that a float32 stands for, such as 1/3 or 4/5. A file cannot hold it exactly."""
+    if np.float32(scale).item() != scale:
+        return scale  # It is a ratio of sizes.
+    fractions = (float(Fraction(scale).limit_denominator(limit)) for limit in (10, 100, 1000, 10_000))
+    return next((fraction for fraction in fractions if np.float32(fraction).item() == scale), scale)
 
 
 def _filter(distances: np.ndarray, cubic: float | None) -> np.ndarray:
@@ -122,7 +138,8 @@ def resize(
         axis = _Axis(x.shape[dim], resized, scale, (region[at], region[at + len(dims)]))
         if scale == 1 and axis.region == (0, 1):
             continue
-        sources = axis.sources(coordinate_transformation_mode) if resized else np.zeros(0)
+        locate = axis.exact_sources if mode == "nearest" else axis.sources
+        sources = locate(coordinate_transformation_mode) if resized else np.zeros(0)
         if crops:
             outside.append(along(ef.tensor((sources < 0) | (sources > axis.size - 1)), dim, x.ndim))
         if mode == "nearest":

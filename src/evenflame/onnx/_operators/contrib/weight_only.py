@@ -1,0 +1,81 @@
+"""Products and embeddings whose weights alone are quantized, in blocks of 2, 4 or 8 bits a value."""
+
+from __future__ import annotations
+
+import evenflame as ef
+from evenflame import Tensor
+from evenflame._core.shapes import wrap_dim
+from evenflame.onnx._operators.indexing import gather
+from evenflame.onnx._operators.products import matmul
+from evenflame.onnx._operators.registry import choice, extension
+
+_VALUES_PER_BYTE = {2: 4, 4: 2, 8: 1}
+
+
+def unpacked(packed: Tensor, bits: int) -> Tensor:
+    """One byte for each value along the last dimension. A byte's lowest bits hold its first value."""
+    count = choice("bits", bits, _VALUES_PER_BYTE)
+    if count == 1:
+        return packed
+    return ef.stack([(packed >> bits * at) & ((1 << bits) - 1) for at in range(count)], -1).flatten(-2)
+
+
+@extension("com.microsoft.MatMulNBits", only={"weight_prepacked": 0})
+def matmul_n_bits(
+    x: Tensor,
+    weight: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None = None,
+    block_of_row: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    accuracy_level: int = 0,  # The least precision that activations may be given. We keep theirs.
+    bits: int = 4,
+) -> Tensor:
+    scales = scales.reshape(N, -1)
+    if zero_points is None:
+        zeros = ef.full_like(scales, 1 << (bits - 1))
+    elif zero_points.dtype is ef.uint8:
+        zeros = unpacked(zero_points.reshape(N, -1), bits)[:, : scales.shape[1]]
+    else:
+        zeros = zero_points.reshape(N, -1)
+    blocks = ef.arange(K) // block_size if block_of_row is None else block_of_row[:K]
+    values = unpacked(weight.reshape(N, -1), bits)[:, :K].float()
+    real = (values - gather(zeros.float(), blocks, axis=1)) * gather(scales.float(), blocks, axis=1)
+    return matmul(x, real.to(x.dtype).T, bias)
+
+
+@extension("com.microsoft.GatherBlockQuantized")
+def gather_block_quantized(
+    table: Tensor,
+    indices: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+    widened: int = 0,
+) -> Tensor:
+    """A table of uint8 is packed along its last dimension, unless the reader has `widened` it from uint4."""
+    gathered, blocked = (wrap_dim("axis", axis, table.ndim) for axis in (gather_axis, quantize_axis))
+    bits = 8 if widened else bits
+    block_of_row = indices
+    if gathered == blocked:
+        block_of_row = indices.where(indices >= 0, indices + table.shape[gathered]) // block_size
+    values = unpacked(gather(table, indices, axis=gathered), bits).float()
+
+    def for_each_value(per_block: Tensor) -> Tensor:
+        rows = gather(per_block, block_of_row, axis=gathered).float()
+        if gathered == blocked:
+            return rows
+        axis = blocked if blocked < gathered else blocked + indices.ndim - 1
+        return gather(rows, ef.arange(values.shape[axis]) // block_size, axis=axis)
+
+    default_zero = 0 if widened else 1 << (bits - 1)
+    zeros = default_zero if zero_points is None else for_each_value(unpacked(zero_points, bits))
+    return ((values - zeros) * for_each_value(scales)).to(scales.dtype)
