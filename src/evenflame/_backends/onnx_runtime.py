@@ -24,6 +24,8 @@ def library() -> Any:
         import onnxruntime
     except ImportError as error:
         raise ImportError(f"{error.name} is not installed. Run: pip install onnx onnxruntime") from error
+    if onnxruntime.InferenceSession.__module__.startswith("evenflame."):
+        raise ImportError("this needs the real ONNX Runtime, which `evenflame run --onnxruntime` hides.")
     return onnxruntime
 
 

@@ -7,6 +7,7 @@ import math
 import struct
 import time
 from collections.abc import Callable
+from threading import get_ident
 from typing import Any, TypeVar
 
 from evenflame._codegen import guard_pages, jit
@@ -115,7 +116,7 @@ class Program:
         self.run_on(arguments)
 
     def run_on(self, arguments: tuple[float, ...]) -> None:
-        threads = pool.threads
+        threads = pool.overrides.get(get_ident(), pool.threads) if pool.overrides else pool.threads
         size = self.temporaries_size + threads * self.scratch_size
         is_borrowed = 0 < size <= _SPARE_WORKSPACE_BYTES
         workspace = _borrow_workspace() if is_borrowed else allocate(size) if size else _NO_WORKSPACE

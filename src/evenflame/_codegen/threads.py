@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import mmap
 import numbers
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 
 from evenflame._codegen.jit import keep_forever
 from evenflame._codegen.platforms import cpu_quota
@@ -32,10 +34,12 @@ def _requested_threads() -> int:
 class Pool:
     """Workers start in generated code, when a launch first has work for them."""
 
-    __slots__ = ("address", "threads")
+    __slots__ = ("address", "overrides", "threads")
 
     def __init__(self) -> None:
         self.threads = _requested_threads()
+        self.overrides: dict[int, int] = {}
+        """By the identity of a calling thread, the count that it uses instead of `threads`."""
         self.forget_workers()
 
     def forget_workers(self) -> None:
@@ -63,3 +67,14 @@ def set_num_threads(count: int, /) -> None:
         pool.threads = int(count)
         for listener in thread_count_listeners:
             listener()
+
+
+@contextlib.contextmanager
+def threads_for_this_thread(count: int) -> Iterator[None]:
+    """Share the launches that this thread makes among `count` threads. 0 leaves the process's count."""
+    if count:
+        pool.overrides[threading.get_ident()] = count
+    try:
+        yield
+    finally:
+        pool.overrides.pop(threading.get_ident(), None)

@@ -26,6 +26,30 @@ class ValueInfo(NamedTuple):
 
 
 @dataclass(frozen=True)
+class ModelMetadata:
+    """What a file says about itself, under ONNX Runtime's names."""
+
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Header:
+    """All that is kept of a file, apart from its graph."""
+
+    ir_version: int
+    opsets: Mapping[str, int]
+    metadata: ModelMetadata
+    types: Mapping[str, str]
+    """Of the inputs and outputs, as the standard spells them: "tensor(float)"."""
+
+
+@dataclass(frozen=True)
 class Translation:
     """An ONNX operator as a function: inputs are its positional parameters, and attributes its keywords."""
 

@@ -22,7 +22,7 @@ from evenflame.nn.modules.module import Module
 from evenflame.onnx._fallback import Fallback
 from evenflame.onnx._graph import Graph, ValueInfo
 from evenflame.onnx._known import as_eager_code
-from evenflame.onnx._program import Engines, Program
+from evenflame.onnx._program import Engines, Program, RunSettings
 from evenflame.onnx._reader import read_model
 
 _MOST_PROGRAMS = 8
@@ -37,10 +37,20 @@ class UnsupportedOperatorError(NotImplementedError):
         super().__init__(dict(operators))
         self.operators = dict(operators)
 
-    def __str__(self) -> str:
+    @property
+    def problem(self) -> str:
+        """The message, without the advice."""
         listed = ", ".join(f"{name} ({count})" for name, count in self.operators.items())
-        advice = 'To run them on ONNX Runtime, load the model with fallback="onnxruntime".'
-        return f"the model uses operators that evenflame lacks: {listed}. {advice}"
+        text = f"the model uses operators that evenflame lacks: {listed}."
+        if any(name.startswith("com.microsoft.nchwc.") for name in self.operators):
+            text += (
+                " ONNX Runtime has reordered its weights for one CPU's vectors, whose width the file does not record."
+                " Save it with ORT_ENABLE_EXTENDED."
+            )
+        return text
+
+    def __str__(self) -> str:
+        return f'{self.problem} To run them on ONNX Runtime, load the model with fallback="onnxruntime".'
 
 
 def unsupported_in(graph: Graph) -> dict[str, int]:
@@ -73,13 +83,13 @@ class Model(Module):
         # Autograd, another graph's capture and other kinds of tensor must each see the operators one by one.
         is_watched = modes.stack is not EMPTY or CPU.delegate is not None
         if is_watched or any(map(_needs_operators, given.values())):
-            results = self._run(given, compiles=False)
+            results = self._run(given, RunSettings(compiles=False))
         else:
-            results = self._run(given, compiles=None if watching.executables is None else True)
+            results = self._run(given, RunSettings(compiles=None if watching.executables is None else True))
         return results[0] if len(results) == 1 else results
 
-    def _run(self, given: dict[str, Any], compiles: bool | None) -> tuple[Any, ...]:
-        results = self._program(given).run(given, compiles)
+    def _run(self, given: dict[str, Any], settings: RunSettings) -> tuple[Any, ...]:
+        results = self._program(given).run(given, settings)
         taken = {id(x._storage) for x in given.values() if isinstance(x, Tensor)}
         return tuple(_of_its_own(x, taken) for x in results)
 
@@ -190,7 +200,7 @@ def load(f: Any, *, backend: Any = None, fallback: str | None = None) -> Model:
         check_allowed(fallback)
     chosen = None if backend is None else backend_for(backend)
     with as_eager_code():
-        graph, opsets = read_model(f)
+        graph, header = read_model(f)
     if (unsupported := unsupported_in(graph)) and not fallback:
         raise UnsupportedOperatorError(unsupported)
-    return Model(graph, Engines(chosen, Fallback(opsets) if unsupported else None))
+    return Model(graph, Engines(chosen, Fallback(header.opsets) if unsupported else None))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from evenflame._codegen.forking import cached_property
 from evenflame._compiler.runtime.backends import Backend
@@ -24,6 +24,13 @@ class Engines:
     backend: Backend | None = None
     fallback: Callable[[Sequence[Node], Sequence[str], Mapping[str, Any]], list[Node]] | None = None
     """Given nodes, outputs and constants, it replaces the nodes that we cannot run."""
+
+
+class RunSettings(NamedTuple):
+    compiles: bool | None = None
+    """False for one operator at a time, True to compile at once, and None to decide by use."""
+    checkpoint: Callable[[], None] | None = None
+    """It is called before each step, and stops the run by raising."""
 
 
 class Program:
@@ -47,10 +54,15 @@ class Program:
         self.steps = with_last_uses(steps[::-1], outputs)
         self.constants = {name: constants[name] for name in wanted if name in constants}
 
-    def run(self, inputs: Mapping[str, Any], compiles: bool | None) -> tuple[Any, ...]:
+    def run(self, inputs: Mapping[str, Any], settings: RunSettings) -> tuple[Any, ...]:
         values = self.constants | inputs  # type: ignore[operator]
         for step, finished in self.steps:
-            step.run(values, compiles)
+            if settings.checkpoint:
+                settings.checkpoint()
+            if isinstance(step, Stage):
+                step.run(values, settings.compiles)
+            else:
+                step.run(values, settings)
             for name in finished:
                 del values[name]
         return tuple(values[name] for name in self.outputs)
@@ -72,12 +84,12 @@ class LoneNode:
             for name, graph in node.subgraphs.items()
         }
 
-    def run(self, values: dict[str, Any], compiles: bool | None) -> None:
+    def run(self, values: dict[str, Any], settings: RunSettings) -> None:
         node, outputs = self.node, self.node.outputs
         programs = {name: self.programs[name] for name in node.subgraphs}
         if isinstance(definition := node.attributes.get("body"), Definition):
             programs["body"], outputs = self._defined(definition, values), tuple(filter(None, outputs))
-        bodies = {name: _Body(program, values, compiles) for name, program in programs.items()}
+        bodies = {name: _Body(program, values, settings) for name, program in programs.items()}
         if watching.breaks is not None and node.op != "Identity":
             watching.breaks.append((str(node), "it runs between compiled stages"))
         results = evaluate(node, values, bodies)
@@ -99,7 +111,7 @@ class LoneNode:
 class _Body:
     program: Program
     outer: Mapping[str, Any]
-    compiles: bool | None
+    settings: RunSettings
 
     @property
     def outputs(self) -> Sequence[ValueInfo]:
@@ -114,5 +126,5 @@ class _Body:
         if len(inputs) != len(declared):
             raise ValueError(f"its graph takes {len(declared)} inputs, but is given {len(inputs)}.")
         return self.program.run(
-            self._captured | {x.name: y for x, y in zip(declared, inputs, strict=True)}, self.compiles
+            self._captured | {x.name: y for x, y in zip(declared, inputs, strict=True)}, self.settings
         )

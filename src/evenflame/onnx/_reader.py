@@ -17,7 +17,7 @@ from google.protobuf.message import DecodeError
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, defs, helper
 
 from evenflame.onnx import _inlining, _schemas, _tensors
-from evenflame.onnx._graph import Definition, Graph, Node, Translation, ValueInfo
+from evenflame.onnx._graph import Definition, Graph, Header, ModelMetadata, Node, Translation, ValueInfo
 from evenflame.onnx._lean import lean_model
 from evenflame.onnx._operators import TRANSLATIONS
 
@@ -28,24 +28,49 @@ Lacking = MutableMapping[str, str]
 """The values whose element type we lack, and that type's name."""
 
 
-def read_model(source: Any) -> tuple[Graph, Opsets]:
-    """`source` is a path, a binary file, a file's bytes or a ModelProto."""
+class UnparsableModel(ValueError):
+    """The bytes hold no model at all."""
+
+
+def read_model(source: Any, replaced: Mapping[str, np.ndarray] | None = None) -> tuple[Graph, Header]:
+    """`source` is a path, a binary file, a file's bytes or a ModelProto. `replaced` stand for some initializers."""
     path = Path(source) if isinstance(source, (str, os.PathLike)) else None
     try:
         model = source if isinstance(source, ModelProto) else _read_file(path) if path else _parse(_bytes_of(source))
         if not model.HasField("graph") or not model.graph.output:
-            raise ValueError("it has no graph with outputs. Is it empty or truncated?")
+            raise UnparsableModel("it has no graph with outputs. Is it empty or truncated?")
         if not model.opset_import:
             raise ValueError("it does not say which operator set it uses. Is it truncated?")
         functions = {(function.domain, function.name, function.overload): function for function in model.functions}
         _inlining.check_expansion(model.graph, functions)
         opsets = _schemas.read_opsets(x for owner in (*model.functions, model) for x in owner.opset_import)
+        if replaced:
+            _replace_initializers(model.graph, replaced)
         graph = Reader(path, functions).graph(model.graph, opsets, ChainMap())
         if graph.captures:
             raise ValueError(f"nothing defines the value {graph.captures[0]!r}.")
     except ValueError as error:
         raise ValueError(f"{path or 'this'} is not a valid ONNX model: {error}") from error
-    return graph, opsets
+    return graph, _header(model, opsets)
+
+
+def _header(model: ModelProto, opsets: Opsets) -> Header:
+    graph = model.graph
+    custom = {entry.key: entry.value for entry in model.metadata_props}
+    metadata = ModelMetadata(
+        model.producer_name, graph.name, model.domain, model.doc_string, graph.doc_string, model.model_version, custom
+    )
+    types = {value.name: _tensors.type_text(value.type) for value in (*graph.output, *graph.input)}
+    return Header(model.ir_version, opsets, metadata, types)
+
+
+def _replace_initializers(graph: GraphProto, replaced: Mapping[str, np.ndarray]) -> None:
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    for name, array in replaced.items():
+        old, new = stored.get(name), onnx.numpy_helper.from_array(array, name)
+        if old is None or (old.dims, old.data_type) != (new.dims, new.data_type):
+            raise ValueError(f"it has no initializer {name!r} of {array.dtype}{list(array.shape)} to replace.")
+        old.CopyFrom(new)
 
 
 def _read_file(path: Path) -> ModelProto:
@@ -69,7 +94,7 @@ def _parse(data: bytes) -> ModelProto:
     try:
         return onnx.load_model_from_string(data)
     except DecodeError as error:
-        raise ValueError(f"it is truncated, damaged or of another format ({error}).") from error
+        raise UnparsableModel(f"it is truncated, damaged or of another format ({error}).") from error
 
 
 class Reader:

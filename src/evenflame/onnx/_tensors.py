@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto, ValueInfoProto, numpy_helper
+from onnx import SparseTensorProto, TensorProto, TypeProto, ValueInfoProto, numpy_helper
 
 import evenflame as ef
 from evenflame._core.dtypes import dtype as DType
@@ -47,6 +47,20 @@ _MOST_SPARSE_ELEMENTS = 1 << 28
 
 def type_name(code: int) -> str:
     return TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else f"type {code}"
+
+
+def type_text(proto: TypeProto) -> str:
+    """A value's type as the standard spells it, or "" if the file does not give it."""
+    match proto.WhichOneof("value"):
+        case "tensor_type":
+            return f"tensor({type_name(proto.tensor_type.elem_type)})"
+        case "sequence_type":
+            return f"seq({type_text(proto.sequence_type.elem_type)})"
+        case "optional_type":
+            return f"optional({type_text(proto.optional_type.elem_type)})"
+        case "map_type":
+            return f"map({type_name(proto.map_type.key_type)},{type_text(proto.map_type.value_type)})"
+    return ""
 
 
 def constant(array: np.ndarray) -> Tensor:

@@ -26,8 +26,8 @@ def run(arguments: argparse.Namespace) -> int:
     from evenflame.onnx._model import unsupported_in
     from evenflame.onnx._reader import read_model
 
-    graph, opsets = read_model(arguments.model)
-    inspection = Inspection(graph, opsets)
+    graph, header = read_model(arguments.model)
+    inspection = Inspection(graph, header.opsets)
     print(*map(printable, inspection.lines()), sep="\n")
     if arguments.backend or arguments.size or arguments.inputs:
         fallback = "onnxruntime" if unsupported_in(graph) else None

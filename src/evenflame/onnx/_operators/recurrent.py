@@ -26,7 +26,10 @@ GATE_ORDERS = {"RNN": (0,), "GRU": (1, 0, 2), "LSTM": (0, 2, 3, 1)}
 
 def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
     ops = ("Relu", "Tanh", "Sigmoid", "LeakyRelu", "ThresholdedRelu", "HardSigmoid", "Elu", "Softsign", "Softplus")
-    functions = {op: TRANSLATIONS[op].function for op in ops} | {"Affine": retired.affine, "ScaledTanh": retired.scaled_tanh}
+    functions = {op: TRANSLATIONS[op].function for op in ops} | {
+        "Affine": retired.affine,
+        "ScaledTanh": retired.scaled_tanh,
+    }
     unused, bound = {"alpha": list(alphas), "beta": list(betas)}, list[Activation]()
     for name in names:
         function = choice("activations", name.lower(), {op.lower(): value for op, value in functions.items()})

@@ -1,0 +1,1 @@
+from evenflame.onnx.runtime import *  # noqa: F403
