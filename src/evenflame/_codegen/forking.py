@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import threading
-import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
+
+from evenflame._codegen.weak import WeakSet
 
 _Result = TypeVar("_Result")
 
@@ -23,26 +24,23 @@ class cached_property(Generic[_Result]):
         return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
 
 
-class Lock:
-    """Free again in a child. Use it only where half-done work leaves nothing worse than a cache miss."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        _locks.add(self)
-
-    def __enter__(self) -> None:
-        self._lock.acquire()
-
-    def __exit__(self, *exception: object) -> None:
-        self._lock.release()
+_locks: WeakSet[Any] = WeakSet()
 
 
-_locks: weakref.WeakSet[Lock] = weakref.WeakSet()
+def Lock() -> threading.RLock:
+    """A lock that is free again in a child. Use it only where half-done work leaves nothing worse than a cache miss.
+
+    It is Python's own, so Ctrl-C cannot leak it from a `with` block, and reentrant, so a signal handler cannot hang.
+    """
+    lock = threading.RLock()
+    _locks.add(lock)
+    return lock
 
 
 def _free_locks() -> None:
     for lock in _locks:
-        lock._lock = threading.Lock()
+        if not lock._is_owned():  # The thread that forked goes on, and will release its own.
+            lock._at_fork_reinit()
 
 
 os.register_at_fork(after_in_child=_free_locks)

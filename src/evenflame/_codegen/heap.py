@@ -8,10 +8,14 @@ import contextlib
 import mmap
 import os
 import threading
+import weakref
+
+import numpy as np
 
 from evenflame._codegen import guard_pages
 from evenflame._codegen.buffers import ALIGNMENT, round_up
 from evenflame._codegen.builtin import builtins
+from evenflame._codegen.jit import keep_forever
 
 SMALLEST_POOLED = 0 if guard_pages.SIDE else 1 << 15
 _CHUNK_SIZE = 1 << 26
@@ -55,63 +59,89 @@ class _Chunk(Space):
         super().__init__(round_up(builtins().address_of(self.mapping), _HUGE_PAGE), size)
 
 
+_Place = tuple[_Chunk, int, int]
+
+
+def _own_mapping(size: int) -> tuple[object, int]:
+    """Memory outside the pool, which is unmapped as soon as its owner dies."""
+    chunk = _Chunk(size)
+    return chunk, chunk.whole[0]
+
+
 class _Heap:
+    """Each change of state is one step, so Ctrl-C can at worst lose a block, and never hand one out twice."""
+
     def __init__(self) -> None:
-        self.chunks: list[_Chunk] = []
-        self.lock = threading.Lock()
-        # A block can die anywhere, even inside `take`, so it only queues itself.
-        self.returned: collections.deque[tuple[_Chunk, int, int]] = collections.deque()
+        self._chunks: list[_Chunk] = []
+        self._lock = threading.RLock()
+        self._is_busy = False
+        self._places: dict[int, tuple[_Place, weakref.ref[object]]] = {}
+        """Where each block is, and a weak reference to its owner, by the id of that reference."""
+        self._returned: collections.deque[weakref.ref[object]] = collections.deque()
+        """The references whose owners have died. Their callback is `append`, which runs no Python code."""
+        self._queue = self._returned.append
         os.register_at_fork(
-            before=self.lock.acquire, after_in_parent=self.lock.release, after_in_child=self.lock.release
+            before=self._lock.acquire, after_in_parent=self._lock.release, after_in_child=self._lock.release
         )
 
-    def take(self, size: int) -> tuple[_Chunk, int]:
-        with self.lock:
-            if self.returned and (last := self.returned[-1])[2] - last[1] == size:
-                # The commonest case, and the block that is likeliest to be in cache.
-                self.returned.remove(last)
-                return last[0], last[1]
-            self._collect()
-            while True:
-                for chunk in self.chunks:
-                    if (address := chunk.take(size)) is not None:
-                        return chunk, address
-                # Idle chunks were too small for this, and keeping them would raise the peak.
-                self._unmap_idle(keep=0)
-                self.chunks.append(_Chunk(round_up(size, _CHUNK_SIZE)))
+    def take(self, size: int) -> tuple[object, int]:
+        # Of the small objects that can be referred to weakly, an array is outside the garbage collector. So its block
+        # is returned only when it is really gone, and not while the finalizers of a cycle may still use it.
+        owner = np.empty(0)
+        with self._lock:
+            if self._is_busy:  # A signal handler has interrupted this very method.
+                return _own_mapping(size)
+            try:
+                self._is_busy = True
+                if size > _MOST_KEPT_IDLE:
+                    self._collect()
+                    self._unmap_idle(keep=0)
+                    return _own_mapping(size)
+                place = self._latest(size) or self._lowest(size)
+                reference: weakref.ref[object] = weakref.ref(owner, self._queue)
+                self._places[id(reference)] = place, reference
+            finally:
+                self._is_busy = False
+        return owner, place[1]
 
-    def tidy(self) -> None:
-        if not self.lock.locked():
-            with self.lock:
-                self._collect()
+    def _latest(self, size: int) -> _Place | None:
+        """The block that was returned last, if it fits exactly: the commonest case, and likeliest to be in cache."""
+        if not self._returned:
+            return None
+        reference = self._returned.pop()
+        entry = self._places.get(id(reference))
+        if entry is not None and entry[0][2] - entry[0][1] == size:
+            return self._places.pop(id(reference))[0]
+        self._queue(reference)
+        return None
+
+    def _lowest(self, size: int) -> _Place:
+        self._collect()
+        while True:
+            for chunk in self._chunks:
+                if (address := chunk.take(size)) is not None:
+                    return chunk, address, address + size
+            # Idle chunks were too small for this, and keeping them would raise the peak.
+            self._unmap_idle(keep=0)
+            self._chunks.append(_Chunk(round_up(size, _CHUNK_SIZE)))
 
     def _collect(self) -> None:
-        while self.returned:
-            chunk, start, stop = self.returned.popleft()
+        while self._returned:
+            if (entry := self._places.pop(id(self._returned.popleft()), None)) is None:
+                continue  # Its `take` was interrupted.
+            chunk, start, stop = entry[0]
             chunk.give_back(start, stop)
-            if len(self.chunks) > 1 or chunk.size > _MOST_KEPT_IDLE:
+            if len(self._chunks) > 1:
                 self._unmap_idle(keep=_MOST_KEPT_IDLE)
 
     def _unmap_idle(self, keep: int) -> None:
-        for chunk in [chunk for chunk in self.chunks if chunk.free == [chunk.whole]]:
+        for chunk in [chunk for chunk in self._chunks if chunk.free == [chunk.whole]]:
             keep -= chunk.size
             if keep < 0:
-                self.chunks.remove(chunk)
+                self._chunks.remove(chunk)
 
 
-_heap = _Heap()
-
-
-class _Block:
-    __slots__ = ("heap", "place")
-
-    def __init__(self, place: tuple[_Chunk, int, int]) -> None:
-        self.heap, self.place = _heap, place
-
-    def __del__(self) -> None:
-        self.heap.returned.append(self.place)
-        if self.place[0].size > _CHUNK_SIZE:
-            self.heap.tidy()
+_heap = keep_forever(_Heap())
 
 
 def allocate(size: int) -> tuple[object, int]:
@@ -119,11 +149,9 @@ def allocate(size: int) -> tuple[object, int]:
     if size < SMALLEST_POOLED:
         memory = bytearray(size + ALIGNMENT)
         return memory, (builtins().address_of(memory) + ALIGNMENT - 1) & -ALIGNMENT
-    rounded = round_up(size, ALIGNMENT)
     try:
         if guard_pages.SIDE:
             return guard_pages.allocate_guarded(size)
-        chunk, address = _heap.take(rounded)
+        return _heap.take(round_up(size, ALIGNMENT))
     except (OSError, OverflowError, ValueError):
         raise RuntimeError(f"not enough memory: cannot allocate {size:,} bytes ({size / 2**30:,.1f} GiB).") from None
-    return _Block((chunk, address, address + rounded)), address

@@ -6,7 +6,6 @@ import ctypes
 import functools
 import hashlib
 import os
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -15,18 +14,15 @@ import llvmlite.binding as llvm
 from evenflame._codegen import cache
 from evenflame._codegen.cache_keys import source_key
 from evenflame._codegen.kernel import ENTRY, Specialization
+from evenflame._codegen.llvm_thread import run_in_llvm_thread
 from evenflame._codegen.platforms import require_executable_memory
 from evenflame._codegen.targets import Target, host_architecture, host_target
 
 _PASSES = ("sroa", "instruction_combine", "simplify_cfg")
 
 _Owner = TypeVar("_Owner")
-_lock = threading.RLock()
 _libraries: dict[str, Any] = {}
 _kernels: dict[tuple[Specialization, Target], int] = {}
-
-# A child must not inherit LLVM in the middle of another thread's compilation.
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def keep_forever(owner: _Owner) -> _Owner:
@@ -67,12 +63,15 @@ def _key(source: str, target: Target) -> str:
     return hashlib.sha256(f"{llvm.llvm_version_info} {_PASSES} {target}\n{source}".encode()).hexdigest()[:40]
 
 
+def _compile(source: str, target: Target) -> bytes:
+    return bytes(target_machine(target).emit_object(optimized(source, target)))
+
+
 def object_code(source: str, target: Target) -> bytes:
     key = _key(source, target)
     code = cache.read(key)
     if code is None:
-        with _lock:
-            code = bytes(target_machine(target).emit_object(optimized(source, target)))
+        code = run_in_llvm_thread(_compile, source, target)
         cache.write(key, code)
     return code
 
@@ -86,20 +85,19 @@ def _engine() -> Any:
 
 
 def _link(key: str, code: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> list[int]:
-    with _lock:
-        if key not in _libraries:
-            builder = llvm.JITLibraryBuilder().add_object_img(code)
-            for name, address in imports.items():
-                builder.import_symbol(name, address)
-            for name in exports:
-                builder.export_symbol(name)
-            _libraries[key] = keep_forever(builder.link(_engine(), f"{key}.{os.urandom(4).hex()}"))
-        return [_libraries[key][name] for name in exports]
+    if key not in _libraries:
+        builder = llvm.JITLibraryBuilder().add_object_img(code)
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        for name in exports:
+            builder.export_symbol(name)
+        _libraries[key] = keep_forever(builder.link(_engine(), f"{key}.{os.urandom(4).hex()}"))
+    return [_libraries[key][name] for name in exports]
 
 
 def load(source: str, target: Target, exports: Sequence[str], imports: Mapping[str, int]) -> list[int]:
     """Link `source` into this process for good, and return the addresses of `exports`."""
-    return _link(_key(source, target), object_code(source, target), exports, imports)
+    return run_in_llvm_thread(_link, _key(source, target), object_code(source, target), exports, imports)
 
 
 def _kernel_object(code: Specialization, target: Target) -> tuple[str, bytes]:
@@ -116,5 +114,5 @@ def _kernel_object(code: Specialization, target: Target) -> tuple[str, bytes]:
 
 def kernel_address(code: Specialization, target: Target) -> int:
     if (address := _kernels.get((code, target))) is None:
-        address = _kernels[code, target] = _link(*_kernel_object(code, target), [ENTRY], {})[0]
+        address = _kernels[code, target] = run_in_llvm_thread(_link, *_kernel_object(code, target), [ENTRY], {})[0]
     return address

@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 from evenflame._core.modes import modes
+from evenflame._core.scopes import Scope
 
 
 def is_grad_enabled() -> bool:
@@ -20,26 +21,26 @@ def is_inference_mode_enabled() -> bool:
     return modes.inference
 
 
-class _GradMode:
+class _GradMode(Scope):
     """A context manager that also decorates functions and generators, with or without parentheses."""
 
     def __new__(cls, mode: Any = True) -> Any:
-        return cls()(mode) if callable(mode) else super().__new__(cls)
+        if callable(mode):
+            return cls()(mode)
+        made = super().__new__(cls)
+        made._undo = None  # Here, since a subclass may not call `__init__`.
+        return made
 
     def __init__(self, mode: Any = True) -> None:
         self.mode = mode
-        self._outer: list[tuple[bool, bool]] = []
 
     def _settings(self) -> tuple[bool, bool]:
         """Whether to record gradients, and whether this is inference."""
         raise NotImplementedError
 
     def __enter__(self) -> None:
-        self._outer.append((modes.grad, modes.inference))
-        modes.grad, modes.inference = self._settings()
-
-    def __exit__(self, *exception: object) -> None:
-        modes.grad, modes.inference = self._outer.pop()
+        grad, inference = self._settings()
+        self._change(modes.__dict__, {"grad": grad, "inference": inference})
 
     def _fresh(self) -> _GradMode:
         # One for each call, since several threads may be inside a decorated function.
@@ -99,7 +100,7 @@ class set_grad_enabled(_GradMode):
         return self.mode and not modes.inference, modes.inference
 
     def __enter__(self) -> None:
-        if not self._outer:
+        if self._undo is None:
             super().__enter__()
 
     def __call__(self, function: Callable[..., Any]) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from evenflame._core.interpreters import EMPTY, Interpreter, Stack
+from evenflame._core.scopes import Scope
 
 if TYPE_CHECKING:
     from evenflame._core.engine import BackwardPass
@@ -38,21 +39,17 @@ class _Modes(threading.local):
 modes = _Modes()
 
 
-class changed_modes:
-    """A context with other settings. A generator would cost as much as two operators."""
+class changed_modes(Scope):
+    """A context with other settings."""
 
-    __slots__ = ("settings", "before")
+    __slots__ = ("settings",)
 
     def __init__(self, **settings: Any) -> None:
         self.settings = settings
+        self._undo = None
 
     def __enter__(self) -> None:
-        current = modes.__dict__
-        self.before = {name: current[name] for name in self.settings}
-        current.update(self.settings)
-
-    def __exit__(self, *exception: object) -> None:
-        modes.__dict__.update(self.before)
+        self._change(modes.__dict__, self.settings)
 
 
 def interpreting(interpreter: Interpreter, **settings: Any) -> changed_modes:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 from evenflame._core.methods import Methods
-from evenflame._core.modes import modes
+from evenflame._core.modes import changed_modes, modes
 
 entered_modes: list[None] = []
 """An item for each mode that any thread has entered. While it is empty, operators skip the slower per-thread test."""
@@ -53,25 +53,18 @@ def leave_mode(mode: TorchFunctionMode) -> None:
             return
 
 
-class DisableTorchFunctionSubclass:
+class DisableTorchFunctionSubclass(changed_modes):
     """In this block, operators treat tensors of subclasses as plain ones."""
 
-    def __enter__(self) -> None:
-        self._before, modes.overrides = modes.overrides, False
-
-    def __exit__(self, *exception: object) -> None:
-        modes.overrides = self._before
+    def __init__(self) -> None:
+        super().__init__(overrides=False)
 
 
-class DisableTorchFunction:
+class DisableTorchFunction(changed_modes):
     """In this block, operators call no `__torch_function__`, of a subclass or of a mode."""
 
-    def __enter__(self) -> None:
-        self._before = modes.overrides, modes.function_modes
-        modes.overrides, modes.function_modes = False, ()
-
-    def __exit__(self, *exception: object) -> None:
-        modes.overrides, modes.function_modes = self._before
+    def __init__(self) -> None:
+        super().__init__(overrides=False, function_modes=())
 
 
 def disabled_torch_function(func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -20,6 +20,18 @@ class VersionCounter:
         self.version = 0
 
 
+class Contents:
+    """Stands for a storage's bytes from one write to the next."""
+
+
+class _Count:
+    value = 0
+
+
+changes = _Count()
+"""Grows whenever some `Contents` is over, so that while it stays the same, no constant anywhere has changed."""
+
+
 class Storage(VersionCounter):
     """Memory shared by a tensor and its views. It is also their version counter, which saves an object."""
 
@@ -41,7 +53,8 @@ class Storage(VersionCounter):
         return storage
 
     def escape(self) -> None:
-        self.escaped, self.derived = True, None
+        self.escaped = True
+        self.drop_derived()
 
     def check_writable(self) -> None:
         if self.read_only:
@@ -54,13 +67,29 @@ class Storage(VersionCounter):
         """
         if self.read_only:
             self.check_writable()
-        self.derived = None
+        if self.derived is not None:
+            self.drop_derived()
         if counter is not None:
             counter.version += 1
 
     def finish_write(self) -> None:
         """Drop what another thread or a signal handler derived from the bytes while they were being written."""
-        self.derived = None
+        if self.derived is not None:
+            self.drop_derived()
+
+    def drop_derived(self) -> None:
+        # No call comes between the two steps, so neither can an interrupt.
+        derived, self.derived = self.derived, None
+        if derived and Contents in derived:
+            changes.value += 1
+
+    def contents(self) -> Contents:
+        """What stands for the present bytes. Memory that has escaped has new contents each time that it is asked."""
+        if self.escaped:
+            return Contents()
+        if (derived := self.derived) is None:
+            derived = self.derived = {}
+        return derived.get(Contents) or derived.setdefault(Contents, Contents())
 
     def grow(self, size: int) -> None:
         if size <= self.size:
@@ -83,11 +112,7 @@ class Storage(VersionCounter):
         known = self.derived
         if (memory := known.get(key)) is None:
             memory = allocate(size)
-            try:
-                fill(memory[1])
-            except BaseException:
-                known.clear()  # A traceback would keep it alive past the next write, which must be its end.
-                raise
+            fill(memory[1])
             if not self.escaped:
                 known[key] = memory if key in known else None
         return memory

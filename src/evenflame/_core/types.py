@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import math
 import operator
-import weakref
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from evenflame._codegen.buffers import Buffer, Region, contiguous_strides, is_contiguous
 from evenflame._codegen.forking import cached_property
+from evenflame._codegen.weak import WeakValues
 from evenflame._core import devices, dtypes
 from evenflame._core.dtypes import dtype as DType
 
@@ -154,7 +154,7 @@ class TensorType:
         return f"{self.dtype._name}{list(self.shape)}"
 
 
-_types: weakref.WeakValueDictionary[tuple[Any, ...], TensorType] = weakref.WeakValueDictionary()
+_types: WeakValues[tuple[Any, ...], TensorType] = WeakValues()
 
 
 def tensor_type(

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import mmap
 import os
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from evenflame._codegen.weak import WeakValues
 from evenflame._core import devices, dtypes
 from evenflame._core.mapped_files import MappedFile
 from evenflame._core.operators import method, ops
@@ -138,7 +138,7 @@ def _meta_storage(size: int) -> UntypedStorage:
     return UntypedStorage(size, device="meta")
 
 
-_faces: weakref.WeakValueDictionary[int, UntypedStorage] = weakref.WeakValueDictionary()
+_faces: WeakValues[int, UntypedStorage] = WeakValues()
 
 
 @method
@@ -149,8 +149,9 @@ def untyped_storage(self: Tensor) -> Any:
 
 def face_of(storage: Storage) -> UntypedStorage:
     if (face := _faces.get(id(storage))) is None:
-        face = _faces[id(storage)] = object.__new__(UntypedStorage)
+        face = object.__new__(UntypedStorage)
         face._storage = storage
+        face = _faces.setdefault(id(storage), face)
     return face
 
 

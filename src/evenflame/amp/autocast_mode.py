@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import warnings
 from collections.abc import Callable
@@ -12,12 +13,13 @@ from evenflame._core import dtypes
 from evenflame._core.autocast import call_in_dtype
 from evenflame._core.dtypes import dtype as DType
 from evenflame._core.modes import changed_modes, modes
+from evenflame._core.scopes import Scope
 from evenflame._ops.settings import get_autocast_dtype, is_autocast_enabled
 
 __all__ = ["autocast", "custom_bwd", "custom_fwd", "is_autocast_available"]
 
 
-class autocast(contextlib.ContextDecorator):
+class autocast(Scope, contextlib.ContextDecorator):
     """In this block, products and convolutions take and give `dtype`, and losses and `linalg` float32.
 
     Sums inside a product stay float32, so this saves memory and not time. For another device it is off.
@@ -33,16 +35,18 @@ class autocast(contextlib.ContextDecorator):
             warnings.warn(f"autocast to {self.fast_dtype} on {device_type} is not available, so is off.", stacklevel=2)
             enabled = False
         self._enabled = enabled
-        self._outer: list[DType | None] = []
+        self._undo = None
 
     def __enter__(self) -> autocast:
-        self._outer.append(modes.autocast)
-        if self.device == "cpu":
-            modes.autocast = self.fast_dtype if self._enabled else None
+        chosen = self.fast_dtype if self._enabled else None
+        self._change(modes.__dict__, {"autocast": chosen} if self.device == "cpu" else {})
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        modes.autocast = self._outer.pop()
+    def _recreate_cm(self) -> autocast:
+        """A copy for each call of a decorated function, since several threads may be inside it."""
+        twin = copy.copy(self)
+        twin._undo = None
+        return twin
 
 
 def is_autocast_available(device_type: str) -> bool:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from evenflame._core.graph import GradientEdge, Node, RemovableHandle, edge_of, unattached
 from evenflame._core.interpreters import Observer
 from evenflame._core.modes import changed_modes, interpreting, modes
+from evenflame._core.scopes import Scope
 from evenflame._core.tensor import Tensor
 
 __all__ = [
@@ -39,19 +40,17 @@ def increment_version(tensor: Tensor | Iterable[Tensor]) -> None:
         x._storage.mark_written(x._counter)
 
 
-class saved_tensors_hooks:
+class saved_tensors_hooks(Scope):
     """Keep `pack_hook(tensor)` in place of each tensor saved inside this block; `unpack_hook` turns it back."""
 
     def __init__(self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]) -> None:
         self.pack_hook, self.unpack_hook = pack_hook, unpack_hook
+        self._undo = None
 
     def __enter__(self) -> None:
         if modes.saved_tensor_hooks_refusal is not None:
             raise RuntimeError(modes.saved_tensor_hooks_refusal)
-        self._outer, modes.saved_tensor_hooks = modes.saved_tensor_hooks, (self.pack_hook, self.unpack_hook)
-
-    def __exit__(self, *exception: object) -> None:
-        modes.saved_tensor_hooks = self._outer
+        self._change(modes.__dict__, {"saved_tensor_hooks": (self.pack_hook, self.unpack_hook)})
 
 
 class save_on_cpu(saved_tensors_hooks):

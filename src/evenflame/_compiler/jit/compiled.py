@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import weakref
 from collections.abc import Callable
 from typing import Any
 
+from evenflame._codegen.weak import WeakSet
 from evenflame._compiler.jit.arguments import tensors_within
 from evenflame._compiler.jit.learning import Cases, learn, signature_of
 from evenflame._compiler.jit.replay import DECLINED
@@ -20,7 +20,7 @@ from evenflame.nn.modules.module import Module
 
 _MISSES_BEFORE_A_REST = 32
 
-_every_compiled: weakref.WeakSet[Compiled] = weakref.WeakSet()
+_every_compiled: WeakSet[Compiled] = WeakSet()
 
 
 class Compiled:

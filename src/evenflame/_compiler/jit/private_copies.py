@@ -7,8 +7,8 @@ so weights that have escaped are compared on each call, but not folded and packe
 from __future__ import annotations
 
 import ctypes
-import weakref
 
+from evenflame._codegen.weak import WeakKeys
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, make_tensor
 
@@ -19,7 +19,7 @@ _compare = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctyp
 
 class PrivateCopies:
     def __init__(self) -> None:
-        self._copies: weakref.WeakKeyDictionary[Storage, dict[tuple[int, int], Storage]] = weakref.WeakKeyDictionary()
+        self._copies: WeakKeys[Storage, dict[tuple[int, int], Storage]] = WeakKeys()
 
     def of(self, x: Tensor) -> Tensor:
         """A tensor of the same type and present values, which nothing will overwrite."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Hashable, Sequence
 
 from evenflame._codegen.buffers import Buffer, Region
@@ -11,6 +10,7 @@ from evenflame._codegen.plan import Derived, Plan
 from evenflame._codegen.program import Program
 from evenflame._codegen.scalars import Scalar
 from evenflame._codegen.targets import Target
+from evenflame._codegen.weak import WeakValues
 from evenflame._core.tensor import Tensor
 
 
@@ -45,7 +45,7 @@ class Packed:
         self.owner, self.address = allocate(size)
 
 
-_packed: weakref.WeakValueDictionary[Hashable, Packed] = weakref.WeakValueDictionary()
+_packed: WeakValues[Hashable, Packed] = WeakValues()
 
 
 def pack(region: Derived, maker: Program, source: Callable[[], Tensor], identity: Hashable) -> Packed:
@@ -54,5 +54,5 @@ def pack(region: Derived, maker: Program, source: Callable[[], Tensor], identity
     if (packed := _packed.get(key)) is None:
         packed, tensor = Packed(region.size), source()
         maker.run(tensor._storage.address + tensor._offset + region.source.offset, packed.address)
-        _packed[key] = packed
+        packed = _packed.setdefault(key, packed)
     return packed

@@ -47,7 +47,8 @@ class GatheredStorage(Storage):
             if modes.stack.tracer is not None:
                 modes.stack.tracer.settle(self)
             del self.owner, self.address
-            self.derived, self.is_present = None, False
+            self.drop_derived()
+            self.is_present = False
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("owner", "address"):
