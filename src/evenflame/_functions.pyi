@@ -14,12 +14,15 @@ BFloat16Tensor: Any
 BoolTensor: Any
 ByteTensor: Any
 CharTensor: Any
+ComplexDoubleStorage: Any
+ComplexFloatStorage: Any
 DoubleTensor: Any
 FloatTensor: Any
 HalfTensor: Any
 IntTensor: Any
 LongTensor: Any
 ShortTensor: Any
+TypedStorage: Any
 def _assert(condition: Any, message: builtins.str) -> None:
     'Raise AssertionError unless `condition` holds.'
 def _assert_async(condition: Tensor, assert_msg: builtins.str = ...) -> None:
@@ -572,6 +575,8 @@ def is_same_size(input: Tensor, other: Tensor) -> builtins.bool:
     'Return whether two tensors have one shape.'
 def is_signed(input: Tensor) -> builtins.bool:
     'Return whether the elements can be negative.'
+def is_storage(obj: Any, /) -> builtins.bool:
+    'Return whether `obj` is a storage, typed or not.'
 def is_tensor(obj: Any) -> builtins.bool:
     'Return whether `obj` is a tensor.'
 def isclose(input: Tensor, other: Tensor, rtol: builtins.float = ..., atol: builtins.float = ..., equal_nan: builtins.bool = ...) -> Tensor:
@@ -1036,6 +1041,16 @@ def to_dlpack(tensor: Tensor) -> Any:
     "Return a DLPack capsule that shares the tensor's memory. It can be used once."
 def topk(input: Tensor, k: builtins.int, dim: builtins.int = ..., largest: builtins.bool = ..., sorted: builtins.bool = ...) -> Any:
     'Return the first `k` results of `sort`, so the earliest of equal elements. They are always sorted.'
+torch.bfloat16Storage: Any
+torch.boolStorage: Any
+torch.float16Storage: Any
+torch.float32Storage: Any
+torch.float64Storage: Any
+torch.int16Storage: Any
+torch.int32Storage: Any
+torch.int64Storage: Any
+torch.int8Storage: Any
+torch.uint8Storage: Any
 def trace(input: Tensor) -> Tensor:
     "Return the sum of a matrix's diagonal."
 def transpose(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:

@@ -8,6 +8,10 @@ from evenflame.cuda import (
     is_initialized,
     manual_seed,
     manual_seed_all,
+    max_memory_allocated,
+    memory_allocated,
+    reset_peak_memory_stats,
+    synchronize,
 )
 
 __all__ = [
@@ -18,4 +22,8 @@ __all__ = [
     "is_initialized",
     "manual_seed",
     "manual_seed_all",
+    "max_memory_allocated",
+    "memory_allocated",
+    "reset_peak_memory_stats",
+    "synchronize",
 ]

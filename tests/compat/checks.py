@@ -41,19 +41,25 @@ def test_probes_for_missing_names_are_quiet():
 
 
 def test_a_placeholder_raises_only_when_used():
-    class Tracer(torch.fx.Tracer):
+    class Stream(torch.cuda.Stream):
         pass
 
-    assert not isinstance(1, torch.fx.Proxy | Tracer)
-    with pytest.raises(NotImplementedError, match=r"evenflame lacks torch\.fx\.Tracer"):
-        Tracer()
+    assert not isinstance(1, torch.cuda.Event | Stream)
+    with pytest.raises(NotImplementedError, match=r"evenflame lacks torch\.cuda\.Stream"):
+        Stream()
+
+
+def test_a_placeholder_explains_its_attributes():
+    with pytest.raises(AttributeError, match=r"evenflame lacks torch\.cuda\.Stream\.query.*only so that libraries"):
+        torch.cuda.Stream.query  # noqa: B018
 
 
 def test_compiled_extensions_say_that_they_cannot_work():
-    torch.ops.load_library("extension.so")
-    for use in (torch.ops.extension.kernel, torch.utils.cpp_extension.load):
-        with pytest.raises(NotImplementedError, match="compiled PyTorch extension"):
-            use("x")
+    with pytest.raises(OSError, match="compiled PyTorch extension"):
+        torch.ops.load_library("extension.so")
+    with pytest.raises(NotImplementedError, match="compiled PyTorch extension"):
+        torch.utils.cpp_extension.load("x")
+    assert not hasattr(torch.ops.extension, "kernel") and "extension.so" not in torch.ops.loaded_libraries
 
 
 def test_an_operator_written_in_python_runs_with_its_own_derivative():

@@ -21,3 +21,11 @@ def test_spawn_runs_every_process_and_reports_a_failure(tmp_path):
     )
     done = evenflame("run", tmp_path / "spawning.py", status=1)
     assert sorted(done.stdout.split()) == ["0", "0", "1"] and "exit code 3" in done.stderr
+
+
+def test_a_program_that_dies_is_told_which_names_it_missed(tmp_path):
+    (tmp_path / "hiding.py").write_text(
+        "import torch\ntry:\n    from torch.nn import Absent\nexcept ImportError:\n    pass\nraise KeyError('vague')\n"
+    )
+    told = evenflame("run", tmp_path / "hiding.py", status=1).stderr
+    assert "KeyError: 'vague'" in told and f"torch.nn.Absent, at {tmp_path / 'hiding.py'}:3" in told

@@ -968,6 +968,8 @@ class Methods:
         'Return the square root of `var`.'
     def stft(self, /, n_fft: builtins.int, hop_length: builtins.int | None = ..., win_length: builtins.int | None = ..., window: Tensor | None = ..., center: builtins.bool = ..., pad_mode: builtins.str = ..., normalized: builtins.bool = ..., onesided: builtins.bool | None = ..., return_complex: builtins.bool | None = ..., align_to_window: builtins.bool | None = ...) -> Tensor:
         'Return the spectrum of each windowed frame of a signal, or of a batch of them, as (frequencies, frames).'
+    def storage(self, /) -> Any:
+        'Return the whole memory that this tensor is a window on, as elements of its dtype.'
     def sub(self, /, other: Tensor | builtins.float, *older: Any, alpha: builtins.float = ..., out: Tensor | None = ...) -> Tensor:
         'Return `input - alpha * other`.'
     def sub_(self, /, other: Tensor | builtins.float, *older: Any, alpha: builtins.float = ...) -> Tensor:

@@ -17,7 +17,6 @@ from evenflame._core.types import META, Size, tensor_type
 from evenflame._ops.conversion import SHORT_NAMES, check_fits
 from evenflame._ops.factories import Options, finished, new_type
 from evenflame._ops.interop import can_share, from_numpy
-from evenflame._ops.untyped_storage import UntypedStorage
 
 _DEEPEST_NESTING = 64
 _MOST_COPIED_TWICE = 1 << 14  # Bytes: a second copy of these costs less than a NumPy view does.
@@ -133,7 +132,7 @@ def new(self: Tensor, *args: Any, size: Sequence[int] | None = None, device: Any
         return new(self.new_empty(0, device=device), *args, size=size)
     if size is not None:
         return self.new_empty(*args, size=size)
-    if len(args) == 1 and isinstance(args[0], UntypedStorage):
+    if len(args) == 1 and ops.is_storage(args[0]):
         return self.new_empty(0).set_(args[0])
     if len(args) != 1 or isinstance(args[0], (int, np.integer, Size)):
         return self.new_empty(*args or (0,))

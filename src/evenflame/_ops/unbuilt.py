@@ -16,7 +16,7 @@ _REASONS = {
     "quantization is by layer, in evenflame.quantization": "dequantize int_repr qscheme q_scale q_zero_point "
     "q_per_channel_axis q_per_channel_scales q_per_channel_zero_points",
     "it has only the CPU": "record_stream xpu",
-    "use untyped_storage": "storage storage_type",
+    "use untyped_storage": "storage_type",
     "it has no nested tensors": "to_padded_tensor",
     "it has no complex32": "chalf",
     "use evenflame.digest": "hash_tensor",

@@ -172,7 +172,7 @@ def set_(
     stride: Sequence[int] | None = None,
 ) -> Tensor:
     """Become a window on another tensor's memory or on a storage, or with no argument become empty."""
-    source = self.new_empty(0) if source is None else source
+    source = self.new_empty(0) if source is None else getattr(source, "_untyped_storage", source)
     if isinstance(source, Tensor) and source.dtype is not self.dtype:
         raise RuntimeError(f"set_: the source is {source.dtype}, but this tensor is {self.dtype}.")
     if size is not None or isinstance(source, UntypedStorage):

@@ -89,7 +89,7 @@ def _extend(module: ModuleType, alias: str) -> None:
     own = vars(module).get("__getattr__")
 
     def find(name: str) -> Any:
-        if name.startswith("__"):
+        if name.startswith("__") and name != "__config__":
             raise AttributeError(f"module {alias!r} has no attribute {name!r}")
         if _is_module(f"{alias}.{name}"):
             return importlib.import_module(f"{alias}.{name}")

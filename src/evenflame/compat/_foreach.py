@@ -10,6 +10,7 @@ from evenflame._core.tensor import Tensor
 _OPERATORS = (
     *("abs", "add", "addcdiv", "addcmul", "clamp_max", "clamp_min", "copy", "div", "exp", "lerp", "log", "max"),
     *("maximum", "minimum", "mul", "neg", "norm", "pow", "reciprocal", "rsqrt", "sign", "sqrt", "sub", "zero"),
+    *("ceil", "cos", "erf", "expm1", "floor", "log1p", "round", "sigmoid", "sin", "tanh", "trunc"),
 )
 _METHODS = {"maximum_": "clamp_min_", "minimum_": "clamp_max_", "maximum": "clamp_min", "minimum": "clamp_max"}
 

@@ -10,17 +10,23 @@ from typing import Any, NoReturn
 from evenflame._core import limits
 from evenflame.compat._missing import lacks, note
 
-_FSDP1 = "FullyShardedDataParallel"
+_FSDP1 = (
+    "BackwardPrefetch CPUOffload FullyShardedDataParallel MixedPrecision ShardingStrategy StateDictType "
+    "FullOptimStateDictConfig FullStateDictConfig"
+)
 _FLOAT8 = "float8_e4m3fn float8_e5m2 float8_e8m0fnu"
 _NAMES = {
-    "torch": "qint8 Event Stream SymBool SymFloat SymInt " + _FLOAT8,
+    "torch": "qint8 Event PyTorchFileReader ScriptModule Stream SymBool SymFloat SymInt TensorType " + _FLOAT8,
     "torch._C": "Graph Value",
     "torch._custom_ops": "get_ctx",
     "torch._dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
     "torch._higher_order_ops.associative_scan": "associative_scan",
     "torch._subclasses": "FakeTensor",
     "torch.ao.quantization": "DeQuantStub QuantStub",
+    "torch.autograd.profiler": "EventList emit_nvtx profile",
+    "torch.classes": "",
     "torch.cuda": "CUDAGraph Event FloatTensor HalfTensor LongTensor Stream StreamContext graph",
+    "torch.cuda.streams": "Event Stream",
     "torch.distributed._functional_collectives": "all_to_all_single_autograd wait_tensor",
     "torch.distributed.algorithms.join": "Join",
     "torch.distributed.checkpoint._consolidate_hf_safetensors": "consolidate_safetensors_files",
@@ -28,6 +34,11 @@ _NAMES = {
     "torch.distributed.checkpoint.hf_storage": "HuggingFaceStorageReader HuggingFaceStorageWriter",
     "torch.distributed.fsdp": _FSDP1,
     "torch.distributed.fsdp.fully_sharded_data_parallel": _FSDP1,
+    "torch.distributed.fsdp.wrap": "ModuleWrapPolicy transformer_auto_wrap_policy",
+    "torch.distributed.launcher": "LaunchConfig elastic_launch",
+    "torch.distributed.nn.functional": "all_gather",
+    "torch.distributed.optim": "ZeroRedundancyOptimizer",
+    "torch.distributed.rpc": "",
     "torch.distributed.tensor._utils": "compute_local_shape_and_global_offset",
     "torch.distributed.tensor.placement_types": "_StridedShard",
     "torch.fx": "Graph GraphModule Node Proxy Tracer symbolic_trace",
@@ -36,11 +47,12 @@ _NAMES = {
     "torch.fx.proxy": "Proxy",
     "torch.jit": "RecursiveScriptModule ScriptFunction ScriptModule",
     "torch.nn.attention.flex_attention": (
-        "AuxRequest BlockMask _DEFAULT_SPARSE_BLOCK_SIZE create_block_mask flex_attention"
+        "AuxRequest BlockMask _DEFAULT_SPARSE_BLOCK_SIZE and_masks create_block_mask flex_attention or_masks"
     ),
+    "torch.nn.parallel.scatter_gather": "gather scatter",
     "torch.onnx.symbolic_opset11": "",
-    "torch.profiler": "ProfilerActivity profile schedule",
-    "torch.utils.checkpoint": "get_device_states set_device_states",
+    "torch.profiler": "ProfilerAction ProfilerActivity profile schedule tensorboard_trace_handler",
+    "torch.utils.flop_counter": "FlopCounterMode",
 }
 
 

@@ -1,5 +1,6 @@
 """What programs ask about GPUs before they choose the CPU. There never is one."""
 
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from evenflame.cuda import amp
@@ -7,6 +8,7 @@ from evenflame.cuda import amp
 __all__ = [
     "amp",
     "current_device",
+    "current_stream",
     "device_count",
     "empty_cache",
     "get_device_capability",
@@ -21,9 +23,13 @@ __all__ = [
     "manual_seed_all",
     "max_memory_allocated",
     "max_memory_reserved",
+    "mem_get_info",
     "memory_allocated",
     "memory_reserved",
+    "reset_max_memory_allocated",
+    "reset_peak_memory_stats",
     "set_device",
+    "set_rng_state_all",
     "synchronize",
 ]
 
@@ -48,6 +54,12 @@ def get_rng_state_all() -> list[Any]:
     return []
 
 
+def set_rng_state_all(new_states: Sequence[Any]) -> None:
+    """Take back what `get_rng_state_all` returned."""
+    if new_states:
+        _refuse()
+
+
 def manual_seed(seed: int) -> None:
     """Seed the generators of no GPUs."""
 
@@ -68,5 +80,6 @@ def _refuse(*arguments: Any, **keywords: Any) -> NoReturn:
 is_initialized = is_current_stream_capturing = is_available
 memory_reserved = max_memory_allocated = max_memory_reserved = memory_allocated
 manual_seed_all = manual_seed
-current_device = set_device = synchronize = _refuse
+current_device = set_device = synchronize = current_stream = mem_get_info = _refuse
+reset_peak_memory_stats = reset_max_memory_allocated = _refuse
 get_device_name = get_device_capability = get_device_properties = _refuse

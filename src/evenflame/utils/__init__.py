@@ -4,7 +4,9 @@ import importlib as _importlib
 import importlib.util as _importlib_util
 from typing import Any as _Any
 
-__all__ = ["checkpoint", "data", "dlpack", "hooks", "mkldnn"]
+from evenflame.utils._swapping import swap_tensors
+
+__all__ = ["checkpoint", "data", "dlpack", "hooks", "mkldnn", "swap_tensors"]
 
 
 def __getattr__(name: str) -> _Any:

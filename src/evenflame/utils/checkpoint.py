@@ -20,8 +20,23 @@ from evenflame._core.primitive import Primitive
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, make_tensor
 from evenflame._core.types import TensorType
+from evenflame.utils._selective import (
+    CheckpointPolicy,
+    SelectiveCheckpointContext,
+    create_selective_checkpoint_contexts,
+)
 
-__all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential"]
+__all__ = [
+    "CheckpointError",
+    "CheckpointPolicy",
+    "SelectiveCheckpointContext",
+    "checkpoint",
+    "checkpoint_sequential",
+    "create_selective_checkpoint_contexts",
+    "detach_variable",
+    "get_device_states",
+    "set_device_states",
+]
 
 
 class CheckpointError(RuntimeError):
@@ -199,3 +214,19 @@ def checkpoint_sequential(
     for start in range(0, last := size * (segments - 1), size):
         input = checkpoint(run, steps[start : start + size], input, preserve_rng_state=preserve_rng_state)
     return run(steps[last:], input)
+
+
+def detach_variable(inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Return `inputs` with each tensor cut from its history, as a leaf that requires grad if it did."""
+    return tuple(x.detach().requires_grad_(x.requires_grad) if isinstance(x, Tensor) else x for x in inputs)
+
+
+def get_device_states(*args: Any) -> tuple[list[int], list[Tensor]]:
+    """Return the accelerators that these tensors are on, and their generators' states: there are none."""
+    return [], []
+
+
+def set_device_states(devices: Sequence[int], states: Sequence[Tensor], *, device_type: str | None = None) -> None:
+    """Take back what `get_device_states` returned."""
+    if devices:
+        raise RuntimeError(f"set_device_states: evenflame runs on CPUs only, but got devices {list(devices)}.")

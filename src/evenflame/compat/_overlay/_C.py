@@ -5,7 +5,9 @@ import enum
 from types import SimpleNamespace
 from typing import Any
 
+from evenflame._core.devices import get_default_device
 from evenflame._core.generator import Generator
+from evenflame._core.modes import modes
 from evenflame._core.overrides import DisableTorchFunction, DisableTorchFunctionSubclass, disabled_torch_function
 from evenflame._core.tensor import Tensor
 from evenflame._ops.conversion import parse_to_arguments
@@ -13,6 +15,7 @@ from evenflame._ops.conversion import parse_to_arguments
 __all__ = ["DisableTorchFunction", "DisableTorchFunctionSubclass", "DispatchKey", "Generator", "TensorBase"]
 
 TensorBase = _TensorBase = Tensor
+_TensorMeta = type(Tensor)
 _disabled_torch_function_impl = disabled_torch_function
 
 # Only the wrappers of compiled operators use these.
@@ -43,3 +46,15 @@ def _get_privateuse1_backend_name() -> str:
 
 def _get_accelerator() -> Any:
     return Tensor().device
+
+
+def _get_default_device() -> str:
+    return get_default_device().type
+
+
+def _are_functorch_transforms_active() -> bool:
+    return bool(modes.stack.transforms)
+
+
+def _len_torch_dispatch_stack() -> int:
+    return 0

@@ -6,12 +6,15 @@ Where evenflame has a module of the same name, the one here adds names to it.
 from __future__ import annotations
 
 import importlib
+import re
 from collections.abc import Callable
 from typing import Any
 
 import evenflame
+from evenflame import Tensor
 from evenflame._core.devices import contiguous_format as legacy_contiguous_format
 from evenflame.compat._foreach import FOREACH
+from evenflame.futures import Future
 
 globals().update(FOREACH)
 
@@ -50,3 +53,31 @@ def _check_tensor_all_with(error_type: type[Exception], cond: Any, message: Call
 
 def _check_tensor_all(cond: Any, message: Callable[[], str] | None = None) -> None:
     _check(cond.all(), message)
+
+
+def typename(obj: Any, /) -> str:
+    if isinstance(obj, evenflame.Tensor):
+        return obj.type()
+    named = obj if hasattr(obj, "__qualname__") else type(obj)
+    home = re.sub(r"^evenflame\b", "torch", getattr(obj, "__module__", None) or "builtins")
+    return named.__qualname__ if home == "builtins" else f"{home}.{named.__qualname__}"
+
+
+def get_autocast_cpu_dtype() -> evenflame.dtype:
+    return evenflame.get_autocast_dtype("cpu")
+
+
+def get_autocast_gpu_dtype() -> evenflame.dtype:
+    return evenflame.get_autocast_dtype("cuda")
+
+
+def _shape_as_tensor(input: Tensor) -> Tensor:
+    return evenflame.tensor(input.shape, dtype=evenflame.int64)
+
+
+def _sample_dirichlet(input: Tensor) -> Tensor:
+    return evenflame.distributions.Dirichlet(input, validate_args=False).sample()
+
+
+def _softmax_backward_data(grad_output: Tensor, output: Tensor, dim: int, input_dtype: evenflame.dtype) -> Tensor:
+    return (output * (grad_output - (grad_output * output).sum(dim, keepdim=True))).to(input_dtype)

@@ -1,17 +1,28 @@
-"""`ops.namespace.name`: operators that were defined in Python, and a clear error from those that are compiled."""
+"""`ops.namespace.name`: operators that were defined in Python, and those that replace known compiled extensions."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import evenflame
+from evenflame._core.operators import ops
+from evenflame.compat._builtin_extensions import operators_replacing
 from evenflame.compat._extensions import cannot_work
 from evenflame.compat._missing import lacks
+from evenflame.utils._selective import AtenName
 
 _CPU_KEYS = {"cpu", "default", "compositeexplicitautograd", "compositeimplicitautograd"}
+_NAMED_BY_POLICIES = (
+    *("convolution", "linear", "scaled_dot_product_attention", "_scaled_mm"),
+    *(f"_scaled_dot_product_{kind}_attention" for kind in ("flash", "efficient", "cudnn")),
+    "_scaled_dot_product_flash_attention_for_cpu",
+)
+"""Programs list these for selective checkpointing, and do not call them."""
 loaded_libraries: set[str] = set()
 
 
@@ -64,11 +75,26 @@ class _Namespace:
     def __init__(self, name: str) -> None:
         self._name = name
 
-    def __getattr__(self, name: str) -> Operator:
-        # Any name may be in a library that was not really loaded. Saying so waits for the call.
-        if name.startswith("__") or self._name == "aten" or not loaded_libraries:
-            raise AttributeError(lacks(f"torch.ops.{self._name}.{name}"))
-        return _named(f"{self._name}::{name}")
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if self._name == "aten" and (name in vars(ops) or name in _NAMED_BY_POLICIES):
+            return _Aten(f"aten.{name}")
+        raise AttributeError(lacks(f"torch.ops.{self._name}.{name}"))
+
+
+class _Aten(AtenName):
+    """An ATen operator, or an overload of it. It calls the public function of its name, which picks the overload."""
+
+    def __getattr__(self, overload: str) -> _Aten:
+        if overload.startswith("_") or overload == "overloads" or self.count(".") > 1:
+            raise AttributeError(overload)
+        return _Aten(f"{self}.{overload}")
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if (function := vars(ops).get(self.split(".")[1])) is None:
+            raise NotImplementedError(lacks(f"torch.ops.{self}"))
+        return function(*arguments, **keywords)
 
 
 @functools.cache
@@ -83,14 +109,17 @@ def _named(name: str | Operator) -> Operator:
     return vars(_namespace(namespace)).setdefault(short, Operator(name))
 
 
-def load_library(path: str) -> None:
-    """Load nothing, so that the package's Python parts import. Its compiled operators raise when they are called."""
+def load_library(path: str | os.PathLike[str]) -> None:
+    """Define our own operators in place of torchvision's or torchaudio's. Any other library cannot be loaded."""
+    operators = operators_replacing(Path(path))
+    if operators is None:
+        raise OSError(cannot_work(f"loading {path}"))
+    for name, function in operators.items():
+        _named(name)._kernel = function
     loaded_libraries.add(str(path))
 
 
 def __getattr__(name: str) -> _Namespace:
+    if name.startswith("__"):
+        raise AttributeError(name)
     return _namespace(name)
-
-
-# torchvision asks this while it is imported. The answer is that of a build without CUDA.
-_named("torchvision::_cuda_version").register_kernel("cpu", lambda: -1)

@@ -7,3 +7,7 @@ from collections.abc import Iterator
 @contextlib.contextmanager
 def record_function(name: str, args: str | None = None) -> Iterator[None]:
     yield
+
+
+def kineto_available() -> bool:
+    return False

@@ -1,6 +1,6 @@
 """Tools that act on a model's parameters and gradients."""
 
-from evenflame.nn.utils import parametrizations, parametrize, rnn, stateless
+from evenflame.nn.utils import parametrizations, parametrize, prune, rnn, stateless
 from evenflame.nn.utils.clip_grad import clip_grad_norm_, clip_grad_value_, clip_grads_with_norm_, get_total_norm
 from evenflame.nn.utils.convert_parameters import parameters_to_vector, vector_to_parameters
 from evenflame.nn.utils.fusion import (
@@ -25,6 +25,7 @@ __all__ = [
     "parameters_to_vector",
     "parametrizations",
     "parametrize",
+    "prune",
     "remove_spectral_norm",
     "remove_weight_norm",
     "rnn",

@@ -3,6 +3,7 @@
 from evenflame.utils.data._utils.collate import default_collate, default_convert
 from evenflame.utils.data._utils.worker import get_worker_info
 from evenflame.utils.data.dataloader import DataLoader
+from evenflame.utils.data.datapipes.datapipe import DataChunk, IterDataPipe, MapDataPipe, functional_datapipe
 from evenflame.utils.data.dataset import (
     ChainDataset,
     ConcatDataset,
@@ -27,10 +28,13 @@ __all__ = [
     "BatchSampler",
     "ChainDataset",
     "ConcatDataset",
+    "DataChunk",
     "DataLoader",
     "Dataset",
     "DistributedSampler",
+    "IterDataPipe",
     "IterableDataset",
+    "MapDataPipe",
     "RandomSampler",
     "Sampler",
     "SequentialSampler",
@@ -41,6 +45,7 @@ __all__ = [
     "WeightedRandomSampler",
     "default_collate",
     "default_convert",
+    "functional_datapipe",
     "get_worker_info",
     "random_split",
 ]

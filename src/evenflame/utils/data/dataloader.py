@@ -6,7 +6,7 @@ import itertools
 import multiprocessing
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, TypeVar
 
 from evenflame._core.generator import Generator
 from evenflame.utils.data._utils.collate import default_collate, default_convert
@@ -14,12 +14,16 @@ from evenflame.utils.data._utils.fetching import Fetcher
 from evenflame.utils.data._utils.pool import WorkerPool
 from evenflame.utils.data._utils.seeding import seeded_requests
 from evenflame.utils.data._utils.worker import Kind, get_worker_info
+from evenflame.utils.data.datapipes.datapipe import IterDataPipe
 from evenflame.utils.data.dataset import IterableDataset
+from evenflame.utils.data.graph_settings import apply_shuffle_settings
 from evenflame.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, _draw_seed
 
 __all__ = ["DataLoader", "default_collate", "default_convert", "get_worker_info"]
 
 _Sample = TypeVar("_Sample", covariant=True)
+_collate_fn_t = Callable[[list[_Sample]], Any]
+_worker_init_fn_t = Callable[[int], None]
 _FIXED = ("batch_size", "batch_sampler", "sampler", "drop_last", "dataset", "persistent_workers")
 
 
@@ -60,6 +64,8 @@ class DataLoader(Generic[_Sample]):
         in_order: bool = True,
         seed_per_sample: bool = False,
     ) -> None:
+        if isinstance(dataset, IterDataPipe):
+            dataset, shuffle = apply_shuffle_settings(dataset, shuffle), None
         is_ordered, is_stream = shuffle or sampler is not None, isinstance(dataset, IterableDataset)
         _refuse(num_workers < 0 or timeout < 0, "num_workers and timeout must not be negative")
         _refuse(prefetch_factor is not None and prefetch_factor < 1, "prefetch_factor must be positive")
@@ -97,7 +103,7 @@ class DataLoader(Generic[_Sample]):
         self.prefetch_factor = prefetch_factor or (2 if num_workers else None)
         self.pin_memory, self.pin_memory_device, self.in_order = pin_memory, pin_memory_device, in_order
         self.seed_per_sample = seed_per_sample
-        self._iterator: _WorkerEpochs | None = None
+        self._iterator: _BaseDataLoaderIter | None = None
         self.__initialized = True
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -116,26 +122,25 @@ class DataLoader(Generic[_Sample]):
             return len(self._index_sampler)
         return len(BatchSampler(self.dataset, self.batch_size or 1, self.drop_last))
 
-    def __iter__(self) -> _BaseDataLoaderIter:
-        # Drawn with or without workers, so that their number changes none of the program's other draws.
-        seed = _draw_seed(self.generator)
-        fetcher = Fetcher(
-            self.dataset, self.collate_fn, self.batch_sampler is not None, self.batch_size, self.drop_last
-        )
-        if not self.num_workers:
-            return _LocalEpoch(self._index_sampler, self._requests(seed), fetcher)
-        epochs = self._iterator
-        if epochs is None or not epochs.pool.close.alive:
-            pool = WorkerPool(
-                fetcher, self.num_workers, self.worker_init_fn, self.multiprocessing_context, self.timeout
-            )
-            epochs = _WorkerEpochs(self._index_sampler, pool, self.persistent_workers)
-            self._iterator = epochs if self.persistent_workers else None
-        return epochs.begin(self._requests(seed), seed, self.prefetch_factor or 2)
+    @property
+    def _auto_collation(self) -> bool:
+        return self.batch_sampler is not None
 
-    def _requests(self, seed: int) -> Iterator[Any]:
-        indices = iter(self._index_sampler)
-        return seeded_requests(indices, seed, self.batch_sampler is not None) if self.seed_per_sample else indices
+    @property
+    def _dataset_kind(self) -> int:
+        return _DatasetKind.Iterable if isinstance(self.dataset, IterableDataset) else _DatasetKind.Map
+
+    def _get_iterator(self) -> _BaseDataLoaderIter:
+        return (_MultiProcessingDataLoaderIter if self.num_workers else _SingleProcessDataLoaderIter)(self)
+
+    def __iter__(self) -> _BaseDataLoaderIter:
+        if not (self.persistent_workers and self.num_workers):
+            return self._get_iterator()
+        if isinstance(self._iterator, _MultiProcessingDataLoaderIter) and self._iterator.pool.close.alive:
+            self._iterator._reset(self)
+        else:
+            self._iterator = self._get_iterator()
+        return self._iterator
 
 
 class _Endless:
@@ -145,37 +150,65 @@ class _Endless:
         return itertools.repeat(None)
 
 
+class _DatasetKind:
+    Map = 0
+    Iterable = 1
+
+
 class _BaseDataLoaderIter(Iterator[Any]):
-    _sampler: Any
+    """Libraries make these by PyTorch's names, from loaders of their own that have only PyTorch's attributes."""
+
+    def __init__(self, loader: Any) -> None:
+        self._dataset, self._sampler = loader.dataset, loader._index_sampler
+        is_batched, is_stream = loader._auto_collation, loader._dataset_kind == _DatasetKind.Iterable
+        batch_size = loader.batch_size if is_batched else None
+        self._fetcher = Fetcher(loader.dataset, loader.collate_fn, is_batched, is_stream, batch_size, loader.drop_last)
+
+    def _begin_epoch(self, loader: Any) -> int:
+        # Drawn with or without workers, so that their number changes none of the program's other draws.
+        seed = _draw_seed(loader.generator)
+        self._indices = iter(self._sampler)
+        if getattr(loader, "seed_per_sample", False):
+            self._indices = seeded_requests(self._indices, seed, loader._auto_collation)
+        return seed
 
     def __len__(self) -> int:
         return len(self._sampler)
 
 
-class _LocalEpoch(_BaseDataLoaderIter):
-    def __init__(self, sampler: Any, requests: Iterator[Any], fetcher: Fetcher) -> None:
-        self._sampler, self._indices, self._fetcher = sampler, requests, fetcher
+class _SingleProcessDataLoaderIter(_BaseDataLoaderIter):
+    def __init__(self, loader: Any) -> None:
+        super().__init__(loader)
+        self._fetcher.restart(self._begin_epoch(loader))
 
     def __next__(self) -> Any:
         return self._fetcher.fetch(next(self._indices))
 
 
-class _WorkerEpochs(_BaseDataLoaderIter):
+class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
     """Workers take turns, and each answers in order, so timing decides nothing."""
 
-    def __init__(self, sampler: Any, pool: WorkerPool, persists: bool) -> None:
-        self._sampler, self.pool, self._persists = sampler, pool, persists
+    def __init__(self, loader: Any) -> None:
+        super().__init__(loader)
+        self.pool = WorkerPool(
+            self._fetcher, loader.num_workers, loader.worker_init_fn, loader.multiprocessing_context, loader.timeout
+        )
+        self._persists = loader.persistent_workers
         self._asked = deque[int]()
+        self._reset(loader)
 
-    def begin(self, requests: Iterator[Any], seed: int, ahead: int) -> Self:
+    def _reset(self, loader: Any) -> None:
+        seed = self._begin_epoch(loader)
         while self._asked:  # What an abandoned epoch had asked for.
             self.pool.receive(self._asked.popleft())
-        self._indices, workers = requests, list(range(len(self.pool)))
+        workers = list(range(len(self.pool)))
         for worker in workers:
             self.pool.send(worker, Kind.EPOCH, seed)
-        for worker in workers * ahead:
+        for worker in workers * (loader.prefetch_factor or 2):
             self._ask(worker)
-        return self
+
+    def _shutdown_workers(self) -> None:
+        self.pool.close()
 
     def _ask(self, worker: int) -> None:
         try:

@@ -1,6 +1,9 @@
 """TorchScript's decorators. Code stays Python, and gives the results that it gives without them."""
 
-from typing import Any, Final, NoReturn
+import builtins
+import types
+import typing
+from typing import Any, Final, NamedTuple, NoReturn
 
 __all__ = ["Final", "annotate", "export", "ignore", "is_scripting", "is_tracing", "script", "trace", "unused"]
 
@@ -39,3 +42,26 @@ def save(*arguments: Any, **keywords: Any) -> NoReturn:
 
 
 load = save
+
+
+class TracerWarning(Warning):
+    """Programs filter this warning, which is never given."""
+
+
+class Attribute(NamedTuple):
+    value: Any
+    type: Any
+
+
+def isinstance(obj: Any, target_type: Any) -> bool:
+    """As Python's, but it also knows `List[int]`, `Optional[Tensor]` and the like."""
+    origin, parts = typing.get_origin(target_type), typing.get_args(target_type)
+    if origin in (typing.Union, types.UnionType):
+        return any(isinstance(obj, part) for part in parts)
+    if origin is None or not builtins.isinstance(obj, origin):
+        return origin is None and builtins.isinstance(obj, target_type)
+    if origin is dict:
+        return all(isinstance(item, tuple[parts]) for item in obj.items())  # type: ignore[valid-type]
+    if origin is tuple:
+        return len(obj) == len(parts) and all(map(isinstance, obj, parts))
+    return all(isinstance(item, parts[0]) for item in obj)

@@ -6,11 +6,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from evenflame._core.generator import Generator
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame.utils.data._utils.collate import default_collate
 from evenflame.utils.data._utils.seeding import SeededRequest, generators_restored
-from evenflame.utils.data.dataset import IterableDataset, Subset, TensorDataset, _samples_at
+from evenflame.utils.data.datapipes.datapipe import IterDataPipe
+from evenflame.utils.data.dataset import Subset, TensorDataset, _samples_at
+from evenflame.utils.data.graph_settings import apply_random_seed, apply_sharding
 from evenflame.utils.data.sampler import BatchSampler
 
 
@@ -19,12 +22,18 @@ class Fetcher:
     dataset: Any
     collate: Callable[[Any], Any]
     is_batched: bool
+    is_stream: bool
     batch_size: int | None
     drop_last: bool
     _stream: Iterator[Any] | None = None
 
-    def restart(self) -> None:
+    def restart(self, seed: int, worker: int = 0, workers: int = 1) -> None:
+        """Begin an epoch. Every worker shuffles a data pipe alike, and then keeps its own share."""
         self._stream = None
+        if isinstance(self.dataset, IterDataPipe):
+            apply_random_seed(self.dataset, Generator().manual_seed(seed))
+            if workers > 1:
+                apply_sharding(self.dataset, workers, worker)
 
     def fetch(self, indices: Any) -> Any:
         """A stream has no indices: it gives its next batch, or raises StopIteration."""
@@ -33,7 +42,7 @@ class Fetcher:
                 return self._fetch_seeded(indices)
         if self.is_batched and self.collate is default_collate and (batch := _gathered(self.dataset, indices)):
             return batch
-        if not isinstance(self.dataset, IterableDataset):
+        if not self.is_stream:
             return self.collate(_samples_at(self.dataset, indices) if self.is_batched else self.dataset[indices])
         if self._stream is None:
             source = BatchSampler(self.dataset, self.batch_size, self.drop_last) if self.batch_size else self.dataset

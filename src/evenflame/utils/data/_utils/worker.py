@@ -101,7 +101,7 @@ def work(end: socket.socket, fetcher: Fetcher, number: int, count: int, set_up: 
                 answers.put(failed_set_up or _answer(fetcher, value, number))
                 continue
             _begin_epoch(WorkerInfo(number, count, value + number, fetcher.dataset))
-            fetcher.restart()
+            fetcher.restart(value, number, count)
             try:
                 if set_up is not None:
                     set_up(number)

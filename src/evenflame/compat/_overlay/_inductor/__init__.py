@@ -1,0 +1,1 @@
+"""The settings of PyTorch's compiler, which programs set before they compile."""

@@ -1,0 +1,3 @@
+from evenflame.autograd import Variable
+
+__all__ = ["Variable"]
