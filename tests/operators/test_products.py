@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import evenflame as ef
 from evenflame._core import execution
-from evenflame._kernels.gemm import patches
+from evenflame._kernels.gemm import blocking
 from evenflame._ops.products.primitive import MatMul
 from evenflame.nn import functional as F
 
@@ -62,10 +62,19 @@ def test_long_sums_join_in_the_documented_order(shape):
     check_order(*shape)
 
 
+@pytest.mark.parametrize("dtype", [ef.float32, ef.bfloat16, ef.float16], ids=str)
+@pytest.mark.parametrize("rows", [1, 3, 13])
+def test_streamed_weights_sum_in_the_documented_order(rows, dtype):
+    x, weight = (ef.tensor(short_floats(count, 4200 + rows)).to(dtype) for count in (rows, 70))
+    expected = ef.tensor(documented_product(x.float().numpy(), weight.float().numpy().T)).to(dtype)
+    assert ef.equal(F.linear(x, weight), expected)
+    assert ef.equal(ef.compile(lambda x: F.linear(x, weight))(x), expected)
+
+
 def test_cache_size_changes_no_bit(monkeypatch):
     x, y = ef.tensor(short_floats(400, 300)), ef.tensor(short_floats(300, 200))
     expected = ef.digest(x @ y)
-    monkeypatch.setattr(patches, "cache_bytes", lambda level: 1 << 14)
+    monkeypatch.setattr(blocking, "cache_bytes", lambda level: 1 << 14)
     execution.runners.clear()
     assert ef.digest(x @ y) == expected
     execution.runners.clear()

@@ -46,6 +46,19 @@ MATMUL_SHAPES = {
 
 CASES = [
     *(
+        Case(
+            f"linear-streamed {dtype}",
+            linear,
+            floats(5, 300, dtype=dtype),
+            floats(230, 300, dtype=dtype),
+            reference=lambda x, weight: x @ weight.T,
+            batch=1,
+            grad=0,
+            tolerance=tolerance,
+        )
+        for dtype, tolerance in (("float32", 1e-5), ("bfloat16", 1e-2))
+    ),
+    *(
         Case(f"matmul-{label}", lambda t, a, b: a @ b, floats(*left), floats(*right), reference=np.matmul, batch=1)
         for label, (left, right) in MATMUL_SHAPES.items()
     ),

@@ -42,10 +42,10 @@ def rows_of_columns(groups: Sequence[Sequence[Pointer]], rows: Value) -> Iterato
         for offset, vectors in enumerate(zip(*loaded, strict=True)):
             yield first + offset, list(vectors)
     for row in loop(whole, rows):
-        yield row, [_vector_of([column[row] for column in columns]) for columns in groups]
+        yield row, [vector_of([column[row] for column in columns]) for columns in groups]
 
 
-def _vector_of(scalars: Sequence[Value]) -> Value:
+def vector_of(scalars: Sequence[Value]) -> Value:
     result = scalars[0].splat(len(scalars))
     for lane, scalar in enumerate(scalars[1:], 1):
         result = result.with_lane(lane, scalar)

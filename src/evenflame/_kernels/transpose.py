@@ -31,7 +31,7 @@ def _joined(parts: Sequence[Value]) -> Value:
     return parts[0]
 
 
-def _transposed_segments(rows: Sequence[Value]) -> Sequence[Value]:
+def transposed(rows: Sequence[Value]) -> Sequence[Value]:
     """Transpose each square of `len(rows)` lanes, by interleaving the two halves again and again."""
     side, lanes = len(rows), rows[0].lanes
     half = side // 2
@@ -51,7 +51,7 @@ def load_columns(rows: Sequence[Pointer], count: int) -> list[Value]:
     columns: list[Value] = []
     for first in range(0, count, side):
         parts = [row[Span(first, side)] for row in rows]
-        columns += _transposed_segments([_joined(parts[i::side]) for i in range(side)])
+        columns += transposed([_joined(parts[i::side]) for i in range(side)])
     return columns
 
 

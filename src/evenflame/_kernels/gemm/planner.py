@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.builder import F32, Buffer, Plan
 from evenflame._codegen.threads import get_num_threads
 from evenflame._kernels.epilogue import NO_EPILOGUE, Epilogue
 from evenflame._kernels.gemm.blocked import blocked_gemm
@@ -18,12 +18,14 @@ from evenflame._kernels.gemm.gemv import (
 )
 from evenflame._kernels.gemm.problem import Problem
 from evenflame._kernels.gemm.split_k import split_k
+from evenflame._kernels.gemm.streaming import MOST_STREAMING_ROWS, streaming_gemm
 from evenflame._kernels.matrices import layout_of, swapped, with_dense_rows
 from evenflame._kernels.microkernel import BLOCK, GROUP
 
 _FEW_OUTPUTS = 4  # Too few to fill a vector.
 _FEW_COLUMNS = 40
 _MOST_CACHED_WEIGHTS = 1 << 20  # A few rows stream larger weights faster than they read packed ones.
+_FEWEST_STREAMED_WEIGHTS = 1 << 16
 _FEW_OUTPUTS_FOR_THREADS = 256 * 256
 _OUTPUTS_A_THREAD = 2048
 _PRODUCTS_WORTH_SHARING = 1 << 20
@@ -72,6 +74,9 @@ def _multiply(plan: Plan, problem: Problem, right_is_constant: bool = False) -> 
     if _is_better_transposed(problem):
         problem, right_is_constant = problem.transposed().merged(), False
     layout = layout_of(problem.right)
+    if _suits_streaming(problem, right_is_constant):
+        streaming_gemm(plan, problem, is_packed=right_is_constant)
+        return
     if right_is_constant and problem.rows > 1 and problem.depth * problem.columns <= _MOST_CACHED_WEIGHTS:
         blocked_gemm(plan, problem, right_is_constant)
         return
@@ -85,6 +90,14 @@ def _multiply(plan: Plan, problem: Problem, right_is_constant: bool = False) -> 
         gemv_packed(plan, problem)
     else:
         gemv_by_column(plan, problem)
+
+
+def _suits_streaming(problem: Problem, right_is_constant: bool) -> bool:
+    is_large = problem.depth * problem.columns >= _FEWEST_STREAMED_WEIGHTS and min(problem.right.shape[-2:]) >= 64
+    if not is_large or problem.element is not F32 or problem.rows > MOST_STREAMING_ROWS:
+        return False
+    # One row of a packed constant has a kernel of its own, which reads several panels at once.
+    return problem.rows > 1 if right_is_constant else layout_of(problem.right) == "by_column"
 
 
 def _most_gemv_rows(right: Buffer) -> int:

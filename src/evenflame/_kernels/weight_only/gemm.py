@@ -48,7 +48,8 @@ from evenflame._kernels.weight_only.layout import PANEL_ROWS, WORD_BYTES, Format
 _TASK_COLUMNS = 4 * PANEL_ROWS
 _MOST_TASK_ROWS = 128
 _UNROLLED_TERMS = 32  # `nibble_dots` can sum this many in 16 bits.
-_BYTES_AHEAD = 1024
+_BYTES_AHEAD = 4096  # Panels follow one another, so this runs on into the next.
+_SCALES_AHEAD = 256
 
 
 def _uses_nibble_dots(chosen: Target, format: Format) -> bool:
@@ -81,7 +82,8 @@ def _add_terms(
     for start, row_dots in zip(codes, dots, strict=True):
         halves: dict[int, Value] = {}
         for word in range(terms // format.codes_per_word):
-            (start + (word * PANEL_ROWS + _BYTES_AHEAD // WORD_BYTES)).prefetch()
+            if start is codes[0]:  # The other vectors read the same cache line.
+                (start + (word * PANEL_ROWS + _BYTES_AHEAD // WORD_BYTES)).prefetch()
             factors = _unpacked(start[Span(word * PANEL_ROWS, lanes)], format, record)
             for position, factor in enumerate(factors, word * len(factors)):
                 for row, dot in enumerate(row_dots):
@@ -134,6 +136,8 @@ def _microkernel(
     totals = [[Variable(constant(0, F32, lanes)) for _ in range(rows)] for _ in starts]
     for group in loop(starts[0].groups):
         places = [start._replace(format=format).group(group) for start in starts]
+        for stream in filter(None, (places[0].scales, places[0].zeros)):
+            (stream + _SCALES_AHEAD).prefetch()
         records = x + group * (tiling.rows * record.words)
         for place, row_dots, row_totals in zip(places, _group_dots(places, records, rows, record), totals, strict=True):
             weight_scales = place.scales[Span(0, lanes)].to(F32)
@@ -157,10 +161,9 @@ def _quantized_gemm(
         top, first = band * band_rows, chunk * _TASK_COLUMNS
         height, width = minimum(rows - top, band_rows), minimum(columns - first, _TASK_COLUMNS)
         for column in loop(0, width, tiling.vectors * lanes):
-            places = [split_index(first + column + at * lanes, PANEL_ROWS) for at in range(tiling.vectors)]
-            # Past the last panel, spare vectors repeat it.
-            starts = [matrix.at(minimum(panel, matrix.panel_count - 1), row) for panel, row in places]
-            starts = [start._replace(format=None) for start in starts]
+            panel, offset = split_index(first + column, PANEL_ROWS)
+            # A subroutine's positional arguments are run-time values only, so the format goes by keyword.
+            starts = [matrix.at(panel, offset + at * lanes)._replace(format=None) for at in range(tiling.vectors)]
             for row in loop(0, height, tiling.rows):
                 tile = x + (top + row) * matrix.groups * tiling.record.words
                 needed = (minimum(height - row, tiling.rows) + 1) & -2
@@ -177,8 +180,7 @@ def quantized_gemm(plan: Plan, x: Buffer, matrix: Packed, out: Buffer, epilogue:
     rows, columns = math.prod(out.shape[:-1]), out.shape[-1]
     groups, lanes = matrix.codes.shape[1], plan.target.lanes(F32)
     record = _record_of(plan.target, matrix.format, matrix.zeros is not None)
-    # One row reads several panels at once, since memory is fastest when it is read in a few streams.
-    tiling = _Tiling(1, 4, record) if rows == 1 else _Tiling(plan.target.registers // 4, 1, record)
+    tiling = _Tiling(1, PANEL_ROWS // lanes, record) if rows == 1 else _Tiling(plan.target.registers // 4, 1, record)
     records = quantize_activations(plan, x, rows, groups, record, tiling.rows)
 
     bands = -(-rows // _MOST_TASK_ROWS)

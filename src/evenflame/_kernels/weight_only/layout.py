@@ -72,14 +72,13 @@ class Panels(NamedTuple):
     codes: Any
     scales: Any
     zeros: Any
-    panel_count: Any
     groups: Any
     format: Any
 
     @staticmethod
     def of(plan: Plan, matrix: Packed) -> Panels:
         codes, scales, zeros = (x and contiguous(plan, x) for x in matrix[:3])
-        return Panels(codes, scales, zeros, *matrix.codes.shape[:2], Fixed(matrix.format))
+        return Panels(codes, scales, zeros, matrix.codes.shape[1], Fixed(matrix.format))
 
     @property
     def words(self) -> Pointer:
