@@ -79,6 +79,9 @@ SHAPE_ARITHMETIC = {
     "mask": lambda x: ef.ones(len(x), len(x)).tril() @ x + ef.arange(len(x))[:, None],
     "threshold": lambda x: x + 1 if len(x) > 45 else x.exp(),
     "one size": lambda x: -x if len(x) == 37 else x + 1,
+    "logarithm": lambda x: x * math.log(len(x)) * len(x) ** -0.5,
+    "truncated": lambda x: x[: int(x.shape[0] * 0.3) + 1] * float(x.shape[0]),
+    "every third": lambda x: x + 1 if len(x) % 3 == 0 else x * ef.tensor([len(x), 1, 2]),
     "squeezed": lambda x: x.squeeze().sum(0),
 }
 
@@ -93,7 +96,7 @@ def test_python_arithmetic_and_branches_on_a_size(name):
 
 @pytest.mark.parametrize(
     "function",
-    [lambda x: sum(row for row in x), lambda x: x + ef.tensor([1.0] * len(x))[:, None], lambda x: x * math.log(len(x))],
+    [lambda x: sum(row for row in x), lambda x: x + ef.tensor([1.0] * len(x))[:, None]],
 )
 def test_what_cannot_be_dynamic_is_refused(function):
     with pytest.raises(DynamicShapeError):

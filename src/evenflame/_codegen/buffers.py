@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evenflame._codegen.scalars import Scalar
+from evenflame._codegen.symbolic import known_equal
 
 ALIGNMENT = 64
 
@@ -21,13 +22,15 @@ def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
     strides, step = [], 1
     for size in reversed(shape):
         strides.append(step)
-        step *= max(size, 1)
+        step *= (size or 1) if type(size) is int else size  # A symbol is not asked whether it is 0.
     return tuple(reversed(strides))
 
 
 def is_contiguous(shape: Sequence[int], strides: Sequence[int]) -> bool:
     expected = contiguous_strides(shape)
-    return 0 in shape or all(size == 1 or x == y for size, x, y in zip(shape, strides, expected, strict=True))
+    if all(known_equal(x, y) or known_equal(size, 1) for size, x, y in zip(shape, strides, expected, strict=True)):
+        return True
+    return any(known_equal(size, 0) for size in shape)
 
 
 class Region:
@@ -104,7 +107,7 @@ class Buffer:
         return self.strided(shape, self.strides, start * self.strides[dim])
 
     def expand(self, shape: Sequence[int]) -> Buffer:
-        kept = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        kept = [0 if known_equal(size, 1) else stride for size, stride in zip(self.shape, self.strides, strict=True)]
         return self.strided(shape, [0] * (len(shape) - self.ndim) + kept)
 
     def halves(self, element: Scalar) -> Buffer:

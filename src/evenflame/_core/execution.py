@@ -12,6 +12,7 @@ from evenflame._codegen.buffers import Argument, Number
 from evenflame._codegen.forking import cached_property
 from evenflame._codegen.plan import Plan
 from evenflame._codegen.program import Program
+from evenflame._codegen.symbolic import Symbol
 from evenflame._codegen.targets import Target, host_target
 from evenflame._codegen.threads import thread_count_listeners
 from evenflame._core import dtypes
@@ -195,6 +196,21 @@ def plan_runner(
     return KernelRunner(primitive, types, inferred, destinations)
 
 
+class SymbolStorage(Storage):
+    """Carries a symbolic number through the dispatch point, which knows only tensors and plain numbers."""
+
+    __slots__ = ("symbol",)
+
+    def __init__(self, symbol: Symbol) -> None:
+        super().__init__(0, (None, 0))
+        self.symbol = symbol
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "address":
+            raise RuntimeError(f"{self.symbol} is a dynamic size, which only a traced operator can compute with.")
+        return super().__getattribute__(name)
+
+
 def plain_operands(name: str, operands: Sequence[Any]) -> list[Any]:
     """Turn NumPy's arrays into tensors, and its scalars and other subclasses into Python numbers."""
     return [_plain(name, x) for x in operands]
@@ -205,6 +221,8 @@ def _plain(name: str, x: Any) -> Any:
         return x
     if isinstance(x, np.ndarray):
         return ops.as_tensor(x)
+    if isinstance(x, Symbol):
+        return make_tensor(SymbolStorage(x), 0, NUMBER_TYPES[x.__class__]) if x.tape.is_open else x.hint
     for kind, relatives in ((bool, np.bool_), (int, np.integer), (float, np.floating), (complex, np.complexfloating)):
         if isinstance(x, (kind, relatives)):
             return kind(x)  # type: ignore[arg-type]

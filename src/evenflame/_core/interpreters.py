@@ -143,6 +143,14 @@ class LazyTracer(Interpreter):
         """Finish whatever is still to read or write a storage, whose bytes Python is about to reach."""
         raise NotImplementedError
 
+    def has_symbols_for(self, x: Tensor) -> bool:
+        """Whether the tensor's values are not known until a graph runs, but symbols can stand for them."""
+        return False
+
+    def symbol_for(self, x: Tensor, least: int | None = None, most: int | None = None) -> Any:
+        """A symbol for the one element of such a tensor, which lies within any bounds that are given."""
+        raise NotImplementedError
+
     def finish(self) -> None:
         """Run all that is waiting, because calls that are not traced follow."""
         raise NotImplementedError("this step cannot be frozen into a graph.")

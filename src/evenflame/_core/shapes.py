@@ -6,6 +6,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from evenflame._codegen.symbolic import as_index, known_equal, typical
+
 Dims = int | Sequence[int] | None
 
 
@@ -33,7 +35,7 @@ def as_sizes(given: Sequence[Any], named: Sequence[int] | None = None) -> tuple[
         given = named
     elif len(given) == 1 and isinstance(given[0], (tuple, list, range)):
         given = given[0]
-    return tuple(map(operator.index, given))
+    return tuple(map(as_index, given))
 
 
 def per_dim(name: str, argument: str, given: int | Sequence[int], count: int) -> tuple[int, ...]:
@@ -48,9 +50,14 @@ def broadcast_shape(name: str, *shapes: Sequence[int]) -> tuple[int, ...]:
     result = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for dim, size in enumerate(shape, len(result) - len(shape)):
-            if result[dim] == 1:
+            # Symbols are asked whether they are 1 only if nothing else would let the shapes broadcast.
+            if known_equal(result[dim], 1):
                 result[dim] = size
-            elif size not in (1, result[dim]):
+            elif known_equal(size, 1) or size == result[dim] or (typical(size) == 1 and size == 1):
+                continue
+            elif typical(result[dim]) == 1 and result[dim] == 1:
+                result[dim] = size
+            else:
                 raise RuntimeError(
                     f"{name}: shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast. "
                     f"Sizes {result[dim]} and {size} meet at dimension {dim}, and must match or be 1."

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
+from evenflame._codegen.symbolic import sym_int
 from evenflame._core import devices, dtypes, overrides
 from evenflame._core.methods import Methods
 from evenflame._core.modes import changed_modes, modes
@@ -361,12 +362,16 @@ class Tensor(Methods):
 
     def tolist(self) -> Any:
         """Return the values as nested lists of Python numbers."""
+        if (tracer := modes.stack.tracer) is not None and tracer.has_symbols_for(self):
+            return [x.tolist() for x in self] if self.ndim else self.item()
         return (self.detach().float() if self.dtype is dtypes.bfloat16 else self)._array().tolist()
 
     def item(self) -> Any:
         """Return the only element as a Python number."""
         if self._type.numel != 1:
             raise RuntimeError(f"item: a tensor with {self._type.numel} elements cannot be converted to a number.")
+        if (tracer := modes.stack.tracer) is not None and tracer.has_symbols_for(self):
+            return tracer.symbol_for(self)
         if (as_c := _C_TYPES.get(self._type.dtype)) is None:
             return (self.detach().float() if self.dtype is dtypes.bfloat16 else self)._array().item()
         self._expose()
@@ -392,9 +397,12 @@ class Tensor(Methods):
         return self.item()
 
     def __index__(self) -> int:
+        return operator.index(self._index())
+
+    def _index(self) -> Any:
         if self._type.numel != 1 or self.dtype._has_gradient:
             raise TypeError(f"only an integer tensor of one element can be an index, but got {self._type}.")
-        return operator.index(int(self.item()))
+        return sym_int(self.item())
 
     def __len__(self) -> int:
         if not self.ndim:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from evenflame._codegen.buffers import Buffer, Region, contiguous_strides, is_contiguous
 from evenflame._codegen.forking import cached_property
+from evenflame._codegen.symbolic import Symbol, SymInt, as_index, known_equal, sym_min
 from evenflame._codegen.weak import WeakValues
 from evenflame._core import devices, dtypes
 from evenflame._core.dtypes import dtype as DType
@@ -80,14 +80,19 @@ def place_of(device: str | int | devices.device | None) -> Place:
 class TensorType:
     """Made by `tensor_type`, which returns one object for equal arguments, so that `is` compares them."""
 
+    is_symbolic = False
+
     def __init__(self, dtype: DType, shape: Size, strides: tuple[int, ...], place: Place, is_number: bool) -> None:
         self.dtype, self.shape, self.strides, self.place = dtype, shape, strides, place
         self.is_number = is_number
         """A Python number, which has the least say in type promotion."""
         self.ndim, self.numel = len(shape), math.prod(shape)
-        last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-        self.extent = (last + 1) * dtype.itemsize if self.numel else 0
+        self.extent = self._extent()
         """The bytes from the first element to the end of the last."""
+
+    def _extent(self) -> int:
+        last = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
+        return (last + 1) * self.dtype.itemsize if self.numel else 0
 
     @cached_property
     def is_contiguous(self) -> bool:
@@ -154,6 +159,38 @@ class TensorType:
         return f"{self.dtype._name}{list(self.shape)}"
 
 
+class SymbolicType(TensorType):
+    """A type with a symbol among its sizes or strides.
+
+    A size of 1 makes more layouts coincide, but layouts change no value. So these rules do not branch on that.
+    """
+
+    is_symbolic = True
+
+    @property
+    def tape(self) -> Any:
+        return next(x.tape for x in (*self.shape, *self.strides) if isinstance(x, Symbol))
+
+    def _extent(self) -> int:
+        if self.is_contiguous:
+            return self.numel * self.dtype.itemsize
+        last = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
+        extent: int = (last + 1) * self.dtype.itemsize * sym_min(self.numel, 1)
+        return extent
+
+    @cached_property
+    def dim_order(self) -> tuple[int, ...]:
+        if not (tape := self.tape).ignores_ones or not tape.is_open:
+            return super().dim_order
+        longest = [tape.bounds(stride)[1] for stride in self.strides]
+        return tuple(sorted(range(self.ndim), key=lambda dim: (-longest[dim], known_equal(self.shape[dim], 1))))
+
+    @cached_property
+    def repeats_elements(self) -> bool:
+        pairs = zip(self.shape, self.strides, strict=True)
+        return any(known_equal(stride, 0) and not known_equal(size * size, size) for size, stride in pairs)
+
+
 _types: WeakValues[tuple[Any, ...], TensorType] = WeakValues()
 
 
@@ -166,15 +203,29 @@ def tensor_type(
 @functools.lru_cache(maxsize=4096)
 def _recent_type(dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...] | None, place: Place) -> TensorType:
     # 2.0 equals 2, so a type that held a float would be handed to everyone who asks for the integer.
-    sizes = Size(map(operator.index, shape))
-    key = dtype, sizes, contiguous_strides(sizes) if strides is None else tuple(map(operator.index, strides)), place
+    sizes = Size(map(as_index, shape))
+    key = dtype, sizes, contiguous_strides(sizes) if strides is None else tuple(map(as_index, strides)), place
+    if SymInt in map(type, (*sizes, *key[2])):
+        return _symbolic_type(*key)
     if (known := _types.get(key)) is not None:
         return known
-    if any(size < 0 for size in sizes):
-        raise RuntimeError(f"a tensor cannot have a negative size, but got shape {list(sizes)}.")
+    _check_signs(sizes)
     if math.prod(size or 1 for size in sizes) * dtype.itemsize > _MOST_BYTES:
         raise RuntimeError(f"a tensor of shape {list(sizes)} is too large to address.")
     return _types.setdefault(key, TensorType(*key, is_number=False))
+
+
+def _symbolic_type(dtype: DType, shape: Size, strides: tuple[int, ...], place: Place) -> TensorType:
+    key = dtype, tuple(getattr(x, "key", x) for x in (*shape, *strides)), place
+    if (known := _types.get(key)) is not None:
+        return known
+    _check_signs(shape)
+    return _types.setdefault(key, SymbolicType(dtype, shape, strides, place, is_number=False))
+
+
+def _check_signs(shape: Size) -> None:
+    if any(size < 0 for size in shape):
+        raise RuntimeError(f"a tensor cannot have a negative size, but got shape {list(shape)}.")
 
 
 NUMBER_TYPES = {kind: TensorType(dtype, Size(), (), CPU, True) for kind, dtype in dtypes.OF_PYTHON_TYPE.items()}

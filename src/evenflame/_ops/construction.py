@@ -9,8 +9,10 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from evenflame._codegen.symbolic import is_symbolic
 from evenflame._core import dtypes
 from evenflame._core.dtypes import dtype as DType
+from evenflame._core.modes import modes
 from evenflame._core.operators import function, method, operator, ops
 from evenflame._core.tensor import Tensor, uninitialised
 from evenflame._core.types import META, Size, tensor_type
@@ -41,7 +43,7 @@ def _plain_data(data: Any, kinds: set[DType], depth: int = 0) -> Any:
         kinds.add(dtypes.from_numpy_dtype(data.dtype))
         return data
     if isinstance(data, (int, float, complex)):
-        kinds.add(_python_dtype(type(data)))
+        kinds.add(_python_dtype(data.__class__))
         return data
     if isinstance(data, (str, bytes, dict)) or not hasattr(data, "__getitem__"):
         raise TypeError(f"tensor: expected numbers or nested sequences of them, but found {type(data).__name__}.")
@@ -59,11 +61,24 @@ def _python_dtype(kind: type) -> DType:
     )
 
 
+def _stacked(plain: Any, dtype: DType) -> Tensor:
+    """Numbers among which are symbols, so that a graph must put them together on each run."""
+    if isinstance(plain, (list, tuple)):
+        return ops.stack([_stacked(item, dtype) for item in plain])
+    return ops.tensor(plain, dtype=dtype) if isinstance(plain, np.ndarray) else ops.full((), plain, dtype=dtype)
+
+
+def _holds_symbols(plain: Any) -> bool:
+    return any(map(_holds_symbols, plain)) if isinstance(plain, (list, tuple)) else is_symbolic(plain)
+
+
 def _from_sequences(data: Any, wanted: DType | None) -> Tensor:
     kinds: set[DType] = set()
     plain = _plain_data(data, kinds)
     found = functools.reduce(dtypes.promote_types, kinds) if kinds else dtypes.get_default_dtype()
     dtype = wanted or found
+    if modes.stack.tracer is not None and _holds_symbols(plain):
+        return _stacked(plain, dtype)
     # Python's numbers are read at full width, and our own kernel narrows them.
     widest = dtypes.float64 if found.is_floating_point or dtype.is_floating_point else dtypes.int64
     widest = dtypes.complex128 if found.is_complex or dtype.is_complex else widest

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Number, Plan
+from evenflame._codegen.symbolic import is_symbolic, typical
 from evenflame._core import devices, dtypes
 from evenflame._core.dtypes import dtype as DType
 from evenflame._core.graph import Call
@@ -76,10 +77,16 @@ def check_fits(name: str, value: Any, dtype: DType) -> None:
         return
     if isinstance(value, complex):
         raise RuntimeError(f"{name}: value {value} cannot be converted to {dtype}, which is real.")
-    if not isinstance(value, (int, float)) or dtype in (dtypes.bool, dtypes.float64) or value in (0, 1):
+    if is_symbolic(value) and dtype.itemsize > 2 and dtype is not dtypes.int32:
+        return
+    if (
+        not isinstance(value, (int, float))
+        or dtype in (dtypes.bool, dtypes.float64)
+        or (not is_symbolic(value) and value in (0, 1))
+    ):
         return
     if dtype.is_floating_point:
-        fits = not math.isfinite(value) or abs(value) <= finfo(dtype).max
+        fits = not math.isfinite(typical(value)) or abs(value) <= finfo(dtype).max
     else:
         highest = dtype._scalar.highest
         fits = -highest - dtype.is_signed <= value <= highest

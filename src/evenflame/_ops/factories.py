@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack
 
 from evenflame._codegen.builder import Buffer, Number, Plan
+from evenflame._codegen.symbolic import is_symbolic, known_equal, sym_float, sym_int, sym_max, typical
 from evenflame._core import devices, dtypes
 from evenflame._core.dtypes import dtype as DType
 from evenflame._core.execution import plain_operands
@@ -224,12 +225,12 @@ def checked_geometry(name: str, size: Sequence[int], stride: Sequence[int]) -> t
 
 
 def _as_number(x: Any) -> Any:
-    return x.item() if isinstance(x, Tensor) else plain_operands("a factory", [x])[0]
+    return x.item() if isinstance(x, Tensor) else x if is_symbolic(x) else plain_operands("a factory", [x])[0]
 
 
 def truncated_for(dtype: DType, *numbers: Any) -> Sequence[Any]:
     """A range of integers drops the fractions of its arguments, and then counts."""
-    return numbers if dtype.is_floating_point or dtype.is_complex else [int(x) for x in numbers]
+    return numbers if dtype.is_floating_point or dtype.is_complex else [sym_int(x) for x in numbers]
 
 
 @function
@@ -240,15 +241,15 @@ def arange(
     if out is not None:
         return computed_into(out, arange, start, end, step, keeps_shape=True, **options)
     start, end, step = map(_as_number, (0, start, step) if end is None else (start, end, step))
-    if step == 0 or not all(map(math.isfinite, (start, end, step))) or (end - start) * step < 0:
+    if step == 0 or not all(math.isfinite(typical(x)) for x in (start, end, step)) or (end - start) * step < 0:
         raise RuntimeError(f"arange: cannot get from {start} to {end} in steps of {step}.")
-    if options.get("dtype") is dtypes.int64 and int(step):
-        start, end, step = int(start), int(end), int(step)
+    if options.get("dtype") is dtypes.int64 and sym_int(step):
+        start, end, step = sym_int(start), sym_int(end), sym_int(step)
     whole = all(isinstance(x, int) for x in (start, end, step))
     count = -((start - end) // step) if whole else math.ceil((end - start) / step)
     type = new_type([count], options, dtypes.int64 if whole else None)
     start, step = truncated_for(type.dtype, start, step)
-    if start == 0 and step == 1:
+    if known_equal(start, 0) and known_equal(step, 1):
         return finished(Count(type)(), options)
     steps = Count(type.changed(dtypes.int64 if whole else dtypes.float64))()
     return finished((steps * step + start).to(type.dtype), options)
@@ -273,10 +274,10 @@ def linspace(start: Any, end: Any, steps: int, *, out: Tensor | None = None, **o
         return computed_into(out, linspace, start, end, steps, keeps_shape=True, **options)
     type = new_type(as_sizes([steps]), options)
     start, end = truncated_for(type.dtype, start, end)
-    start, end, intervals = float(start), float(end), max(steps - 1, 1)
+    start, end, intervals = sym_float(start), sym_float(end), sym_max(steps - 1, 1)
     counts, gap = Count(type.changed(dtypes.float64))(), (end - start) / intervals
     # Each half is measured from its own end, so that both ends are exact.
-    values = ops.where(counts * 2 < max(steps, 2), start + counts * gap, end - (intervals - counts) * gap)
+    values = ops.where(counts * 2 < sym_max(steps, 2), start + counts * gap, end - (intervals - counts) * gap)
     return finished(values.to(type.dtype), options)
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from operator import index as as_int
 from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
 
+from evenflame._codegen.symbolic import as_index as as_int
 from evenflame._core import dtypes
 from evenflame._core.native import remembered
 from evenflame._core.operators import method, operator, ops
@@ -69,7 +69,7 @@ def _basic_views(x: TensorType, *items: Any) -> tuple[list[View], list[int]]:
         if item is ...:
             dim, skipped = dim + skipped, 0
             continue
-        if type(item) is int:
+        if isinstance(item, int):
             views.append(Select(dim, item))
             del shape[dim]
             continue
@@ -245,6 +245,8 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """Put `source`'s elements, in order, where `mask` holds."""
     input, mask = _broadcast_mask("masked_scatter", input, mask)
     (places,) = nonzero(mask.flatten(), as_tuple=True)
-    if len(places) > source.numel():
-        raise RuntimeError(f"masked_scatter: the mask has {len(places)} places, but the source only {source.numel()}.")
-    return input.put(places, source.flatten()[: len(places)])
+    if places.numel() > source.numel():
+        raise RuntimeError(
+            f"masked_scatter: the mask has {places.numel()} places, but the source only {source.numel()}."
+        )
+    return input.put(places, source.flatten()[: places.numel()])

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import operator
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.symbolic import as_index, sym_float, sym_max, sym_min
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
 from evenflame._core.operators import overridable
@@ -85,8 +85,8 @@ def _sizes_and_factors(x: Tensor, size: Sizes, scale_factor: Factors, recompute:
         raise ValueError("interpolate: give either size or scale_factor, and recompute_scale_factor only with that.")
     unset = [None] * (x.ndim - 2)
     if size is not None:
-        return [*map(operator.index, _for_each_dim("size", size, x))], unset
-    factors = [*map(float, _for_each_dim("scale_factor", scale_factor, x))]
+        return [*map(as_index, _for_each_dim("size", size, x))], unset
+    factors = [*map(sym_float, _for_each_dim("scale_factor", scale_factor, x))]
     sizes = [math.floor(old * factor) for old, factor in zip(x.shape[2:], factors, strict=True)]
     return sizes, unset if recompute else factors
 
@@ -108,7 +108,7 @@ def interpolate(
     """
     _check_mode(mode, input, align_corners, antialias)
     sizes, factors = _sizes_and_factors(input, size, scale_factor, recompute_scale_factor)
-    if min(*sizes, *input.shape[1:]) <= 0:
+    if any(size <= 0 for size in (*sizes, *input.shape[1:])):
         raise RuntimeError(f"interpolate: sizes must be positive, but got shape {list(input.shape)} and size {sizes}.")
     if mode == "area":
         return adaptive_avg_pool(len(sizes), input, sizes)
@@ -117,7 +117,13 @@ def interpolate(
     x = input.float() if input.dtype is dtypes.uint8 else input if kind.startswith("nearest") else widened(input)
     for dim in reversed(range(2, x.ndim)):
         old, new, factor = x.shape[dim], sizes[dim - 2], factors[dim - 2]
-        step = (old - 1) / max(new - 1, 1) * (new > 1) if align_corners else 1 / factor if factor else old / new
+        step = (
+            (old - 1) / sym_max(new - 1, 1) * sym_min(new - 1, 1)
+            if align_corners
+            else 1 / factor
+            if factor
+            else old / new
+        )
         if old == new and (step == 1 or antialias or kind == "linear"):
             continue
         x = Resample(dim, Filter(kind, old, new, step, bool(align_corners), bool(antialias)))(x)

@@ -82,7 +82,7 @@ def _joining(dim: int, *parts: TensorType) -> tuple[Concat, dtypes.dtype, list[i
     if any(x.ndim == 0 for x in parts):
         raise RuntimeError("cat: zero-dimensional tensors cannot be concatenated. Use stack.")
     dtype = functools.reduce(dtypes.promote_types, (x.dtype for x in parts))
-    kept = [at for at, x in enumerate(parts) if x.shape != (0,)]
+    kept = [at for at, x in enumerate(parts) if x.ndim > 1 or x.shape != (0,)]
     if not kept:
         return Concat(0), dtype, list(range(len(parts)))
     return Concat(wrap_dim("cat", dim, parts[kept[0]].ndim)), dtype, kept
@@ -107,7 +107,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     if odd := [list(x.shape) for x in tensors if x.shape != shape]:
         raise RuntimeError(f"stack: every tensor must have the same shape, but got {list(shape)} and {odd[0]}.")
     dim = wrap_dim("stack", dim, len(shape) + 1)
-    if dim < len(shape) and shape != (0,):
+    if dim < len(shape) and (len(shape) > 1 or shape != (0,)):
         # Joined as they are, which saves a view of each.
         return cat(tensors, dim).unflatten(dim, (len(tensors), shape[dim])).contiguous()
     return cat([x.unsqueeze(dim) for x in tensors], dim).contiguous()
@@ -166,7 +166,7 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] =
 def repeat(self: Tensor, *given: Any, repeats: Sequence[int] | None = None) -> Tensor:
     """Return whole copies side by side: so many along each dimension."""
     counts = as_sizes(given, repeats)
-    if len(counts) < self.ndim or min(counts, default=0) < 0:
+    if len(counts) < self.ndim or any(count < 0 for count in counts):
         raise RuntimeError(
             f"repeat: shape {list(self.shape)} needs a count for each dimension, but got {list(counts)}."
         )

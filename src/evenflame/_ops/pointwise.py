@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from evenflame._codegen.builder import Buffer, Number, Plan, Scalar, Value
+from evenflame._codegen.symbolic import all_known_equal
 from evenflame._core import dtypes
 from evenflame._core.dtypes import dtype as DType
 from evenflame._core.graph import Call
@@ -174,7 +175,7 @@ def broadcast_axes(operands: Sequence[TensorType], outputs: int = 1) -> list[Axi
 def laid_out_like(result: TensorType, operands: Sequence[TensorType]) -> TensorType:
     """Follow the first operand that is not broadcast."""
     for x in operands:
-        if x.shape == result.shape and not x.repeats_elements:
+        if all_known_equal(x.shape, result.shape) and not x.repeats_elements:
             return result if x.is_contiguous else result.in_order(x.dim_order)
     return result
 

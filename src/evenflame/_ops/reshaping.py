@@ -27,7 +27,7 @@ def _resolved(name: str, shape: tuple[int, ...], count: int) -> tuple[int, ...]:
     resolved = shape
     if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0:
         resolved = replaced(shape, shape.index(-1), count // known)
-    if math.prod(resolved) != count or min(resolved, default=0) < 0:
+    if math.prod(resolved) != count or any(size < 0 for size in resolved):
         raise RuntimeError(f"{name}: shape {list(shape)} is invalid for input of size {count}.")
     return resolved
 
@@ -102,7 +102,7 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 @remembered
 def _squeezing(x: TensorType, dim: Dims, more: Sequence[int]) -> Reshape:
     dims = wrap_dims("squeeze", as_sizes([dim, *more]) if more else dim, x.ndim)
-    return Reshape(tuple(size for at, size in enumerate(x.shape) if size != 1 or at not in dims))
+    return Reshape(tuple(size for at, size in enumerate(x.shape) if at not in dims or size != 1))
 
 
 @operator

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from operator import index as as_int
 
+from evenflame._codegen.symbolic import as_index as as_int
+from evenflame._codegen.symbolic import sym_max, sym_min, typical
 from evenflame._core.native import remembered
 from evenflame._core.operators import method, operator
 from evenflame._core.shapes import as_sizes, wrap_dim
@@ -14,10 +15,18 @@ from evenflame._ops.views import Diagonal, Select, Slice, Split, Surround, Windo
 
 
 def slicing(size: int, dim: int, where: slice) -> Slice:
-    start, stop, step = where.indices(size)
-    if step < 0:
-        raise ValueError(f"a slice's step must be positive, but got {step}. Use flip to reverse.")
-    return Slice(dim, start, len(range(start, stop, step)), step)
+    def position(end: int | None, default: int) -> int:
+        if end is None:
+            return default
+        end = as_int(end)
+        clamped: int = sym_max(end + size, 0) if end < 0 else sym_min(end, size)
+        return clamped
+
+    if (step := 1 if where.step is None else as_int(where.step)) <= 0:
+        advice = " Use flip to reverse." if step else ""
+        raise ValueError(f"a slice's step must be positive, but got {step}.{advice}")
+    start, stop = position(where.start, 0), position(where.stop, size)
+    return Slice(dim, start, sym_max((stop - start + step - 1) // step, 0), step)
 
 
 CUTS = dict.fromkeys(("indices", "sections", "tensor_indices_or_sections"), "indices_or_sections")
@@ -48,7 +57,16 @@ def _splitting(size: int, dim: int, pieces: int | Sequence[int]) -> Split | None
         return Split(dim, as_sizes([pieces])) if pieces else None
     if (piece := as_int(pieces)) < (1 if size else 0):
         raise RuntimeError(f"split: the size of a piece must be positive, but got {piece}.")
-    return Split(dim, tuple(min(piece, size - start) for start in range(0, size or 1, piece or 1)))
+    count = _count_of_pieces(size, piece) if size else 1
+    return Split(dim, (*[piece] * (count - 1), size - piece * (count - 1)))
+
+
+def _count_of_pieces(size: int, piece: int) -> int:
+    """With symbolic sizes, the condition is on the count alone, so that `chunk` does not fix the size."""
+    count: int = -(-typical(size) // typical(piece))
+    is_kept = (count - 1) * piece < size <= count * piece
+    assert is_kept
+    return count
 
 
 @operator(
@@ -81,7 +99,7 @@ def tensor_split(input: Tensor, indices_or_sections: int | Sequence[int] | Tenso
     if cuts < 1:
         raise RuntimeError(f"tensor_split: the number of sections must be positive, but got {cuts}.")
     size, longer = divmod(input.shape[dim], cuts)
-    return split(input, [size + (piece < longer) for piece in range(cuts)], dim)
+    return split(input, [size + (longer + cuts - 1 - piece) // cuts for piece in range(cuts)], dim)
 
 
 @operator

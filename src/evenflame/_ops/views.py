@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Number, Plan
+from evenflame._codegen.symbolic import all_known_equal, known_equal, sym_max, sym_min
 from evenflame._core import dtypes
 from evenflame._core.dtypes import dtype as DType
 from evenflame._core.graph import Call
@@ -33,24 +35,28 @@ def axes_beside(ndim: int, dim: int, *, operands: int = 1, outputs: int = 1, rem
 
 
 @functools.lru_cache(maxsize=4096)
-def strides_as(x: TensorType, shape: tuple[int, ...]) -> tuple[int, ...] | None:
-    """The strides that show `x`'s elements in the same order with another shape, if there are any."""
-    if x.is_contiguous:
-        return x.strides if shape == x.shape else x.new(shape).strides
-    old = [(size, stride) for size, stride in zip(x.shape, x.strides, strict=True) if size != 1]
+def strides_as(
+    x: TensorType, shape: tuple[int, ...], equal: Callable[[int, int], bool] = known_equal
+) -> tuple[int, ...] | None:
+    """The strides that show `x`'s elements in the same order with another shape, if there are any.
+
+    For symbolic sizes the default finds those that are right at every size, and records no condition.
+    """
+    if x.is_contiguous or equal(x.numel, 0):
+        return x.strides if all_known_equal(shape, x.shape) else x.new(shape).strides
+    runs: list[tuple[int, int]] = []  # The length and step of each run of evenly spaced elements, outermost first.
+    for size, stride in zip(x.shape, x.strides, strict=True):
+        if not equal(size, 1):
+            is_joined = bool(runs) and equal(runs[-1][1], size * stride)
+            runs.append((size * runs.pop()[0] if is_joined else size, stride))
     strides: list[int] = []
-    left, step = 1, old[-1][1]  # What remains of the run of evenly spaced elements being shared out.
+    (length, step), covered = runs.pop() if runs else (1, 1), 1
     for size in reversed(shape):
-        if size != 1 and left == 1:
-            left, step = old.pop()
-        while left % size:
-            outer, outer_step = old.pop()
-            if outer_step != left * step:
-                return None
-            left *= outer
-        strides.append(step)
-        left, step = left // size, step * size
-    return tuple(reversed(strides))
+        if runs and not equal(size, 1) and equal(covered, length):
+            (length, step), covered = runs.pop(), 1
+        strides.append(step * covered)
+        covered *= size
+    return None if runs else tuple(reversed(strides))
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,8 @@ class Reshape(View):
         if math.prod(self.shape) != x.numel:
             raise RuntimeError(f"view: shape {list(self.shape)} is invalid for input of size {x.numel}.")
         if (strides := strides_as(x, self.shape)) is None:
+            strides = strides_as(x, self.shape, operator.eq)
+        if strides is None:
             raise RuntimeError(
                 f"view: shape {list(self.shape)} is not compatible with the input's shape {list(x.shape)} and "
                 f"strides {list(x.strides)}. Use reshape, which copies when it must."
@@ -105,12 +113,16 @@ class Expand(View):
 
     def infer(self, x: TensorType) -> TensorType:
         added = len(self.shape) - x.ndim
-        if added < 0 or any(old not in (1, new) for old, new in zip(x.shape, self.shape[added:], strict=True)):
+        pairs = zip(x.shape, self.shape[added:], strict=True)
+        if added < 0 or not all(known_equal(old, 1) or old == new or old == 1 for old, new in pairs):
             raise RuntimeError(
                 f"expand: shape {list(x.shape)} does not expand to {list(self.shape)}: only 1s can grow."
             )
         kept = zip(x.shape, self.shape[added:], x.strides, strict=True)
-        return x.strided(self.shape, (*[0] * added, *(stride if old == new else 0 for old, new, stride in kept)))
+        steps = (
+            stride if (known_equal(new, 1) if known_equal(old, 1) else old == new) else 0 for old, new, stride in kept
+        )
+        return x.strided(self.shape, (*[0] * added, *steps))
 
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
         return (grad,)
@@ -138,9 +150,9 @@ class Slice(Part):
 
     def infer(self, x: TensorType) -> TensorType:
         last = self.start + (self.length - 1) * self.step
-        if self.start < 0 or self.step < 1 or self.length < 0 or (self.length and last >= x.shape[self.dim]):
+        if self.start < 0 or self.step < 1 or self.length < 0 or (last >= x.shape[self.dim] and self.length):
             raise RuntimeError(f"narrow: {self.length} elements from {self.start} exceed dimension {self.dim} of {x}.")
-        stride = x.strides[self.dim] * (self.step if self.length > 1 else 1)
+        stride = x.strides[self.dim] * (self.step if self.step == 1 or self.length > 1 else 1)
         return x.strided(replaced(x.shape, self.dim, self.length), replaced(x.strides, self.dim, stride))
 
     def offsets(self, x: TensorType) -> list[int]:
@@ -161,7 +173,7 @@ class Select(Part):
         return x.strided(replaced(x.shape, self.dim), replaced(x.strides, self.dim))
 
     def offsets(self, x: TensorType) -> list[int]:
-        return [self.index % x.shape[self.dim] * x.strides[self.dim]]
+        return [(self.index + x.shape[self.dim] if self.index < 0 else self.index) * x.strides[self.dim]]
 
     def independent_dims(self, x: TensorType) -> list[Axis]:
         return axes_beside(x.ndim, self.dim, removed=True)
@@ -176,7 +188,8 @@ class Diagonal(Part):
     def infer(self, x: TensorType) -> TensorType:
         if self.rows == self.columns:
             raise RuntimeError(f"diagonal: the two dimensions must differ, but both are {self.rows}.")
-        length = max(0, min(x.shape[self.rows] + min(self.offset, 0), x.shape[self.columns] - max(self.offset, 0)))
+        rows, columns = x.shape[self.rows] + sym_min(self.offset, 0), x.shape[self.columns] - sym_max(self.offset, 0)
+        length = sym_max(0, sym_min(rows, columns))
         others = [dim for dim in range(x.ndim) if dim not in (self.rows, self.columns)]
         stride = x.strides[self.rows] + x.strides[self.columns]
         return x.strided((*(x.shape[dim] for dim in others), length), (*(x.strides[dim] for dim in others), stride))
@@ -226,7 +239,7 @@ class Split(View):
     sizes: tuple[int, ...]
 
     def infer(self, x: TensorType) -> tuple[TensorType, ...]:
-        if sum(self.sizes) != x.shape[self.dim] or min(self.sizes) < 0:
+        if sum(self.sizes) != x.shape[self.dim] or any(size < 0 for size in self.sizes):
             raise RuntimeError(f"split: sizes {list(self.sizes)} must add up to dimension {self.dim} of {x}.")
         return tuple(x.strided(replaced(x.shape, self.dim, size), x.strides) for size in self.sizes)
 

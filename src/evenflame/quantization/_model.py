@@ -11,7 +11,6 @@ from evenflame._compiler.ir.graph import Constant, Value
 from evenflame._compiler.ir.interpreter import interpret
 from evenflame._compiler.jit.session import MOST_PLANS
 from evenflame._core.modes import changed_modes
-from evenflame._core.pytree import rebuild
 from evenflame._core.tensor import Tensor
 from evenflame._ops.quantized import IntegerConvolution, IntegerLinear
 from evenflame.nn.modules.module import Module
@@ -66,7 +65,7 @@ class QuantizedModel(Module):
             inputs = [*tensors, *map(self._tensor, program._state)]
             outputs = interpret(graph, inputs, {x: self._tensor(x) for x in program._constants})
             # An integer convolution's result is channels-last, where the original's may have been viewed flat.
-            return rebuild(program._results, (x.contiguous() for x in outputs))
+            return program._results.made_from(x.contiguous() for x in outputs)
 
     def _apply(self, fn: Any, recurse: bool = True) -> QuantizedModel:
         probe = ef.empty(0, dtype=ef.float32)

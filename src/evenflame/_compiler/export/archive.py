@@ -17,7 +17,7 @@ from typing import IO, Any
 
 from evenflame._compiler.export.encoding import decode, decode_structure, encode, encode_structure, literal
 from evenflame._compiler.export.program import ExportedProgram
-from evenflame._compiler.export.signature import Signature, Slot, Varying
+from evenflame._compiler.export.signature import Results, Signature, Slot, Varying
 from evenflame._compiler.export.templates import Template
 from evenflame._compiler.ir.graph import Constant
 from evenflame._core import dtypes
@@ -51,7 +51,8 @@ def _pieces(program: ExportedProgram, extra_files: dict[str, str]) -> Iterator[A
         "slots": [[slot.name, slot.dtype._name, slot.shape] for slot in signature.slots],
         "ranges": signature.ranges,
         "example": program._example,
-        "results": encode_structure(program._results),
+        "results": encode_structure(program._results.structure),
+        "number_results": program._results.numbers,
         "templates": [template._asdict() for template in program._templates],
         "constants": [[x.name, encode(x.type, literal)] for x in program._constants],
         "state": [[x.name, encode(x.type, literal)] for x in program._state],
@@ -133,7 +134,7 @@ def _program(description: dict[str, Any], file: Any, tensor_bytes: int) -> Expor
         arguments, slots, {dim: (least, most) for dim, (least, most) in description["ranges"].items()}
     )
     templates, count = [Template(**x) for x in description["templates"]], len(description["constants"])
-    results = decode_structure(description["results"])
+    results = Results(decode_structure(description["results"]), tuple(description.get("number_results", ())))
     program = ExportedProgram(signature, results, templates, tensors[:count], tensors[count:], description["example"])
     program._graph_at(program._example)
     return program

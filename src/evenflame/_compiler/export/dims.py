@@ -10,7 +10,7 @@ from evenflame._core.pytree import TreeSpec
 
 
 class Dim:
-    """A size that may vary from `min` to `max`. Multiplied by or added to an integer, it gives one that follows it."""
+    """A size that may vary from `min` to `max`. Sums of these, and multiples, are sizes that follow them."""
 
     __module__ = "evenflame.export"
 
@@ -19,6 +19,9 @@ class Dim:
     DYNAMIC: ClassVar[Dim]
     """A size that varies, without a name."""
     STATIC: ClassVar[None] = None
+
+    _others: tuple[Dim, ...] = ()
+    """In a sum such as `past + new`, the dims after the first."""
 
     def __init__(self, name: str, *, min: int | None = None, max: int | None = None) -> None:
         if not isinstance(name, str) or not name.isidentifier():
@@ -32,15 +35,22 @@ class Dim:
 
     def _derived(self, factor: Any, term: Any) -> Dim:
         if type(factor) is not int or type(term) is not int or factor < 1 or self in (Dim.AUTO, Dim.DYNAMIC):
-            raise NotImplementedError("a named Dim can be multiplied by a positive integer, and an integer added.")
+            raise NotImplementedError(
+                "a named Dim can be multiplied by a positive integer, and an integer or Dim added."
+            )
         made = copy.copy(self)
         made._scale, made._shift = self._scale * factor, self._shift * factor + term
+        made._others = tuple(x * factor for x in self._others)
         return made
 
     def __mul__(self, other: int) -> Dim:
         return self._derived(other, 0)
 
-    def __add__(self, other: int) -> Dim:
+    def __add__(self, other: int | Dim) -> Dim:
+        if isinstance(other, Dim):
+            made = self._derived(1, 0)
+            made._others += (other._derived(1, 0),)
+            return made
         return self._derived(1, other)
 
     def __sub__(self, other: int) -> Dim:
@@ -49,7 +59,7 @@ class Dim:
     __rmul__, __radd__ = __mul__, __add__
 
     def __repr__(self) -> str:
-        return linear_text(self.name, self._scale, self._shift)
+        return " + ".join([linear_text(self.name, self._scale, self._shift), *map(repr, self._others)])
 
 
 Dim.AUTO, Dim.DYNAMIC = Dim("AUTO"), Dim("DYNAMIC")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from evenflame._codegen import scalars
+from evenflame._codegen.symbolic import SymFloat, SymInt
 from evenflame._compiler.export.operator_names import class_named, name_in_version_1, name_of
 from evenflame._compiler.ir.graph import Constant, Graph, Value
 from evenflame._core import devices, dtypes
@@ -36,7 +37,7 @@ def encode(x: Any, number: Callable[[float], Any]) -> Any:
     """`number` encodes each int and float."""
     if x is None or type(x) in (bool, str):
         return x
-    if type(x) in (int, float):
+    if type(x) in (int, float, SymInt, SymFloat):
         return number(x)
     if isinstance(x, TensorType):
         return {"type": encode((x.dtype, x.shape, x.strides), number)}
@@ -54,7 +55,7 @@ def encode(x: Any, number: Callable[[float], Any]) -> Any:
 
 
 def _checked_type(dtype: dtypes.dtype, shape: Sequence[int], strides: Sequence[int]) -> TensorType:
-    if min(strides, default=0) < 0:
+    if any(stride < 0 for stride in strides):
         raise ValueError(f"strides {list(strides)} are negative")
     return tensor_type(dtype, shape, strides)
 

@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from evenflame._codegen.symbolic import names_in, text_of
+from evenflame._compiler.export.branches import other_sides
 from evenflame._compiler.export.dims import Dim, declarations
-from evenflame._compiler.export.freezing import Freezer
+from evenflame._compiler.export.freezing import Freezer, Side
 from evenflame._compiler.export.program import ExportedProgram
-from evenflame._compiler.export.signature import Range, Signature, Slot, Varying
-from evenflame._compiler.export.templates import DynamicShapeError, Prober, Template, sizes_text
+from evenflame._compiler.export.shapes import Shapes
+from evenflame._compiler.export.signature import Range, Signature, Sizes
+from evenflame._compiler.export.templates import DynamicShapeError, Template, sizes_text
 from evenflame._compiler.ir.graph import Graph
 from evenflame._compiler.jit.compiled import OptimizedModule
 from evenflame._core.interpreters import LazyTracer
 from evenflame._core.modes import bypassing
 from evenflame._core.pytree import TreeSpec, flatten, rebuild, tensor_paths
+from evenflame._core.size_algebra import Bounds, Decision, SizeEnvironment
 from evenflame._core.tensor import Tensor
 from evenflame.nn.modules.module import Module
+
+_MOST_TRACES = 128
+_MOST_SIZES_ONE_BY_ONE = 24
+
+
+class TooManyBranchesError(DynamicShapeError):
+    pass
 
 
 def export(
@@ -51,7 +62,7 @@ def export_rewritten(
     dynamic_shapes: Any,
     rewrite: Callable[[Graph], None],
 ) -> ExportedProgram:
-    """As `export`, where `rewrite` changes the graph that is captured at each size."""
+    """As `export`, where `rewrite` changes each graph that is captured."""
     call = _Call(model, args, kwargs)
     call.choose((), (), dynamic_shapes)
     call.rewrite = rewrite
@@ -59,12 +70,14 @@ def export_rewritten(
 
 
 def _exported(call: _Call) -> ExportedProgram:
-    unnamed = [x for declared in call.declared for x in declared.values() if x in (Dim.AUTO, Dim.DYNAMIC)]
     with bypassing(LazyTracer, grad=False):
-        for treatment in ("apart", "tied") if unnamed else ():
-            with contextlib.suppress(DynamicShapeError):
-                return _freeze(call, treatment)
-        return _freeze(call, "static" if Dim.AUTO in unnamed else "tied")
+        try:
+            return _freeze(call, Shapes(call.paths, call.tensors, call.declared))
+        except TooManyBranchesError:
+            if not any(Dim.AUTO in declared.values() for declared in call.declared):
+                raise
+        without_auto = [{at: x for at, x in declared.items() if x is not Dim.AUTO} for declared in call.declared]
+        return _freeze(call, Shapes(call.paths, call.tensors, without_auto))
 
 
 class _Call:
@@ -124,74 +137,58 @@ class _Call:
         return self.model(*(values[name] for name in self.positional), **{name: values[name] for name in self.keywords})
 
 
-class _Shapes:
-    """The slots and dims of a call. Unnamed dims are "apart", "tied" where their examples agree, or "static"."""
+def _freeze(call: _Call, shapes: Shapes) -> ExportedProgram:
+    freezer = Freezer(call.owner, call, shapes.slots, shapes.declare, call.named, call.rewrite)
+    sides = [freezer.side_at(shapes.example)]
+    if (error := sides[0].error) is not None:
+        raise error
 
-    def __init__(self, call: _Call, treatment: str) -> None:
-        self.treatment = treatment
-        self.dims: dict[str, Dim] = {}
-        self.example: dict[str, int] = {}
-        self.optional: set[str] = set()
-        self.slots = [self._slot(*x) for x in zip(call.paths, call.tensors, call.declared, strict=True)]
-
-    def _slot(self, path: str, x: Tensor, declared: dict[int, Any]) -> Slot:
-        if not all(type(at) is int and -x.ndim <= at < x.ndim for at in declared):
-            raise ValueError(f"dynamic_shapes: {path} has {x.ndim} dimensions, but {list(declared)} are declared.")
-        by_dimension = {at % x.ndim: dim for at, dim in declared.items()}
-        return Slot(
-            path,
-            x.dtype,
-            tuple(self._size(size, by_dimension.get(at), f"{path}_{at}") for at, size in enumerate(x.shape)),
-        )
-
-    def _size(self, size: int, dim: Any, place: str) -> int | Varying:
-        if dim is None or dim == size or (dim is Dim.AUTO and self.treatment == "static"):
-            return size
-        if not isinstance(dim, Dim):
-            raise ValueError(f"dynamic_shapes: {place} is {size} in the example, but is declared as {dim!r}.")
-        if dim in (Dim.AUTO, Dim.DYNAMIC):
-            alike = [x for name, x in self.dims.items() if self.example[name] == size and self.treatment != "apart"]
-            is_optional = dim is Dim.AUTO
-            dim = alike[0] if alike else Dim("".join(x if x.isalnum() else "_" for x in place))
-            self.optional.update([dim.name] * is_optional)
-        value, rest = divmod(size - dim._shift, dim._scale)
-        first = self.dims.setdefault(dim.name, dim)
-        if (first.min, first.max) != (dim.min, dim.max):
-            raise ValueError(f"dynamic_shapes: two different Dims are named {dim.name}.")
-        least, most = _range(dim)
-        if rest or self.example.setdefault(dim.name, value) != value or not least <= value <= (most or value):
-            raise DynamicShapeError(
-                f"export: {place} is {size} in the example, which does not fit {dim!r} with {dim.name} from {least} to "
-                f"{most or 'any'}, or disagrees with another use of {dim.name}."
+    def trace(sizes: Sizes) -> SizeEnvironment:
+        if len(sides) >= _MOST_TRACES:
+            conditions = "; ".join(map(str, sides[-1].environment.conditions[-3:]))
+            raise TooManyBranchesError(
+                f"export: the model takes over {_MOST_TRACES} paths, by conditions such as {conditions}. Narrow the "
+                "ranges of those sizes, leave them static, or use evenflame.compile."
             )
-        return Varying(dim.name, dim._scale, dim._shift)
+        sides.append(freezer.side_at(sizes))
+        return sides[-1].environment
 
+    def is_explored(environment: SizeEnvironment, decision: Decision) -> bool:
+        side = next(x for x in sides if x.environment is environment)
+        if decision.is_fix:
+            return _is_taken_size_by_size(side, decision, shapes)
+        if decision.condition.relation == "==" and decision.origin.is_in_shape_rule:
+            # An operator that needs two dims to agree raises on the other side, and a cache has hundreds of those.
+            return len(names_in(decision.condition[1:])) < 2
+        return not any(decision is declared for declared in environment.decisions[: len(shapes.sums)])
 
-def _range(dim: Dim) -> Range:
-    return 1 if dim.min is None else dim.min, dim.max
-
-
-def _freeze(call: _Call, treatment: str) -> ExportedProgram:
-    shapes = _Shapes(call, treatment)
-    freezer = Freezer(call.owner, call, shapes.slots, call.named, call.rewrite)
-    first = freezer.study(shapes.example)
-    prober = Prober(
-        lambda sizes: first if sizes == shapes.example else freezer.sample(sizes),
-        shapes.example,
-        freezer.far,
-        freezer.landmarks,
-    )
-    prober.cover({name: _range(dim) for name, dim in shapes.dims.items()})
-    ranges = {name: _allowed(name, prober.templates) for name in shapes.dims}
-    for name, dim in shapes.dims.items():
-        least, most = ranges[name]
-        is_narrowed = dim.min not in (None, least) or dim.max not in (None, most) or (least == most and dim.max is None)
-        for reason in _refusals(name, ranges[name], prober) if is_narrowed and name not in shapes.optional else ():
-            raise DynamicShapeError(f"export: the model allows {name} only from {least} to {most or 'any'}: {reason}")
+    other_sides(sides[0].environment, trace, is_explored)
+    templates = [side.template for side in sides if side.template is not None]
+    ranges = {name: _allowed(name, templates) for name in shapes.dims}
+    _check_ranges(ranges, shapes, sides)
     assert freezer.results is not None
-    signature = Signature(call.arguments, shapes.slots, ranges)
-    return ExportedProgram(
-        signature, freezer.results, prober.templates, freezer.constants, freezer.state, shapes.example
+    slots, ranges, templates = shapes.tied(ranges, templates, [x.environment for x in sides if x.template])
+    example = {name: shapes.example[name] for name in ranges}
+    signature = Signature(call.arguments, slots, ranges)
+    return ExportedProgram(signature, freezer.results, templates, freezer.constants, freezer.state, example)
+
+
+def _is_taken_size_by_size(side: Side, decision: Decision, shapes: Shapes) -> bool:
+    """What to do where the model needed a plain number. A short range gets a trace for each of its values."""
+    symbol = decision.condition.left
+    names = names_in([symbol])
+    if side.error is not None or shapes.optional.issuperset(names):
+        return False
+    least, most = Bounds(side.environment, decision.ranges, {}).of(symbol)
+    counts = [decision.ranges[name][1] - decision.ranges[name][0] + 1 for name in names]
+    if math.prod(counts) <= _MOST_SIZES_ONE_BY_ONE or (
+        isinstance(symbol, int) and most - least < _MOST_SIZES_ONE_BY_ONE
+    ):
+        return True
+    raise DynamicShapeError(
+        f"export: {' and '.join(names)} cannot be dynamic, because {decision.origin.line} needs {text_of(symbol)} as "
+        "a plain number. The model may loop over that size, or make Python data from it. Narrow its range, leave it "
+        "static, or use evenflame.compile."
     )
 
 
@@ -200,7 +197,15 @@ def _allowed(dim: str, templates: Sequence[Template]) -> Range:
     return min(leasts), None if None in mosts else max(mosts)
 
 
-def _refusals(dim: str, allowed: Range, prober: Prober) -> Iterator[str]:
-    for _, sizes, error in prober.refusals:
-        if not allowed[0] <= sizes[dim] <= (allowed[1] or sizes[dim]):
-            yield f"at {sizes_text(sizes)} it raises {type(error).__name__}: {error}"
+def _check_ranges(ranges: Mapping[str, Range], shapes: Shapes, sides: Sequence[Side]) -> None:
+    """A limit that was declared must be kept. Where none was, the model's own is taken."""
+    for name, dim in shapes.dims.items():
+        least, most = ranges[name]
+        is_narrowed = dim.min not in (None, least) or dim.max not in (None, most) or (least == most and dim.max is None)
+        for side in sides if is_narrowed and name not in shapes.optional else ():
+            sizes = {name: side.environment.dims[name].hint for name in shapes.dims}
+            if side.error is not None and not least <= sizes[name] <= (sizes[name] if most is None else most):
+                raise DynamicShapeError(
+                    f"export: the model allows {name} only from {least} to {most or 'any'}: at {sizes_text(sizes)} it "
+                    f"raises {type(side.error).__name__}: {side.error}"
+                )

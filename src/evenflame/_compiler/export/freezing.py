@@ -1,26 +1,24 @@
-"""Capture a model at any sizes, as samples that share one set of constants, and leave the model as it was."""
+"""Trace a model with symbolic sizes, into templates that share one set of constants, and leave the model as it was."""
 
 from __future__ import annotations
 
 import contextlib
-import dis
-import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from evenflame._compiler.export.encoding import encode_graph
-from evenflame._compiler.export.signature import Sizes, Slot
-from evenflame._compiler.export.templates import Sample
-from evenflame._compiler.guards.guards import CodeWatch
+from evenflame._codegen.symbolic import is_symbolic
+from evenflame._compiler.export.conversions import Conversions
+from evenflame._compiler.export.encoding import encode_graph, literal
+from evenflame._compiler.export.formulas import FormulaReader, FormulaWriter
+from evenflame._compiler.export.signature import Results, Sizes, Slot, describe_results
+from evenflame._compiler.export.templates import Template
 from evenflame._compiler.ir.graph import Constant, Graph
-from evenflame._compiler.tracing.capture import Captured, DataDependentError, capture, window_key
-from evenflame._core.pytree import TreeSpec, flatten
+from evenflame._compiler.tracing.callers import is_running, user_line
+from evenflame._compiler.tracing.capture import DataDependentError, capture, window_key
+from evenflame._core.size_algebra import NO_LIMIT, SizeEnvironment
 from evenflame._core.tensor import Tensor
 from evenflame._ops.digests import digest
 from evenflame.nn.modules.module import Module
-
-_FAR, _FAR_IF_COMPUTED = (1 << 20) + 7, 4099
-_MOST_LANDMARKS = 16
 
 
 @contextlib.contextmanager
@@ -38,85 +36,114 @@ def restoring(model: Any) -> Iterator[None]:
             table.update(copy)
 
 
+class Side(NamedTuple):
+    """One trace: the template for the sizes that meet its conditions, or the error that the model raises at them."""
+
+    environment: SizeEnvironment
+    template: Template | None
+    error: Exception | None
+
+
+class Origin(NamedTuple):
+    """Where a condition arose."""
+
+    line: str
+    is_in_shape_rule: bool
+
+
 class Freezer:
-    """`call(tensors)` runs the model on one tensor for each slot."""
+    """`call(tensors)` runs the model on one tensor for each slot. `declare(environment, sizes)` gives the symbols."""
 
     def __init__(
         self,
         model: Any,
         call: Callable[[Sequence[Tensor]], Any],
         slots: Sequence[Slot],
+        declare: Callable[[SizeEnvironment, Sizes], Sizes],
         named: Mapping[str, Tensor],
         rewrite: Callable[[Graph], None] | None = None,
     ) -> None:
-        self.model, self.call, self.slots, self.named, self.rewrite = model, call, slots, named, rewrite
+        self.model, self.call, self.slots, self.declare = model, call, slots, declare
+        self.named, self.rewrite = named, rewrite
         self.constants: list[Constant] = []
         self.state: list[Constant] = []
-        self.results: TreeSpec | None = None
+        self.results: Results | None = None
         self._positions: dict[Hashable, int] = {}
         self._originals: list[Tensor] = []
         self._state_windows: list[Hashable] = []
-        self.far, self.landmarks = _FAR, list[int]()
+        self._conversions = Conversions()
+        self._ignores_ones = True
 
-    def study(self, example: Sizes) -> Sample:
-        """The first capture, whose errors are the caller's. It also finds which sizes are worth trying."""
-        watch, outer = CodeWatch(), sys.getprofile()
-        if outer is None:
-            sys.setprofile(watch)
-        try:
-            captured, self.results = self._capture(example)
-        finally:
-            if outer is None:
-                sys.setprofile(None)
-        captured.graph.verify()
-        self.state = [
-            Constant(x.clone(), value.name)
-            for x, value in zip(captured.state, captured.graph.inputs[len(self.slots) :], strict=False)
-        ]
-        self._state_windows = list(map(window_key, captured.state))
-        self.far = _FAR_IF_COMPUTED if any(code.co_name == "settle" for code in watch.ours) else _FAR
-        self.landmarks = sorted(x for x in set(self._compared_numbers(watch)) if 0 < x < self.far)[:_MOST_LANDMARKS]
-        return self._sample(captured)
+    def side_at(self, sizes: Sizes) -> Side:
+        """Trace at some sizes. That is done again where a first try shows how to keep them symbolic."""
+        settings = len(self._conversions.found), self._ignores_ones
+        side = self._trace(sizes)
+        while side.template and settings != (settings := (len(self._conversions.found), self._ignores_ones)):
+            again = self._trace(sizes)
+            if settings[1] and not _same_at_the_example(again.template, side.template):
+                # The stand-ins changed what the model does, as they would if it asked whether `type(x) is int`.
+                self._conversions.found.clear()
+                break
+            side = again
+        return side
 
-    def sample(self, sizes: Sizes) -> Sample:
+    def _trace(self, sizes: Sizes) -> Side:
+        environment = SizeEnvironment(ignores_ones=self._ignores_ones)
+
+        def find_origin(is_fix: bool) -> Origin:
+            if is_fix:
+                self._conversions.notice()
+            return Origin(user_line(), is_running("infer"))
+
+        environment.find_origin = find_origin
         try:
-            captured, results = self._capture(sizes)
+            graph = self._capture(environment, sizes)
+            return Side(environment, self._template(graph, environment), None)
         except DataDependentError:
             raise
         except Exception as error:
-            return Sample(None, [], [], [], error)
-        if results != self.results or list(map(window_key, captured.state)) != self._state_windows:
-            return Sample(None, [], [], [], RuntimeError("its results hold other Python values, or it has other state"))
-        return self._sample(captured)
+            return Side(environment, None, error)
+        finally:
+            environment.find_origin = None
+            environment.close()
 
-    def _capture(self, sizes: Sizes) -> tuple[Captured, TreeSpec]:
-        structures = []
+    def _capture(self, environment: SizeEnvironment, sizes: Sizes) -> Graph:
+        described: list[Results] = []
 
         def flat_call(*tensors: Tensor) -> list[Tensor]:
             outputs: list[Tensor] = []
-            structures.append(flatten(self.call(tensors), outputs))
+            described.append(describe_results(self.call(tensors), outputs))
             return outputs
 
-        with restoring(self.model):
-            types, names = [slot.type_at(sizes) for slot in self.slots], [slot.name for slot in self.slots]
+        symbols = self.declare(environment, sizes)
+        with restoring(self.model), self._conversions.symbolic():
+            types, names = [slot.type_at(symbols) for slot in self.slots], [slot.name for slot in self.slots]
             captured = capture(flat_call, types, names, self.named)
+        self._ignores_ones &= not captured.depends_on_layouts
         if self.rewrite:
             self.rewrite(captured.graph)
-        return captured, structures[0]
+        windows: list[Hashable] = list(map(window_key, captured.state))
+        if self.results is None:
+            self.results, self._state_windows = described[0], windows
+            values = captured.graph.inputs[len(self.slots) :]
+            self.state = [Constant(x.clone(), value.name) for x, value in zip(captured.state, values, strict=False)]
+        elif described[0] != self.results or windows != self._state_windows:
+            raise RuntimeError("its results hold other Python values, or it has other state")
+        return captured.graph
 
-    def _sample(self, captured: Captured) -> Sample:
-        graph, numbers = captured.graph, list[float]()
+    def _template(self, graph: Graph, environment: SizeEnvironment) -> Template:
+        writer = FormulaWriter()
 
-        def hole(number: float) -> Any:
-            numbers.append(number)
-            return {"number": len(numbers) - 1}
+        def number(x: Any) -> Any:
+            x = environment.simplified(x)
+            return {"number": writer.position_of(x)} if is_symbolic(x) else literal(x)
 
-        skeleton = encode_graph(graph, self._position_of, hole)
-        shapes, owners = [tuple(x.type.shape) for x in graph.inputs], []
-        for node, encoded in zip(graph.nodes, skeleton["nodes"], strict=True):
-            owners += [(len(shapes), node.primitive.name)] * _count_holes(encoded)
-            shapes += [tuple(x.type.shape) for x in node.results]
-        return Sample(skeleton, numbers, owners, shapes)
+        skeleton = encode_graph(graph, self._position_of, number)
+        conditions = [[x.relation, *map(writer.formula_of, x[1:])] for x in environment.conditions_beyond_ranges()]
+        box = {dim: (least, None if most == NO_LIMIT else most) for dim, (least, most) in environment.ranges.items()}
+        return Template(
+            box, skeleton, writer.formulas, conditions, {dim: x.hint for dim, x in environment.dims.items()}
+        )
 
     def _position_of(self, constant: Constant) -> int:
         """A tensor that each call makes anew from Python data is known again by its contents."""
@@ -130,17 +157,19 @@ class Freezer:
             self._positions[key] = self._positions[contents]
         return self._positions[key]
 
-    def _compared_numbers(self, watch: CodeWatch) -> Iterator[int]:
-        """The integers that code with a comparison in it mentions: literals, globals and modules' attributes."""
-        modules = list(self.model.modules()) if isinstance(self.model, Module) else []
-        for code, scope in watch.foreign.items():
-            if any(x.opname in ("COMPARE_OP", "CONTAINS_OP") for x in dis.get_instructions(code)):
-                named = [table.get(name) for table in (scope, *map(vars, modules)) for name in code.co_names]
-                for x in (*code.co_consts, *named):
-                    yield from (item for item in (x if isinstance(x, tuple | frozenset) else (x,)) if type(item) is int)
 
+def _same_at_the_example(first: Template | None, second: Template) -> bool:
+    def filled_in(data: Any, reader: FormulaReader) -> Any:
+        if isinstance(data, dict) and data.keys() == {"number"}:
+            return literal(reader.number(data["number"]))
+        if isinstance(data, dict):
+            return {key: filled_in(item, reader) for key, item in data.items()}
+        return [filled_in(item, reader) for item in data] if isinstance(data, list) else data
 
-def _count_holes(data: Any) -> int:
-    if isinstance(data, dict):
-        return 1 if data.keys() == {"number"} else _count_holes(list(data.values()))
-    return sum(map(_count_holes, data)) if isinstance(data, list) else 0
+    if first is None:
+        return False
+    graphs = [filled_in(x.skeleton, FormulaReader(x.formulas, x.example or {})) for x in (first, second)]
+    # A fixed size lets a trace skip copies and views that change nothing, so only the arithmetic must agree.
+    steps = [[node for node in graph["nodes"] if "pointwise" in node[0]] for graph in graphs]
+    numbers = [[[x for x in node if not (isinstance(x, dict) and "value" in x)] for node in nodes] for nodes in steps]
+    return numbers[0] == numbers[1]

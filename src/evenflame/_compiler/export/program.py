@@ -7,8 +7,8 @@ from typing import Any
 
 from evenflame._codegen.forking import Lock
 from evenflame._compiler.export.encoding import decode_graph
-from evenflame._compiler.export.formulas import evaluate
-from evenflame._compiler.export.signature import Range, Signature, Sizes
+from evenflame._compiler.export.formulas import FormulaReader
+from evenflame._compiler.export.signature import Range, Results, Signature, Sizes
 from evenflame._compiler.export.templates import Template, sizes_text
 from evenflame._compiler.ir.graph import Constant, Graph
 from evenflame._compiler.ir.interpreter import interpret
@@ -16,7 +16,6 @@ from evenflame._compiler.jit.session import MOST_PLANS
 from evenflame._compiler.runtime.executable import Executable
 from evenflame._core import graph as autograd
 from evenflame._core.modes import changed_modes, modes
-from evenflame._core.pytree import TreeSpec, rebuild
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 from evenflame.nn.modules.module import Module
@@ -31,7 +30,7 @@ class ExportedProgram:
     def __init__(
         self,
         signature: Signature,
-        results: TreeSpec,
+        results: Results,
         templates: Sequence[Template],
         constants: Sequence[Constant],
         state: Sequence[Constant],
@@ -72,16 +71,27 @@ class ExportedProgram:
         ranges = [f"dim {dim}: {least} to {most or 'any'}" for dim, (least, most) in self._signature.ranges.items()]
         return "\n".join([*ranges, str(self.graph)])
 
+    def _template_for(self, sizes: Sizes) -> Template:
+        objections = []
+        for template in self._templates:
+            if (objection := template.objection(sizes)) is None:
+                return template
+            objections.append(objection)
+        _, nearest = max(objections, key=lambda objection: objection[0])
+        raise RuntimeError(
+            f"the exported program does not accept {sizes_text(sizes)}: it needs {nearest}. The model raised an "
+            "error otherwise, or was not traced there."
+        )
+
     def _graph_at(self, sizes: Sizes, template: Template | None = None) -> Graph:
-        template = template or next((x for x in self._templates if x.covers(sizes)), None)
-        if template is None:
-            raise RuntimeError(f"the model that was exported raises an error at {sizes_text(sizes)}.")
+        """The sizes may be symbols."""
+        template = template or self._template_for(sizes)
         inputs = [(slot.type_at(sizes), slot.name) for slot in self._signature.slots]
         graph = decode_graph(
             template.skeleton,
             inputs + [(x.type, x.name) for x in self._state],
             self._constants,
-            lambda index, values: evaluate(template.formulas[index], sizes, values),
+            FormulaReader(template.formulas, sizes).number,
         )
         graph.verify()
         return graph
@@ -108,7 +118,7 @@ class ExportedProgram:
             node = _Frozen([autograd.edge_of(x) for x in tensors], [x._type for x in outputs])
             for at, x in enumerate(outputs):
                 autograd.attach(x, node, at)
-        return rebuild(self._results, iter(outputs))
+        return self._results.made_from(outputs)
 
 
 class _Frozen(autograd.Node):

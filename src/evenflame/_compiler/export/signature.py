@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from evenflame._codegen.symbolic import is_symbolic
 from evenflame._compiler.export.dims import linear_text
+from evenflame._core.dtypes import OF_PYTHON_TYPE
 from evenflame._core.dtypes import dtype as DType
-from evenflame._core.pytree import PLAIN_TYPES, SUPPORTED_NODES, TreeSpec, flatten
+from evenflame._core.operators import ops
+from evenflame._core.pytree import PLAIN_TYPES, SUPPORTED_NODES, TreeSpec, UnsupportedError, flatten, rebuild, tree_map
 from evenflame._core.tensor import Tensor
-from evenflame._core.types import CPU, TensorType, tensor_type
+from evenflame._core.types import CPU, Size, TensorType, tensor_type
 
-Sizes = Mapping[str, int]
+Sizes = Mapping[str, Any]
 Range = tuple[int, int | None]
 """The least and the most, if there is one."""
 
@@ -33,6 +36,9 @@ class Slot(NamedTuple):
     name: str
     dtype: DType
     shape: tuple[int | Varying, ...]
+
+    def mismatch(self, x: Tensor) -> str:
+        return f"input {self.name} was exported as {self.dtype._name}{list(self.shape)}, but is {x._type}"
 
     def type_at(self, sizes: Sizes) -> TensorType:
         return tensor_type(
@@ -61,12 +67,12 @@ class Signature(NamedTuple):
         """The value of each dim, after checking every tensor against its slot."""
         sizes: dict[str, int] = {}
         for x, slot in zip(tensors, self.slots, strict=True):
-            expected = f"input {slot.name} was exported as {slot.dtype._name}{list(slot.shape)}, but is {x._type}"
-            if x._type.place is not CPU or x.dtype is not slot.dtype or x.ndim != len(slot.shape):
-                raise RuntimeError(f"{expected}{'' if x._type.place is CPU else ', and not a plain CPU tensor'}.")
+            type = x._type
+            if type.place is not CPU or type.dtype is not slot.dtype or type.ndim != len(slot.shape):
+                raise RuntimeError(f"{slot.mismatch(x)}{'' if type.place is CPU else ', and not a plain CPU tensor'}.")
             for at, (size, declared) in enumerate(zip(x.shape, slot.shape, strict=True)):
                 if problem := self._problem(size, declared, sizes):
-                    raise RuntimeError(f"{expected}: dimension {at} {problem}.")
+                    raise RuntimeError(f"{slot.mismatch(x)}: dimension {at} {problem}.")
         return sizes
 
     def _problem(self, size: int, declared: int | Varying, sizes: dict[str, int]) -> str | None:
@@ -84,6 +90,36 @@ class Signature(NamedTuple):
         if value < least:
             return f"makes {dim} {value}, below its minimum of {least}"
         return f"makes {dim} {value}, above its maximum of {most}" if most is not None and value > most else None
+
+
+class Results(NamedTuple):
+    """What a call returns."""
+
+    structure: TreeSpec
+    numbers: tuple[int, ...] = ()
+    """Which of the graph's outputs are dynamic sizes, and so go back to being Python numbers."""
+
+    def made_from(self, outputs: Iterable[Tensor]) -> Any:
+        return rebuild(self.structure, (x.item() if at in self.numbers else x for at, x in enumerate(outputs)))
+
+
+def describe_results(results: Any, outputs: list[Tensor]) -> Results:
+    """Also append their tensors to `outputs`, with one for each symbolic number."""
+    made: list[Tensor] = []
+
+    def as_tensor(x: Any) -> Any:
+        if type(x) is Size:
+            return tuple(map(as_tensor, x))
+        if is_symbolic(x):
+            made.append(ops.full((), x, dtype=OF_PYTHON_TYPE[x.__class__]))
+        return made[-1] if is_symbolic(x) else x
+
+    try:
+        structure = flatten(results, outputs)
+    except UnsupportedError:
+        outputs.clear()
+        structure = flatten(tree_map(as_tensor, results), outputs)
+    return Results(structure, tuple(at for at, x in enumerate(outputs) if any(x is y for y in made)))
 
 
 def _collect(x: Any, structure: TreeSpec, where: str, tensors: list[Tensor]) -> None:

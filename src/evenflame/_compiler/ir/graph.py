@@ -83,7 +83,7 @@ class Node:
 
 
 def type_of(operand: Operand) -> Any:
-    return operand.type if isinstance(operand, Value) else NUMBER_TYPES.get(type(operand))
+    return operand.type if isinstance(operand, Value) else NUMBER_TYPES.get(operand.__class__)
 
 
 def infer(primitive: Primitive, types: Sequence[Any]) -> tuple[TensorType, ...]:

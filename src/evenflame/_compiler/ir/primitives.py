@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from evenflame._codegen.buffers import Buffer, Region
 from evenflame._codegen.plan import Plan
+from evenflame._codegen.symbolic import known_equal
 from evenflame._core.primitive import Primitive, View
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
@@ -23,7 +24,8 @@ class ViewStep(NamedTuple):
 
 def same_layout(x: TensorType | Buffer, y: TensorType | Buffer) -> bool:
     """Whether equally shaped arrays place their elements alike."""
-    return all(size <= 1 or left == right for size, left, right in zip(x.shape, x.strides, y.strides, strict=True))
+    dims = zip(x.shape, x.strides, y.strides, strict=True)
+    return all(known_equal(left, right) or known_equal(size, 1) or known_equal(size, 0) for size, left, right in dims)
 
 
 def viewed(view: View, source: Buffer) -> list[Buffer]:
@@ -36,12 +38,12 @@ def viewed(view: View, source: Buffer) -> list[Buffer]:
 
 def stays_within(view: AsStrided, x: TensorType) -> bool:
     window = view.infer(x)
-    fits = 0 <= view.skip * x.dtype.itemsize <= x.extent - window.extent and min(view.strides, default=0) >= 0
+    fits = 0 <= view.skip * x.dtype.itemsize <= x.extent - window.extent and all(step >= 0 for step in view.strides)
     return fits or not window.numel
 
 
 def _with_strides(x: TensorType, strides: Sequence[int]) -> TensorType:
-    if len(strides) != x.ndim or min(strides, default=0) < 0:
+    if len(strides) != x.ndim or any(stride < 0 for stride in strides):
         raise RuntimeError(f"{x} cannot have strides {list(strides)}.")
     return x.strided(x.shape, strides)
 

@@ -28,6 +28,11 @@ def running_operator() -> str:
     return names[-1].strip("_") if names else "something"
 
 
+def is_running(name: str) -> bool:
+    """Whether a function of ours by this name lies between the user's code and the caller."""
+    return any(x.f_code.co_name == name for x in list(_our_frames())[:-1])
+
+
 def user_line() -> str:
     *_, frame = _our_frames()
     place = f"{frame.f_code.co_filename}:{frame.f_lineno}"

@@ -5,19 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from evenflame._codegen.symbolic import fixed
 from evenflame._compiler.ir.graph import Constant, Graph, Input, Value
 from evenflame._compiler.ir.interpreter import evaluate
 from evenflame._compiler.ir.primitives import Relayout
+from evenflame._compiler.ir.sizes import graph_with_sizes, symbols_of, with_sizes
 from evenflame._compiler.passes.dead_code import remove_dead_code
 from evenflame._compiler.tracing.callers import user_line
 from evenflame._compiler.tracing.functionalization import Functional, sources_of
 from evenflame._compiler.tracing.trace import Pending, Trace, pending_tensor
+from evenflame._core.devices import preserve_format
+from evenflame._core.execution import KernelRunner, Runner, SymbolStorage, ViewRunner
 from evenflame._core.generator import Generator, default_generator
 from evenflame._core.interpreters import EMPTY, LazyTracer, Observer
 from evenflame._core.modes import changed_modes
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, make_tensor
 from evenflame._core.types import CPU, NUMBER_TYPES, TensorType
+from evenflame._ops.conversion import Convert
+from evenflame._ops.views import AsStrided
 
 
 class DataDependentError(RuntimeError):
@@ -30,6 +36,8 @@ class Captured(NamedTuple):
     graph: Graph
     state: list[Tensor]
     """Tensors from outside that the function overwrites. They follow the given inputs among the graph's."""
+    depends_on_layouts: bool = False
+    """Whether it writes to a tensor that `contiguous` or `reshape` copied, and so would not have at other strides."""
 
 
 def capture(
@@ -60,7 +68,7 @@ def capture(
         functional, state = trace.functional()
         functional.graph.outputs = [functional.tensor(number) for number in numbers]
         remove_dead_code(functional.graph)
-        return Captured(functional.graph, state)
+        return Captured(functional.graph, state, trace.depends_on_layouts)
     finally:
         trace.kept.clear()
         trace.draws.undo()
@@ -116,6 +124,8 @@ class _Capturing(Trace):
         self.names: dict[Any, str] = {}
         self.input_names: dict[int, str] = {}
         self.inputs: set[int] = set()
+        self.depends_on_layouts = False
+        self._relaid: set[int] = set()
 
     def find(self, x: Tensor) -> int:
         if x._type.place is not CPU:
@@ -127,6 +137,34 @@ class _Capturing(Trace):
         self.kept.append(x)
         number = self.tensors[id(x), window_key(x)] = super().number(x)
         return number
+
+    def views(self, runner: ViewRunner, operands: Sequence[Any]) -> Any:
+        """Only `as_strided` can leave its storage. Checking the others would record conditions that always hold."""
+        if type(runner.view) is AsStrided:
+            return runner.run(operands)
+        (x,) = operands
+        views = tuple(make_tensor(x._storage, x._offset + skip, window) for skip, window in runner.windows)
+        for view in views:
+            view._counter = x._counter
+        return views if runner.single is None else views[0]
+
+    def trace(self, runner: Runner, operands: Sequence[Any]) -> Any:
+        result = super().trace(runner, operands)
+        if type(runner) is KernelRunner and type(copy := runner.recipe[0]) is Convert:
+            source = operands[0]._type
+            if copy.memory_format is not preserve_format and copy.dtype is source.dtype and source.is_symbolic:
+                self._relaid.update(() if source.is_contiguous else (id(operands[0]._storage), id(result._storage)))
+        return result
+
+    def trace_write(self, runner: Runner, operands: Sequence[Any], targets: Sequence[Tensor]) -> None:
+        super().trace_write(runner, operands, targets)
+        self.depends_on_layouts |= any(id(x._storage) in self._relaid for x in targets)
+
+    def _add_step(self, runner: Runner, operands: Sequence[Any]) -> None:
+        is_symbol = [isinstance(x, Tensor) and type(x._storage) is SymbolStorage for x in operands]
+        super()._add_step(
+            runner, [x._storage.symbol if flag else x for x, flag in zip(operands, is_symbol, strict=True)]
+        )
 
     def holds_whole(self, storage: Storage) -> bool:
         return id(storage) in self.inputs
@@ -167,9 +205,11 @@ class _Capturing(Trace):
         remove_dead_code(graph, keep_effects=False)
         if any(isinstance(x, Input) for node in graph.nodes for x in node.operands):
             raise _refuse()
+        if any(map(symbols_of, graph.nodes)):
+            graph, type = graph_with_sizes(graph, fixed), with_sizes(type, fixed)
         with changed_modes(stack=EMPTY, grad=False):
             (result,) = evaluate(graph.nodes, {}, graph.outputs)
             # Memory of its own, since the result may be a view of a constant.
-            memory = Storage(storage.size)
+            memory = Storage(fixed(storage.size))
             make_tensor(memory, 0, type).copy_(result)
         storage.owner, storage.address = memory.owner, memory.address

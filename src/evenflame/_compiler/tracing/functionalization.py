@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from evenflame._codegen.symbolic import all_known_equal
 from evenflame._compiler.ir.graph import Graph, Input, Operand, Value
 from evenflame._compiler.ir.primitives import Relayout, Update, ViewStep
 from evenflame._compiler.tracing.trace import Trace, Window
@@ -186,7 +187,7 @@ class Functional:
         """Without the tensor that `copy_` overwrites, whose old values nothing then has to make."""
         if not isinstance(source, Value) or source.type.is_number:
             return self.graph.add(Full(type), source)[0]
-        if source.type.shape != type.shape:
+        if not all_known_equal(source.type.shape, type.shape):
             (source,) = self.graph.add(Expand(tuple(type.shape)), source)
         return source if source.type.dtype is type.dtype else self.graph.add(Convert(type.dtype), source)[0]
 

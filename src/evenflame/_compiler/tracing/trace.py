@@ -88,7 +88,7 @@ class Trace(LazyTracer):
                 return tuple(map(self._new_result, runner.output_types))
         if type(runner) is not ViewRunner:
             return runner.run(operands) if type(runner) is Runner else self.run_now(runner.run, operands)
-        views, (x,) = runner.run(operands), operands
+        views, (x,) = self.views(runner, operands), operands
         if self.can_defer(x) and not (type(runner.view) is AsStrided and self._leaves(runner.view, x)):
             with self.lock:
                 self._add_step(runner, operands)
@@ -104,6 +104,9 @@ class Trace(LazyTracer):
                 self.written.update([self.slots[id(x._storage)] for x in targets])
         elif type(runner) is not Runner:
             self.run_now(runner.fill, operands, targets)
+
+    def views(self, runner: ViewRunner, operands: Sequence[Any]) -> Any:
+        return runner.run(operands)
 
     def _leaves(self, view: AsStrided, x: Tensor) -> bool:
         """Whether a view of a tensor from outside reaches beyond that tensor, and so is a tensor from outside too."""

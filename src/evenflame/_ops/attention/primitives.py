@@ -13,6 +13,7 @@ from typing import Any
 
 from evenflame._codegen.buffers import contiguous_strides
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.symbolic import all_known_equal
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
 from evenflame._core.primitive import Axis, Primitive
@@ -47,7 +48,7 @@ def _scores_shape(query: TensorType, key: TensorType, value: TensorType, mask: T
 
 def _laid_out_like(x: TensorType, shape: Sequence[int]) -> TensorType:
     """Dense rows, in the order of `x`'s: heads that were split from one tensor then join again without a copy."""
-    if x.shape[:-1] != tuple(shape[:-1]) or x.repeats_elements or x.is_contiguous:
+    if not all_known_equal(x.shape[:-1], shape[:-1]) or x.repeats_elements or x.is_contiguous:
         return x.new(shape)
     return x.new(shape).in_order([*(dim for dim in x.dim_order if dim != x.ndim - 1), x.ndim - 1])
 

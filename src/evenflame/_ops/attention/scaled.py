@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from evenflame._codegen.symbolic import sym_float, sym_sqrt
 from evenflame._core.generator import next_draw
 from evenflame._core.operators import overridable
 from evenflame._core.tensor import Tensor
@@ -14,7 +15,7 @@ from evenflame._ops.products.matrices import check_tensors
 
 
 def default_scale(query: Tensor) -> float:
-    return 1 / math.sqrt(query.shape[-1] or 1)
+    return 1 / sym_sqrt(query.shape[-1] or 1)  # type: ignore[no-any-return]
 
 
 def draw_for_dropout(probability: float) -> tuple[Any, ...]:
@@ -68,7 +69,7 @@ def scaled_dot_product_attention(
         )
     if attn_mask is not None and attn_mask.ndim < 2:
         attn_mask = attn_mask.reshape(1, -1)
-    attend = Attend(bool(is_causal), default_scale(query) if scale is None else float(scale))
+    attend = Attend(bool(is_causal), default_scale(query) if scale is None else sym_float(scale))
     result = _attended(attend, query, key, value, attn_mask, dropout_p, enable_gqa)
     if result.requires_grad and not _is_fused_in_pytorch(query, key, value, attn_mask, dropout_p, enable_gqa):
         return writable(result)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from evenflame._codegen.symbolic import as_index
 from evenflame._core.shapes import per_dim
 from evenflame._core.tensor import Tensor
 from evenflame._kernels.pooling import Adaptive, Sliding
@@ -70,4 +70,4 @@ def adaptive_windows(name: str, rank: int, x: Tensor, output_size: OutputSize) -
     if len(wanted) != rank or any(size is not None and size < 0 for size in wanted):
         raise RuntimeError(f"{name}: output_size must be {rank} sizes that are not negative, but got {output_size}.")
     sizes = zip(wanted, x.shape[-rank:], strict=True)
-    return tuple(Adaptive(kept if size is None else operator.index(size)) for size, kept in sizes)
+    return tuple(Adaptive(kept if size is None else as_index(size)) for size, kept in sizes)

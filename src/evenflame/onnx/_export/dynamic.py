@@ -17,6 +17,8 @@ from evenflame.onnx._export.model import Walk
 from evenflame.onnx._export.writer import Symbol, Writer
 
 _STEPS = (1, 2, 5, 64)
+_OPERATORS = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "**": "Pow"}
+_OPERATORS |= {name: name.title() for name in ("sqrt", "exp", "log", "floor", "ceil", "round")}
 
 
 class _Type(NamedTuple):
@@ -29,13 +31,6 @@ def _values(graph: Graph) -> list[Value]:
     return [*graph.inputs, *(x for node in graph.nodes for x in node.results)]
 
 
-def _nearest(template: Template, sizes: Sizes) -> dict[str, int]:
-    return {
-        dim: max(sizes[dim] if most is None else min(sizes[dim], most), least)
-        for dim, (least, most) in template.box.items()
-    }
-
-
 def _breadth(template: Template) -> float:
     return math.prod((1 << 30 if most is None else most) - least + 1 for least, most in template.box.values())
 
@@ -45,7 +40,7 @@ class DynamicWalk(Walk):
 
     def __init__(self, program: ExportedProgram, writer: Writer, input_names: Sequence[str]) -> None:
         self.program, self.template = program, max(program._templates, key=_breadth)
-        sizes = _nearest(self.template, program._example)
+        sizes = self.template.nearest(program._example)
         super().__init__(program._graph_at(sizes), writer, input_names)
         self._values = _values(self.graph)
         self.symbols |= {
@@ -53,7 +48,7 @@ class DynamicWalk(Walk):
             for x, state in zip(self.graph.inputs[len(input_names) :], program._state, strict=False)
         }
         self._probes = [
-            _nearest(self.template, {dim: size + step * (at + 1) for at, (dim, size) in enumerate(sizes.items())})
+            self.template.nearest({dim: size + step * (at + 1) for at, (dim, size) in enumerate(sizes.items())})
             for step in (0, -1, *_STEPS)
         ]
         shapes = ([x.type.shape for x in _values(program._graph_at(probe))] for probe in self._probes)
@@ -91,12 +86,14 @@ class DynamicWalk(Walk):
     def _computed(self, kind: str, *operands: Any) -> Symbol:
         if kind == "dim":
             return self._dim(operands[0])
+        if kind == "number":
+            return self._number(self.template.formulas[operands[0]])  # type: ignore[no-any-return]
         if kind == "size":
             return self.symbol_of(self._values[operands[0]]).size(operands[1])
         numbers = [self._number(x) for x in operands]
         if (kind, numbers[0]) == ("*", 1) or (kind, numbers[-1]) in (("+", 0), ("//", 1)):
             return numbers[kind == "*"]
-        is_real = kind in ("/", "sqrt", "float") or any(
+        is_real = kind in ("/", "sqrt", "float", "exp", "log") or any(
             isinstance(x, float) or getattr(x, "dtype", None) is ef.float64 for x in numbers
         )
         first, *rest = (self.writer.converted(x, ef.float64 if is_real else ef.int64) for x in numbers)
@@ -104,7 +101,12 @@ class DynamicWalk(Walk):
             return first if kind == "float" else first // rest[0] if kind == "//" else first % rest[0]
         if kind in ("min", "max"):
             return first.minimum(rest[0]) if kind == "min" else first.maximum(rest[0])
-        return first.op({"+": "Add", "*": "Mul", "/": "Div", "sqrt": "Sqrt"}[kind], *rest)
+        if kind == "trunc":
+            return self.writer.converted(first, ef.int64)
+        if kind not in _OPERATORS:
+            raise NotImplementedError(f"a size's {kind} cannot be written as ONNX.")
+        result = first.op(_OPERATORS[kind], *rest)
+        return self.writer.converted(result, ef.int64) if kind in ("floor", "ceil", "round") else result
 
     def _dim(self, dim: str) -> Symbol:
         slots = zip(self.graph.inputs, self.program._signature.slots, strict=False)
@@ -117,7 +119,7 @@ class DynamicWalk(Walk):
         """Small sizes often take other steps to the same result. A model that does something else is refused."""
         program = self.program
         for template in program._templates:
-            sizes = _nearest(template, program._example)
+            sizes = template.nearest(program._example)
             if template is not self.template and not self._agrees_at(sizes, examples):
                 raise DynamicShapeError(
                     f"onnx.export: at {sizes_text(sizes)} the model computes something else than at "

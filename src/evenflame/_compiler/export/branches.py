@@ -1,0 +1,120 @@
+"""Trace a model once for each side of its branches on sizes.
+
+A trace holds for every size that meets the conditions it recorded. To reach another side, we keep the conditions up to
+some point, turn the next one round, and look for sizes that meet those. Such sizes only steer the next trace: if none
+are found, that side is left out, and the program refuses the sizes that would take it.
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from evenflame._codegen.symbolic import Condition, Evaluator, in_order, names_in, substituted, typical
+from evenflame._core.size_algebra import Decision, Interval, SizeEnvironment
+
+_LARGEST_SIZE_TRIED = 1 << 30
+_LONGEST_SCAN = 1100  # Conditions with a remainder in them hold only here and there.
+_RANDOM_TRIES = 100
+
+
+def other_sides(
+    first: SizeEnvironment,
+    trace: Callable[[dict[str, Any]], SizeEnvironment],
+    is_explored: Callable[[SizeEnvironment, Decision], bool],
+) -> None:
+    """Call `trace` with sizes for each side that `first`, and the traces after it, did not take."""
+    taken: dict[str, Any] = {}
+    """The conditions of all traces, as a tree of their texts."""
+    waiting = collections.deque([first])
+    _add_path(taken, first.conditions)
+    while waiting:
+        environment, node = waiting.popleft(), taken
+        for position, decision in enumerate(environment.decisions):
+            opposite = str(decision.condition.negated())
+            if opposite not in node and is_explored(environment, decision):
+                node[opposite] = {}
+                if (sizes := _witness(environment, position)) is not None:
+                    waiting.append(trace(sizes))
+                    _add_path(taken, waiting[-1].conditions)
+            node = node[str(decision.condition)]
+
+
+def _add_path(node: dict[str, Any], conditions: Sequence[Condition]) -> None:
+    for condition in conditions:
+        node = node.setdefault(str(condition), {})
+
+
+def _witness(environment: SizeEnvironment, position: int) -> dict[str, Any] | None:
+    """Sizes that meet the conditions before `position`, and fail that one."""
+    decision = environment.decisions[position]
+    wanted = decision.condition.negated()
+    ranges = environment.narrowed(decision.ranges, wanted)
+    if ranges is None or any(least > _LARGEST_SIZE_TRIED for least, _ in ranges.values()):
+        return None
+    meets_it, meets_all = Evaluator([wanted], ()), Evaluator([*environment.conditions[:position], wanted], ())
+    hints = {name: typical(x) for name, x in environment.dims.items()}
+    for candidate in _candidates(wanted, ranges, hints):
+        try:
+            if meets_it(candidate) is None:
+                continue
+            known: dict[object, Any] = {}
+            sizes = candidate | {name: substituted(x, candidate, known) for name, x in decision.solved.items()}
+            is_within = all(least <= sizes[name] <= most for name, (least, most) in ranges.items())
+            if is_within and meets_all(sizes) is not None:
+                return {name: sizes[name] for name in ranges}
+        except (ArithmeticError, ValueError):
+            continue
+    return None
+
+
+def _candidates(wanted: Condition, ranges: Mapping[str, Interval], hints: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Ordinary sizes come first, since 0, 1 and equal sizes take sides of their own."""
+
+    def clamped(sizes: Mapping[str, int]) -> dict[str, Any]:
+        return hints | {name: min(max(sizes[name], least), most) for name, (least, most) in ranges.items()}
+
+    names = [name for name in names_in(wanted[1:]) if name in ranges]
+    ordinary = clamped({name: hints[name] if hints[name] > 1 else 2 + at for at, name in enumerate(ranges)})
+    starts = [ordinary] if ordinary == clamped(hints) else [ordinary, clamped(hints)]
+    for start in starts:
+        yield start
+        for name in names:
+            near = [
+                x + step for x in (start[name], _crossing(wanted, start, name, ranges[name])) for step in (0, 1, 2, -1)
+            ]
+            for size in sorted([*near, *range(ranges[name][0], ranges[name][0] + 3)], key=lambda size: size < 2):
+                yield clamped(start | {name: size})
+    if any(x.definition[0] not in ("dim", "+", "*", "min", "max") for x in in_order(wanted[1:])):
+        for name, step in itertools.product(names, range(_LONGEST_SCAN)):
+            yield ordinary | {name: max(ranges[name][0], 0) + step}
+    chooser = random.Random(0)
+    for _ in range(_RANDOM_TRIES):
+        scale = 2 ** chooser.randrange(1, 12)
+        start = clamped({name: max(least, 0) + chooser.randrange(scale) for name, (least, _) in ranges.items()})
+        yield start
+        for name in names[-1:]:
+            yield start | {name: _crossing(wanted, start, name, ranges[name])}
+
+
+def _crossing(wanted: Condition, sizes: dict[str, Any], name: str, limits: Interval) -> int:
+    """The size of one dim at which the two sides of a condition meet or pass each other, found by halving."""
+    sides = Evaluator((), wanted[1:])
+
+    def order_at(size: int) -> int:
+        try:
+            left, right = sides(sizes | {name: size}) or (0, 0)
+        except (ArithmeticError, ValueError):
+            return 0
+        return int(left > right) - int(left < right)
+
+    low, high = max(limits[0], -_LARGEST_SIZE_TRIED), min(limits[1], _LARGEST_SIZE_TRIED)
+    if (first := order_at(low)) == order_at(high) or first == 0:
+        return low
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if order_at(middle) == first else (low, middle)
+    return high
