@@ -10,6 +10,10 @@ def test_collectives():
     assert_checks_pass(3, "collectives")
 
 
+def test_what_else_programs_import():
+    assert_checks_pass(3, "extras")
+
+
 def test_a_message_over_two_gibibytes():
     assert_checks_pass(2, "huge")
 

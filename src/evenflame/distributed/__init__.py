@@ -5,6 +5,7 @@ import os as _os
 from typing import Any as _Any
 
 from evenflame.distributed._algorithms import ReduceOp
+from evenflame.distributed._buckets import GradBucket
 from evenflame.distributed._collectives import (
     all_gather,
     all_gather_into_tensor,
@@ -29,12 +30,15 @@ from evenflame.distributed._groups import (
     get_backend,
     get_global_rank,
     get_group_rank,
+    get_node_local_rank,
     get_process_group_ranks,
     get_rank,
     get_world_size,
     init_process_group,
     is_initialized,
     new_group,
+    new_subgroups,
+    new_subgroups_by_enumeration,
 )
 from evenflame.distributed._objects import (
     all_gather_object,
@@ -52,7 +56,19 @@ group = GroupMember
 DistBackendError = DistError
 
 # These load on first use, since programs that only ask `is_initialized()` should not wait for them.
-_SUBMODULES = ("checkpoint", "device_mesh", "fsdp", "tensor")
+_SUBMODULES = (
+    "algorithms",
+    "checkpoint",
+    "constants",
+    "device_mesh",
+    "distributed_c10d",
+    "elastic",
+    "fsdp",
+    "launcher",
+    "nn",
+    "optim",
+    "tensor",
+)
 _DEFINED_IN = {"DeviceMesh": "device_mesh", "init_device_mesh": "device_mesh", "shard_batch": "tensor._batches"}
 
 
@@ -91,6 +107,16 @@ def is_torchelastic_launched() -> bool:
 
 def is_nccl_available() -> bool:
     """Return False: NCCL needs GPUs."""
+    return False
+
+
+def is_xccl_available() -> bool:
+    """Return False: XCCL needs GPUs."""
+    return False
+
+
+def is_ucc_available() -> bool:
+    """Return False: the name is accepted, but UCC is not used."""
     return False
 
 

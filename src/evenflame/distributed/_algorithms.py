@@ -20,6 +20,8 @@ class ReduceOp(enum.Enum):
     SUM, AVG, PRODUCT, MIN, MAX, BAND, BOR, BXOR = range(8)
 
 
+ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]
+
 _OPERATORS = {
     ReduceOp.SUM: "add",
     ReduceOp.AVG: "add",

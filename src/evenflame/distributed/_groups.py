@@ -8,7 +8,7 @@ import operator
 import os
 from collections.abc import Hashable, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import parse_qsl, urlsplit
 
 from evenflame.distributed._environment import launched_seat
@@ -22,6 +22,7 @@ class Backend(str):
     """The names of back ends. Whichever is chosen, MPI moves the data."""
 
     GLOO, MPI, NCCL, UNDEFINED = "gloo", "mpi", "nccl", "undefined"
+    default_device_backend_map: ClassVar[dict[str, str]] = {"cpu": GLOO}
 
     def __new__(cls, name: str) -> Any:
         return name.lower()
@@ -50,6 +51,11 @@ class ProcessGroup:
     def name(self) -> str:
         """Return the back end's name."""
         return self._backend
+
+    @property
+    def group_name(self) -> str:
+        """A name that is the same on every member."""
+        return str(self._key)
 
     def _next_turn(self) -> tuple[int, int]:
         return self._key, next(self._turns)
@@ -189,6 +195,44 @@ def new_group(
         raise ValueError(f"new_group: ranks must be distinct and below {everyone.size()}, but got {list(members)}.")
     name, timeout = _checked_backend(backend or everyone._backend), _checked_timeout(timeout, everyone._timeout)
     return ProcessGroup(members, timeout, name) if everyone.rank() in members else GroupMember.NON_GROUP_MEMBER
+
+
+def new_subgroups_by_enumeration(
+    ranks_per_subgroup_list: Sequence[Sequence[int]],
+    timeout: timedelta | None = None,
+    backend: str | None = None,
+    pg_options: Any = None,
+    group_desc: str | None = None,
+) -> tuple[ProcessGroup | None, list[Any]]:
+    """Make a group of each list of ranks. Return the one that has this rank, or None, and all of them."""
+    listed = [rank for ranks in ranks_per_subgroup_list for rank in ranks]
+    if not listed or len(set(listed)) != len(listed):
+        raise ValueError(f"subgroups need some ranks, each in only one, but got {ranks_per_subgroup_list}.")
+    groups = [new_group(ranks, timeout, backend) for ranks in ranks_per_subgroup_list]
+    return next((group for group in groups if isinstance(group, ProcessGroup)), None), groups
+
+
+def new_subgroups(
+    group_size: int | None = None,
+    group: ProcessGroup | None = None,
+    timeout: timedelta | None = None,
+    backend: str | None = None,
+    pg_options: Any = None,
+    group_desc: str | None = None,
+) -> tuple[ProcessGroup | None, list[Any]]:
+    """Cut a group into runs of `group_size` ranks. Return the one that has this rank, and all of them."""
+    ranks = _own_group(group)._ranks
+    if group_size is None or group_size < 1 or len(ranks) % group_size:
+        raise ValueError(f"new_subgroups: group_size must divide the {len(ranks)} ranks, but got {group_size}.")
+    runs = [ranks[first : first + group_size] for first in range(0, len(ranks), group_size)]
+    return new_subgroups_by_enumeration(runs, timeout, backend)
+
+
+def get_node_local_rank(fallback_rank: int | None = None) -> int:
+    """Return this process's number on its machine, from `LOCAL_RANK`, or else `fallback_rank`."""
+    if (rank := os.environ.get("LOCAL_RANK", fallback_rank)) is None:
+        raise RuntimeError("LOCAL_RANK is not set. Use a launcher that sets it, or pass fallback_rank.")
+    return int(rank)
 
 
 def is_initialized() -> bool:

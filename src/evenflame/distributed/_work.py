@@ -12,6 +12,7 @@ from typing import Any
 from evenflame.distributed._errors import DistError, name_ranks
 from evenflame.distributed._job import failure, is_joined, post
 from evenflame.distributed._unrecorded import unrecorded
+from evenflame.futures import Future
 
 _SECONDS_AWAKE_FOR_ARRIVALS = 0.002
 _SECONDS_AWAKE_FOR_TRANSFERS = 1.0  # A transfer advances only while both ends are inside MPI.
@@ -88,6 +89,13 @@ class Work:
         """Wait, and return the tensors that were written."""
         self.wait()
         return list(self._results)
+
+    def get_future(self) -> Future[list[Any]]:
+        """Return a future of `result()`."""
+        future = Future[list[Any]]()
+        # Callbacks may start collectives, so they run only where the program asks, which is alike on every rank.
+        future._sources = [lambda blocks: (blocks or self.is_completed()) and future._complete_with(self.result)]
+        return future
 
 
 def _advance_all() -> None:

@@ -1,1 +1,3 @@
 """What torchrun does: an agent on each machine starts its ranks, and starts all of them again if one fails."""
+
+__all__: list[str] = []

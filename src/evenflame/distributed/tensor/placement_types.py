@@ -37,6 +37,12 @@ class Shard(Placement):
         step = -(-size // ranks)
         return min(step * rank, size), min(step * (rank + 1), size)
 
+    @staticmethod
+    def local_shard_size_and_offset(curr_local_size: int, num_chunks: int, rank: int) -> tuple[int, int]:
+        """Return the length and the start of a rank's run, of a dimension that is cut into `num_chunks`."""
+        start, stop = Shard(0)._run(curr_local_size, num_chunks, rank)
+        return stop - start, start
+
     def _on(self, dim: int | None) -> Placement:
         """The same cut of another dimension, or of none."""
         return Replicate() if dim is None else replace(self, dim=dim)

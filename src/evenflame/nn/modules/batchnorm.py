@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any, ClassVar
 
 from evenflame._core import dtypes
@@ -83,6 +84,9 @@ class _BatchNorm(_NormBase):
             count.add_(1)
             if self.momentum is None:
                 momentum = 1 / float(count)
+        return self._normalize(input, mean, variance, momentum)
+
+    def _normalize(self, input: Tensor, mean: Tensor | None, variance: Tensor | None, momentum: float) -> Tensor:
         training = self.training or mean is None
         return F.batch_norm(input, mean, variance, self.weight, self.bias, training, momentum, self.eps)
 
@@ -110,11 +114,42 @@ class BatchNorm3d(_BatchNorm):
 
 
 class SyncBatchNorm(_BatchNorm):
-    """Not built, but libraries test for the class. `BatchNorm2d` on a DTensor uses the whole batch's statistics."""
+    """`BatchNorm1d` and its kin, whose training statistics are those of the batches of all ranks in `process_group`.
 
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        raise NotImplementedError("SyncBatchNorm is not implemented. Use BatchNorm, on a DTensor to share statistics.")
+    It is for `DistributedDataParallel`. Under `shard_batch`, every batch norm already sees the whole batch.
+    """
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: Any = None,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+        self.process_group = process_group
+
+    def _normalize(self, input: Tensor, mean: Tensor | None, variance: Tensor | None, momentum: float) -> Tensor:
+        shared = importlib.import_module("evenflame.distributed._sync_batch_norm")  # It is in a higher layer.
+        if not (self.training and shared.is_one_of_several(input, self.process_group)):
+            return super()._normalize(input, mean, variance, momentum)
+        return shared.batch_norm(input, mean, variance, self.weight, self.bias, momentum, self.eps, self.process_group)
 
     @classmethod
     def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Module:
-        return cls()
+        """Return `module` with each batch norm in it replaced by a `SyncBatchNorm` that has the same tensors."""
+        if not isinstance(module, _BatchNorm):
+            for name, child in module._modules.items():
+                module._modules[name] = None if child is None else cls.convert_sync_batchnorm(child, process_group)
+            return module
+        settings = module.num_features, module.eps, module.momentum, module.affine, module.track_running_stats
+        shared = cls(*settings, process_group, device="meta").train(module.training)
+        for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"):
+            setattr(shared, name, getattr(module, name))
+        return shared

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import fnmatch
 import warnings
 from collections.abc import Mapping
-from typing import Any
 
 from evenflame.distributed.device_mesh import DeviceMesh, _mesh_or_default
+from evenflame.distributed.tensor.parallel.loss import loss_parallel
 from evenflame.distributed.tensor.parallel.style import ParallelStyle
 from evenflame.nn.modules.module import Module
 
@@ -42,8 +41,3 @@ def parallelize_module(
         for match in matches:
             style._apply(match, mesh)
     return module
-
-
-def loss_parallel() -> contextlib.AbstractContextManager[Any]:
-    """Return a context in which losses take DTensors that are sharded by class, as they do anywhere."""
-    return contextlib.nullcontext()

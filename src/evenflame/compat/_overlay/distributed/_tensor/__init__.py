@@ -1,0 +1,3 @@
+"""The older path to `distributed.tensor`, which programs still import."""
+
+from evenflame.distributed.tensor import *

@@ -1,0 +1,1 @@
+from evenflame.distributed.tensor import *  # noqa: F403

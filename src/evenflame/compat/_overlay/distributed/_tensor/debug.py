@@ -1,0 +1,1 @@
+from evenflame.distributed.tensor.debug import *  # noqa: F403

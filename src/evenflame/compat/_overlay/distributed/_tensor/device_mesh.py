@@ -1,0 +1,1 @@
+from evenflame.distributed.device_mesh import *  # noqa: F403

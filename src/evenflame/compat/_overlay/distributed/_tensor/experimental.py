@@ -1,0 +1,1 @@
+from evenflame.distributed.tensor.experimental import *  # noqa: F403

@@ -1,0 +1,1 @@
+from evenflame.distributed.tensor.placement_types import *  # noqa: F403
