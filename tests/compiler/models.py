@@ -2,11 +2,11 @@
 
 import evenflame as ef
 from evenflame import nn
-from evenflame._compiler.jit.arguments import tensors_within
+from evenflame._core.pytree import tensors_in
 
 
 def bits(x):
-    return [ef.digest(tensor) for tensor in tensors_within(x)]
+    return [ef.digest(tensor) for tensor in tensors_in(x)]
 
 
 def with_statistics(model):

@@ -8,7 +8,7 @@ import pytest
 import evenflame as ef
 from evenflame import nn
 from evenflame._codegen import jit
-from evenflame._compiler.jit import session
+from evenflame._compiler.jit import plan_cache, session
 from evenflame._compiler.jit.compiled import compiled_of
 from tests.compiler.models import Attention, Residual, bits, mlp
 
@@ -199,9 +199,9 @@ def test_a_new_batch_size_needs_no_new_machine_code(inference):
 
 def test_the_plan_cache_is_bounded():
     compiled = ef.compile(lambda x: x + 1, fullgraph=True)
-    for size in range(2 * session.MOST_PLANS):
+    for size in range(2 * plan_cache.MOST_PLANS):
         assert compiled(ef.zeros(size)).sum() == size
-    assert len(compiled_of(compiled).cache.plans) == session.MOST_PLANS
+    assert len(compiled_of(compiled).cache.plans) == plan_cache.MOST_PLANS
 
 
 def test_a_long_loop_runs_in_parts(monkeypatch):

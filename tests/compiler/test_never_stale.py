@@ -21,14 +21,14 @@ SCALE = 2.0
 
 
 def skips_python(compiled):
-    return any(case.replay for case in compiled_of(compiled).cases.values())
+    return any(case.replays for case in compiled_of(compiled).cases)
 
 
 def check(model, change, *args, skipped=True):
     compiled, before = ef.compile(model), bits(model(*args))
     for _ in range(WARM):
         assert bits(compiled(*args)) == before
-    assert skips_python(compiled) == skipped, [case.obstacle for case in compiled_of(compiled).cases.values()]
+    assert skips_python(compiled) == skipped, compiled_of(compiled).cases.obstacles
     change()
     after = bits(model(*args))
     assert after != before
@@ -295,4 +295,4 @@ def test_what_a_container_argument_holds_beside_its_fields(holder):
     batch = Batch(ef.ones(2))
     target = Batch if holder == "class" else batch
     target.scale = 2
-    check(lambda x: x[0].values * x[0].scale, lambda: setattr(target, "scale", 3), [batch], skipped=target is Batch)
+    check(lambda x: x[0].values * x[0].scale, lambda: setattr(target, "scale", 3), [batch])

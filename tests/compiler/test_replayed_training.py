@@ -108,7 +108,8 @@ def test_gradients_keep_their_bits(use):
     twin = copy.deepcopy(model)
     compiled = ef.compile(twin)
     assert history(use, twin, compiled) == history(use, model, model)
-    assert use is frozen_halfway or any(case.replayed for case in compiled_of(compiled).cases.values())
+    cases = compiled_of(compiled).cases
+    assert use is frozen_halfway or any(case.replayed for case in cases), cases.obstacles
 
 
 @pytest.mark.parametrize(("make", "x"), [(Residual, ef.ones(2, 3, 6, 6)), (Attention, ef.tensor([[1, 2, 3]]))])
@@ -116,9 +117,10 @@ def test_a_step_is_two_graphs_and_frees_what_it_saved(make, x):
     compiled = ef.compile(make())
     for _ in range(CALLS):
         compiled(x).sum().backward()
-    (case,) = compiled_of(compiled).cases.values()
-    assert case.replayed, case.obstacle
-    assert all(case.replay.blueprint.backward._graphs.values()) and case.replay.blueprint.backward._graphs
+    (case,) = compiled_of(compiled).cases
+    assert case.replayed, compiled_of(compiled).cases.obstacles
+    graphs = case.replays[None].blueprint.backward._graphs
+    assert graphs and all(graphs.values())
     gc.disable()
     try:
         node = weakref.ref(compiled(x).grad_fn)

@@ -8,10 +8,12 @@ from typing import Any
 
 from evenflame._core.modes import changed_modes, modes
 from evenflame._core.overrides import TorchFunctionMode, leave_mode
+from evenflame._core.purity import pure
 
 _ACCELERATORS = ("cuda", "mps", "xpu", "hip", "xla", "hpu", "mtia", "ipu", "vulkan")
 
 
+@pure
 class device:
     """Where a tensor lives: "cpu", or "meta" for shapes without data. As a context, the default for new tensors."""
 
@@ -82,6 +84,7 @@ def usable_device(given: str | int | device | None) -> device:
     return META_DEVICE if chosen.type == "meta" else CPU_DEVICE
 
 
+@pure
 def get_default_device() -> device:
     """Return the device that new tensors get."""
     for mode in reversed(modes.function_modes):

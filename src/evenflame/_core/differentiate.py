@@ -9,6 +9,7 @@ from typing import Any
 from evenflame._core.engine import BackwardPass
 from evenflame._core.graph import Edge, GradientEdge, RemovableHandle, edge_of
 from evenflame._core.operators import method, operator, ops
+from evenflame._core.purity import impure
 from evenflame._core.tensor import Tensor
 
 Tensors = Tensor | GradientEdge | Iterable[Tensor | GradientEdge] | Mapping[str, Tensor]
@@ -68,6 +69,7 @@ def _unbatched(given: Any) -> list[tuple[Tensor, ...]]:
     return list(zip(*(grad.unbind() for grad in grads if grad is not None), strict=True))
 
 
+@impure
 def backward(
     tensors: Tensors,
     grad_tensors: Any = None,
@@ -88,6 +90,7 @@ def backward(
     backward_pass.run(roots, _seeds("backward", outputs, grad_tensors), create_graph)
 
 
+@impure
 def grad(
     outputs: Tensors,
     inputs: Tensors,
@@ -147,6 +150,7 @@ def _tracked_edge(name: str, tensor: Tensor) -> Edge:
 
 
 @method
+@impure
 def register_hook(self: Tensor, hook: Callable[..., Any]) -> Any:
     """Call `hook(grad)` whenever this tensor's gradient is found. It may return a replacement."""
     node, index = _tracked_edge("register_hook", self)
@@ -159,6 +163,7 @@ def register_hook(self: Tensor, hook: Callable[..., Any]) -> Any:
 
 
 @method
+@impure
 def register_post_accumulate_grad_hook(self: Tensor, hook: Callable[..., Any]) -> Any:
     """Call `hook(tensor)` whenever this leaf's `grad` has been updated."""
     _tracked_edge("register_post_accumulate_grad_hook", self)
@@ -171,6 +176,7 @@ def register_post_accumulate_grad_hook(self: Tensor, hook: Callable[..., Any]) -
 
 
 @method
+@impure
 def retain_grad(self: Tensor) -> None:
     """Fill `grad` in the backward pass although this tensor is not a leaf."""
     node, index = _tracked_edge("retain_grad", self)

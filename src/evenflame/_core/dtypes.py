@@ -11,8 +11,10 @@ import numpy as np
 from evenflame._codegen import scalars
 from evenflame._codegen.forking import cached_property
 from evenflame._codegen.scalars import Scalar
+from evenflame._core.purity import pure
 
 
+@pure
 class dtype:
     """The type of a tensor's elements."""
 
@@ -79,6 +81,7 @@ default_dtype_listeners: list[Any] = []
 """Called when the default changes, by whatever has cached a result of it."""
 
 
+@pure
 def get_default_dtype() -> dtype:
     """Return the type that Python floats become."""
     return _default

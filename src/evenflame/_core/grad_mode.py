@@ -8,19 +8,23 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 from evenflame._core.modes import modes
+from evenflame._core.purity import pure, pure_method
 from evenflame._core.scopes import Scope
 
 
+@pure
 def is_grad_enabled() -> bool:
     """Return whether this thread records operators for autograd."""
     return modes.grad
 
 
+@pure
 def is_inference_mode_enabled() -> bool:
     """Return whether this thread is inside `inference_mode`."""
     return modes.inference
 
 
+@pure_method
 class _GradMode(Scope):
     """A context manager that also decorates functions and generators, with or without parentheses."""
 
@@ -68,6 +72,7 @@ class _GradMode(Scope):
         return functools.wraps(function)(generate if inspect.isgeneratorfunction(function) else call)
 
 
+@pure_method
 class no_grad(_GradMode):
     """Record no gradients."""
 
@@ -75,6 +80,7 @@ class no_grad(_GradMode):
         return False, modes.inference
 
 
+@pure_method
 class enable_grad(_GradMode):
     """Record gradients again, inside `no_grad`."""
 
@@ -82,6 +88,7 @@ class enable_grad(_GradMode):
         return not modes.inference, modes.inference
 
 
+@pure_method
 class inference_mode(_GradMode):
     """Record no gradients, even under `enable_grad`. The results are ordinary tensors."""
 
@@ -89,6 +96,7 @@ class inference_mode(_GradMode):
         return not self.mode, bool(self.mode)
 
 
+@pure_method
 class set_grad_enabled(_GradMode):
     """Record gradients or not, from now on or for the length of a `with` block."""
 

@@ -18,6 +18,7 @@ from evenflame._core import autocast, overrides
 from evenflame._core.methods import Methods
 from evenflame._core.modes import modes
 from evenflame._core.operator_entry import entry_address
+from evenflame._core.purity import pure
 
 _NO_KEYWORDS: frozenset[str] = frozenset()
 _FUNCTION_ATTRIBUTES = ("__code__", "__globals__", "__defaults__", "__kwdefaults__", "__closure__", "__builtins__")
@@ -46,7 +47,7 @@ class Operator(NativeCallable):  # type: ignore[misc, valid-type]
 
     def __init__(self, definition: Callable[..., Any]) -> None:
         functools.update_wrapper(self, definition)
-        self.definition = definition
+        self.definition = pure(definition)
         self.renamed_keywords: Mapping[str, str] = {}
         """From other spellings of a keyword to the definition's."""
         self.special_keywords = _NO_KEYWORDS
@@ -65,6 +66,7 @@ class Operator(NativeCallable):  # type: ignore[misc, valid-type]
         self.renamed_keywords = {**self.renamed_keywords, **renamed}
         self.special_keywords = self.special_keywords.union(renamed, ["out"] if out else [])
 
+    @pure
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Only a first call comes here. The entry is generated late so that importing runs no LLVM."""
         entry = _entry()
@@ -74,6 +76,7 @@ class Operator(NativeCallable):  # type: ignore[misc, valid-type]
         _waiting_for_entry.clear()
         return self(*arguments, **keywords)
 
+    @pure
     def route(self, /, *arguments: Any, **keywords: Any) -> Any:
         """The whole of a call, for those that the generated entry does not pass straight to the definition."""
         overriding = overrides.overriding_arguments((*arguments, *keywords.values()))

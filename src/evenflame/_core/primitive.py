@@ -44,6 +44,8 @@ class Primitive:
     """Whether `lower` accepts outputs of any strides, so long as their innermost dimension is the inferred one."""
     has_effect: ClassVar[bool] = False
     """Whether a graph must keep it although nothing uses its result."""
+    can_fail: ClassVar[bool] = False
+    """Whether a kernel may raise because of its operands' values, as for an index out of range."""
     takes_draw: ClassVar[bool] = False
     """Whether the last two operands are what `generator.next_draw` returned, unless they are None."""
     is_copy: ClassVar[bool] = False

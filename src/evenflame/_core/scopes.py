@@ -15,6 +15,7 @@ from evenflame._codegen.pointers import Pointer
 from evenflame._codegen.scalars import I32, I64
 from evenflame._codegen.system import call_function, define
 from evenflame._codegen.vectorcall import NativeCallable, with_vectorcall
+from evenflame._core.purity import pure
 
 
 @with_vectorcall
@@ -28,6 +29,7 @@ class _NativeExit(NativeCallable):  # type: ignore[misc, valid-type]
 _exit = _NativeExit()
 
 
+@pure
 class Scope:
     """A context manager whose `__enter__` ends with a call of `_change`. It may be entered again while it is open."""
 

@@ -10,6 +10,9 @@ import numpy as np
 
 from evenflame._codegen.heap import allocate
 
+lazy_readers: dict[object, Callable[[Storage], None]] = {}
+"""For each compiled call in progress, what to tell of a write, so that it first does the reads that it has put off."""
+
 
 class VersionCounter:
     """Counts the writes that autograd should notice. `.data` has its own, which is how it evades them."""
@@ -52,7 +55,13 @@ class Storage(VersionCounter):
         storage.escaped, storage.read_only = True, read_only
         return storage
 
+    def _finish_lazy_reads(self) -> None:
+        for before_write in list(lazy_readers.values()):
+            before_write(self)
+
     def escape(self) -> None:
+        if lazy_readers:
+            self._finish_lazy_reads()
         self.escaped = True
         self.drop_derived()
 
@@ -67,6 +76,8 @@ class Storage(VersionCounter):
         """
         if self.read_only:
             self.check_writable()
+        if lazy_readers:
+            self._finish_lazy_reads()
         if self.derived is not None:
             self.drop_derived()
         if counter is not None:

@@ -17,6 +17,7 @@ from evenflame._core.methods import Methods
 from evenflame._core.modes import changed_modes, modes
 from evenflame._core.operator_object import Operator, OperatorProperty
 from evenflame._core.operators import ops
+from evenflame._core.purity import impure, pure
 from evenflame._core.shapes import wrap_dim
 from evenflame._core.storage import Storage, VersionCounter
 from evenflame._core.types import CPU, META, Size, TensorType
@@ -88,6 +89,7 @@ class Tensor(Methods):
 
     is_cuda = is_xpu = is_mps = is_sparse = is_sparse_csr = is_xla = is_quantized = is_nested = False
 
+    @pure
     def __new__(cls, *arguments: Any, device: Any = None) -> Self:
         """`Tensor(2, 3)` is uninitialised, and `Tensor([2, 3])` holds those values."""
         return cls._make_subclass(cls, ops.empty(0, device=device).new(*arguments))
@@ -221,6 +223,7 @@ class Tensor(Methods):
             raise IndexError(f"{name}: dimension {dim} was asked of a tensor with no dimensions.")
         return wrap_dim(name, dim, self.ndim)
 
+    @impure
     def storage_offset(self) -> int:
         return self._offset // self.itemsize
 
@@ -232,6 +235,7 @@ class Tensor(Methods):
         return self._storage.address + self._offset
 
     @property
+    @impure
     def _version(self) -> int:
         return self._counter.version
 

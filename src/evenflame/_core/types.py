@@ -13,6 +13,7 @@ from evenflame._codegen.symbolic import Symbol, SymInt, as_index, known_equal, s
 from evenflame._codegen.weak import WeakValues
 from evenflame._core import devices, dtypes
 from evenflame._core.dtypes import dtype as DType
+from evenflame._core.purity import pure
 
 if TYPE_CHECKING:
     from evenflame._core.execution import Runner
@@ -22,6 +23,7 @@ _MOST_BYTES = 1 << 62
 _tuple_item: Any = tuple.__getitem__
 
 
+@pure
 class Size(tuple[int, ...]):
     """A tensor's shape."""
 

@@ -29,6 +29,7 @@ class Assert(Primitive):
     is_value_error: bool = False
     differentiable = False
     has_effect = True
+    can_fail = True
 
     def infer(self, condition: TensorType) -> TensorType:
         return condition.new((), dtypes.bool)

@@ -67,6 +67,7 @@ class CheckedIndex(Primitive):
     caller: str
     dim: int
     size: int
+    can_fail = True
 
     def infer(self, index: TensorType) -> TensorType:
         _check_index(self.caller, index)
@@ -86,6 +87,7 @@ class Gather(Primitive):
     caller: str
     dim: int
     saved_operands = (1,)
+    can_fail = True
 
     def infer(self, x: TensorType, index: TensorType) -> TensorType:
         _check_lined_up(self.caller, x, self.dim, index)
@@ -121,6 +123,7 @@ class Scatter(Primitive):
     caller: str
     dim: int
     combine: str
+    can_fail = True
 
     def infer(self, x: TensorType, index: TensorType, source: TensorType) -> TensorType:
         _check_lined_up(self.caller, x, self.dim, index)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from evenflame._core import dtypes
 from evenflame._core.modes import modes
 from evenflame._core.operators import plain_function
+from evenflame._core.purity import pure
 
 _DEBUG_MODES = ("default", "warn", "error")
 _PRECISIONS = ("highest", "high", "medium")
@@ -99,12 +100,14 @@ def is_anomaly_enabled() -> bool:
 
 
 @plain_function
+@pure
 def is_autocast_enabled(device_type: str = "cuda") -> bool:
     """Return whether this thread is inside an enabled `autocast` for this kind of device."""
     return device_type == "cpu" and modes.autocast is not None
 
 
 @plain_function
+@pure
 def get_autocast_dtype(device_type: str) -> dtypes.dtype:
     """Return the dtype that `autocast` gives products on this kind of device."""
     return (modes.autocast or dtypes.bfloat16) if device_type == "cpu" else dtypes.float16

@@ -13,6 +13,7 @@ from evenflame._codegen.weak import WeakValues
 from evenflame._core import devices, dtypes
 from evenflame._core.mapped_files import MappedFile
 from evenflame._core.operators import method, ops
+from evenflame._core.purity import impure
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, make_tensor
 from evenflame._core.types import CPU, META, tensor_type
@@ -142,6 +143,7 @@ _faces: WeakValues[int, UntypedStorage] = WeakValues()
 
 
 @method
+@impure
 def untyped_storage(self: Tensor) -> Any:
     """Return the bytes that this tensor is a window on."""
     return face_of(self._storage)
@@ -186,6 +188,7 @@ def set_(
 
 
 @method
+@impure
 def is_set_to(self: Tensor, tensor: Tensor) -> bool:
     """Return whether two tensors are the same window on the same memory."""
     return self._storage is tensor._storage and self._offset == tensor._offset and self._type is tensor._type

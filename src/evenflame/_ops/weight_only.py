@@ -48,6 +48,7 @@ class QuantizeWeight(Primitive):
     bits: int
     group_size: int
     differentiable = False
+    can_fail = True
 
     def infer(self, weight: TensorType) -> tuple[TensorType, TensorType]:
         check_format(self.name, self.bits, self.group_size)
@@ -136,6 +137,7 @@ class DequantizeRows(_OnPackedMatrix):
 
     dtype: dtypes.dtype
     differentiable = False
+    can_fail = True
 
     def infer(
         self, index: TensorType | None, codes: TensorType, scales: TensorType, zeros: TensorType | None

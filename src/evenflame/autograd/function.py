@@ -9,6 +9,7 @@ from typing import Any
 
 from evenflame._core import graph
 from evenflame._core.modes import changed_modes, modes
+from evenflame._core.purity import pure, pure_method
 from evenflame._core.shapes import broadcast_shape
 from evenflame._core.tensor import Tensor
 from evenflame._ops.factories import Full
@@ -16,6 +17,7 @@ from evenflame._ops.factories import Full
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]
 
 
+@pure_method
 class FunctionCtx(graph.Node):
     """What `forward` leaves for `backward`. It is also the results' `grad_fn`."""
 
@@ -125,6 +127,7 @@ class Function:
         raise NotImplementedError("a Function must define backward to be differentiated.")
 
     @classmethod
+    @pure
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         takes_context = cls.setup_context is Function.setup_context
         if kwargs or not takes_context:

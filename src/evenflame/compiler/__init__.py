@@ -13,6 +13,7 @@ from evenflame._compiler.jit.session import GraphBreakError
 from evenflame._compiler.jit.session import Session as _Session
 from evenflame._compiler.runtime.profiler import profile
 from evenflame._core.modes import modes as _modes
+from evenflame._core.purity import pure as _pure
 from evenflame.compiler._compile import compile
 
 __all__ = [
@@ -37,11 +38,13 @@ __all__ = [
 _Function = _TypeVar("_Function", bound=_Callable[..., _Any])
 
 
+@_pure
 def is_compiling() -> bool:
     """Return whether this thread is inside a compiled call or an export."""
     return _modes.stack.tracer is not None
 
 
+@_pure
 def is_exporting() -> bool:
     """Return whether this thread is inside an export."""
     return is_compiling() and not isinstance(_modes.stack.tracer, _Session)

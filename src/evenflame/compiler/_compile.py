@@ -9,6 +9,7 @@ from typing import Any
 from evenflame._backends.choice import backend_for
 from evenflame._compiler.jit.compiled import Compiled, OptimizedModule
 from evenflame._compiler.runtime.backends import NATIVE, BackendFactory
+from evenflame._core.purity import pure_method
 from evenflame.nn.modules.module import Module
 
 _MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
@@ -36,11 +37,16 @@ def compile(
     mode: str | None = None,
     options: dict[str, Any] | None = None,
     disable: bool = False,
+    static: bool = False,
 ) -> Any:
     """Return a module or function that gives the same bits as `model`, sooner. It also serves as a decorator.
 
     With `fullgraph`, needing a tensor's values in the middle of a call is an error. `dynamic` and `mode` change
     nothing: kernels take any size, and are chosen by rule and not by timing.
+
+    With `static`, the Python runs only when the arguments' structure, types or plain values, the modules' mode or the
+    grad mode are new, as under `jax.jit`. So its side effects happen only then, and other Python state is frozen.
+    Tensors stay live: changed weights are seen, and tensors inside argument objects are read and written on each call.
     """
     if mode not in _MODES:
         raise RuntimeError(f"compile: unrecognized mode={mode!r}. Choose from: {', '.join(_MODES[1:])}.")
@@ -48,17 +54,20 @@ def compile(
         raise NotImplementedError(f"compile: there are no options, but got {', '.join(map(str, options))}.")
     factory = _factory_for(backend)
     if model is None:
-        return functools.partial(compile, fullgraph=fullgraph, backend=backend, disable=disable)
+        return functools.partial(compile, fullgraph=fullgraph, backend=backend, disable=disable, static=static)
     if not callable(model):
         raise RuntimeError(f"compile: expected a module or a function, but got {type(model).__name__}.")
     if disable:
         return model
     if isinstance(model, Module):
-        return OptimizedModule(model._orig_mod if isinstance(model, OptimizedModule) else model, factory, fullgraph)
-    compiled = Compiled(model, factory, fullgraph)
+        return OptimizedModule(
+            model._orig_mod if isinstance(model, OptimizedModule) else model, factory, fullgraph, static
+        )
+    compiled = Compiled(model, factory, fullgraph, static)
 
     # A true function, so that it binds as a method does.
     @functools.wraps(model, updated=())
+    @pure_method
     def call(*args: Any, **kwargs: Any) -> Any:
         return compiled(*args, **kwargs)
 

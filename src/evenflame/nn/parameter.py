@@ -8,6 +8,7 @@ from typing import Any, NoReturn, Self
 
 from evenflame._core.operators import ops
 from evenflame._core.overrides import disabled_torch_function
+from evenflame._core.purity import pure
 from evenflame._core.tensor import Tensor
 from evenflame._ops.pickling import user_attributes
 
@@ -21,6 +22,7 @@ __all__ = [
 ]
 
 
+@pure
 class _CountsFlagged(type):
     """A tensor of another subclass, such as a DTensor, keeps its class and is an instance by a flag."""
 

@@ -9,7 +9,7 @@ import evenflame as ef
 from evenflame._compiler.export.program import ExportedProgram
 from evenflame._compiler.ir.graph import Constant, Value
 from evenflame._compiler.ir.interpreter import interpret
-from evenflame._compiler.jit.session import MOST_PLANS
+from evenflame._compiler.jit.plan_cache import MOST_PLANS
 from evenflame._core.modes import changed_modes
 from evenflame._core.tensor import Tensor
 from evenflame._ops.quantized import IntegerConvolution, IntegerLinear

@@ -12,7 +12,7 @@ from evenflame._compiler.export.signature import Range, Results, Signature, Size
 from evenflame._compiler.export.templates import Template, sizes_text
 from evenflame._compiler.ir.graph import Constant, Graph
 from evenflame._compiler.ir.interpreter import interpret
-from evenflame._compiler.jit.session import MOST_PLANS
+from evenflame._compiler.jit.plan_cache import MOST_PLANS
 from evenflame._compiler.runtime.executable import Executable
 from evenflame._core import graph as autograd
 from evenflame._core.modes import changed_modes, modes

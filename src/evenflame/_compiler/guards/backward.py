@@ -41,6 +41,9 @@ class _Region:
         self.entries = [(node, at) for node in self.nodes for at in range(len(node.output_types))]
         self.exits: dict[Edge, None] = {}
         self.saved: dict[Hashable, Tensor] = {}
+        self.uses: list[int] = []
+        """For each saved operand, which of `saved` it is. Two may be one tensor in this call, and not in the next."""
+        self._positions: dict[Hashable, int] = {}
         self.draws: dict[tuple[int, int], None] = {}
         self.needs: list[bool] = []
         self.is_ordinary = True
@@ -65,7 +68,9 @@ class _Region:
         for x in (*node.operands, *node.outputs) if node.holds_tensors else ():
             if type(x) is Saved:
                 self.is_ordinary &= x.counter.version == x.version
-                self.saved[window_key(x.kept)] = x.kept
+                key = window_key(x.kept)
+                self.saved[key] = x.kept
+                self.uses.append(self._positions.setdefault(key, len(self._positions)))
         if node.primitive.takes_draw and node.operands[-1] is not None:
             self.draws[node.operands[-2], node.operands[-1]] = None
 
@@ -98,6 +103,7 @@ class CompiledBackward:
             tuple([x is None for x in totals]),
             (*region.needs, len(region.exits)),
             tuple([x._type for x in inputs]),
+            tuple(region.uses),
             len(region.draws),
         )
         if key not in self._graphs:
@@ -130,7 +136,7 @@ def _compiled(
         return [inner.found[edges[at]] for at in reached]
 
     try:
-        graph, state = capture(run, tensors, draws=list(region.draws))
+        graph, state, _ = capture(run, tensors, draws=list(region.draws))
     except DataDependentError:
         return None
     if state or graph.updates or graph.draws != len(region.draws):

@@ -1,9 +1,10 @@
 """Prove that running some Python again would do just what it did, so that it can be skipped.
 
 The argument is a closed world. We know which code ran, and so every name that it can mention. We walk all that
-those names reach from the function. If each thing is plain data or a function known to be pure, the call depends on
+those names reach from the function. If each thing is plain data or a function declared pure, the call depends on
 that data alone; and if the data is the same after the call as before, the call changed nothing. Whatever cannot be
-seen into, such as `print`, a clock, a NumPy array or an iterator, ends the attempt.
+seen into, such as `print`, a clock, a NumPy array or an iterator, ends the attempt. So does code that ran, declares
+nothing and was not found by the walk.
 """
 
 from __future__ import annotations
@@ -15,12 +16,16 @@ import functools
 import gc
 import sys
 import types
+from collections.abc import Iterator
 from typing import Any
 
+from evenflame._compiler.guards.objects import CONTAINERS, is_native
 from evenflame._compiler.guards.snapshots import Snapshot
+from evenflame._compiler.guards.watch import CodeWatch, is_ours
 from evenflame._core import devices
-from evenflame._core.generator import Generator, next_draw
+from evenflame._core.generator import Generator
 from evenflame._core.operator_object import Operator
+from evenflame._core.purity import Purity
 from evenflame._core.pytree import PLAIN_TYPES, NodeDef
 from evenflame._core.tensor import Tensor
 from evenflame.nn import functional
@@ -32,7 +37,6 @@ _INERT = (
     *(*PLAIN_TYPES, bytes, complex, range, type(...), type(NotImplemented), object, devices.memory_format),
     *(devices.layout, types.MemberDescriptorType, types.GetSetDescriptorType, type(vars(NodeDef)["type"])),
 )
-_CONTAINERS = (dict, collections.OrderedDict, list, tuple, set, frozenset, types.SimpleNamespace)
 _WRAPPERS = (types.MethodType, types.CellType, functools.partial, staticmethod, classmethod, property, slice)
 _PURE_BUILTINS = {
     *("abs", "all", "any", "bool", "callable", "dict", "divmod", "enumerate", "filter", "float", "frozenset", "int"),
@@ -48,53 +52,10 @@ _REACH_ANYTHING = {
     *("gi_frame", "tb_frame", "_base", "grad_fn"),
 }
 _PURE_MODULES = ("math", "_operator", "_functools", "itertools")
-_PURE_PARTS = {
-    *("", "_core", "_ops", "_kernels", "_codegen", "_compiler"),
-    *("nn", "autograd", "linalg", "special", "compiler", "quantization", "compat"),
-}
-_IMPURE_MODULES = (
-    "evenflame._codegen.threads",
-    "evenflame._ops.settings",
-    "evenflame._core.generator",
-    "evenflame._core.differentiate",
-)
-_PURE_BUT_UNGUARDED = frozenset(("storage_offset", "untyped_storage", "is_set_to", "_version"))
 
 
 class UnprovableError(Exception):
     """Why a call cannot be skipped."""
-
-
-class CodeWatch:
-    """A profile function that notes which code runs."""
-
-    def __init__(self) -> None:
-        self.foreign: dict[types.CodeType, dict[str, Any]] = {}
-        """The user's code, and what that calls outside this package, each with its globals."""
-        self.ours: dict[types.CodeType, str] = {}
-        self.helpers: set[types.CodeType] = set()
-        """The standard library and NumPy, where this package called them."""
-        self.is_ambiguous = False
-        self.draws = 0
-
-    def __call__(self, frame: types.FrameType, event: str, _: Any) -> None:
-        if event != "call":
-            return
-        if (code := frame.f_code) is next_draw.__code__:
-            self.draws += 1
-            return
-        if code in self.ours:
-            return
-        module = str(frame.f_globals.get("__name__"))
-        package = module.partition(".")[0]
-        if package == "evenflame":
-            self.ours[code] = module
-            return
-        is_library = package in sys.stdlib_module_names or package.startswith(("numpy", "namedtuple_"))
-        if is_library and frame.f_back is not None and frame.f_back.f_code not in self.foreign:
-            self.helpers.add(code)
-        elif self.foreign.setdefault(code, frame.f_globals) is not frame.f_globals:
-            self.is_ambiguous = True
 
 
 class Guard:
@@ -103,6 +64,8 @@ class Guard:
     def __init__(self, roots: list[Any], watch: CodeWatch) -> None:
         self.watch, self.seen = watch, dict[int, Any]()
         self._snapshot = Snapshot()
+        self._found: set[types.CodeType] = set()
+        """The analysed code whose functions, and so whose closures, the walk has come upon."""
         self._pending = [*roots, every_module, Tensor]
         self._learn_names()
         self._follow_scope(vars(functional), self._names & vars(functional).keys())
@@ -112,6 +75,10 @@ class Guard:
                 self._visit(x)
             if len(self.seen) > _MOST_OBJECTS:
                 raise UnprovableError("it can reach too many objects")
+        if unfound := [code for code in watch.analysed if code not in self._found]:
+            raise UnprovableError(
+                f"it runs {unfound[0].co_qualname}, which is not declared pure and cannot be inspected"
+            )
         self._snapshot.take()
 
     def holds(self) -> bool:
@@ -119,22 +86,22 @@ class Guard:
 
     def _learn_names(self) -> None:
         watch = self.watch
-        for code, module in watch.ours.items():
-            is_pure = [*module.split("."), ""][1] in _PURE_PARTS and module not in _IMPURE_MODULES
-            if not is_pure or code.co_name in _PURE_BUT_UNGUARDED:
-                raise UnprovableError(f"it calls {code.co_name}")
-        mentioned = self._mentioned = {name for code in watch.foreign for name in code.co_names}
+        if watch.impure:
+            raise UnprovableError(f"it calls {watch.impure[0]}")
+        mentioned = self._mentioned = {name for code in watch.analysed for name in code.co_names}
         if watch.is_ambiguous or mentioned & _REACH_ANYTHING:
             raise UnprovableError("it inspects functions or frames")
         self._reaches_any_attribute = bool(mentioned & _MAY_READ_ANY_ATTRIBUTE)
-        layers = [code for code, module in watch.ours.items() if module.startswith("evenflame.nn.")]
-        self._names = mentioned | {name for code in layers for name in code.co_names}
-        dynamic = {name for code in layers if code.co_name != "__getattr__" for name in code.co_names}
-        self._layers_reach_any_attribute = bool(dynamic & {"getattr", "setattr", "vars", "__dict__"})
+        methods = [code for code, purity in watch.trusted.items() if purity is Purity.PURE_METHOD]
+        self._names = mentioned | {name for code in methods for name in code.co_names}
+        self._dynamic_methods = {code for code in methods if "getattr" in code.co_names}
+        """Those that may read any attribute of their object, or any function of `nn.functional`."""
+        if self._dynamic_methods:
+            self._snapshot.watch(vars(functional))
         self._names |= {"_parameters", "_buffers", "_modules"}
-        self.reads_gradients = "grad" in self._names
-        self._names |= {code.co_name for code in watch.ours}
-        for code, scope in watch.foreign.items():
+        self.reads_gradients = "grad" in mentioned
+        self._names |= {code.co_name for code in watch.trusted}
+        for code, scope in watch.analysed.items():
             instructions = list(dis.get_instructions(code))
             if any(x.opname == "IMPORT_NAME" for x in instructions):
                 raise UnprovableError(f"{code.co_name} imports a module")
@@ -171,21 +138,22 @@ class Guard:
             self._visit_instance(x)
 
     def _visit_function(self, x: types.FunctionType) -> None:
-        if x.__code__ in self.watch.helpers:
+        code = x.__code__
+        if code in self.watch.helpers and code not in self.watch.analysed:
             raise UnprovableError(f"it calls {x.__name__}")
-        is_foreign = not str(x.__globals__.get("__name__")).startswith("evenflame")
-        if is_foreign:
+        if code in self.watch.analysed or not is_ours(x.__globals__.get("__name__")):
             self._follow_attributes(vars(x))
             self._snapshot.watch(x)
-        # Our own wrappers, such as no_grad's, may hold the user's functions.
-        if x.__code__ in self.watch.foreign or (x.__code__ in self.watch.ours and hasattr(x, "__wrapped__")):
-            held = (x.__defaults__, x.__kwdefaults__, x.__closure__) if is_foreign else (vars(x)["__wrapped__"],)
-            self._pending += held
+        if code in self.watch.analysed:
+            self._found.update(_with_nested(code))
+            self._pending += x.__defaults__, x.__kwdefaults__, x.__closure__
+        elif code in self.watch.trusted and "__wrapped__" in vars(x):
+            self._pending.append(vars(x)["__wrapped__"])  # Such as the user's function inside no_grad's.
 
     def _visit_class(self, cls: type) -> None:
-        if cls in _CONTAINERS or cls in _INERT or cls in _WRAPPERS:
+        if cls in CONTAINERS or cls in _INERT or cls in _WRAPPERS:
             return
-        if _is_native(cls):
+        if is_native(cls):
             if issubclass(cls, BaseException):
                 return
             is_builtin = cls.__module__ == "builtins" and cls.__name__ in _PURE_BUILTINS
@@ -196,21 +164,30 @@ class Guard:
         self._pending += cls.__bases__
         if type(cls).__module__.partition(".")[0] not in sys.stdlib_module_names:
             self._pending.append(type(cls))
-        if cls.__module__.startswith("evenflame"):
-            # Methods of ours are pure, but one may have been replaced.
+        if is_ours(cls.__module__):
+            # A method that is declared pure may yet be replaced.
             used = [name for name in members if name in self._names or name.startswith("__")]
             self._snapshot.watch_entries(members, used)
             self._snapshot.watch_size(members)
-            self._pending += [x for x in members.values() if getattr(x, "__code__", None) in self.watch.foreign]
+            self._pending += [x for x in members.values() if self._has_analysed_code(x)]
         else:
             self._snapshot.watch(cls)
             self._snapshot.watch(members)
             self._follow_attributes(members)
             self._pending += [x for x in members.values() if type(x) in (types.FunctionType, *_WRAPPERS)]
 
+    def _has_analysed_code(self, member: Any) -> bool:
+        if isinstance(member, property):
+            member = member.fget
+        elif isinstance(member, staticmethod | classmethod):
+            member = member.__func__
+        while type(member) is types.FunctionType and member.__code__ not in self.watch.analysed:
+            member = vars(member).get("__wrapped__")
+        return type(member) is types.FunctionType
+
     def _visit_instance(self, x: Any) -> None:
         kind = type(x)
-        if odd := [cls for cls in kind.__mro__[:-1] if _is_native(cls) and cls not in _CONTAINERS]:
+        if odd := [cls for cls in kind.__mro__[:-1] if is_native(cls) and cls not in CONTAINERS]:
             raise UnprovableError(f"it can reach a {odd[0].__name__}")
         if isinstance(x, Generator):
             raise UnprovableError("it can reach a generator")
@@ -222,7 +199,7 @@ class Guard:
         elif isinstance(x, types.SimpleNamespace):
             self._pending.append(vars(x))  # Comparing or printing one reads all of it, and names nothing.
         elif hasattr(x, "__dict__") and (kind is not collections.OrderedDict or vars(x) or self._reaches_any_attribute):
-            self._follow_attributes(vars(x))
+            self._follow_attributes(vars(x), follows_all=self._has_dynamic_method(kind))
         if kind is tuple:
             self._pending += x
             return
@@ -238,23 +215,30 @@ class Guard:
         names = self._mentioned & {name for owner in (x, *subclasses) for name in vars(owner)}
         self._follow_scope(vars(x), names)
 
-    def _follow_attributes(self, attributes: dict[str, Any]) -> None:
-        if self._reaches_any_attribute or self._layers_reach_any_attribute:
+    def _has_dynamic_method(self, kind: type) -> bool:
+        members = (x for cls in kind.__mro__ if is_ours(cls.__module__) for x in vars(cls).values())
+        codes = (getattr(x.fget if isinstance(x, property) else x, "__code__", None) for x in members)
+        return bool(self._dynamic_methods) and not self._dynamic_methods.isdisjoint(codes)
+
+    def _follow_attributes(self, attributes: dict[str, Any], follows_all: bool = False) -> None:
+        follows_all |= self._reaches_any_attribute
+        if follows_all:
             self._snapshot.watch(attributes)
         else:
             self._snapshot.watch_keys(attributes)
             self._snapshot.watch_entries(attributes, [x for x in attributes if x in self._names or x.startswith("__")])
         for name, value in attributes.items():
             is_special = name.startswith("__") or name == "_abc_impl"
-            if name in self._names or (self._reaches_any_attribute and not is_special):
+            if name in self._names or (follows_all and not is_special):
                 self._pending.append(value)
+
+
+def _with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _with_nested(constant)
 
 
 def _has_slots(kind: type) -> bool:
     return any("__slots__" in vars(cls) for cls in kind.__mro__)
-
-
-def _is_native(cls: type) -> bool:
-    """Whether it is written in C, and so may hold state that we cannot see."""
-    natives = (types.MethodDescriptorType, types.WrapperDescriptorType)
-    return any(isinstance(x, natives) and x.__objclass__ is cls for x in vars(cls).values())

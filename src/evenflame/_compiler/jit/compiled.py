@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from evenflame._codegen.weak import WeakSet
-from evenflame._compiler.jit.arguments import tensors_within
-from evenflame._compiler.jit.learning import Cases, learn, signature_of
-from evenflame._compiler.jit.replay import DECLINED
-from evenflame._compiler.jit.session import PlanCache, Session
+from evenflame._compiler.jit.arguments import Arguments
+from evenflame._compiler.jit.cases import Case, Cases
+from evenflame._compiler.jit.learning import Call, learn_by_proof, learn_on_trust
+from evenflame._compiler.jit.plan_cache import PlanCache
+from evenflame._compiler.jit.replay import DECLINED, FAILED
+from evenflame._compiler.jit.session import Session
 from evenflame._compiler.runtime.backends import BackendFactory
 from evenflame._core.interpreters import LazyTracer
 from evenflame._core.modes import bypassing, modes
-from evenflame._core.tensor import Tensor
+from evenflame._core.purity import pure_method
 from evenflame.nn.modules._hooks import HOOK_TABLES
 from evenflame.nn.modules.module import Module
 
@@ -24,49 +27,81 @@ _every_compiled: WeakSet[Compiled] = WeakSet()
 
 
 class Compiled:
-    """Calls a function with its operators deferred."""
+    """Calls a function with its operators traced, or replays an earlier call without its Python."""
 
     def __init__(
-        self, function: Callable[..., Any], backend: BackendFactory | None = None, fullgraph: bool = False
+        self,
+        function: Callable[..., Any],
+        backend: BackendFactory | None = None,
+        fullgraph: bool = False,
+        static: bool = False,
     ) -> None:
-        self.function, self.backend, self.fullgraph = function, backend, fullgraph
+        self.function, self.backend, self.fullgraph, self.static = function, backend, fullgraph, static
+        self.cases = Cases()
         self.reset()
         _every_compiled.add(self)
 
     def reset(self) -> None:
-        self.cache, self.cases = PlanCache(self.backend() if self.backend else None), Cases()
+        self.cache = PlanCache(self.backend() if self.backend else None)
+        self.cases.clear()
         self._misses = self._rest = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self.function, self.backend, self.fullgraph)
+        return Compiled, (self.function, self.backend, self.fullgraph, self.static)
 
+    def with_function(self, function: Callable[..., Any]) -> Compiled:
+        return Compiled(function, self.backend, self.fullgraph, self.static)
+
+    @pure_method
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if modes.stack.tracer is not None or modes.stack.needs_eager_calls:
+        stack = modes.stack
+        if stack.tracer is not None or stack.needs_eager_calls:
             return self.function(*args, **kwargs)
-        tensors: list[Tensor] = []
-        signature = signature_of(args, kwargs, tensors)
-        case = None if signature is None else self.cases[signature]
-        if case is not None and (replay := case.replay) is not None:
-            if (result := replay.run(tensors)) is not DECLINED:
+        arguments = Arguments(args, kwargs, self.static)
+        if arguments.obstacle is not None:
+            self.cases.obstacles[arguments.outline] = arguments.obstacle
+            return self._trace(args, kwargs, arguments, None)
+        case = self.cases.shelf(arguments).case(arguments.signature)
+        if not case.replays:
+            return self._trace(args, kwargs, arguments, case)
+        guard: Any = next(iter(case.replays.values())).guard
+        if not guard.holds():
+            case.forget()
+        elif (replay := case.replays.get(guard.mode() if self.static else None)) is not None:
+            result = replay.run(arguments) if replay.guard is guard or replay.guard.holds() else DECLINED
+            if result is FAILED:
+                return self._trace(args, kwargs, arguments, None)
+            if result is not DECLINED:
                 case.replayed += 1
                 return result
             case.forget()
+        return self._trace(args, kwargs, arguments, case)
+
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], arguments: Arguments, case: Case | None) -> Any:
+        """Run the Python, and if there is a `case`, perhaps learn from that."""
         if self._rest > 0:
             self._rest -= 1
             return self.function(*args, **kwargs)
-        session = Session(self.cache, tensors if case else tensors_within((args, kwargs)), fullgraph=self.fullgraph)
-        if case is not None and case.is_due():
-            result = learn(case, self.function, args, kwargs, session)
+        misses = self.cache.misses
+        session = Session(self.cache, arguments.tensors, fullgraph=self.fullgraph)
+        call = Call(self.function, args, kwargs, arguments, session)
+        if case is not None and self.static:
+            result = learn_on_trust(call, self.cases, self.cases.shelf(arguments), case)
+        elif case is not None and self._is_due(case, arguments):
+            result = learn_by_proof(call, self.cases, case)
         else:
-            with session:
-                result = self.function(*args, **kwargs)
-        self._count(session.has_missed)
+            result = session.call(self.function, args, kwargs)
+        self._count(self.cache.misses != misses)
         return result
 
+    def _is_due(self, case: Case, arguments: Arguments) -> bool:
+        case.wait -= 1
+        return case.wait < 0 and sys.getprofile() is None and self.cases.is_worth_watching(arguments)
+
     def _count(self, has_missed: bool) -> None:
-        """Planning costs more than it saves when no shape ever comes again, so then run eagerly for a while."""
+        """Planning costs more than it saves when no call ever comes again, so then run eagerly for a while."""
         self._misses = self._misses + 1 if has_missed else 0
-        if self._misses >= _MISSES_BEFORE_A_REST and self.cache.backend is None and not self.fullgraph:
+        if self._misses >= _MISSES_BEFORE_A_REST and self.cache.backend is None and not (self.fullgraph or self.static):
             self._rest = 4 * self._misses
 
 
@@ -75,17 +110,19 @@ class OptimizedModule(Module):
 
     __module__ = "evenflame.compiler"
 
-    def __init__(self, original: Module, backend: BackendFactory | None, fullgraph: bool) -> None:
+    def __init__(self, original: Module, backend: BackendFactory | None, fullgraph: bool, static: bool = False) -> None:
         super().__init__()
         del vars(self)["training"]
         self._modules["_orig_mod"] = original
-        vars(self)["_compiled"] = Compiled(original, backend, fullgraph)
+        vars(self)["_compiled"] = Compiled(original, backend, fullgraph, static)
 
+    @pure_method
     def _call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
         # Hooks on every module must see one call, the original's.
         has_own_hooks = any(map(vars(self).get, HOOK_TABLES))
         return (super()._call_impl if has_own_hooks else self._compiled)(*args, **kwargs)
 
+    @pure_method
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._compiled(*args, **kwargs)
 
@@ -100,7 +137,7 @@ class OptimizedModule(Module):
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "_orig_mod":
             self._modules[name] = value
-            vars(self)["_compiled"] = Compiled(value, self._compiled.backend, self._compiled.fullgraph)
+            vars(self)["_compiled"] = self._compiled.with_function(value)
         elif name in vars(self) or name == "_compiled_call_impl":
             vars(self)[name] = value
         else:

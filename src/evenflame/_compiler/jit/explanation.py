@@ -106,7 +106,7 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanat
         )
     finally:
         vars(watching).update(before)
-    obstacles = {case.obstacle for case in (list(compiled.cases.values()) if compiled else ()) if case.obstacle}
+    obstacles = set(compiled.cases.obstacles.values()) if compiled else set()
     return _describe(executables, [GraphBreak(*x) for x in breaks], sorted(obstacles), elsewhere)
 
 

@@ -1,132 +1,130 @@
-"""Decide when to watch a compiled call so as to learn its replay. One that keeps failing is watched ever less."""
+"""Make a call in such a way that a replay can be learnt from it: by proof, or on trust with static=True."""
 
 from __future__ import annotations
 
-import dataclasses
+import gc
 import sys
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from evenflame._compiler.guards.guards import CodeWatch, Guard, UnprovableError
+from evenflame._compiler.guards.guards import Guard, UnprovableError
+from evenflame._compiler.guards.snapshots import Snapshot
+from evenflame._compiler.guards.static import StaticGuard
+from evenflame._compiler.guards.watch import CodeWatch
+from evenflame._compiler.jit.arguments import Arguments
+from evenflame._compiler.jit.cases import Case, Cases, Shelf
 from evenflame._compiler.jit.replay import Replay
-from evenflame._compiler.jit.session import MOST_PLANS, Session
-from evenflame._core import devices, dtypes
-from evenflame._core.generator import default_generator
+from evenflame._compiler.jit.session import Session
 from evenflame._core.graph import Node
-from evenflame._core.interpreters import EMPTY
-from evenflame._core.modes import modes
-from evenflame._core.pytree import PLAIN_TYPES, UnsupportedError, flatten
 from evenflame._core.tensor import Tensor
-from evenflame.nn.modules.module import Module
-
-_REPLAYS_THAT_REPAY_LEARNING = 16
 
 
+class Call(NamedTuple):
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    arguments: Arguments
+    session: Session
 
-def signature_of(args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Tensor]) -> Hashable | None:
-    """All that Python can tell of a call's arguments, short of their values. None if that is not simple."""
-    # A module, such as a method's `self`, goes by identity. The guard keeps it alive and watches what it holds.
-    modules = [(at, id(x)) for at, x in enumerate(args) if isinstance(x, Module)]
-    if modules:
-        args = tuple(None if isinstance(x, Module) else x for x in args)
+
+def learn_by_proof(call: Call, cases: Cases, case: Case) -> Any:
+    """A watched call yields a guard. If that holds before and after the next watched call, that one can be replayed."""
+    function, args, kwargs, arguments, session = call
+    guard = case.guard if case.guard and case.guard.holds() else None
+    case.guard = None
+    before, start, watch = arguments.state(), Node(()).birth, CodeWatch()
+    result = session.call(_watched, (watch, function, args, kwargs), {})
     try:
-        structure = flatten((args, kwargs) if kwargs else args, tensors)
-    except UnsupportedError:
-        return None
-    if modes.stack is not EMPTY or modes.saved_tensor_hooks or len({id(x._storage) for x in tensors}) < len(tensors):
-        return None
-    if any(type(x) is not Tensor or vars(x) for x in tensors):
-        return None
-    if any(map(_hides_state, (*args, *kwargs.values()))):
-        return None
-    kinds = [(x._type, x.requires_grad, x._node is None, x._base is None) for x in tensors]
-    if any(type(mode) is not devices.DefaultDeviceMode for mode in modes.function_modes):
-        return None
-    settings = modes.grad, modes.inference, devices.get_default_device(), modes.autocast, dtypes.get_default_dtype()
-    return structure, bool(kwargs), *settings, *kinds, *modules
-
-
-def _hides_state(x: Any) -> bool:
-    """Whether a container has attributes that its structure leaves out, as `__post_init__` may give a dataclass."""
-    if type(x) is Tensor or type(x) in PLAIN_TYPES:
-        return False
-    fields = getattr(x, "__dataclass_fields__", {})
-    return not getattr(x, "__dict__", {}).keys() <= fields.keys() or any(map(_hides_state, _items(x)))
-
-
-def _items(x: Any) -> Iterable[Any]:
-    if isinstance(x, tuple | list | dict):
-        return x.values() if isinstance(x, dict) else x
-    return [getattr(x, field.name) for field in dataclasses.fields(x)] if dataclasses.is_dataclass(x) else ()
-
-
-def _roots_in(x: Any) -> Iterator[Any]:
-    """What a guard must watch of an argument: a module itself, and the class of each container."""
-    if isinstance(x, Module):
-        yield x
-    elif type(x) not in PLAIN_TYPES:
-        yield type(x)
-        for item in _items(x):
-            yield from _roots_in(item)
-
-
-class Case:
-    """What is known of the calls with one signature."""
-
-    def __init__(self, signature: Hashable) -> None:
-        self.signature = signature
-        self.replay: Replay | None = None
-        self.replayed = 0
-        self.guard: Guard | None = None
-        self.obstacle: str | None = None
-        """Why the last attempt to learn failed."""
-        self._wait = self._patience = 1
-
-    def forget(self) -> None:
-        self._patience = 1 if self.replayed >= _REPLAYS_THAT_REPAY_LEARNING else 2 * self._patience
-        self.replay, self.replayed, self._wait = None, 0, self._patience - 1
-
-    def fail(self, obstacle: str) -> None:
-        self.obstacle, self._wait, self._patience = obstacle, 8 * self._patience, 4 * self._patience
-
-    def is_due(self) -> bool:
-        self._wait -= 1
-        return self._wait < 0 and sys.getprofile() is None
-
-
-class Cases(dict[Hashable, Case]):
-    def __missing__(self, signature: Hashable) -> Case:
-        if len(self) >= MOST_PLANS:
-            self.pop(next(iter(list(self))), None)
-        return self.setdefault(signature, Case(signature))
-
-
-def learn(case: Case, function: Callable[..., Any], args: Any, kwargs: Any, session: Session) -> Any:
-    """Make the call, watched. That yields a guard; if it holds before and after the next, that one can be replayed."""
-    tensors: list[Tensor] = []
-    signature_of(args, kwargs, tensors)
-    before = [(x._storage, x._offset, x._node) for x in tensors]
-    guard, case.guard = case.guard if case.guard and case.guard.holds() else None, None
-    watch, start, first_draw = CodeWatch(), Node(()).birth, default_generator._draws
-    with session:
-        sys.setprofile(watch)
-        try:
-            result = function(*args, **kwargs)
-        finally:
-            sys.setprofile(None)
-    draws = [(default_generator._seed, count) for count in range(first_draw, first_draw + watch.draws)]
-    try:
-        if session.was_interrupted or session.last_run is None:
-            raise UnprovableError("it is not exactly one graph")
-        is_same = signature_of(args, kwargs, tensors := []) == case.signature
-        if not is_same or [(x._storage, x._offset, x._node) for x in tensors] != before:
-            raise UnprovableError("it changes its arguments")
-        if guard is not None and not (guard.holds() and watch.foreign.keys() == guard.watch.foreign.keys()):
+        _check_call(call, before, static=False)
+        if guard is not None and not (guard.holds() and watch.analysed.keys() == guard.watch.analysed.keys()):
             raise UnprovableError("it changes Python state")
-        if guard is None or not watch.ours.keys() <= guard.watch.ours.keys():
-            case.guard = Guard([function, *_roots_in((args, kwargs))], watch)
-        elif default_generator._draws == first_draw + watch.draws:  # Or else another thread drew meanwhile.
-            case.replay, case.obstacle = Replay(guard, session, tensors, result, draws, start), None
-    except (UnprovableError, UnsupportedError) as obstacle:
-        case.fail(str(obstacle))
+        if guard is None or not watch.entries <= guard.watch.entries:
+            case.guard = Guard([function, *arguments.modules, *arguments.named, *arguments.classes()], watch)
+        else:
+            case.replays = {None: Replay(guard, session, arguments, result, _draws_of(session), start)}
+            cases.note_success(arguments)
+    except UnprovableError as obstacle:
+        cases.note_failure(arguments, str(obstacle))
     return result
+
+
+def _watched(watch: CodeWatch, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    collects = gc.isenabled()
+    try:
+        gc.disable()  # The finalizers of other people's garbage are no part of the call.
+        sys.setprofile(watch)
+        return function(*args, **kwargs)
+    finally:
+        sys.setprofile(None)
+        if collects:
+            gc.enable()
+
+
+def static_guard(function: Callable[..., Any], arguments: Arguments, shelf: Shelf) -> StaticGuard:
+    given = [*arguments.modules, *arguments.named]
+    key, known = tuple(map(id, given)), shelf.static_guard
+    if known is None or known[0] != key or not known[1].holds():
+        if known is not None and known[0] == key:
+            shelf.drop_replays_of(known[1])
+        known = shelf.static_guard = key, StaticGuard([function, *given])
+    return known[1]
+
+
+def learn_on_trust(call: Call, cases: Cases, shelf: Shelf, case: Case) -> Any:
+    """One call is enough, unless it leaves its arguments or its modules' tensors other than it found them."""
+    function, args, kwargs, arguments, session = call
+    guard = static_guard(function, arguments, shelf)
+    mode, before, start = guard.mode(), arguments.state(), Node(()).birth
+    gradients = [x._grad for x in (*guard.tensors, *arguments.tensors)]
+    given_modules = Snapshot()
+    for module in (below for given in arguments.modules for below in given.modules()):
+        given_modules.watch(vars(module))
+    given_modules.take()
+    result = session.call(function, args, kwargs)
+    try:
+        _check_call(call, before, static=True)
+        if not given_modules.holds():
+            raise UnprovableError("it changes the attributes of a module that it is given")
+        _check_gradients(session, gradients, [*guard.tensors, *arguments.tensors])
+        if not guard.holds() or guard.mode() != mode:
+            raise UnprovableError("it replaces a tensor or a module, or changes a module's mode")
+        # A tensor can also have appeared where the guard saw none, as a table that is built on first use does.
+        if guard.has_new_module_tensors():
+            shelf.static_guard = None
+            raise UnprovableError("it stores a new tensor in a module")
+        case.replays[mode] = Replay(guard, session, arguments, result, _draws_of(session), start)
+        cases.note_success(arguments)
+    except UnprovableError as obstacle:
+        cases.note_failure(arguments, str(obstacle))
+    return result
+
+
+def _check_call(call: Call, before: list[Any], static: bool) -> None:
+    after = Arguments(call.args, call.kwargs, static)
+    if after.signature != call.arguments.signature or after.state() != before:
+        raise UnprovableError(f"it changes Python state in its arguments{_named_holder(after)}")
+    if call.session.interruption is not None:
+        raise UnprovableError(call.session.interruption)
+    if call.session.last_run is None:
+        raise UnprovableError("it runs no operator")
+
+
+def _named_holder(after: Arguments) -> str:
+    classes = [type(x).__name__ for x in after.objects if type(x).__module__ not in ("builtins", "collections")]
+    return f", which hold a {classes[0]}" if classes else ""
+
+
+def _check_gradients(session: Session, before: list[Tensor | None], tensors: list[Tensor]) -> None:
+    """No guard watches `grad`, which training replaces on every step."""
+    assert session.last_run is not None
+    if any(x._grad is not gradient for x, gradient in zip(tensors, before, strict=True)):
+        raise UnprovableError("it sets a tensor's grad")
+    gradients = {id(x._storage) for x in before if x is not None}
+    if any(id(x._storage) in gradients for x in session.last_run.sources):
+        raise UnprovableError("it uses a tensor's grad")
+
+
+def _draws_of(session: Session) -> list[tuple[int, int]]:
+    if session.uses_generator_state:
+        raise UnprovableError("it reads or sets a generator's state, or draws from one of its own")
+    return session.draws

@@ -1,4 +1,4 @@
-"""Skip a compiled function's Python altogether, when `guards` proves that it would only record the same calls."""
+"""Skip a compiled function's Python altogether, while a guard says that it would only log the same calls."""
 
 from __future__ import annotations
 
@@ -7,79 +7,115 @@ from typing import Any
 
 from evenflame._compiler.guards.blueprint import Blueprint
 from evenflame._compiler.guards.guards import Guard, UnprovableError
-from evenflame._compiler.jit.session import Session
+from evenflame._compiler.guards.static import StaticGuard
+from evenflame._compiler.jit.arguments import Arguments
+from evenflame._compiler.jit.results import ResultTemplate
+from evenflame._compiler.jit.session import BackwardTracing, Session
 from evenflame._compiler.runtime.contents import changes
 from evenflame._compiler.runtime.specialization import Bound
 from evenflame._compiler.tracing.lazy_layout import storage_of
-from evenflame._core.generator import next_draw
-from evenflame._core.pytree import flatten, rebuild
+from evenflame._core.generator import default_generator, next_draw
+from evenflame._core.storage import Storage, VersionCounter
 from evenflame._core.tensor import Tensor, make_tensor
+from evenflame._core.types import TensorType
 
 DECLINED = object()
+"""The replay does not fit this call. Nothing has happened."""
+FAILED = object()
+"""A kernel found a bad value. The Python must run, so as to raise just where eager mode does."""
 
 
 class Replay:
-    """All that one call did, to be done again for other arguments of the same types.
+    """All that one call did, to be done again for other arguments of the same signature.
 
-    The call made `draws`, and autograd nodes that are younger than `start`.
+    The call made `draws`, and autograd nodes that are younger than `start`. Whoever runs it checks `guard` first.
     """
 
     def __init__(
         self,
-        guard: Guard,
+        guard: Guard | StaticGuard,
         session: Session,
-        arguments: Sequence[Tensor],
+        arguments: Arguments,
         result: Any,
         draws: list[tuple[int, int]],
         start: int,
     ) -> None:
         run = session.last_run
         assert run is not None
-        self.guard, self.draws, self.private_copies = guard, draws, session.cache.private_copies
+        self.guard = guard
+        self.is_proved = isinstance(guard, Guard)
+        self.draws = draws
+        self.private_copies = session.cache.private_copies
         self.plan, self.choices, self.numbers = run.plan, run.choices, run.numbers
         self.draw_positions = run.plan.draw_positions[::2]
-        self.overwritten = [(x._storage, x._counter) for x in session.overwritten]
+        if any(tuple(self.numbers[at : at + 2]) not in draws for at in self.draw_positions):
+            raise UnprovableError("it draws from a generator of its own")
         self._settled: tuple[int, Bound | None] = -1, None
-        self._check(arguments, result)
-        self._trace_sources(run.sources, session.originals, arguments)
-        tensors: list[Tensor] = []
-        self.structure = flatten(result, tensors)
-        self.blueprint = Blueprint(tensors, arguments, run.results, guard.seen, start, session.cache.tracing_backward)
 
-    def _check(self, arguments: Sequence[Tensor], result: Any) -> None:
-        held = {id(x._storage) for x in self.guard.seen.values() if isinstance(x, Tensor)}
-        if any(id(x._storage) in held for x in arguments) or (arguments and self.guard.reads_gradients):
+        owners = {id(x._storage): at for at, x in enumerate(arguments.tensors)}
+        held = {id(x._storage) for x in guard.seen.values() if isinstance(x, Tensor)}
+        self._check_arguments(arguments, held)
+        self._trace_sources(run.sources, session.originals, arguments.tensors, owners)
+        self._trace_writes(session.overwritten, arguments.tensors, owners, held)
+        self.template = ResultTemplate(result, arguments.objects, guard.seen)
+        tensors, self.template.tensors = self.template.tensors, []
+        tracing = BackwardTracing(session.cache)
+        self.blueprint = Blueprint(tensors, arguments.tensors, run.results, guard.seen, start, tracing)
+
+    def _check_arguments(self, arguments: Arguments, held: set[int]) -> None:
+        # The log cannot tell whether such a tensor was read as an argument or in the other way.
+        self.pinned = [(at, x._storage, x._offset) for at, x in enumerate(arguments.tensors) if id(x._storage) in held]
+        is_shared = self.pinned or not self.guard.seen.keys().isdisjoint(map(id, arguments.objects))
+        if self.is_proved and (is_shared or (arguments.tensors and self.guard.reads_gradients)):
             raise UnprovableError("it can reach an argument, or its gradient, in another way too")
-        if any(id(storage) not in held for storage, _ in self.overwritten):
-            raise UnprovableError("it overwrites an argument, or a tensor made from Python data")
-        if any(tuple(self.numbers[at : at + 2]) not in self.draws for at in self.draw_positions):
-            raise UnprovableError("it uses a draw that it did not make")
-        if not _is_new_and_plain(result, self.guard):
-            raise UnprovableError("it returns a container that it did not make, or an object of the user's class")
 
     def _trace_sources(
-        self, sources: Sequence[Tensor], originals: dict[int, Tensor], arguments: Sequence[Tensor]
+        self, sources: Sequence[Tensor], originals: dict[int, Tensor], tensors: Sequence[Tensor], owners: dict[int, int]
     ) -> None:
-        owners = {id(x._storage): at for at, x in enumerate(arguments)}
         self.sources: list[Any] = list(sources)
-        self.in_arguments, self.escaped = [], []
+        self.in_arguments: list[tuple[int, int, int, TensorType]] = []
+        self.escaped: list[tuple[int, Tensor]] = []
+        self.extents: list[tuple[int, int, int]] = []
+        """For an argument whose storage is used beyond its own elements: its offset, and the storage's size."""
         for at, source in enumerate(sources):
             x = originals.get(id(source._storage), source)
             if (owner := owners.get(id(x._storage))) is not None:
-                self.in_arguments.append((at, owner, x._offset - arguments[owner]._offset, x._type))
+                argument = tensors[owner]
+                skip = x._offset - argument._offset
+                self.in_arguments.append((at, owner, skip, x._type))
                 self.sources[at] = None
+                if not any(_lies_within(x, y) for y in (argument, *tensors)) or x._type.extent > argument._type.extent:
+                    self.extents.append((owner, argument._offset, x._storage.size))
             elif x is not source:
                 self.escaped.append((at, make_tensor(x._storage, x._offset, x._type)))
+        self.own_storages = {id(x._storage) for x in self.sources if x is not None}
+        self.has_constant_arguments = any(self.sources[at] is None for at in self.choices.candidates)
 
-    def run(self, arguments: Sequence[Tensor]) -> Any:
-        """The result, or `DECLINED`."""
-        if not self.guard.holds() or (self.overwritten and self._may_overwrite(arguments)):
+    def _trace_writes(
+        self,
+        overwritten: Sequence[tuple[Storage, VersionCounter]],
+        tensors: Sequence[Tensor],
+        owners: dict[int, int],
+        held: set[int],
+    ) -> None:
+        self.overwritten = [(storage, counter) for storage, counter in overwritten if id(storage) not in owners]
+        if any(id(storage) not in held for storage, _ in self.overwritten):
+            raise UnprovableError("it overwrites a tensor made from Python data, or one that it cannot be seen to hold")
+        self.overwritten_arguments = [
+            (owners[id(storage)], counter is tensors[owners[id(storage)]]._counter)
+            for storage, counter in overwritten
+            if id(storage) in owners
+        ]
+
+    def run(self, arguments: Arguments) -> Any:
+        """The result, `DECLINED` or `FAILED`."""
+        tensors = arguments.tensors
+        if not self._fits(arguments):
             return DECLINED
-        if not self.guard.seen.keys().isdisjoint(map(id, arguments)):
-            return DECLINED  # `is` and `in` could tell this argument from the one that was watched.
         sources = list(self.sources)
-        for at, owner, offset, type in self.in_arguments:
-            sources[at] = make_tensor(arguments[owner]._storage, arguments[owner]._offset + offset, type)
+        for at, owner, skip, type in self.in_arguments:
+            x = tensors[owner]
+            sources[at] = x if x._type is type and not skip else make_tensor(x._storage, x._offset + skip, type)
         for at, original in self.escaped:
             sources[at] = self.private_copies.of(original)
         if (bound := self._bound(sources)) is None:
@@ -89,30 +125,51 @@ class Replay:
         numbers: Any = list(self.numbers) if draws else self.numbers
         for at in self.draw_positions:
             numbers[at : at + 2] = draws[numbers[at], numbers[at + 1]]
-        for storage, counter in self.overwritten:
+        written: list[tuple[Storage, Any]] = self.overwritten + [
+            (tensors[at]._storage, tensors[at]._counter if is_counted else None)
+            for at, is_counted in self.overwritten_arguments
+        ]
+        for storage, counter in written:
             storage.mark_written(counter)
-        outputs = bound.run(sources, numbers)
-        for storage, _ in self.overwritten:
+        try:
+            outputs = bound.run(sources, numbers)
+        except Exception:
+            default_generator._draws -= len(draws)
+            return FAILED
+        for storage, _ in written:
             storage.finish_write()
-        made = [*map(storage_of, outputs, bound.variant.executable.asked_types)]
-        return rebuild(self.structure, iter(self.blueprint.build(arguments, made, draws)))
+        made = [*map(storage_of, outputs, bound.asked_types)]
+        return self.template.build(self.blueprint.build(tensors, made, draws), arguments.objects)
+
+    def _fits(self, arguments: Arguments) -> bool:
+        tensors = arguments.tensors
+        if self.is_proved and not self.guard.seen.keys().isdisjoint(map(id, tensors + arguments.objects)):
+            return False  # `is` and `in` could tell this argument from the one that was watched.
+        for at, storage, offset in self.pinned:
+            if tensors[at]._storage is not storage or tensors[at]._offset != offset:
+                return False
+        for at, offset, size in self.extents:
+            if tensors[at]._offset != offset or tensors[at]._storage.size != size:
+                return False
+        if not (self.overwritten or self.overwritten_arguments):
+            return True
+        # The graph takes what it writes to lie apart from all else that it reads.
+        given = {id(x._storage) for x in tensors}
+        if any(storage.escaped or id(storage) in given for storage, _ in self.overwritten):
+            return False
+        written = [tensors[at]._storage for at, _ in self.overwritten_arguments]
+        return not any(x.escaped or x.read_only or id(x) in self.own_storages for x in written)
 
     def _bound(self, sources: Sequence[Tensor]) -> Bound | None:
         count, (checked_at, bound) = changes.value, self._settled
         if count != checked_at:
             bound = self.plan.bound(None, sources, self.numbers, self.choices)
-            # Weights that have escaped change without being counted.
-            is_counted = not self.escaped and not any(sources[at]._storage.escaped for at in self.choices.candidates)
+            # Weights that have escaped change without being counted, and so do those that are arguments.
+            has_escaped = self.escaped or any(sources[at]._storage.escaped for at in self.choices.candidates)
+            is_counted = not has_escaped and not self.has_constant_arguments
             self._settled = (count, bound) if bound and not bound.changed and is_counted else (-1, None)
         return bound
 
-    def _may_overwrite(self, arguments: Sequence[Tensor]) -> bool:
-        return any(storage.escaped or storage is x._storage for storage, _ in self.overwritten for x in arguments)
 
-
-def _is_new_and_plain(x: Any, guard: Guard) -> bool:
-    if not isinstance(x, tuple | list | dict):
-        return not hasattr(x, "__dataclass_fields__")
-    if (id(x) in guard.seen and not isinstance(x, tuple)) or getattr(x, "__dict__", None):
-        return False
-    return all(_is_new_and_plain(item, guard) for item in (x.values() if isinstance(x, dict) else x))
+def _lies_within(x: Tensor, y: Tensor) -> bool:
+    return x._storage is y._storage and 0 <= x._offset - y._offset <= y._type.extent - x._type.extent

@@ -2,6 +2,9 @@
 
 Working back from the results, each value that has a home offers it to the operands that could live in it: the
 parts of a concatenation, the source of a view or a copy, or the operand that an in-place kernel overwrites.
+
+A graph that fails on a bad index is run again one call at a time, to leave what eager mode leaves. So an input is
+overwritten only when no check can fail any more, or by a write that it does no harm to repeat.
 """
 
 from __future__ import annotations
@@ -11,12 +14,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from evenflame._codegen.buffers import Buffer, Temporary
-from evenflame._compiler.ir.fused import is_flexible
+from evenflame._compiler.ir.fused import is_flexible, main_of
 from evenflame._compiler.ir.graph import Graph, Input, Node, Result, Value
 from evenflame._compiler.ir.primitives import Relayout, Update, same_layout
 from evenflame._core.primitive import View
 from evenflame._core.types import TensorType
 from evenflame._ops.conversion import Convert
+from evenflame._ops.gathering import Scatter
 from evenflame._ops.joining import Concat
 from evenflame._ops.pointwise import type_of
 from evenflame._ops.views import Permute, Reshape, strides_as
@@ -48,7 +52,8 @@ def place_values(graph: Graph, outputs: Sequence[Buffer], inputs: dict[Value, Bu
     """The buffers that values must be written to. The others may go anywhere."""
     placement = _Placement(graph)
     for target, x in graph.updates.items():
-        placement.offer(x, _Home(inputs[target], placement.last_read(target), tenant=target))
+        since = max(placement.last_read(target), placement.first_safe_write(target))
+        placement.offer(x, _Home(inputs[target], since, tenant=target))
     for x, buffer in zip(graph.outputs, outputs, strict=True):
         placement.offer(x, _Home(buffer))
     for node in reversed(placement.nodes):
@@ -71,6 +76,20 @@ class _Placement:
                 self.origin.update(dict.fromkeys(node.results, self.owner(node.values[0])))
         for x in graph.results:
             self.reads.setdefault(self.owner(x), []).append(math.inf)
+        self.updates = graph.updates
+        self.checks = _steps_that_can_fail(self.nodes) if graph.updates else []
+
+    def after_checks(self, before: float = math.inf) -> float:
+        """A moment after every check that precedes step `before`."""
+        return max((at + 0.5 for at in self.checks if at < before), default=-1)
+
+    def first_safe_write(self, target: Input) -> float:
+        """A key-value cache is filled by one overwrite, which nothing reads ahead of. It waits for no later check."""
+        match self.updates[target]:
+            case Result(Node(Scatter(combine="replace") | Update(), [whole, *_]) as node) if whole is target:
+                if self.reads[target] == [self.step[node]]:
+                    return self.after_checks(self.step[node])
+        return self.after_checks()
 
     def owner(self, x: Value) -> Value:
         return self.origin.get(x, x)
@@ -137,7 +156,8 @@ class _Placement:
         is_tenant = whole is home.tenant and home.since == at
         if is_tenant or self.offer(whole, home._replace(until=at)):
             made = self.step[whole.node] if isinstance(whole, Result) else -1
-            self.offer(part, _Home(update.window(home.buffer), max(made, self.last_read(whole, before=at)), at))
+            since = max(made, self.last_read(whole, before=at), self.after_checks(at))
+            self.offer(part, _Home(update.window(home.buffer), since, at))
 
     def _overwrite_an_operand(self, node: Node, result: Result) -> None:
         home = self._home_of(result)
@@ -147,6 +167,17 @@ class _Placement:
                 continue
             if self.offer(x, home._replace(until=self.step[node])):
                 return
+
+
+def _steps_that_can_fail(nodes: Sequence[Node]) -> list[int]:
+    """A scatter does not count if an earlier one has checked the same index against the same shape."""
+    first: dict[object, int] = {}
+    for at, node in enumerate(nodes):
+        if isinstance(node.primitive, Scatter):
+            first.setdefault((node.primitive, node.values[0].type.shape, node.values[1]), at)
+        elif main_of(node.primitive).can_fail:
+            first[node] = at
+    return list(first.values())
 
 
 def _innermost(x: TensorType | Buffer) -> int | None:

@@ -19,7 +19,7 @@ from evenflame._compiler.tracing.functionalization import Functional
 from evenflame._compiler.tracing.trace import Trace
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor
-from evenflame._core.types import NUMBER_TYPES
+from evenflame._core.types import NUMBER_TYPES, TensorType
 
 _MOST_VARIANTS = 4
 _MOST_OWNERS = 256
@@ -57,6 +57,10 @@ class Bound(NamedTuple):
     changed: frozenset[int]
     fixed: list[int]
     literals: list[str]
+
+    @property
+    def asked_types(self) -> Sequence[TensorType]:
+        return self.variant.executable.asked_types
 
     def run(self, sources: Sequence[Tensor], numbers: Sequence[float]) -> list[Tensor]:
         inputs = [sources[at] if at >= 0 else numbers[~at] for at in self.variant.inputs]

@@ -80,6 +80,7 @@ class RowOrder(Primitive):
 
     rows: int
     differentiable = False
+    can_fail = True
 
     def infer(self, pivots: TensorType) -> TensorType:
         if pivots.dtype is not dtypes.int32 or not pivots.ndim or pivots.shape[-1] > self.rows:

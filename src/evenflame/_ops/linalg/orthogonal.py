@@ -68,6 +68,7 @@ class Eigh(PerMatrix):
     """Eigenvalues and eigenvectors of matrices that are symmetric."""
 
     is_square, saved_outputs = True, (0, 1)
+    can_fail = True
 
     def results(self, x: TensorType) -> tuple[TensorType, TensorType]:
         return x.new(x.shape[:-1]), by_column(x, *x.shape[-2:])
@@ -91,6 +92,7 @@ class SVD(PerMatrix):
 
     full: bool
     saved_outputs = (0, 1, 2)
+    can_fail = True
 
     def results(self, x: TensorType) -> tuple[TensorType, ...]:
         *batch, rows, size = x.shape
@@ -126,6 +128,7 @@ class Pseudoinverse(PerMatrix):
     """The given `inverse` of `x`, with a gradient that holds even where the singular vectors have none."""
 
     saved_operands, saved_outputs = (0,), (0,)
+    can_fail = True
 
     def results(self, x: TensorType, inverse: TensorType) -> TensorType:
         return inverse.new()

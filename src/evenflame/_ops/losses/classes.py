@@ -31,6 +31,7 @@ class Targets(Primitive):
     ignore_index: int
     dtype: dtypes.dtype
     differentiable = False
+    can_fail = True
 
     def infer(self, target: TensorType, weight: TensorType | None) -> tuple[TensorType, TensorType]:
         if target.dtype not in (dtypes.int64, dtypes.uint8):

@@ -113,6 +113,7 @@ class Place(_PlaneByPlane):
     space: tuple[int, ...]
     adds: bool
     saved_operands = (1,)
+    can_fail = True
 
     def infer(self, values: TensorType, indices: TensorType) -> TensorType:
         return _with_space(indices, self.space, values.dtype)
@@ -130,6 +131,7 @@ class Pick(_PlaneByPlane):
 
     last_only: bool
     saved_operands = (1,)
+    can_fail = True
 
     def infer(self, planes: TensorType, indices: TensorType) -> TensorType:
         return _with_space(indices, indices.shape[2:], planes.dtype)

@@ -96,6 +96,7 @@ class Multinomial(Primitive):
     count: int
     replacement: bool
     takes_draw, differentiable = True, False
+    can_fail = True
 
     def infer(self, weights: TensorType, *draw: TensorType) -> TensorType:
         if weights.ndim not in (1, 2) or not weights.dtype.is_floating_point:

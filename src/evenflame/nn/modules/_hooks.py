@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from evenflame._core.graph import RemovableHandle
 from evenflame._core.modes import modes
+from evenflame._core.purity import pure_method
 from evenflame._core.tensor import Tensor
 from evenflame.autograd.function import Function
 from evenflame.utils.hooks import _add_hook
@@ -80,6 +81,7 @@ every_module = Hooked()
 vars(every_module).update({table: OrderedDict() for table in HOOK_TABLES})
 
 
+@pure_method
 def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     holders = every_module, module
     pending = [(holder, key, hook) for holder in holders for key, hook in holder._forward_hooks.items()]
@@ -117,6 +119,7 @@ def _warning_on_failure() -> Any:
         warnings.warn(f"a forward hook failed while another error was being raised: {error}", stacklevel=2)
 
 
+@pure_method
 def _run_pre_hooks(holder: Hooked, module: Module, args: Any, kwargs: Any) -> tuple[Any, Any]:
     for key, hook in list(holder._forward_pre_hooks.items()):
         if key not in holder._forward_pre_hooks_with_kwargs:
@@ -156,6 +159,7 @@ def _gated(values: Sequence[Any], on_gradients: Hook) -> tuple[Any, ...]:
     return tuple(gated.get(at, x) for at, x in enumerate(values))
 
 
+@pure_method
 class _BackwardHooks:
     """The backward hooks of one call."""
 

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from evenflame._core.purity import pure_method
 from evenflame._core.tensor import Tensor
 from evenflame.nn.parameter import Buffer, Parameter
 
@@ -16,6 +17,7 @@ _TABLES = ("_parameters", "_buffers", "_modules")
 registration_hooks: dict[str, dict[int, Callable[..., Any]]] = {table: {} for table in _TABLES}
 
 
+@pure_method
 class Members:
     """The part of `Module` that registers members and walks over them."""
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from evenflame._core.operators import ops
+from evenflame._core.purity import pure_method
 from evenflame._core.tensor import Tensor
 from evenflame._kernels.recurrent import CELLS, Weights
 from evenflame.nn import init
@@ -22,6 +23,7 @@ def elman_mode(nonlinearity: str) -> str:
     return f"RNN_{nonlinearity.upper()}"
 
 
+@pure_method
 class Recurrent(Module):
     """What layers and cells share: sets of weights whose names end in a suffix."""
 

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from evenflame._core.operators import ops
+from evenflame._core.purity import pure_method
 from evenflame._core.tensor import Tensor
 from evenflame._kernels.recurrent import CELLS
 from evenflame.nn.modules._rnn_base import Recurrent, elman_mode
 
 
+@pure_method
 class RNNCellBase(Recurrent):
     """From an input of (N, input_size) and a state of (N, hidden_size), zeros if not given, to the next state.
 

@@ -8,6 +8,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
+from evenflame._core.purity import pure, pure_method
 from evenflame._core.tensor import Tensor
 from evenflame.nn.modules.module import Module
 from evenflame.nn.parameter import Parameter
@@ -15,12 +16,14 @@ from evenflame.nn.parameter import Parameter
 __all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
 
 
+@pure
 def _position(index: Any, length: int) -> int:
     if not -length <= (index := operator.index(index)) < length:
         raise IndexError(f"index {index} is out of range")
     return index % length
 
 
+@pure_method
 class _ModuleSequence(Module):
     def _renumber(self, modules: Iterable[Module]) -> None:
         self._modules = {str(at): module for at, module in enumerate(modules)}
@@ -126,6 +129,7 @@ class ModuleList(_ModuleSequence):
         return lines
 
 
+@pure_method
 class _Dictionary(Module):
     """Subclasses supply `keys` and item access."""
 
@@ -192,6 +196,7 @@ def _describe(items: Iterable[tuple[Any, Any]], type_name: Any) -> str:
     return "\n".join(f"  ({key}): {describe(value)}" for key, value in items)
 
 
+@pure_method
 class ParameterList(Module):
     """A list whose tensors become parameters."""
 
@@ -234,6 +239,7 @@ class ParameterList(Module):
         return _describe(enumerate(self), lambda x: x.dtype)
 
 
+@pure_method
 class ParameterDict(_Dictionary):
     """A dictionary whose tensors become parameters."""
 

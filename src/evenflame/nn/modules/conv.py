@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from evenflame._core.operators import ops
+from evenflame._core.purity import pure_method
 from evenflame._core.tensor import Tensor
 from evenflame._ops.convolution.operators import Sizes
 from evenflame._ops.padding import pad
@@ -20,6 +21,7 @@ __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 
+@pure_method
 class _ConvNd(Module):
     """The settings and parameters that all convolutional layers have."""
 
@@ -78,6 +80,7 @@ class _ConvNd(Module):
         return ", ".join(shown)
 
 
+@pure_method
 class _Conv(_ConvNd):
     def __init__(
         self,
@@ -115,6 +118,7 @@ class _Conv(_ConvNd):
         return [(total + extra) // 2 for total in reversed(totals) for extra in (0, 1)]
 
 
+@pure_method
 class _ConvTransposeNd(_ConvNd):
     def __init__(
         self,

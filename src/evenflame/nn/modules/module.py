@@ -11,6 +11,7 @@ from evenflame._core import devices, dtypes
 from evenflame._core.grad_mode import no_grad
 from evenflame._core.graph import RemovableHandle
 from evenflame._core.operators import ops
+from evenflame._core.purity import pure_method
 from evenflame._core.tensor import Tensor
 from evenflame._ops.conversion import parse_to_arguments
 from evenflame.nn.modules._hooks import HOOK_TABLES, Hook, Hooked, call_with_hooks, every_module
@@ -34,6 +35,9 @@ __all__ = [
 _EXTRA_STATE_KEY_SUFFIX, _IncompatibleKeys = EXTRA_STATE_KEY, IncompatibleKeys
 _global_forward_hooks, _global_forward_pre_hooks = every_module._forward_hooks, every_module._forward_pre_hooks
 _global_backward_hooks, _global_backward_pre_hooks = every_module._backward_hooks, every_module._backward_pre_hooks
+
+COMPILED_CASES = "__compiled_cases__"
+"""The attribute in which compiled functions keep what they have learnt of their calls on a module."""
 
 _STATE_HOOK_TABLES = (
     "_state_dict_hooks",
@@ -68,11 +72,13 @@ class Module(Stateful, Hooked):
         if self.call_super_init:
             super().__init__(*args, **kwargs)
 
+    @pure_method
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._compiled_call_impl is not None:
             return self._compiled_call_impl(*args, **kwargs)
         return self._call_impl(*args, **kwargs)
 
+    @pure_method
     def _call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
         if (
             self._forward_hooks
@@ -92,7 +98,9 @@ class Module(Stateful, Hooked):
         self._compiled_call_impl = importlib.import_module("evenflame").compile(self._call_impl, *args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_compiled_call_impl"}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("_compiled_call_impl", COMPILED_CASES)
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(_empty_module() | state)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from evenflame._core.purity import pure_method
 from evenflame._core.shapes import per_dim
 from evenflame._core.tensor import Tensor
 from evenflame._ops.pooling import fractional
@@ -36,6 +37,7 @@ __all__ = [
 ]
 
 
+@pure_method
 class _Pool(Module):
     _rank: ClassVar[int]
     _shown: ClassVar[tuple[str, ...]] = ("kernel_size", "stride", "padding")
@@ -48,6 +50,7 @@ class _Pool(Module):
         return ", ".join(f"{name}={getattr(self, name)}" for name in self._shown)
 
 
+@pure_method
 class _SlidingPool(_Pool):
     def __init__(self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> None:
         super().__init__()

@@ -9,6 +9,7 @@ from typing import Any
 
 from evenflame._core.modes import modes
 from evenflame._core.operators import ops
+from evenflame._core.purity import pure_method
 from evenflame._core.tensor import Tensor
 from evenflame._kernels.recurrent import CELLS, Weights
 from evenflame.nn.modules._rnn_base import Recurrent, elman_mode
@@ -18,6 +19,7 @@ from evenflame.nn.utils.rnn import PackedSequence
 __all__ = ["GRU", "GRUCell", "LSTM", "LSTMCell", "RNN", "RNNBase", "RNNCell", "RNNCellBase"]
 
 
+@pure_method
 class RNNBase(Recurrent):
     """What RNN, GRU and LSTM share.
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from evenflame._core.grad_mode import no_grad
 from evenflame._core.operators import ops
+from evenflame._core.purity import pure_method
 from evenflame._core.tensor import Tensor
 from evenflame._ops.embedding import padding_row
 from evenflame.nn import functional as F
@@ -16,6 +17,7 @@ from evenflame.nn.parameter import Parameter
 __all__ = ["Embedding", "EmbeddingBag"]
 
 
+@pure_method
 class _Table(Module):
     def __init__(
         self,

@@ -1,0 +1,103 @@
+"""The calls that a session logged, numbered so that the same calls on the same types make the same key."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from evenflame._compiler.tracing.trace import Window
+from evenflame._core.execution import KernelRunner, Runner
+from evenflame._core.storage import Storage
+from evenflame._core.tensor import Tensor, make_tensor
+from evenflame._core.types import TensorType
+
+Place = tuple[Storage, int, TensorType]
+"""Where a tensor lay when a call was logged: its storage, byte offset and type. The tensor may be rebound later."""
+
+Entry = tuple[Runner, Sequence[Place], Sequence[Place], Sequence[float]]
+"""One call: its runner, its tensor operands followed by any targets, its new tensors, and its number operands."""
+
+_ALONE = next(map(sys.getrefcount, [object()]))
+
+
+class Recording:
+    """The attributes are those of a `Trace`, so that functionalization takes either."""
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self.steps: list[tuple[Any, ...]] = []
+        self.numbers: list[float] = []
+        self.externals: list[Tensor] = []
+        self.storages: list[Storage] = []
+        self.slots: dict[int, int] = {}
+        self.outside: set[int] = set()
+        """The slots of the storages that no call here made."""
+        self.written: set[int] = set()
+        self.names: dict[int, str] = {}
+        self._number_tensors(entries)
+
+    def _number_tensors(self, entries: Sequence[Entry]) -> None:
+        # This loop runs over every operator of every call that is not replayed, hence the local names.
+        steps, storages, slots = self.steps, self.storages, self.slots
+        numbered: dict[Place, int] = {}
+        count = 0
+        for runner, taken, made, numbers in entries:
+            step: list[Any] = [runner]
+            for place in taken:
+                if (number := numbered.get(place)) is None:
+                    self._bring_in(place)
+                    number = numbered[place] = count
+                    count += 1
+                step.append(number)
+            steps.append(tuple(step))
+            if numbers:
+                self.numbers += numbers
+            if type(runner) is not KernelRunner:
+                for place in made:
+                    numbered.setdefault(place, count)
+                    count += 1
+            elif made:
+                for place in made:
+                    numbered[place] = count
+                    count += 1
+                    slots[id(place[0])] = len(storages)
+                    storages.append(place[0])
+            else:
+                self.written.update([slots[id(place[0])] for place in taken[-len(runner.output_types) :]])
+
+    def _bring_in(self, place: Place) -> None:
+        storage, offset, type = place
+        if (slot := self.slots.get(id(storage))) is None:
+            slot = self.slots[id(storage)] = len(self.storages)
+            self.storages.append(storage)
+            self.outside.add(slot)
+        if slot in self.outside:
+            self.steps.append(Window(type, slot, None))
+            self.externals.append(make_tensor(storage, offset, type))
+        else:
+            self.steps.append(Window(type, slot, offset))
+
+    def name_of(self, x: Tensor) -> str:
+        return self.names.get(id(x._storage), "")
+
+    def _recipes(self) -> Iterator[Any]:
+        return (step[0].recipe for step in self.steps if type(step[0]) is KernelRunner)
+
+    def has_effects(self) -> bool:
+        return any(primitive.has_effect for primitive, *_ in self._recipes())
+
+    def draw_positions(self) -> Iterator[int]:
+        """Which of `numbers` are the seeds and counts of random draws."""
+        count = 0
+        for primitive, types, *_ in self._recipes():
+            count += sum(x is not None and x.is_number for x in types)
+            if primitive.takes_draw and types[-1] is not None:
+                yield from (count - 2, count - 1)
+
+    def reachable(self) -> tuple[int, ...]:
+        """The slots of the storages that were made here and that something else still refers to.
+
+        The entries must have been dropped by now, since they refer to every storage.
+        """
+        counts = map(sys.getrefcount, self.storages)
+        return tuple([slot for slot, count in enumerate(counts) if count > _ALONE and slot not in self.outside])
