@@ -66,6 +66,16 @@ def test_long_sums_agree_with_one_query_at_a_time(keys, features):
     assert ef.equal(attend(query[:, 4:5], key, value), together[:, 4:])
 
 
+@pytest.mark.parametrize(("group", "keys", "dtype"), [(3, 4200, ef.float32), (7, 40, ef.bfloat16), (2, 9, ef.float64)])
+def test_heads_that_share_their_keys_decode_as_they_do_alone(group, keys, dtype):
+    query, key, value = (ef.randn(1, *shape, 24, dtype=dtype) for shape in ((2 * group, 2), (2, keys), (2, keys)))
+    mask = ef.arange(keys) % 5 != 0
+    value[:, :, 5] = math.nan
+    repeated = (x.repeat_interleave(group, 1) for x in (key, value))
+    attend = ef.nn.functional.scaled_dot_product_attention
+    assert ef.equal(attend(query, key, value, mask, enable_gqa=True), attend(query, *repeated, mask))
+
+
 def test_masked_nan_reaches_no_gradient():
     inputs = [x.requires_grad_() for x in random_inputs(20)]
     padded = [F.pad(x, (0, 0, 0, 9), value=math.nan) for x in inputs[1:]]

@@ -1,19 +1,22 @@
-"""Attention for decoding: one query at a time, with the same arithmetic as `flash`. It never reads a masked value.
+"""Attention for decoding: one query at a time, with the same arithmetic as `flash`. It never uses a masked value.
 
+Heads that share their keys and values (grouped-query attention) go through them together, as the rows of one tile.
 Any query for which `flash` found a NaN is computed again here.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from evenflame._codegen.builder import (
     Buffer,
     Plan,
+    Pointer,
+    Scalar,
     Span,
     Value,
     Variable,
-    as_value,
     constant,
     first_lanes,
     fma,
@@ -26,9 +29,11 @@ from evenflame._codegen.builder import (
     select,
     spans,
     split_index,
+    target,
     tasks,
     when,
 )
+from evenflame._codegen.threads import get_num_threads
 from evenflame._kernels.attention.masks import MASKED, extent_of
 from evenflame._kernels.attention.problem import (
     Attention,
@@ -45,10 +50,16 @@ from evenflame._kernels.microkernel import BLOCK, Block, TileShape, join_parts, 
 
 _FEATURE_BYTES = 256  # Enough features at once to hide the latency of their chains.
 _CHECKS_PER_TASK = 256
+_MOST_HEADS_AT_ONCE = 4
+_KEYS_AHEAD = 32
+_LINE_BYTES = 64
 
 
 class _Scratch(NamedTuple):
+    """All but `words` have a row for each head of the tile."""
+
     parts: Any
+    products: Any
     scores: Any
     weights: Any
     words: Any
@@ -56,99 +67,177 @@ class _Scratch(NamedTuple):
     """The sum of the weights, then the output."""
 
 
+class _Sizes(NamedTuple):
+    scores: Any
+    sums: Any
+    """These two are the lengths of rows in the scratch."""
+    group: Any
+    """How many consecutive heads share their keys, values and mask."""
+    query_stride: Any
+    """From one head of a group to the next."""
+    band: Any
+    """How many queries a task takes."""
+
+
+class _Row(NamedTuple):
+    """One head's part of the scratch."""
+
+    scores: Pointer
+    weights: Pointer
+    sums: Pointer
+
+
+def _prefetch_rows(rows: Matrix, count: int, length: Value) -> None:
+    for start in loop(0, length, _LINE_BYTES // rows.data.element.size):
+        for row in range(count):
+            rows.at(row, start).data.prefetch()
+
+
 def _score(
-    rules: Rules, buffers: _Scratch, query: Matrix, key: Matrix, mask: Matrix | None, keys: Value, shape: TileShape
-) -> Value:
-    """Fill `scores` for the first `keys` keys, and return the highest."""
-    width = shape.columns
-    peaks = Variable(constant(MASKED, shape.element, width))
+    rules: Rules,
+    buffers: _Scratch,
+    rows: Sequence[_Row],
+    operands: tuple[Matrix, Matrix, Matrix | None],
+    counts: tuple[Value, Value],
+    shape: TileShape,
+) -> list[Value]:
+    """Fill the rows' scores, and return the highest of each. `counts` are those of the heads and of the keys."""
+    (query, key, mask), (heads, keys) = operands, counts
+    width, size = shape.columns, shape.rows * shape.columns
+    peaks = [Variable(constant(MASKED, shape.element, width)) for _ in rows]
     for first in loop(0, keys, width):
-        count, scores = minimum(keys - first, width), buffers.scores + first
-        sum_blocks(query, key.at(first).transposed, buffers.parts, (as_value(1), rules.key_size, count), shape)
-        join_parts(buffers.parts, width, rules.key_size, scores, width, BLOCK)
+        count = minimum(keys - first, width)
+        _prefetch_rows(key.at(first + _KEYS_AHEAD), width, rules.key_size)
+        sum_blocks(query, key.at(first).transposed, buffers.parts, (heads, rules.key_size, count), shape)
+        join_parts(buffers.parts, size, rules.key_size, buffers.products, size, BLOCK)
         is_reached = first_lanes(count, width)
         entry = (mask.data[Span(first, width, is_reached)], mask.data.element) if mask else (None, None)
-        scores[Span(0, width)] = score = rules.score(scores[Span(0, width)], is_reached, *entry)
-        peaks.value = maximum(score, peaks.value)
-    highest = peaks.value.lane(0)
-    for lane in range(1, width):
-        highest = maximum(peaks.value.lane(lane), highest)
-    return usable_peak(highest)
+        for at, (row, peak) in enumerate(zip(rows, peaks, strict=True)):
+            score = rules.score(buffers.products[Span(at * width, width)], is_reached, *entry)
+            row.scores[Span(first, width)] = score
+            peak.value = maximum(score, peak.value)
+    return [usable_peak(_highest_lane(peak.value)) for peak in peaks]
 
 
-def _add_block(rules: Rules, buffers: _Scratch, block: Block, peak: Value, value: Matrix, shape: TileShape) -> None:
-    """With dropout, `weights` arrives holding what is kept."""
-    total = Variable(peak.like(0))
-    for first in loop(block.start, block.stop, shape.columns):
-        span = Span(first, shape.columns)
-        weights = exp_of_nonpositive(buffers.scores[span] - peak)
-        for lane in range(shape.columns):
-            total.value += weights.lane(lane)
-        buffers.weights[span] = weights * buffers.weights[span] if rules.dropout else weights
-    buffers.sums[0] = select(block.opens_group, 0, buffers.sums[0]) + total.value
-    for span in spans(rules.value_size, lanes=_FEATURE_BYTES // shape.element.size):
-        chains = Variable(constant(0, shape.element, span.lanes))
+def _highest_lane(values: Value) -> Value:
+    highest = values.lane(0)
+    for lane in range(1, values.lanes):
+        highest = maximum(values.lane(lane), highest)
+    return highest
+
+
+def _add_weights(rules: Rules, rows: Sequence[_Row], block: Block, peaks: Sequence[Value], width: int) -> None:
+    """With dropout, the weights arrive holding what is kept."""
+    totals = [Variable(peak.like(0)) for peak in peaks]
+    for first in loop(block.start, block.stop, width):
+        span = Span(first, width)
+        for row, peak, total in zip(rows, peaks, totals, strict=True):
+            weights = exp_of_nonpositive(row.scores[span] - peak)
+            for lane in range(width):
+                total.value += weights.lane(lane)
+            row.weights[span] = weights * row.weights[span] if rules.dropout else weights
+    for row, total in zip(rows, totals, strict=True):
+        row.sums[0] = select(block.opens_group, 0, row.sums[0]) + total.value
+
+
+def _add_values(rules: Rules, rows: Sequence[_Row], block: Block, value: Matrix, element: Scalar) -> None:
+    feature_bytes = _FEATURE_BYTES if len(rows) == 1 else target().vector_bytes * target().registers // 8
+    for span in spans(rules.value_size, lanes=feature_bytes // element.size):
+        chains = [Variable(constant(0, element, span.lanes)) for _ in rows]
         for key in loop(block.start, block.stop):
-            with when(buffers.scores[key] != MASKED):
-                chains.value = fma(buffers.weights[key], value.at(key).data[span], chains.value)
+            for start in range(0, span.lanes, _LINE_BYTES // value.data.element.size):
+                value.at(key + _KEYS_AHEAD, span.start + start).data.prefetch()
+            features = value.at(key).data[span]
+            for row, chain in zip(rows, chains, strict=True):
+                with when(row.scores[key] != MASKED):
+                    chain.value = fma(row.weights[key], features, chain.value)
         whole = Span(1 + span.start, span.lanes)
-        buffers.sums[whole] = select(block.opens_group, 0, buffers.sums[whole]) + chains.value
+        for row, chain in zip(rows, chains, strict=True):
+            row.sums[whole] = select(block.opens_group, 0, row.sums[whole]) + chain.value
 
 
 def _attend(
-    rules: Rules, buffers: _Scratch, matrices: list[Any], head: Value, index: Value, sums_size: Value, shape: TileShape
+    rules: Rules,
+    buffers: _Scratch,
+    sizes: _Sizes,
+    batch: Batch,
+    heads: tuple[Value, Value],
+    index: Value,
+    shape: TileShape,
 ) -> None:
-    query, key, value, mask, extents, out, statistics = matrices
+    """Query `index` of a run of heads, which is given by its first and its length. Spare rows repeat the last head."""
+    head, count = heads
+    query, key, value, mask, extents, _, _ = batch.member(head)
     first, stop = extent_of(extents, index)
-    peak = _score(rules, buffers, query.at(index), key.at(first), mask and mask.at(index, first), stop - first, shape)
+    rows = [
+        _Row(buffers.scores + at * sizes.scores, buffers.weights + at * sizes.scores, buffers.sums + at * sizes.sums)
+        for at in range(shape.rows)
+    ]
+    queries = query.at(index)._replace(row_stride=sizes.query_stride)
+    operands = queries, key.at(first), mask and mask.at(index, first)
+    peaks = _score(rules, buffers, rows, operands, (count, stop - first), shape)
     if rules.dropout:
         rules.dropout.fill_kept(rules.weight_index(head, index, first), stop - first, buffers.words, buffers.weights)
-    for block in ordered_blocks(stop - first, buffers.sums, sums_size):
-        _add_block(rules, buffers, block, peak, value.at(first), shape)
-    normalizer = rules.normalizer(buffers.sums[0])
-    for span in spans(rules.value_size, lanes=shape.lanes):
-        out.at(index).data[span] = buffers.sums[span + 1] * normalizer
-    statistics.data[index], statistics.at(1).data[index] = peak, buffers.sums[0]
+    for block in ordered_blocks(stop - first, buffers.sums, shape.rows * sizes.sums):
+        _add_weights(rules, rows, block, peaks, shape.columns)
+        _add_values(rules, rows, block, value.at(first), shape.element)
+    for at, (row, peak) in enumerate(zip(rows, peaks, strict=True)):
+        *_, out, statistics = batch.member(head + minimum(count - 1, at))
+        normalizer = rules.normalizer(row.sums[0])
+        for span in spans(rules.value_size, lanes=shape.lanes):
+            out.at(index).data[span] = row.sums[span + 1] * normalizer
+        statistics.data[index], statistics.at(1).data[index] = peak, row.sums[0]
 
 
 @kernel
 def _decode_attention(
-    heads: Batch,
-    rules: Rules,
-    offsets: _Scratch,
-    sums_size: Value,
-    band: Value,
-    only_failed: Value,
-    *,
-    shape: TileShape,
+    batch: Batch, rules: Rules, offsets: _Scratch, sizes: _Sizes, only_failed: Value, *, shape: TileShape
 ) -> None:
     buffers = scratch_buffers(offsets, shape.element)
     for task in tasks():
-        head, position = split_index(task, split_index(rules.queries + band - 1, band)[0])
-        matrices = heads.member(head)
-        totals = matrices[-1].at(1).data
-        for index in loop(position * band, minimum((position + 1) * band, rules.queries)):
+        tile, position = split_index(task, split_index(rules.queries + sizes.band - 1, sizes.band)[0])
+        group, turn = split_index(tile, split_index(sizes.group + (shape.rows - 1), shape.rows)[0])
+        head, count = group * sizes.group + turn * shape.rows, minimum(sizes.group - turn * shape.rows, shape.rows)
+        totals = batch.member(head)[-1].at(1).data
+        for index in loop(position * sizes.band, minimum((position + 1) * sizes.band, rules.queries)):
             with when((only_failed == 0) | is_nan(totals[index])):
-                _attend(rules, buffers, matrices, head, index, sums_size, shape)
+                _attend(rules, buffers, sizes, batch, (head, count), index, shape)
+
+
+def _group_size(problem: Attention) -> int:
+    shared = [x for x in (problem.key, problem.value, problem.mask) if x]
+    if problem.dropout or problem.query.ndim < 3 or any(x.strides[-3] for x in shared):
+        return 1
+    return problem.query.shape[-3]
 
 
 def decode_attention(plan: Plan, problem: Attention, results: list[Buffer], only_failed: bool) -> None:
     """`results` are the extents, the output and the statistics."""
-    shape, rules = transposing_shape(problem.element, rows=1), problem.rules
-    sums_size = 1 + round_up(rules.value_size, _FEATURE_BYTES // shape.element.size)
-    sizes = _Scratch(
-        parts=(rules.key_size // BLOCK + 1) * shape.columns,
-        scores=rules.keys + shape.columns,
-        weights=rules.keys + shape.columns,
-        words=random_words_size(rules.keys),
-        sums=sum_levels(rules.keys) * sums_size,
+    group = 1 if only_failed else _group_size(problem)
+    groups = problem.heads // group
+    tiles = min(max(-(-group // _MOST_HEADS_AT_ONCE), get_num_threads() // groups), group)
+    rows = -(-group // tiles)
+    shape, rules = transposing_shape(problem.element, rows), problem.rules
+    sizes = _Sizes(
+        scores=round_up(rules.keys + 1, shape.columns),
+        sums=1 + round_up(rules.value_size, _FEATURE_BYTES // shape.element.size),
+        group=group,
+        query_stride=problem.query.strides[-3] if group > 1 else 0,
+        band=_CHECKS_PER_TASK if only_failed else 1,
     )
-    offsets, scratch = lay_out(sizes, shape.element)
-    heads = Batch.of(plan, [problem.query, problem.key, problem.value, problem.mask, *results])
-    band = _CHECKS_PER_TASK if only_failed else 1
+    lengths = _Scratch(
+        parts=(rules.key_size // BLOCK + 1) * rows * shape.columns,
+        products=sum_levels(rules.key_size) * rows * shape.columns,
+        scores=rows * sizes.scores,
+        weights=rows * sizes.scores + shape.columns,
+        words=random_words_size(rules.keys),
+        sums=sum_levels(rules.keys) * rows * sizes.sums,
+    )
+    offsets, scratch = lay_out(lengths, shape.element)
+    batch = Batch.of(plan, [problem.query, problem.key, problem.value, problem.mask, *results])
     plan.launch(
-        _decode_attention(heads, rules, offsets, sums_size, band, only_failed, shape=shape),
-        tasks=problem.heads * -(-rules.queries // band),
-        cost=band if only_failed else 200 + rules.keys * (rules.key_size + rules.value_size) / 3,
+        _decode_attention(batch, rules, offsets, sizes, only_failed, shape=shape),
+        tasks=groups * -(-group // rows) * -(-rules.queries // sizes.band),
+        cost=sizes.band if only_failed else 200 + rules.keys * (rules.key_size + rules.value_size) * (2 + rows) / 9,
         scratch=scratch,
     )
