@@ -35,6 +35,21 @@ def test_autocast_is_the_casts_written_out(wrap):
     ef.testing.assert_close((result, layer.weight.grad), (expected, gradient), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("cache_enabled", [None, False])
+def test_a_weight_is_converted_again_only_after_it_changes(cache_enabled):
+    layer, x = ef.nn.Linear(5, 3, bias=False), ef.randn(4, 5, dtype=ef.bfloat16, requires_grad=True)
+    for _ in range(2):
+        saved = []
+        hooks = ef.autograd.graph.saved_tensors_hooks(lambda x, saved=saved: saved.append(x) or x, lambda x: x)
+        with hooks, ef.autocast("cpu", cache_enabled=cache_enabled):
+            results = [layer(x) for _ in range(4)]
+        assert len({x.data_ptr() for x in saved if x.numel() == 15}) == (2 if cache_enabled is None else 4)
+        expected = ef.nn.functional.linear(x, layer.weight.bfloat16())
+        found, wanted = ((y, *ef.autograd.grad(y.sum(), (x, layer.weight))) for y in (results[-1], expected))
+        ef.testing.assert_close(found, wanted, rtol=0, atol=0)
+        layer.weight.data += 1
+
+
 @pytest.mark.parametrize("kind", [ef.nn.Conv1d, ef.nn.ConvTranspose1d])
 def test_convolutional_layers_are_cast(kind):
     layer, x = kind(2, 2, 2, dilation=2), ef.randn(1, 2, 5)

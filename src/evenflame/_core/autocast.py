@@ -17,11 +17,13 @@ from evenflame._core.modes import changed_modes, modes
 
 class AutocastRule(enum.Enum):
     LOW_PRECISION = enum.auto()
+    LOW_PRECISION_VIEW = enum.auto()
+    """The result may be a view of an argument, so that must not be a kept copy of a weight."""
     FLOAT32 = enum.auto()
 
 
 _LOW_PRECISION = """
-    addbmm addmm baddbmm bmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d einsum linear
+    addbmm addmm baddbmm bmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d linear
     matmul mm prelu scaled_dot_product_attention tensordot
 """
 _FLOAT32 = """
@@ -37,6 +39,7 @@ _FLOAT32 = """
 """
 RULES = {
     **dict.fromkeys(_LOW_PRECISION.split(), AutocastRule.LOW_PRECISION),
+    "einsum": AutocastRule.LOW_PRECISION_VIEW,
     **dict.fromkeys(_FLOAT32.split(), AutocastRule.FLOAT32),
 }
 """By the operator's name. One that is not here takes its arguments as they come."""
@@ -48,20 +51,27 @@ def call_with_rule(
     if keywords.get("out") is not None:
         with changed_modes(autocast=None):  # The destination has chosen the dtype.
             return function(*arguments, **keywords)
-    dtype = dtypes.float32 if rule is AutocastRule.FLOAT32 else modes.autocast
-    return call_in_dtype(dtype, function, arguments, keywords)
+    if rule is AutocastRule.FLOAT32:
+        return call_in_dtype(dtypes.float32, function, arguments, keywords)
+    keeps_weights = rule is AutocastRule.LOW_PRECISION and modes.autocast_keeps_weights
+    return call_in_dtype(modes.autocast, function, arguments, keywords, keeps_weights)
 
 
 def call_in_dtype(
-    dtype: dtypes.dtype, function: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]
+    dtype: dtypes.dtype,
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    keywords: Mapping[str, Any],
+    keeps_weights: bool = False,
 ) -> Any:
     """Call `function` outside autocast, with its floating-point tensors cast to `dtype`. float64 is left alone."""
+
+    def cast(x: Any) -> Any:
+        if type(x) in (list, tuple):
+            return type(x)(map(cast, x))
+        if not isinstance(x, Methods) or not x.dtype.is_floating_point or x.dtype in (dtype, dtypes.float64):
+            return x
+        return x._cast_for_product(dtype) if keeps_weights else x.to(dtype)
+
     with changed_modes(autocast=None):
-        return function(*_cast(arguments, dtype), **{name: _cast(x, dtype) for name, x in keywords.items()})
-
-
-def _cast(x: Any, dtype: dtypes.dtype) -> Any:
-    if type(x) in (list, tuple):
-        return type(x)(_cast(item, dtype) for item in x)
-    is_tensor = isinstance(x, Methods)
-    return x.to(dtype) if is_tensor and x.dtype.is_floating_point and x.dtype is not dtypes.float64 else x
+        return function(*cast(arguments), **{name: cast(x) for name, x in keywords.items()})

@@ -28,6 +28,7 @@ class _Modes(threading.local):
         """The default device inside the operator that a `with device(...)` block is passing on, if any."""
         self.autocast: Any = None
         """The dtype that products are cast to, if any."""
+        self.autocast_keeps_weights = True
         self.detect_anomaly = False
         self.overrides = True
         """Whether operators call the `__torch_function__` of their arguments."""

@@ -22,7 +22,8 @@ __all__ = ["autocast", "custom_bwd", "custom_fwd", "is_autocast_available"]
 class autocast(Scope, contextlib.ContextDecorator):
     """In this block, products and convolutions take and give `dtype`, and losses and `linalg` float32.
 
-    Sums inside a product stay float32, so this saves memory and not time. For another device it is off.
+    Sums inside a product stay float32, so this saves memory, and the time of reading weights. A weight that stays
+    the same keeps its 16-bit copy, unless `cache_enabled` is False. For another device it is off.
     """
 
     def __init__(
@@ -34,12 +35,14 @@ class autocast(Scope, contextlib.ContextDecorator):
         if enabled and (device_type != "cpu" or self.fast_dtype not in (dtypes.bfloat16, dtypes.float16)):
             warnings.warn(f"autocast to {self.fast_dtype} on {device_type} is not available, so is off.", stacklevel=2)
             enabled = False
-        self._enabled = enabled
+        self._enabled, self._cache_enabled = enabled, cache_enabled
         self._undo = None
 
     def __enter__(self) -> autocast:
-        chosen = self.fast_dtype if self._enabled else None
-        self._change(modes.__dict__, {"autocast": chosen} if self.device == "cpu" else {})
+        chosen: dict[str, Any] = {"autocast": self.fast_dtype if self._enabled else None}
+        if self._cache_enabled is not None:
+            chosen["autocast_keeps_weights"] = bool(self._cache_enabled)
+        self._change(modes.__dict__, chosen if self.device == "cpu" else {})
         return self
 
     def _recreate_cm(self) -> autocast:
