@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from evenflame._core.engine import BackwardPass
-from evenflame._core.graph import Edge, GradientEdge, RemovableHandle, edge_of
+from evenflame._core.engine import BackwardPass, nodes_leading_to
+from evenflame._core.graph import Edge, GradientEdge, Gradients, RemovableHandle, edge_of, unattached
+from evenflame._core.modes import modes
 from evenflame._core.operators import method, operator, ops
 from evenflame._core.purity import impure
 from evenflame._core.tensor import Tensor
@@ -15,7 +16,7 @@ from evenflame._core.tensor import Tensor
 Tensors = Tensor | GradientEdge | Iterable[Tensor | GradientEdge] | Mapping[str, Tensor]
 
 
-def _listed(tensors: Any) -> list[Any]:
+def listed(tensors: Any) -> list[Any]:
     if isinstance(tensors, (Tensor, GradientEdge)):
         return [tensors]
     return list(tensors.values() if isinstance(tensors, Mapping) else tensors)
@@ -39,7 +40,7 @@ def _edges(name: str, role: str, tensors: list[Tensor]) -> list[Edge]:
 
 
 def _seeds(name: str, outputs: list[Tensor], given: Any) -> list[Tensor]:
-    grads = [None] * len(outputs) if given is None else _listed(given)
+    grads = [None] * len(outputs) if given is None else listed(given)
     if len(grads) != len(outputs):
         raise RuntimeError(f"{name}: got {len(outputs)} tensors but {len(grads)} gradients.")
     return [_seed(name, output, grad) for output, grad in zip(outputs, grads, strict=True)]
@@ -60,15 +61,6 @@ def _seed(name: str, output: Tensor | GradientEdge, grad: Tensor | None) -> Tens
     return ops.ones(type.shape, dtype=type.dtype, device=type.place.device)
 
 
-def _unbatched(given: Any) -> list[tuple[Tensor, ...]]:
-    """The gradients of all outputs, for each position along their first dimension."""
-    grads = [None] if given is None else _listed(given)
-    sizes = {0 if grad is None or not grad.ndim else len(grad) for grad in grads}
-    if len(sizes) != 1 or 0 in sizes:
-        raise RuntimeError("grad: with is_grads_batched=True, all of grad_outputs need one non-empty first dimension.")
-    return list(zip(*(grad.unbind() for grad in grads if grad is not None), strict=True))
-
-
 @impure
 def backward(
     tensors: Tensors,
@@ -79,10 +71,12 @@ def backward(
     inputs: Tensors | None = None,
 ) -> None:
     """Add the gradient of `tensors` to the `grad` of each leaf that they depend on, or only of `inputs`."""
-    outputs, wanted = _listed(tensors), None
+    outputs, wanted = listed(tensors), None
+    for transform in modes.stack.transforms:
+        transform.before_backward(outputs, accumulates=True)
     roots = _edges("backward", "tensors", outputs)
     if inputs is not None:
-        wanted = set(_edges("backward", "inputs", chosen := _listed(inputs)))
+        wanted = set(_edges("backward", "inputs", chosen := listed(inputs)))
         for tensor in chosen:
             if isinstance(tensor, Tensor):
                 retain_grad(tensor)
@@ -97,28 +91,15 @@ def grad(
     grad_outputs: Any = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
-    only_inputs: bool = True,
     allow_unused: bool | None = None,
-    is_grads_batched: bool = False,
     materialize_grads: bool = False,
-) -> Any:
-    """Return the gradient of `outputs` with respect to each of `inputs`, leaving every `grad` alone."""
-    if not only_inputs:
-        raise NotImplementedError("grad: only_inputs=False is not supported.")
-    results, sources = _listed(outputs), _listed(inputs)
-    if isinstance(inputs, Mapping):
-        options = retain_graph, create_graph, True, allow_unused, is_grads_batched, materialize_grads
-        return dict(zip(inputs, grad(results, sources, grad_outputs, *options), strict=True))
+) -> tuple[Any, ...]:
+    """`autograd.grad` for one gradient of each output."""
+    results, sources = listed(outputs), listed(inputs)
     if materialize_grads and any(isinstance(source, GradientEdge) for source in sources):
         raise RuntimeError("grad: materialize_grads cannot be used when an input is a GradientEdge.")
-    if is_grads_batched:
-        batch = _unbatched(grad_outputs)
-        retains = [*[True] * (len(batch) - 1), retain_graph]
-        rows = [
-            grad(results, sources, seeds, retain, create_graph, True, allow_unused, False, materialize_grads)
-            for seeds, retain in zip(batch, retains, strict=True)
-        ]
-        return tuple(None if column[0] is None else ops.stack(column) for column in zip(*rows, strict=True))
+    for transform in modes.stack.transforms:
+        transform.before_backward([*results, *sources], accumulates=False)
     roots, wanted = _edges("grad", "outputs", results), _edges("grad", "inputs", sources)
     backward_pass = BackwardPass(create_graph if retain_graph is None else retain_graph, set(wanted), accumulate=False)
     backward_pass.run(roots, _seeds("grad", results, grad_outputs), create_graph)
@@ -129,6 +110,28 @@ def grad(
         elif found[position] is None and not allow_unused:
             raise RuntimeError(f"grad: input {position} was not used in the graph. Pass allow_unused=True to get None.")
     return tuple(found)
+
+
+def release_between(outputs: list[Any], inputs: list[Any]) -> None:
+    """Free what a backward pass from `outputs` to `inputs` would have freed."""
+    for node in nodes_leading_to(set(_edges("grad", "inputs", inputs)), _edges("grad", "outputs", outputs)):
+        node.release()
+
+
+def tracked(x: Tensor) -> Tensor:
+    """A stand-in for `x` by which a gradient can be taken. Grad mode must be on."""
+    return x.view_as(x) if x.requires_grad else unattached(x).requires_grad_()
+
+
+def pulled_back(
+    outputs: Sequence[Tensor], inputs: Sequence[Tensor], grads: Gradients, retain_graph: bool, create_graph: bool
+) -> list[Tensor | None]:
+    """As `grad`, for inputs that are `tracked`, with None for what is not connected."""
+    seeds = [(root, grad) for root, grad in zip(map(edge_of, outputs), grads, strict=True) if root and grad is not None]
+    wanted = _edges("grad", "inputs", list(inputs)) if inputs else []
+    backward_pass = BackwardPass(retain_graph, set(wanted), accumulate=False)
+    backward_pass.run([root for root, _ in seeds], [grad for _, grad in seeds], create_graph)
+    return [backward_pass.found.get(edge) for edge in wanted]
 
 
 @operator(function=False, name="backward")
@@ -144,6 +147,8 @@ def _backward_method(
 
 
 def _tracked_edge(name: str, tensor: Tensor) -> Edge:
+    for transform in modes.stack.transforms:
+        transform.before_backward([tensor], accumulates=False)
     if (edge := edge_of(tensor)) is None:
         raise RuntimeError(f"{name}: the tensor does not require grad.")
     return edge

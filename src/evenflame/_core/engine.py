@@ -42,7 +42,7 @@ class BackwardPass:
     def run(self, roots: Sequence[Edge], grads: Sequence[Tensor], create_graph: bool) -> None:
         self._roots = roots
         if self.wanted is not None:
-            self._useful = _nodes_leading_to(self.wanted, roots)
+            self._useful = nodes_leading_to(self.wanted, roots)
         callbacks: list[Callable[[], Any]] = []
         settings = changed_modes(
             grad=create_graph,
@@ -104,7 +104,7 @@ class BackwardPass:
             node, index = edge
             expected = node.output_types[index]
             if grad._type is not expected:
-                grad = _fitted(grad, expected)
+                grad = fitted(grad, expected)
             if (totals := self._totals.get(node)) is None:
                 totals = self._totals[node] = [None] * len(node.output_types)
                 heapq.heappush(self._queue, (-node.birth, node))
@@ -159,7 +159,7 @@ def _fitted_backward(node: Node, needs: Sequence[bool], grads: Gradients) -> Gra
     if all(grad is None for grad in grads):
         return [None] * len(node.edges)
     pairs = zip(node.edges, node.backward(grads, needs), strict=True)
-    return [None if edge is None or x is None else _fitted(x, edge[0].output_types[edge[1]]) for edge, x in pairs]
+    return [None if edge is None or x is None else fitted(x, edge[0].output_types[edge[1]]) for edge, x in pairs]
 
 
 def _between_hooks(hooks: NodeHooks, grads: Gradients, run: Callable[[Gradients], Gradients]) -> Gradients:
@@ -200,7 +200,7 @@ def _after_hooks(hooks: dict[int, Any] | None, grad: Tensor) -> Tensor:
     return grad
 
 
-def _fitted(grad: Tensor, expected: TensorType) -> Tensor:
+def fitted(grad: Tensor, expected: TensorType) -> Tensor:
     """Undo the broadcasting and promotion that the tensor went through."""
     if grad._type.shape != expected.shape:
         grad = grad.sum_to_size(expected.shape)
@@ -246,7 +246,7 @@ def _edges_below(roots: Iterable[Edge]) -> set[Edge]:
     return reached
 
 
-def _nodes_leading_to(wanted: Collection[Edge], roots: Iterable[Edge]) -> set[Node]:
+def nodes_leading_to(wanted: Collection[Edge], roots: Iterable[Edge]) -> set[Node]:
     oldest = min([node.birth for node, _ in wanted], default=0)
     reached, pending = set(), [node for node, _ in roots]
     while pending:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,6 +39,8 @@ class Runner:
         self.output_types = (inferred,) if isinstance(inferred, TensorType) else inferred
         self.overwriting: dict[tuple[int, ...], Runner | None] = {}
         """The same call into an existing tensor of the inferred type, by which of the operands that is."""
+        self.batched: dict[tuple[int, tuple[bool, ...]], Callable[..., Any]] = {}
+        """The same call under `vmap`, by the number of slices and which operands are mapped."""
 
     def run(self, operands: Sequence[Any]) -> Any:
         """Return a new tensor, or a tuple of them."""

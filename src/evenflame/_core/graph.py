@@ -7,8 +7,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from evenflame._core.interpreters import Observer
-from evenflame._core.modes import bypassing, changed_modes, modes
+from evenflame._core.modes import changed_modes, modes
 from evenflame._core.storage import VersionCounter
 from evenflame._core.tensor import Tensor, make_tensor
 from evenflame._core.types import TensorType
@@ -147,8 +146,7 @@ def attach(x: Tensor, node: Node, index: int) -> None:
 def unattached(x: Tensor) -> Tensor:
     """The same window and version counter without a history, made without running an operator."""
     if type(x) is not Tensor:
-        with bypassing(Observer):
-            return x.detach()
+        return x._without_history()
     alias = make_tensor(x._storage, x._offset, x._type)
     alias._counter = x._counter
     return alias

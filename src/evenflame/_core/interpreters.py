@@ -15,8 +15,9 @@ autograd's part as well, or know that there is none, and it must write through `
 
 from __future__ import annotations
 
+import contextlib
 import enum
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -84,6 +85,20 @@ class Transform(Interpreter):
 
     rank = Rank.TRANSFORM
     needs_eager_calls = True
+    makes_tangents: ClassVar[bool] = False
+    gradients_inside = 0
+    """How many of `func.grad` and its kin are running their function inside this transform."""
+
+    def differentiates(self, x: Tensor) -> bool:
+        """Whether a derivative is taken through `x` here, or out of sight below."""
+        raise NotImplementedError
+
+    def before_backward(self, tensors: Sequence[Any], accumulates: bool) -> None:
+        """The transformed function is about to use these tensors' histories itself, and perhaps to fill `grad`."""
+
+    def parts(self, x: Tensor) -> Sequence[Tensor]:
+        """The further tensors that this level computes with when it is given `x`: its slices, or its tangent."""
+        raise NotImplementedError
 
 
 class Observer(Interpreter):
@@ -193,3 +208,15 @@ class Stack:
 
 
 EMPTY = Stack(())
+
+
+@contextlib.contextmanager
+def recording_inside_transforms(stack: Stack) -> Iterator[None]:
+    """Have autograd record calls as the transformed function makes them too, because its gradient will be taken."""
+    for transform in stack.transforms:
+        transform.gradients_inside += 1
+    try:
+        yield
+    finally:
+        for transform in stack.transforms:
+            transform.gradients_inside -= 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from evenflame._core import complex_calls, dtypes
@@ -12,6 +12,7 @@ from evenflame._core.graph import record
 from evenflame._core.interpreters import EMPTY
 from evenflame._core.modes import modes
 from evenflame._core.native import native
+from evenflame._core.tangents import linear_jvp, transposed_vjp
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 from evenflame._core.writes import write
@@ -38,6 +39,8 @@ class Primitive:
     saved_outputs: ClassVar[tuple[int, ...]] = ()
     differentiable: ClassVar[bool] = True
     """If not, results never require grad."""
+    is_linear: ClassVar[bool] = False
+    """Whether the results are linear in all floating-point tensor operands together."""
     takes_epilogue: ClassVar[bool] = False
     """Whether `lower` accepts `epilogue=`, and one `out` of any strides and element type."""
     spaces_rows: ClassVar[bool] = False
@@ -78,6 +81,32 @@ class Primitive:
         may keep broadcast dimensions and any float type: the engine sums and converts them.
         """
         raise NotImplementedError(f"the derivative of {self.name} is not implemented.")
+
+    def jvp(self, *call_and_tangents: Any, **unused: Any) -> Any:
+        """`jvp(call, *tangents)`: the result's tangent, or a sequence with one for each, written in operators.
+
+        `call` has all operands and outputs. An operand without a tangent has None, and so may a result. Results may
+        lack broadcast dimensions and have any float type. A primitive that `is_linear` needs no rule, and any other
+        may leave it out at the price of two backward passes, which transpose its `vjp`.
+        """
+        call, *tangents = call_and_tangents
+        return (linear_jvp if self.is_linear else transposed_vjp)(self, call, tangents)
+
+    def lifted(self, size: int) -> Primitive | None:
+        """The primitive that does the same for operands and results with one more dimension of `size` in front.
+
+        `vmap` prefers this to folding its batch into one of `independent_dims`, which a call may lack, or have only
+        where folding takes a copy.
+        """
+        return None
+
+    def batching_rule(self, size: int, mapped: Sequence[bool], *types: Any, **unused: Any) -> Callable[..., Any] | None:
+        """A function that makes this call for `size` slices, where neither `lifted` nor `independent_dims` is enough.
+
+        `types` are those of one slice's operands. The function gets the batch as the first dimension of those that are
+        `mapped`, and returns it first in every result. Each slice must keep the bits of its own call.
+        """
+        return None
 
     def independent_dims(self, *operands: Any, **unused: Any) -> Sequence[Axis]:
         """The ways to cut this call, given the operands' types. A dimension that is summed over is not one."""
@@ -127,6 +156,8 @@ def _is_complex(signature: Sequence[Any]) -> bool:
 
 class View(Primitive):
     """A primitive whose results share its one operand's memory. `infer` gives their strides."""
+
+    is_linear = True
 
     def offsets(self, x: TensorType) -> Sequence[int] | None:
         """How many of the operand's elements on each result starts, or None if all start where it does."""

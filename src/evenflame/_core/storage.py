@@ -17,10 +17,12 @@ lazy_readers: dict[object, Callable[[Storage], None]] = {}
 class VersionCounter:
     """Counts the writes that autograd should notice. `.data` has its own, which is how it evades them."""
 
-    __slots__ = ("version",)
+    __slots__ = ("version", "duals")
 
     def __init__(self) -> None:
         self.version = 0
+        self.duals: dict[Any, Any] | None = None
+        """The tangents of the tensors that share this counter, for each level of forward mode."""
 
 
 class Contents:
@@ -42,7 +44,7 @@ class Storage(VersionCounter):
 
     def __init__(self, size: int, memory: tuple[object, int] | None = None) -> None:
         self.owner, self.address = memory or allocate(size)
-        self.size, self.version = size, 0
+        self.size, self.version, self.duals = size, 0, None
         self.escaped = False
         """Code that we cannot see holds the address, so the bytes may change at any time."""
         self.read_only = False
@@ -64,6 +66,9 @@ class Storage(VersionCounter):
             self._finish_lazy_reads()
         self.escaped = True
         self.drop_derived()
+
+    def check_is_whole(self) -> None:
+        """Raise if this only stands for memory, so that a plain tensor cannot be bound to it."""
 
     def check_writable(self) -> None:
         if self.read_only:

@@ -13,8 +13,9 @@ import numpy as np
 
 from evenflame._codegen.symbolic import sym_int
 from evenflame._core import devices, dtypes, overrides
+from evenflame._core.interpreters import Observer, Transform
 from evenflame._core.methods import Methods
-from evenflame._core.modes import changed_modes, modes
+from evenflame._core.modes import bypassing, changed_modes, modes
 from evenflame._core.operator_object import Operator, OperatorProperty
 from evenflame._core.operators import ops
 from evenflame._core.purity import impure, pure
@@ -257,6 +258,8 @@ class Tensor(Methods):
     def _become(self, other: Tensor) -> None:
         if other._type.place.priority > META.priority:
             raise RuntimeError(f"a plain tensor cannot take the data of a {type(other).__name__}.")
+        if type(other._storage) is not Storage:
+            other._storage.check_is_whole()
         self._rebind(other._storage, other._offset, other._type)
 
     def _rebind(self, storage: Storage, offset: int, type: TensorType) -> None:
@@ -348,7 +351,23 @@ class Tensor(Methods):
     _post_accumulate_grad_hooks = _autograd_field("post_accumulate_hooks")
 
     def _may_be_saved(self, others: Iterable[Any]) -> bool:
-        return modes.grad and any(isinstance(x, Tensor) and x.requires_grad for x in (self, *others))
+        if not (modes.grad or modes.stack.transforms):
+            return False
+        return any(isinstance(x, Tensor) and x._may_be_differentiated() for x in (self, *others))
+
+    def _may_be_differentiated(self) -> bool:
+        """Whether what is computed from this may need a derivative, in either mode and at any level of transform."""
+        if modes.grad and self.requires_grad:
+            return True
+        return any(transform.differentiates(self) for transform in modes.stack.transforms)
+
+    def _without_history(self) -> Tensor:
+        with bypassing(Observer, Transform):
+            return self.detach()
+
+    def _for_each_slice(self, made: Tensor) -> Tensor:
+        """What a factory `made` after this tensor's model. Under `vmap` that must be mapped as this is."""
+        return made
 
     def _expose(self) -> None:
         if (place := self._type.place) is not CPU:

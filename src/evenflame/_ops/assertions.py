@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +42,9 @@ class Assert(Primitive):
         call = _require_all(contiguous(plan, condition, BOOL))
         plan.launch(call, tasks=condition.numel, cost=1, error=self.error)
         copy(plan, 1, out)
+
+    def batching_rule(self, size: int, mapped: Sequence[bool], condition: TensorType) -> Callable[..., Any]:
+        return lambda conditions: self(conditions).expand(size)
 
 
 @function

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import builtins
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Number, Plan
@@ -20,7 +20,7 @@ from evenflame._core.shapes import broadcast_shape
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import META, TensorType
 from evenflame._kernels.copy import copy as plan_copy
-from evenflame._ops.pointwise import broadcast_axes
+from evenflame._ops.pointwise import aligned, broadcast_axes
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,13 @@ class Convert(Primitive):
 
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
         return (grad,)
+
+    def jvp(self, call: Call, tangent: Tensor) -> Tensor:
+        return self(tangent) if self.to_meta else tangent
+
+    def lifted(self, size: int) -> Primitive:
+        is_for_images = self.memory_format in (devices.channels_last, devices.channels_last_3d)
+        return replace(self, memory_format=devices.preserve_format) if is_for_images else self
 
     def independent_dims(self, x: TensorType) -> list[Axis]:
         return broadcast_axes([x])
@@ -60,6 +67,17 @@ class Copy(Primitive):
 
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor | None, Tensor]:
         return ops.zeros_like(grad) if call.needs[0] else None, grad
+
+    def jvp(self, call: Call, of_old: Tensor | None, of_source: Tensor | None) -> Tensor | None:
+        return of_source
+
+    def batching_rule(
+        self, size: int, mapped: Sequence[bool], old: TensorType, source: TensorType
+    ) -> Callable[..., Any]:
+        def call(olds: Tensor, sources: Any) -> Any:
+            return self(olds.expand(size, *old.shape), aligned(sources, old.ndim) if mapped[1] else sources)
+
+        return call
 
     def independent_dims(self, old: TensorType, source: TensorType) -> list[Axis]:
         return broadcast_axes([old, source])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from evenflame._core import dtypes
 from evenflame._core.grad_mode import no_grad
-from evenflame._core.modes import modes
 from evenflame._core.operators import operator, ops, overridable
 from evenflame._core.tensor import Tensor
 from evenflame._ops.assertions import Assert
@@ -42,7 +41,7 @@ def _rows(
     """The rows that a vector lists."""
     if weight.ndim != 2:
         raise RuntimeError(f"{name}: weight must have 2 dimensions, but has shape {list(weight.shape)}.")
-    learns = modes.grad and weight.requires_grad
+    learns = weight._may_be_differentiated()
     if sparse and learns:
         raise NotImplementedError(f"{name}: sparse gradients are not supported. Pass sparse=False.")
     if max_norm is not None:

@@ -20,8 +20,9 @@ from evenflame._core.tensor import Tensor
 from evenflame._core.types import CPU, TensorType, place_of, tensor_type
 from evenflame._kernels.copy import copy
 from evenflame._kernels.counting import count_up
-from evenflame._ops.conversion import check_fits
+from evenflame._ops.conversion import COPY, check_fits
 from evenflame._ops.outputs import computed_into
+from evenflame._ops.pointwise import aligned
 
 
 class Options(TypedDict, total=False):
@@ -101,6 +102,10 @@ class Full(_Uniform):
     def lower(self, plan: Plan, value: Buffer | Number, *, out: Buffer) -> None:
         copy(plan, value, out)
 
+    def batching_rule(self, size: int, mapped: Sequence[bool], value: TensorType) -> Callable[..., Any]:
+        fill = Empty(self.type.new((size, *self.type.shape)))
+        return lambda values: COPY(fill(), aligned(values.detach(), self.type.ndim))
+
 
 @dataclass(frozen=True)
 class Count(Primitive):
@@ -147,10 +152,10 @@ def _publish_constant(name: str, value: int | None, what: str) -> None:
         return _filled(new_type(as_sizes(sizes, size), options), value, options)
 
     def like(input: Tensor, **options: Unpack[Options]) -> Tensor:
-        return _filled(like_type(input, options), value, options)
+        return input._for_each_slice(_filled(like_type(input, options), value, options))
 
     def new(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
-        return plain(*sizes, size=size, **_own_options(self, options))
+        return self._for_each_slice(plain(*sizes, size=size, **_own_options(self, options)))
 
     forms: list[tuple[Callable[..., Tensor], str, str]] = [
         (plain, name, "of the given shape"),
@@ -178,13 +183,13 @@ def full(size: Sequence[int], fill_value: Any, *, out: Tensor | None = None, **o
 @function
 def full_like(input: Tensor, fill_value: Any, **options: Unpack[Options]) -> Tensor:
     """Return a tensor with `input`'s shape, dtype and layout, and `fill_value` everywhere."""
-    return _filled(like_type(input, options), fill_value, options)
+    return input._for_each_slice(_filled(like_type(input, options), fill_value, options))
 
 
 @operator(function=False)
 def new_full(self: Tensor, size: Sequence[int], fill_value: Any, **options: Unpack[Options]) -> Tensor:
     """Return a tensor with this one's dtype and device, and `fill_value` everywhere."""
-    return full(size, fill_value, **_own_options(self, options))
+    return self._for_each_slice(full(size, fill_value, **_own_options(self, options)))
 
 
 @function
@@ -203,7 +208,7 @@ def empty_strided(size: Sequence[int], stride: Sequence[int], **options: Unpack[
 @operator(function=False)
 def new_empty_strided(self: Tensor, size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]) -> Tensor:
     """Return `empty_strided` with this tensor's dtype and device."""
-    return empty_strided(size, stride, **_own_options(self, options))
+    return self._for_each_slice(empty_strided(size, stride, **_own_options(self, options)))
 
 
 @function

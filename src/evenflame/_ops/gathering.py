@@ -7,7 +7,8 @@ logical order: the last one wins, and accumulation runs from first to last.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan, Value
 from evenflame._codegen.scalars import UNSIGNED_OF_SIZE
@@ -16,6 +17,7 @@ from evenflame._core.graph import Call
 from evenflame._core.modes import modes
 from evenflame._core.operators import ops
 from evenflame._core.primitive import Axis, Primitive
+from evenflame._core.tangents import linear_jvp, transposed_vjp
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 from evenflame._kernels import indexed
@@ -79,6 +81,9 @@ class CheckedIndex(Primitive):
     def independent_dims(self, index: TensorType) -> list[Axis]:
         return axes_beside(index.ndim, index.ndim)
 
+    def lifted(self, size: int) -> Primitive:
+        return self
+
 
 @dataclass(frozen=True)
 class Gather(Primitive):
@@ -88,6 +93,7 @@ class Gather(Primitive):
     dim: int
     saved_operands = (1,)
     can_fail = True
+    is_linear = True
 
     def infer(self, x: TensorType, index: TensorType) -> TensorType:
         _check_lined_up(self.caller, x, self.dim, index)
@@ -100,6 +106,9 @@ class Gather(Primitive):
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor, None]:
         x, index = call.operands
         return Scatter(self.caller, self.dim, "sum")(grad.new_zeros(()).expand(x.shape), index, grad), None
+
+    def lifted(self, size: int) -> Primitive:
+        return replace(self, dim=self.dim + 1)
 
     def independent_dims(self, x: TensorType, index: TensorType) -> list[Axis]:
         return [*axes_beside(x.ndim, self.dim, operands=2), Axis((None, self.dim), (self.dim,))]
@@ -159,6 +168,12 @@ class Scatter(Primitive):
             grad, x, index, source, call.outputs[0]
         )
         return for_x, None, for_source
+
+    def jvp(self, call: Call, *tangents: Tensor | None) -> Any:
+        return (linear_jvp if self.combine in ("replace", "sum") else transposed_vjp)(self, call, tangents)
+
+    def lifted(self, size: int) -> Primitive:
+        return replace(self, dim=self.dim + 1)
 
     def _read(self, x: Tensor, index: Tensor) -> Tensor:
         return Gather(self.caller, self.dim)(x, index)

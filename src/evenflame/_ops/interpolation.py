@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan
@@ -40,6 +40,7 @@ class Resample(Primitive):
     dim: int
     filter: Filter
     transposed: bool = False
+    is_linear = True
 
     def infer(self, x: TensorType) -> TensorType:
         check_floating("interpolate", x, NotImplementedError)
@@ -55,6 +56,9 @@ class Resample(Primitive):
 
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
         return (Resample(self.dim, self.filter, not self.transposed)(grad),)
+
+    def lifted(self, size: int) -> Primitive:
+        return replace(self, dim=self.dim + 1)
 
     def independent_dims(self, x: TensorType) -> list[Axis]:
         return axes_apart_from([self.dim], x.ndim, 1)

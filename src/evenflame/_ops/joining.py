@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan
@@ -26,6 +26,7 @@ _MOST_JOINED_AT_ONCE = 1024
 class Concat(Primitive):
     dim: int
     spaces_rows = True
+    is_linear = True
 
     def infer(self, *parts: TensorType) -> TensorType:
         first = parts[0]
@@ -47,6 +48,9 @@ class Concat(Primitive):
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor, ...]:
         return Split(self.dim, tuple(part.shape[self.dim] for part in call.operands))(grad)
 
+    def lifted(self, size: int) -> Primitive:
+        return replace(self, dim=self.dim + 1)
+
     def independent_dims(self, *parts: TensorType) -> list[Axis]:
         return axes_beside(parts[0].ndim, self.dim, operands=len(parts))
 
@@ -54,6 +58,7 @@ class Concat(Primitive):
 @dataclass(frozen=True)
 class Flip(Primitive):
     dims: tuple[int, ...]
+    is_linear = True
 
     def infer(self, x: TensorType) -> TensorType:
         return x.in_format(devices.preserve_format)
@@ -64,6 +69,9 @@ class Flip(Primitive):
 
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
         return (self(grad),)
+
+    def lifted(self, size: int) -> Primitive:
+        return replace(self, dims=tuple(dim + 1 for dim in self.dims))
 
     def independent_dims(self, x: TensorType) -> list[Axis]:
         return [Axis((dim,), (dim,)) for dim in range(x.ndim) if dim not in self.dims]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from evenflame._codegen.builder import Buffer, Number, Plan
 from evenflame._core.graph import Call
@@ -31,6 +31,9 @@ class _Pad(Primitive):
         others = (None,) * (len(operands) - 1)
         return [Axis((dim, *others), (dim,)) for dim, margin in enumerate(self.margins) if not any(margin)]
 
+    def lifted(self, size: int) -> Primitive:
+        return replace(self, margins=((0, 0), *self.margins))
+
 
 @dataclass(frozen=True)
 class ConstantPad(_Pad):
@@ -53,12 +56,16 @@ class ConstantPad(_Pad):
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor, None]:
         return ConstantPad(tuple((-before, -after) for before, after in self.margins))(grad, 0), None
 
+    def jvp(self, call: Call, tangent: Tensor | None, of_value: Tensor | None) -> Tensor | None:
+        return None if tangent is None else self(tangent, 0)
+
 
 @dataclass(frozen=True)
 class EdgePad(_Pad):
     """`mode` is reflect, replicate or circular. No margin is negative."""
 
     mode: str
+    is_linear = True
 
     def infer(self, x: TensorType) -> TensorType:
         for dim, (size, margin) in enumerate(zip(x.shape, self.margins, strict=True)):

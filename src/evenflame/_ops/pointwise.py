@@ -14,6 +14,7 @@ from evenflame._core.graph import Call
 from evenflame._core.operators import operator, parameter_names
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.shapes import broadcast_shape
+from evenflame._core.tangents import total
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import NUMBER_TYPES, TensorType, common_dtype, tensor_type
 from evenflame._kernels.elementwise import Formula, map_elements
@@ -143,6 +144,33 @@ class Pointwise(Primitive):
                 grads[at] = rule(*[known[position] for position in self._reads[at]])
         return grads
 
+    def jvp(self, call: Call, *tangents: Tensor | None) -> Tensor | None:
+        """Each derivative only scales by a slope, element by element, so it serves both directions."""
+        result, terms = call.outputs[0], []
+        for rule, reads, tangent in zip(self.derivatives, self._reads, tangents, strict=False):
+            if rule is not None and tangent is not None:
+                if tangent._type.dtype is not result._type.dtype:
+                    tangent = tangent.to(result.dtype)
+                known = (*call.operands, tangent, result)
+                terms.append(rule(*[known[position] for position in reads]))
+        return total(*terms)
+
+    def batching_rule(self, size: int, mapped: Sequence[bool], *operands: TensorType) -> Callable[..., Any]:
+        ndim = max(x.ndim for x in operands)
+        call = broadcasting(self, ndim, mapped, operands)
+        stacked = [x.new((size, *x.shape)) if is_mapped else x for x, is_mapped in zip(operands, mapped, strict=True)]
+        converted, result = self.promotion(self.name, operands)
+        if self.promotion(self.name, stacked) == (converted, result):
+            return call
+
+        # A 0-d slice has less say in type promotion than its batch would, so the conversions are spelled out.
+        def call_converted(*values: Any) -> Any:
+            pairs = zip(values, converted, strict=True)
+            results = call(*[x.to(dtype) if isinstance(x, Tensor) else x for x, dtype in pairs])
+            return results.to(result) if self.outputs == 1 else tuple(x.to(result) for x in results)
+
+        return call_converted
+
     def independent_dims(self, *operands: TensorType) -> list[Axis]:
         return broadcast_axes(operands, self.outputs)
 
@@ -170,6 +198,29 @@ def broadcast_axes(operands: Sequence[TensorType], outputs: int = 1) -> list[Axi
         return at if at >= 0 and x.shape[at] == shape[dim] else None
 
     return [Axis(tuple(own_dim(x, dim) for x in operands), (dim,) * outputs) for dim in range(len(shape))]
+
+
+def aligned(slices: Tensor, ndim: int) -> Tensor:
+    """A batch whose slices have `ndim` dimensions, so that the batch stays clear of what they broadcast against."""
+    shape = slices._type.shape
+    return slices if len(shape) > ndim else slices.view(shape[0], *[1] * (ndim + 1 - len(shape)), *shape[1:])
+
+
+def broadcasting(
+    primitive: Primitive, ndim: int, mapped: Sequence[bool], operands: Sequence[Any]
+) -> Callable[..., Any]:
+    """The batching rule of a primitive whose operands broadcast to `ndim` dimensions."""
+    short = [at for at, x in enumerate(operands) if mapped[at] and x.ndim < ndim]
+    if not short:
+        return primitive
+
+    def call(*values: Any) -> Any:
+        given = list(values)
+        for at in short:
+            given[at] = aligned(given[at], ndim)
+        return primitive(*given)
+
+    return call
 
 
 def laid_out_like(result: TensorType, operands: Sequence[TensorType]) -> TensorType:

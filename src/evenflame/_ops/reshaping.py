@@ -242,6 +242,10 @@ def detach(input: Tensor) -> Tensor:
 def detach_(input: Tensor) -> Tensor:
     """Forget this tensor's history."""
     input._node, input._base, input._requires_grad = None, None, False
+    if modes.stack.transforms:
+        detached = DETACH(input)
+        input._become(detached)
+        input._counter = detached._counter
     return input
 
 

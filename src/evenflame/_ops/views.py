@@ -7,8 +7,8 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 from evenflame._codegen.builder import Buffer, Number, Plan
 from evenflame._codegen.symbolic import all_known_equal, known_equal, sym_max, sym_min
@@ -20,7 +20,7 @@ from evenflame._core.primitive import Axis, Primitive, View
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType, tensor_type
 from evenflame._kernels.copy import copy
-from evenflame._ops.pointwise import broadcast_axes, type_of
+from evenflame._ops.pointwise import aligned, broadcast_axes, type_of
 
 
 def replaced(items: Sequence[Any], at: int, *new: Any) -> tuple[Any, ...]:
@@ -78,6 +78,12 @@ class Reshape(View):
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
         return (grad.reshape(call.operands[0].shape),)
 
+    def jvp(self, call: Call, tangent: Tensor) -> Tensor:
+        return tangent.reshape(self.shape)
+
+    def lifted(self, size: int) -> Primitive:
+        return Reshape((size, *self.shape))
+
     def independent_dims(self, x: TensorType) -> list[Axis]:
         """The dimensions that come through whole, with the same elements before and after them."""
 
@@ -103,6 +109,9 @@ class Permute(View):
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
         return (Permute(tuple(map(self.order.index, range(len(self.order)))))(grad),)
 
+    def lifted(self, size: int) -> Primitive:
+        return Permute((0, *(dim + 1 for dim in self.order)))
+
     def independent_dims(self, x: TensorType) -> list[Axis]:
         return [Axis((source,), (dim,)) for dim, source in enumerate(self.order)]
 
@@ -126,6 +135,10 @@ class Expand(View):
 
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
         return (grad,)
+
+    def batching_rule(self, size: int, mapped: Sequence[bool], x: TensorType) -> Callable[..., Any]:
+        expand, ndim = Expand((size, *self.shape)), len(self.shape)
+        return lambda slices: expand(aligned(slices, ndim))
 
     def independent_dims(self, x: TensorType) -> list[Axis]:
         return [Axis(axis.operands[:1], axis.outputs) for axis in broadcast_axes([x, x.new(self.shape)])]
@@ -161,6 +174,9 @@ class Slice(Part):
     def independent_dims(self, x: TensorType) -> list[Axis]:
         return axes_beside(x.ndim, self.dim)
 
+    def lifted(self, size: int) -> Primitive:
+        return replace(self, dim=self.dim + 1)
+
 
 @dataclass(frozen=True)
 class Select(Part):
@@ -177,6 +193,9 @@ class Select(Part):
 
     def independent_dims(self, x: TensorType) -> list[Axis]:
         return axes_beside(x.ndim, self.dim, removed=True)
+
+    def lifted(self, size: int) -> Primitive:
+        return replace(self, dim=self.dim + 1)
 
 
 @dataclass(frozen=True)
@@ -201,6 +220,9 @@ class Diagonal(Part):
         others = (dim for dim in range(x.ndim) if dim not in (self.rows, self.columns))
         return [Axis((dim,), (at,)) for at, dim in enumerate(others)]
 
+    def lifted(self, size: int) -> Primitive:
+        return replace(self, rows=self.rows + 1, columns=self.columns + 1)
+
 
 @dataclass(frozen=True)
 class Surround(Primitive):
@@ -222,6 +244,12 @@ class Surround(Primitive):
 
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor, None]:
         return self.view(grad), None
+
+    def jvp(self, call: Call, tangent: Tensor, of_filling: None) -> Tensor:
+        return self(tangent, 0)
+
+    def lifted(self, size: int) -> Primitive:
+        return Surround(cast(Part, self.view.lifted(size)), (size, *self.shape))
 
     def independent_dims(self, x: TensorType, filling: TensorType) -> list[Axis]:
         forward = self.view.independent_dims(x.new(self.shape))
@@ -253,6 +281,9 @@ class Split(View):
         ]
         return (ops.cat(pieces, self.dim),)
 
+    def lifted(self, size: int) -> Primitive:
+        return replace(self, dim=self.dim + 1)
+
     def independent_dims(self, x: TensorType) -> list[Axis]:
         return axes_beside(x.ndim, self.dim, outputs=len(self.sizes))
 
@@ -279,6 +310,9 @@ class Windows(View):
         sources = Windows(0, self.size, self.step)(ops.arange(shape[self.dim], device=grad.device)).flatten()
         listed = grad.movedim(-1, self.dim + 1).flatten(self.dim, self.dim + 1)
         return (grad.new_zeros(shape).index_add(self.dim, sources, listed),)
+
+    def lifted(self, size: int) -> Primitive:
+        return replace(self, dim=self.dim + 1)
 
     def independent_dims(self, x: TensorType) -> list[Axis]:
         return axes_beside(x.ndim, self.dim)
@@ -313,6 +347,9 @@ class AsStrided(View):
             in_memory = in_memory / totals(x, 0, grad.new_ones(x.shape)).clamp_min(1)
         return (AsStrided(tuple(x.shape), x.strides, before)(in_memory),)
 
+    def batching_rule(self, size: int, mapped: Sequence[bool], x: TensorType) -> Callable[..., Any]:
+        return lambda slices: AsStrided((size, *self.shape), (slices.stride(0), *self.strides), self.skip)(slices)
+
 
 @dataclass(frozen=True)
 class Detach(View):
@@ -323,6 +360,9 @@ class Detach(View):
 
     def independent_dims(self, x: TensorType) -> list[Axis]:
         return broadcast_axes([x])
+
+    def lifted(self, size: int) -> Primitive:
+        return self
 
 
 @dataclass(frozen=True)
@@ -343,3 +383,6 @@ class Reinterpret(View):
 
     def independent_dims(self, x: TensorType) -> list[Axis]:
         return axes_beside(x.ndim, x.ndim if x.dtype.itemsize == self.dtype.itemsize else x.ndim - 1)
+
+    def lifted(self, size: int) -> Primitive:
+        return self

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable as _Callable
 
-from evenflame._core.differentiate import backward, grad
+from evenflame._core.differentiate import backward
 from evenflame._core.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 from evenflame._core.modes import modes as _modes
 from evenflame._core.tensor import Tensor as _Tensor
-from evenflame.autograd import function, functional, graph
+from evenflame.autograd import forward_ad, function, functional, graph
+from evenflame.autograd._grad import grad
 from evenflame.autograd._gradcheck import GradcheckError, gradcheck, gradgradcheck
 from evenflame.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
 from evenflame.autograd.function import Function
@@ -18,6 +19,7 @@ __all__ = [
     "backward",
     "enable_grad",
     "detect_anomaly",
+    "forward_ad",
     "function",
     "functional",
     "grad",

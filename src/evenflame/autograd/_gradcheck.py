@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from evenflame._core.differentiate import grad
-from evenflame._core.modes import changed_modes
+from evenflame._core.modes import changed_modes, interpreting
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
+from evenflame._transforms.forward import Forward
+from evenflame._transforms.mapping import unit_vectors, vmap
 
 
 class GradcheckError(RuntimeError):
@@ -35,13 +37,36 @@ def _flat(x: Tensor) -> np.ndarray:
     return x.detach().double()._array().flatten()
 
 
-def _recorded_jacobian(output: Tensor, x: Tensor) -> np.ndarray:
-    jacobian = np.zeros((output.numel(), x.numel()))
-    for row, index in enumerate(np.ndindex(*output.shape) if output.requires_grad else ()):
-        chosen = ops.zeros_like(output)
-        chosen[index] = 1
-        jacobian[row] = _flat(grad(output, x, chosen, retain_graph=True, materialize_grads=True)[0])
-    return jacobian
+def _for_each_element(function: Callable[[Tensor], list[Tensor]], like: Tensor, batched: bool) -> list[np.ndarray]:
+    """For each result of `function`, a matrix with a row for each unit vector that has the shape of `like`."""
+    units = unit_vectors(like, like.numel())
+    results = vmap(function)(units) if batched else map(ops.stack, zip(*map(function, units), strict=True))
+    return [_flat(x).reshape(like.numel(), -1) for x in results]
+
+
+def _reverse_jacobians(outputs: Sequence[Tensor], x: Tensor, batched: bool) -> list[np.ndarray]:
+    def jacobian(output: Tensor) -> np.ndarray:
+        def row(seed: Tensor) -> list[Tensor]:
+            return list(grad(output, x, seed, retain_graph=True, materialize_grads=True))
+
+        is_zero = not (output.requires_grad and output.numel())
+        return np.zeros((output.numel(), x.numel())) if is_zero else _for_each_element(row, output, batched)[0]
+
+    return list(map(jacobian, outputs))
+
+
+def _forward_jacobians(func: Callable[..., Any], inputs: Sequence[Any], x: Tensor, batched: bool) -> list[np.ndarray]:
+    def column(tangent: Tensor) -> list[Tensor]:
+        level = Forward()
+        try:
+            dual = level.make_dual(x, tangent)
+            with interpreting(level):
+                outputs = _float_outputs(func, [dual if other is x else other for other in inputs])
+            return [ops.zeros_like(y) if (found := level.tangent_of(y)) is None else found for y in outputs]
+        finally:
+            level.end()
+
+    return [columns.T for columns in _for_each_element(column, x, batched)]
 
 
 def _measured_jacobians(evaluate: Callable[[], list[Tensor]], x: Tensor, eps: float) -> list[np.ndarray]:
@@ -79,34 +104,52 @@ def gradcheck(
 ) -> bool:
     """Compare `func`'s Jacobian with central differences, for each input that requires grad. Use float64.
 
-    The whole Jacobian is checked even in `fast_mode`, and every derivative here meets any `nondet_tol`. Batched
-    gradients are found one at a time, and gradients always have their input's dtype, so neither needs a check.
-    Undefined gradients are tried only in that each output is differentiated alone.
+    `check_backward_ad` and `check_forward_ad` choose the modes of differentiation, and `check_batched_grad` and
+    `check_batched_forward_grad` check each under `vmap` too.
+
+    The whole Jacobian is checked even in `fast_mode`, and every derivative here meets any `nondet_tol`. Gradients
+    always have their input's dtype. Undefined gradients are tried only in that each output is differentiated alone.
     """
-    if check_forward_ad or check_batched_forward_grad or not check_backward_ad:
-        raise NotImplementedError("gradcheck: there is no forward mode to check.")
+    if not (check_backward_ad or check_forward_ad):
+        raise AssertionError("gradcheck: at least one of check_forward_ad and check_backward_ad must be True.")
     arguments = _as_tuple(inputs)
     if not any(map(_is_tracked, arguments)):
         raise ValueError("gradcheck: at least one input must require grad.")
+
+    def computed_jacobians(x: Tensor) -> Iterator[tuple[str, list[np.ndarray]]]:
+        for batched in [False] * check_backward_ad + [True] * check_batched_grad:
+            yield "Autograd" + " under vmap" * batched, _reverse_jacobians(_float_outputs(func, arguments), x, batched)
+        for batched in [False] * check_forward_ad + [True] * check_batched_forward_grad:
+            yield "Forward mode" + " under vmap" * batched, _forward_jacobians(func, arguments, x, batched)
+
     for position, x in enumerate(arguments):
-        if not _is_tracked(x):
+        if not (_is_tracked(x) and x.numel()):
             continue
         measured = _measured_jacobians(lambda: _float_outputs(func, arguments), x, eps)
-        for which, (output, expected) in enumerate(zip(_float_outputs(func, arguments), measured, strict=True)):
-            recorded = _recorded_jacobian(output, x)
-            if np.allclose(recorded, expected, rtol, atol):
-                continue
-            if not raise_exception:
-                return False
-            raise GradcheckError(
-                f"Jacobian mismatch for output {which} with respect to input {position}.\n"
-                f"Finite differences:\n{expected}\nAutograd:\n{recorded}"
-            )
+        for method, jacobians in computed_jacobians(x):
+            for which, (computed, expected) in enumerate(zip(jacobians, measured, strict=True)):
+                if np.allclose(computed, expected, rtol, atol):
+                    continue
+                if not raise_exception:
+                    return False
+                raise GradcheckError(
+                    f"Jacobian mismatch for output {which} with respect to input {position}.\n"
+                    f"Finite differences:\n{expected}\n{method}:\n{computed}"
+                )
     return True
 
 
-def gradgradcheck(func: Callable[..., Any], inputs: Any, grad_outputs: Any = None, **options: Any) -> bool:
+def gradgradcheck(
+    func: Callable[..., Any],
+    inputs: Any,
+    grad_outputs: Any = None,
+    *,
+    check_fwd_over_rev: bool = False,
+    check_rev_over_rev: bool = True,
+    **options: Any,
+) -> bool:
     """`gradcheck` for `func`'s derivative, as a function of the inputs and the upstream gradients."""
+    options = {"check_forward_ad": check_fwd_over_rev, "check_backward_ad": check_rev_over_rev} | options
     arguments = _as_tuple(inputs)
     if grad_outputs is None:
         draws = np.random.default_rng(0)

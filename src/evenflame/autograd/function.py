@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from evenflame._core import graph
@@ -13,6 +14,7 @@ from evenflame._core.purity import pure, pure_method
 from evenflame._core.shapes import broadcast_shape
 from evenflame._core.tensor import Tensor
 from evenflame._ops.factories import Full
+from evenflame.autograd._transformed import apply_under_transform
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]
 
@@ -30,12 +32,20 @@ class FunctionCtx(graph.Node):
         self._dirty: Sequence[Tensor] = ()
         self._constant: Sequence[Tensor] = ()
         self._materializes = True
+        self._for_forward: Sequence[Tensor | None] = ()
+        self._shown: Sequence[Tensor | None] | None = None
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep tensors for `saved_tensors`, which raises if they have been overwritten since."""
         if not all(x is None or isinstance(x, Tensor) for x in tensors):
             raise TypeError("save_for_backward: only tensors can be saved. Set other values as attributes of ctx.")
         self._to_save = tensors
+
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for `saved_tensors` as `jvp` sees it."""
+        if not all(x is None or isinstance(x, Tensor) for x in tensors):
+            raise TypeError("save_for_forward: only tensors can be saved. Set other values as attributes of ctx.")
+        self._for_forward = tensors
 
     def mark_dirty(self, *tensors: Tensor) -> None:
         """Say that `forward` overwrote these inputs. It must return them."""
@@ -51,9 +61,20 @@ class FunctionCtx(graph.Node):
 
     @property
     def saved_tensors(self) -> tuple[Tensor | None, ...]:
+        if self._shown is not None:
+            return tuple(self._shown)
         if self._saved is None:
             raise graph.freed_error(self)
         return tuple(None if saved is None else saved.get(self) for saved in self._saved)
+
+    @contextlib.contextmanager
+    def _showing(self, tensors: Sequence[Tensor | None]) -> Iterator[None]:
+        """Make `saved_tensors` these, for a rule that runs outside a backward pass."""
+        before, self._shown = self._shown, tensors
+        try:
+            yield
+        finally:
+            self._shown = before
 
     def name(self) -> str:
         return f"{self._function.__name__}Backward"
@@ -66,7 +87,7 @@ class FunctionCtx(graph.Node):
         if self._materializes:
             pairs = zip(grads, self.output_types, strict=True)
             grads = [Full(type.new())(0) if grad is None and type is not None else grad for grad, type in pairs]
-        returned = self._function.backward(self, *grads)
+        returned = self._function._backward_rule()(self, *grads)
         results, count = returned if isinstance(returned, tuple) else (returned,), len(self.edges)
         if len(results) < count or any(extra is not None for extra in results[count:]):
             raise RuntimeError(f"{self.name()} returned {len(results)} gradients, but forward took {count} arguments.")
@@ -81,6 +102,11 @@ class FunctionCtx(graph.Node):
         if broadcast_shape(self.name(), shape, grad.shape) != grad.shape:
             raise RuntimeError(f"{self.name()} returned {grad._type} as gradient {position}, of shape {list(shape)}.")
 
+    def _with_history(self, output: Any) -> Any:
+        if not any(self.needs_input_grad):
+            return output
+        return self._adopt(output) if isinstance(output, tuple) else self._adopt((output,))[0]
+
     def _adopt(self, outputs: tuple[Any, ...]) -> tuple[Any, ...]:
         """Become the history of what `forward` returned."""
         if not all(_among(x, outputs) for x in self._dirty):
@@ -89,7 +115,7 @@ class FunctionCtx(graph.Node):
         results = tuple(self._adopt_one(x, index) if isinstance(x, Tensor) else x for index, x in enumerate(outputs))
         positions = {id(x): index for index, x in enumerate(outputs) if getattr(results[index], "requires_grad", False)}
         self._saved = [None if x is None else graph.Saved(x, positions.get(id(x))) for x in self._to_save]
-        self._to_save = self._dirty = self._constant = ()
+        self._constant = [result for result, x in zip(results, outputs, strict=True) if _among(x, self._constant)]
         return results
 
     def _adopt_one(self, output: Tensor, index: int) -> Tensor:
@@ -98,7 +124,7 @@ class FunctionCtx(graph.Node):
             graph.rebase(output, self, index)
             return output
         # A new object, since `forward` may have returned an input or something that it keeps.
-        result = output.detach()
+        result = graph.unattached(output) if modes.stack.transforms else output.detach()
         if not _among(output, self._constant):
             graph.attach(result, self, index)
         return result
@@ -112,7 +138,14 @@ class Function:
     """Subclass with static `forward(ctx, ...)` and `backward(ctx, *grads)`, and call `apply`.
 
     `forward` may instead leave out `ctx`, and fill it in a static `setup_context(ctx, inputs, output)`.
+
+    Forward mode calls a static `jvp(ctx, *tangents)`. Without one it transposes `backward`, and raises if autograd
+    cannot follow that. `vmap` calls a static `vmap(info, in_dims, *arguments)`, which returns the output and its
+    `out_dims`. Without one it maps the other rules.
     """
+
+    generate_vmap_rule = False
+    """A rule for `vmap` is derived whenever there is none, whatever this says."""
 
     @staticmethod
     def forward(*args: Any, **kwargs: Any) -> Any:
@@ -126,6 +159,24 @@ class Function:
     def backward(*args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError("a Function must define backward to be differentiated.")
 
+    vjp = backward
+
+    @staticmethod
+    def jvp(*args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError("jvp is not defined.")
+
+    @staticmethod
+    def vmap(*args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError("vmap is not defined.")
+
+    @classmethod
+    def _defines(cls, rule: str) -> bool:
+        return getattr(cls, rule) is not getattr(Function, rule)
+
+    @classmethod
+    def _backward_rule(cls) -> Callable[..., Any]:
+        return cls.vjp if cls._defines("vjp") and not cls._defines("backward") else cls.backward
+
     @classmethod
     @pure
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
@@ -135,14 +186,33 @@ class Function:
             if not takes_context:
                 bound.apply_defaults()
             args, kwargs = bound.args[takes_context:], bound.kwargs
+        output, ctx = cls._apply(args, kwargs)
+        # A context that held its own outputs would form a cycle with them.
+        ctx._to_save = ctx._for_forward = ctx._dirty = ctx._constant = ()
+        return output
+
+    @classmethod
+    def _apply(cls, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, FunctionCtx]:
+        return apply_under_transform(cls, args, kwargs) if modes.stack.transforms else cls._run(args, kwargs)
+
+    @classmethod
+    def _run(cls, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, FunctionCtx]:
         ctx = FunctionCtx(cls, args)
         with changed_modes(grad=False):
-            output = cls.forward(ctx, *args, **kwargs) if takes_context else cls.forward(*args, **kwargs)
-            if not takes_context:
+            if cls._defines("setup_context"):
+                output = cls.forward(*args, **kwargs)
                 cls.setup_context(ctx, args, output)
-        if not any(ctx.needs_input_grad):
-            return output
-        return ctx._adopt(output) if isinstance(output, tuple) else ctx._adopt((output,))[0]
+            else:
+                output = cls.forward(ctx, *args, **kwargs)
+        return ctx._with_history(output), ctx
+
+    @classmethod
+    def _context(cls, args: tuple[Any, ...], output: Any) -> FunctionCtx:
+        """The context of a call whose output was computed elsewhere."""
+        ctx = FunctionCtx(cls, args)
+        with changed_modes(grad=False):
+            cls.setup_context(ctx, args, output)
+        return ctx
 
 
 class _Undifferentiable(Function):

@@ -2,18 +2,22 @@
 
 `inputs` is a tensor or a tuple of them, and so is what `func` returns. Results are nested in the same way. They have a
 history only with `create_graph`. With `strict`, a derivative that is zero because nothing connects the two tensors is
-an error. Everything runs in reverse mode, a row at a time, whatever `vectorize` and the strategies say.
+an error.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from evenflame._core.differentiate import grad
 from evenflame._core.grad_mode import enable_grad
+from evenflame._core.modes import interpreting
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
+from evenflame._transforms.forward import Forward
+from evenflame._transforms.mapping import unit_vectors, vmap
 
 __all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]
 
@@ -36,10 +40,15 @@ def _result(model: Any, tensors: Sequence[Tensor], create_graph: bool) -> Any:
     return _nested_like(model, [x if create_graph else x.detach() for x in tensors])
 
 
-def _evaluate(func: _Function, inputs: Any, create_graph: bool) -> tuple[list[Tensor], Any, tuple[Tensor, ...]]:
-    """Stand-ins for `inputs` that require grad, what `func` returns for them, and that as a tuple."""
+def _sources(inputs: Any, create_graph: bool) -> list[Tensor]:
+    """Stand-ins for `inputs` that require grad."""
     given = _as_tuple(inputs, "inputs")
-    sources = [x.view_as(x) if create_graph and x.requires_grad else x.detach().requires_grad_() for x in given]
+    return [x.view_as(x) if create_graph and x.requires_grad else x.detach().requires_grad_() for x in given]
+
+
+def _evaluate(func: _Function, inputs: Any, create_graph: bool) -> tuple[list[Tensor], Any, tuple[Tensor, ...]]:
+    """`_sources`, what `func` returns for them, and that as a tuple."""
+    sources = _sources(inputs, create_graph)
     output = func(*sources)
     return sources, output, _as_tuple(output, "the function's result")
 
@@ -113,19 +122,56 @@ def jacobian(
     vectorize: bool = False,
     strategy: str = "reverse-mode",
 ) -> Any:
-    """Return a block for each output and, within that, each input. Its shape is the output's and then the input's."""
+    """Return a block for each output and, within that, each input. Its shape is the output's and then the input's.
+
+    `vectorize` finds all rows in one pass under `vmap`, which is faster, takes more memory and gives the same bits.
+    The `"forward-mode"` strategy finds columns instead, and is the cheaper one for few inputs and many outputs.
+    """
     _check_strategy(strategy)
+    if strategy == "forward-mode":
+        return _jacobian_by_columns(func, inputs, create_graph, strict, vectorize)
     sources, output, outputs = _evaluate(func, inputs, create_graph)
 
     def blocks(y: Tensor) -> Any:
-        count = y.numel()
-        positions = ops.arange(count, device=y.device).view(y.shape)
-        seeds = ((positions == at).to(y.dtype) for at in range(count or 1))
-        columns = zip(*(_pull_back([y], sources, [seed], create_graph, strict) for seed in seeds), strict=True)
-        stacked = [ops.stack(rows)[:count].reshape((*y.shape, *rows[0].shape)) for rows in columns]
-        return _result(inputs, stacked, create_graph)
+        rows = _for_each_element(lambda seed: _pull_back([y], sources, [seed], create_graph, strict), y, vectorize)
+        return _result(inputs, [x.reshape((*y.shape, *x.shape[1:])) for x in rows], create_graph)
 
     return _nested_like(output, [blocks(y) for y in outputs])
+
+
+def _for_each_element(function: _Function, like: Tensor, vectorize: bool) -> list[Tensor]:
+    """The results of `function` for each unit vector of the shape of `like`, stacked."""
+    count = like.numel()
+    if vectorize and count:
+        return [x.contiguous() for x in vmap(function, randomness="same")(unit_vectors(like, count))]
+    positions = ops.arange(count, device=like.device).view(like.shape)
+    results = (function((positions == at).to(like.dtype)) for at in range(count or 1))
+    return [ops.stack(column)[:count] for column in zip(*results, strict=True)]
+
+
+def _jacobian_by_columns(func: _Function, inputs: Any, create_graph: bool, strict: bool, vectorize: bool) -> Any:
+    sources, output = _sources(inputs, create_graph), None
+
+    def push_forward(at: int, tangent: Tensor) -> list[Tensor]:
+        nonlocal output
+        level = Forward()
+        try:
+            duals = [level.make_dual(x, tangent) if other == at else x for other, x in enumerate(sources)]
+            with interpreting(level):
+                output = func(*duals)
+            found = [(y, level.tangent_of(y)) for y in _as_tuple(output, "the function's result")]
+        finally:
+            level.end()
+        if strict and any(tangent is None for _, tangent in found):
+            raise RuntimeError("a result or its derivative does not depend on an input, which strict=True forbids.")
+        return [ops.zeros_like(y) if tangent is None else tangent for y, tangent in found]
+
+    def blocks(at: int, x: Tensor) -> list[Tensor]:
+        columns = _for_each_element(functools.partial(push_forward, at), x, vectorize)
+        return [y.movedim(0, -1).contiguous().view((*y.shape[1:], *x.shape)) for y in columns]
+
+    by_output = list(zip(*(blocks(at, x) for at, x in enumerate(sources)), strict=True))
+    return _nested_like(output, [_result(inputs, row, create_graph) for row in by_output])
 
 
 def hessian(

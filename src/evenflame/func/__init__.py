@@ -1,7 +1,9 @@
 """Modules as functions of their parameters, and transformations of functions."""
 
-from evenflame.func._derivatives import grad, grad_and_value, hessian, jacfwd, jacrev, jvp, vjp
-from evenflame.func._mapping import stack_module_state, vmap
+from evenflame._transforms.mapping import vmap
+from evenflame.func._ensembles import stack_module_state
+from evenflame.func._forward import hessian, jacfwd, jvp, linearize
+from evenflame.func._reverse import grad, grad_and_value, jacrev, vjp
 from evenflame.nn.utils.stateless import functional_call
 
 __all__ = [
@@ -12,6 +14,7 @@ __all__ = [
     "jacfwd",
     "jacrev",
     "jvp",
+    "linearize",
     "stack_module_state",
     "vjp",
     "vmap",

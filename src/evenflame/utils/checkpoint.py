@@ -123,6 +123,9 @@ class _Region:
         self.modes = {name: x for name, x in vars(modes).items() if name not in of_the_moment}
 
     def run(self) -> Any:
+        if modes.stack.transforms:
+            # The transform will have ended by the time of a second run, so the values are kept.
+            return self.function(*self.args, **self.kwargs)
         hooks = functools.partial(_Dropped, self), _Dropped.get
         with interpreting(self.effects, saved_tensor_hooks=hooks):
             result = self.function(*self.args, **self.kwargs)

@@ -6,7 +6,7 @@ The operands of both begin with query, key, value and a mask or None. They end w
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -25,7 +25,7 @@ from evenflame._kernels.iteration import Dim, Odometer
 from evenflame._kernels.philox import Draw
 from evenflame._kernels.sampling import Shard
 from evenflame._ops.attention.weights import second_derivatives
-from evenflame._ops.pointwise import matching_dim
+from evenflame._ops.pointwise import broadcasting, matching_dim
 
 NAME = "scaled_dot_product_attention"
 
@@ -83,6 +83,20 @@ class _Attending(Primitive):
         cut = partial(matching_dim, shape)
         dims = range(-len(shape), -2)
         return [Axis(tuple(cut(x, dim) for x in operands), (len(shape) + dim,) * len(outputs)) for dim in dims]
+
+    def batching_rule(self, size: int, mapped: Sequence[bool], *operands: Any) -> Callable[..., Any] | None:
+        ndim = max(x.ndim for x in operands[:3])
+        attend = broadcasting(self, ndim, mapped, operands)
+        # A mask alone cannot make the batch larger, and the gradient's further operands do not broadcast.
+        repeated = [at for at in range(4, len(operands) - 3) if not mapped[at]] + [0] * (not any(mapped[:3]))
+
+        def call(*values: Any) -> Any:
+            given = list(values)
+            for at in repeated:
+                given[at] = given[at].expand(size, *[1] * (ndim - operands[at].ndim), *operands[at].shape)
+            return attend(*given)
+
+        return call
 
 
 @dataclass(frozen=True)

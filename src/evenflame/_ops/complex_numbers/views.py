@@ -24,6 +24,9 @@ class AsReal(View):
         fits = grad.is_contiguous() and grad.storage_offset() % 2 == 0
         return (AS_COMPLEX(grad if fits else grad.clone(memory_format=devices.contiguous_format)),)
 
+    def lifted(self, size: int) -> Primitive:
+        return self
+
     def independent_dims(self, x: TensorType) -> list[Axis]:
         return axes_beside(x.ndim, x.ndim)
 
@@ -44,6 +47,12 @@ class AsComplex(View):
 
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
         return (AS_REAL(grad),)
+
+    def jvp(self, call: Call, tangent: Tensor) -> Tensor:
+        return self(tangent.clone(memory_format=devices.contiguous_format))
+
+    def lifted(self, size: int) -> Primitive:
+        return self
 
     def independent_dims(self, x: TensorType) -> list[Axis]:
         return axes_beside(x.ndim, x.ndim - 1)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from operator import add
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from evenflame._codegen.builder import Buffer, Plan
 from evenflame._core.graph import Call
 from evenflame._core.primitive import Axis, Primitive
+from evenflame._core.tangents import total
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType, channels_last_order
 from evenflame._kernels import convolution as kernels
@@ -27,6 +28,11 @@ def keeps_channels_last(x: TensorType) -> bool:
 def _result(like: TensorType, shape: Sequence[int], channels_last: bool) -> TensorType:
     dense = like.new(shape)
     return dense.in_order(channels_last_order(len(shape))) if channels_last else dense
+
+
+def _as_channels(slices: Tensor) -> Tensor:
+    """From `(slices, images, channels, *space)` to `(images, slices * channels, *space)`."""
+    return slices.transpose(0, 1).flatten(1, 2)
 
 
 def _check_dtypes(name: str, x: TensorType, **others: TensorType | None) -> None:
@@ -102,6 +108,28 @@ class _Sliding(Primitive):
             WeightGradient.like(weight, self.window)(images, outputs) if needs[1] else None,
             grad.sum((0, *range(2, grad.ndim))) if needs[2] else None,
         )
+
+    def jvp(self, call: Call, of_x: Tensor | None, of_weight: Tensor | None, of_bias: Tensor | None) -> Tensor | None:
+        x, weight, _ = call.operands
+        return total(
+            None if of_x is None else self(of_x, weight, None),
+            None if of_weight is None else self(x, of_weight, None),
+            None if of_bias is None else of_bias.reshape(-1, *[1] * len(self.padding_after)),
+        )
+
+    def batching_rule(self, size: int, mapped: Sequence[bool], *operands: Any) -> Callable[..., Any] | None:
+        """Slices with their own weights are further groups, unless Winograd's method, which has none, sets the bits."""
+        if not (mapped[1] or mapped[2]) or self.window.square or not size:
+            return None
+        grouped = replace(self, window=self.window._replace(groups=size * self.window.groups))
+
+        def call(*values: Any) -> Tensor:
+            x, weight, bias = (x if x is None else x.expand(size, *type.shape) for x, type in zip(values, operands))  # noqa: B905
+            assert x is not None and weight is not None
+            result = grouped(_as_channels(x), weight.flatten(0, 1), None if bias is None else bias.flatten())
+            return result.unflatten(1, (size, -1)).transpose(0, 1)
+
+        return call
 
     def independent_dims(self, x: TensorType, weight: TensorType, bias: TensorType | None) -> list[Axis]:
         out_channels = Axis((None, int(self.transposed), None if bias is None else 0), (1,))
@@ -184,6 +212,22 @@ class WeightGradient(Primitive):
             transposed_to(x.shape[2:], grad, outer, self.window) if call.needs[0] else None,
             convolved_to(grad.shape[2:], x, outer, self.window) if call.needs[1] else None,
         )
+
+    def jvp(self, call: Call, of_x: Tensor | None, of_grad: Tensor | None) -> Tensor | None:
+        x, grad = call.operands
+        return total(None if of_x is None else self(of_x, grad), None if of_grad is None else self(x, of_grad))
+
+    def batching_rule(self, size: int, mapped: Sequence[bool], *operands: TensorType) -> Callable[..., Any] | None:
+        """Each slice is a further group, whose sums have the terms of its own call in their order."""
+        if not size:
+            return None
+        grouped = replace(self, window=self.window._replace(groups=size * self.window.groups, square=0))
+
+        def call(*values: Tensor) -> Tensor:
+            x, grad = (_as_channels(x.expand(size, *type.shape)) for x, type in zip(values, operands, strict=True))
+            return grouped(x, grad).unflatten(0, (size, -1))
+
+        return call
 
     def independent_dims(self, x: TensorType, grad: TensorType) -> list[Axis]:
         return [Axis((None, 1), (0,)), Axis((1, None), (1,))] if self.window.groups == 1 else []

@@ -31,6 +31,7 @@ class Fourier(Primitive):
     """What divides the result: "none", "root" or "length"."""
     kept: int
     parts: int
+    is_linear = True
 
     def infer(self, x: TensorType) -> TensorType:
         is_fit = x.ndim >= 2 and {x.shape[-1], self.parts} <= {1, 2} and 0 <= self.kept <= self.length > 0
@@ -46,6 +47,9 @@ class Fourier(Primitive):
         elements, parts = call.operands[0].shape[-2:]
         read = replace(self, inverse=not self.inverse, kept=min(elements, self.length), parts=parts)(grad)
         return (ops.constant_pad_nd(read, (0, 0, 0, elements - self.length)) if elements > self.length else read,)
+
+    def lifted(self, size: int) -> Primitive:
+        return self
 
     def independent_dims(self, x: TensorType) -> list[Axis]:
         return [Axis((dim,), (dim,)) for dim in range(x.ndim - 2)]

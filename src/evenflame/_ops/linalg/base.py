@@ -73,6 +73,9 @@ class PerMatrix(Primitive):
         outputs = len(inferred) if isinstance(inferred := self.infer(*operands), tuple) else 1
         return [Axis((dim,) * len(operands), (dim,) * outputs) for dim in range(operands[0].ndim - 2)]
 
+    def lifted(self, size: int) -> Primitive:
+        return self
+
 
 def by_column(x: TensorType, rows: int, columns: int) -> TensorType:
     """Matrices in the batch of `x`, laid out as LAPACK's are, and so PyTorch's."""

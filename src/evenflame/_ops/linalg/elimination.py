@@ -98,6 +98,9 @@ class RowOrder(Primitive):
     def independent_dims(self, pivots: TensorType) -> list[Axis]:
         return axes_beside(pivots.ndim, pivots.ndim - 1)
 
+    def lifted(self, size: int) -> Primitive:
+        return self
+
 
 def permuted(x: Tensor, pivots: Tensor, *, back: bool = False) -> Tensor:
     """`x` with its rows exchanged as the pivots say, or with that undone."""

@@ -171,7 +171,7 @@ def det(A: Tensor) -> Tensor:
     """Return the determinant of each matrix."""
     pivots = _signed_pivots("det", A)
     value = pivots.detach().prod(-1) + 0.0
-    if pivots.requires_grad:
+    if pivots._may_be_differentiated():
         nudge = (pivots == 0).double() * TINY_PIVOT
         value = WITH_GRADIENT_OF(value, (pivots + nudge).prod(-1))
     return value.to(A.dtype)

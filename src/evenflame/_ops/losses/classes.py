@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan
 from evenflame._core import dtypes
 from evenflame._core.graph import Call, Gradients
-from evenflame._core.modes import modes
 from evenflame._core.native import remembered
 from evenflame._core.operators import ops, overridable
 from evenflame._core.primitive import Axis, Primitive
@@ -48,6 +48,13 @@ class Targets(Primitive):
     def independent_dims(self, target: TensorType, weight: TensorType | None) -> list[Axis]:
         return [Axis((dim, None), (dim + (dim > 0),) * 2) for dim in range(target.ndim)]
 
+    def batching_rule(
+        self, size: int, mapped: Sequence[bool], target: TensorType, weight: TensorType | None
+    ) -> Callable[..., Any] | None:
+        if target.ndim or mapped[1]:
+            return None
+        return lambda targets, weight: tuple(x.unsqueeze(1) for x in self(targets, weight))
+
 
 @dataclass(frozen=True)
 class CrossEntropy(Primitive):
@@ -67,6 +74,13 @@ class CrossEntropy(Primitive):
     def vjp(self, call: Call, grad: Tensor, *_: None) -> Gradients:
         x, positions, weights = call.operands
         return CrossEntropyGradient()(x, grad, positions, weights, *call.outputs[1:]), None, None
+
+    def jvp(self, call: Call, tangent: Tensor | None, *others: Tensor | None) -> Any:
+        if tangent is None:
+            return None, None, None
+        losses = call.outputs[0]
+        slopes, *_ = self.vjp(call, ops.ones(losses.shape, dtype=losses.dtype, device=losses.device))
+        return (widened(tangent) * slopes).sum(1, keepdim=True), None, None
 
     def independent_dims(self, x: TensorType, *others: TensorType) -> list[Axis]:
         return axes_apart_from([1], x.ndim, operands=3, outputs=3)
@@ -119,7 +133,7 @@ def _target_reader(name: str, input: TensorType, target: TensorType, ignore_inde
 
 def _targets(name: str, input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int) -> Any:
     read = _target_reader(name, input._type, target._type, ignore_index)
-    if weight is not None and weight.requires_grad and modes.grad:
+    if weight is not None and weight._may_be_differentiated():
         raise RuntimeError(f"{name}: with class indices the loss is not differentiable in weight. Detach it.")
     return read(target, weight)
 

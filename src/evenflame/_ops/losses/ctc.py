@@ -11,6 +11,7 @@ from evenflame._core import dtypes
 from evenflame._core.graph import Call, Gradients
 from evenflame._core.operators import ops, overridable
 from evenflame._core.primitive import Axis, Primitive
+from evenflame._core.tangents import has_tangent
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 from evenflame._kernels.ctc import trellis
@@ -36,7 +37,7 @@ class Trellis(Primitive):
         trellis(plan, emissions, labels, boxes, *out)
 
     def vjp(self, call: Call, grad: Tensor, of_arrivals: Tensor | None) -> Gradients:
-        if of_arrivals is not None:
+        if of_arrivals is not None or has_tangent(call.operands[0]):
             raise NotImplementedError("ctc_loss: the second derivative is not implemented.")
         (emissions, labels, boxes), (totals, arrivals) = call.operands, call.outputs
         (_, steps, states), (first_step, step_stop, first_state, state_stop) = emissions.shape, boxes.unbind(1)
@@ -45,6 +46,10 @@ class Trellis(Primitive):
         # The share of all paths that pass through each state. Emissions that no path meets may be NaN.
         shares = ops.where(arrivals == -math.inf, 0, (arrivals + emissions + departures - totals.view(-1, 1, 1)).exp())
         return WEIGHTED(shares, grad.view(-1, 1, 1)), None, None
+
+    def jvp(self, call: Call, tangent: Tensor, *unused: None) -> Gradients:
+        shares, *_ = self.vjp(call, tangent.new_ones(call.outputs[0].shape), None)
+        return (ops.where(shares != 0, tangent, 0) * shares).sum((1, 2)), None
 
     def independent_dims(self, *operands: TensorType) -> list[Axis]:
         return [Axis((0, 0, 0), (0, 0))]

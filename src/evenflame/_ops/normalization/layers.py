@@ -13,6 +13,7 @@ from evenflame._core.native import remembered
 from evenflame._core.operators import function
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.shapes import as_sizes
+from evenflame._core.tangents import total
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 from evenflame._kernels import layer_norm as kernels
@@ -63,6 +64,20 @@ class LayerNorm(_OverLastDims):
         of_weight, of_bias = LayerNormParameterGradients(*fields)(*operands) if any(call.needs[1:]) else (None, None)
         return of_x, of_weight, of_bias
 
+    def jvp(self, call: Call, of_x: Tensor | None, of_weight: Tensor | None, of_bias: Tensor | None) -> Any:
+        (x, weight, _), (_, mean, scale) = call.operands, call.outputs
+        by_x = by_weight = None
+        if of_x is not None:
+            # Before the weight, the Jacobian is symmetric, so the gradient's kernel applies it.
+            by_x = LayerNormInputGradient(self.shape, self.eps, self.centres)(of_x, x, None, mean, scale)
+            by_x = by_x if weight is None else by_x * weight
+        if of_weight is not None:
+            by_weight = self(x, of_weight, None)[0]
+        return total(by_x, by_weight, of_bias), None, None
+
+    def lifted(self, size: int) -> Primitive:
+        return self
+
     def independent_dims(self, x: TensorType, *parameters: TensorType | None) -> list[Axis]:
         return [Axis((dim, None, None), (dim,) * 3) for dim in range(self.dims(x).start)]
 
@@ -91,6 +106,9 @@ class LayerNormInputGradient(_Gradient):
 
     def vjp(self, call: Call, outer: Tensor) -> Gradients:
         return self.differentiate(call, outer, None, None)
+
+    def lifted(self, size: int) -> Primitive:
+        return self
 
     def independent_dims(self, grad: TensorType, *others: TensorType | None) -> list[Axis]:
         return [Axis((dim, dim, None, dim, dim), (dim,)) for dim in range(self.dims(grad).start)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from evenflame._codegen.builder import Buffer, Plan
 from evenflame._core import dtypes
@@ -29,6 +29,9 @@ class _AlongDim(Primitive):
     def independent_dims(self, *operands: TensorType) -> list[Axis]:
         return axes_apart_from([self.dim], operands[0].ndim, len(operands))
 
+    def lifted(self, size: int) -> Primitive:
+        return replace(self, dim=self.dim + 1)
+
 
 @dataclass(frozen=True)
 class Softmax(_AlongDim):
@@ -43,6 +46,12 @@ class Softmax(_AlongDim):
 
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
         return (SoftmaxGradient(self.dim, self.logarithm)(grad, call.outputs[0]),)
+
+    def jvp(self, call: Call, tangent: Tensor) -> Tensor:
+        (result,) = call.outputs
+        if self.logarithm:
+            return tangent - (tangent * result.exp()).sum(self.dim, keepdim=True)
+        return SoftmaxGradient(self.dim, logarithm=False)(tangent, result)  # This Jacobian is symmetric.
 
 
 @dataclass(frozen=True)

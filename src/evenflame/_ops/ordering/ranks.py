@@ -58,7 +58,7 @@ def _median(name: str, x: Tensor, dim: int | None, keepdim: bool) -> Any:
         return (x.sum() + math.nan).to(x.dtype)
     if dim is None:
         middle = _median(name, x.detach().flatten(), 0, False).values
-        if not x.requires_grad:
+        if not x._may_be_differentiated():
             return middle
         equal = (x == middle) | ((x != x) & (middle != middle))
         return WITH_GRADIENT_OF(middle, x.where(equal, 0).sum() / equal.sum()).to(x.dtype)

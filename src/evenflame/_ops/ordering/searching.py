@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan
 from evenflame._core import dtypes
@@ -37,6 +39,17 @@ class Search(Primitive):
 
     def independent_dims(self, rows: TensorType, values: TensorType) -> list[Axis]:
         return [Axis((dim if dim < rows.ndim - 1 else None, dim), (dim,)) for dim in range(values.ndim)]
+
+    def batching_rule(
+        self, size: int, mapped: Sequence[bool], rows: TensorType, values: TensorType
+    ) -> Callable[..., Any]:
+        def call(all_rows: Tensor, all_values: Tensor) -> Any:
+            all_values = all_values.expand(size, *values.shape)
+            if rows.ndim > 1:
+                return self(all_rows.expand(size, *rows.shape), all_values)
+            return self(all_rows, all_values.reshape(size, values.numel)).view(all_values.shape)
+
+        return call
 
 
 def _in_one_type(first: Tensor | float, second: Tensor | float) -> list[Tensor]:

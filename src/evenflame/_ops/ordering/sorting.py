@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from evenflame._codegen.builder import Buffer, Plan
 from evenflame._core import dtypes
@@ -36,6 +36,9 @@ class Order(Primitive):
     def independent_dims(self, x: TensorType) -> list[Axis]:
         return axes_apart_from([self.dim], x.ndim, 1)
 
+    def lifted(self, size: int) -> Primitive:
+        return replace(self, dim=self.dim + 1)
+
 
 @dataclass(frozen=True)
 class Rank(Primitive):
@@ -53,6 +56,9 @@ class Rank(Primitive):
 
     def independent_dims(self, x: TensorType, ranks: TensorType) -> list[Axis]:
         return axes_apart_from([x.ndim - 1], x.ndim, 2)
+
+    def lifted(self, size: int) -> Primitive:
+        return self
 
 
 def first_positions(name: str, x: Tensor, dim: int, descending: bool, count: int | None = None) -> Tensor:

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from evenflame._core import dtypes
-from evenflame._core.modes import modes
 from evenflame._core.operators import function, operator, ops, overridable
 from evenflame._core.shapes import as_sizes
 from evenflame._core.tensor import Tensor
@@ -29,7 +28,7 @@ def _maxima(x: Tensor, windows: tuple[Windows, ...], return_indices: bool) -> An
     rank = len(windows)
     if return_indices:
         return batched(MaxPool(windows, dtypes.int64), rank, x)
-    if not (modes.grad and x.requires_grad):
+    if not x._may_be_differentiated():
         return batched(MaxPool(windows, None), rank, x)
     # Only the gradient will see these indices, so they can be narrow.
     index_dtype = dtypes.int32 if math.prod(x.shape[-rank:]) < 1 << 31 else dtypes.int64

@@ -65,11 +65,15 @@ class MaxPool(_PlaneByPlane):
     def vjp(self, call: Call, grad: Tensor, _: None) -> tuple[Tensor]:
         return (Place(call.operands[0].shape[2:], adds=True)(grad, call.outputs[1]),)
 
+    def jvp(self, call: Call, tangent: Tensor) -> tuple[Tensor, None]:
+        return Pick(last_only=False)(tangent, call.outputs[1]), None
+
 
 @dataclass(frozen=True)
 class AveragePool(_PlaneByPlane):
     windows: tuple[Windows, ...]
     divisor: int | None
+    is_linear = True
 
     def infer(self, x: TensorType) -> TensorType:
         name = f"avg_pool{len(self.windows)}d"
@@ -88,6 +92,7 @@ class AveragePool(_PlaneByPlane):
 class AveragePoolGradient(_PlaneByPlane):
     pool: AveragePool
     space: tuple[int, ...]
+    is_linear = True
 
     def infer(self, grad: TensorType) -> TensorType:
         return _with_space(grad, self.space)
@@ -114,6 +119,7 @@ class Place(_PlaneByPlane):
     adds: bool
     saved_operands = (1,)
     can_fail = True
+    is_linear = True
 
     def infer(self, values: TensorType, indices: TensorType) -> TensorType:
         return _with_space(indices, self.space, values.dtype)
@@ -132,6 +138,7 @@ class Pick(_PlaneByPlane):
     last_only: bool
     saved_operands = (1,)
     can_fail = True
+    is_linear = True
 
     def infer(self, planes: TensorType, indices: TensorType) -> TensorType:
         return _with_space(indices, indices.shape[2:], planes.dtype)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan, Value
 from evenflame._core import dtypes
@@ -17,7 +18,7 @@ from evenflame._core.types import TensorType
 from evenflame._kernels.epilogue import NO_EPILOGUE, Epilogue
 from evenflame._kernels.gemm import matmul
 from evenflame._kernels.matrices import swapped
-from evenflame._ops.pointwise import matching_dim
+from evenflame._ops.pointwise import broadcasting, matching_dim
 
 
 def _add_bias(total: Value, bias: Value) -> Value:
@@ -96,6 +97,19 @@ class MatMul(Primitive):
                 left, rows = left.flatten(0, -2), grad.flatten(0, -2)
             of_right = product(left, not self.transposes_left, rows, False, self.transposes_right)
         return of_left, of_right, grad
+
+    def jvp(self, call: Call, of_left: Tensor | None, of_right: Tensor | None, of_bias: Tensor | None) -> Tensor | None:
+        left, right, _ = call.operands
+        by_left = of_bias if of_left is None else self(of_left, right, of_bias)
+        return by_left if of_right is None else self(left, of_right, by_left)
+
+    def batching_rule(self, size: int, mapped: Sequence[bool], *operands: Any) -> Callable[..., Any]:
+        call = broadcasting(self, max(x.ndim for x in operands[:2]), mapped, operands)
+        if mapped[0] or mapped[1]:
+            return call
+        # A bias alone cannot make the product larger.
+        stacked = (size, *[1] * (operands[1].ndim - operands[0].ndim), *operands[0].shape)
+        return lambda left, right, biases: call(left.expand(stacked), right, biases)
 
     def independent_dims(self, left: TensorType, right: TensorType, bias: TensorType | None) -> list[Axis]:
         shape = self.infer(left, right, bias).shape

@@ -63,6 +63,8 @@ class Sample(DrawnByElement):
 class Dropout(DrawnByElement):
     """Zero with probability `p`, and otherwise `x / (1 - p)`. The gradient draws the mask again, so none is kept."""
 
+    is_linear = True
+
     def infer(self, x: TensorType, p: TensorType, *draw: TensorType) -> TensorType:
         if not x.dtype.is_floating_point:
             raise RuntimeError(f"dropout needs a floating-point tensor, but got {x.dtype}.")

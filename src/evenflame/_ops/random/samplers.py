@@ -237,7 +237,7 @@ def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
 def _standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor:
     """Return numbers from the gamma distributions whose shapes are `input`, and whose scale is 1."""
     sample = _drawn("gamma", input._type.new(), generator, input)
-    return _GAMMA_SAMPLE(sample, input) if input.requires_grad else sample
+    return _GAMMA_SAMPLE(sample, input) if input._may_be_differentiated() else sample
 
 
 def _gamma_slope(grad: Tensor, shape: Tensor, result: Tensor) -> Tensor:

@@ -105,7 +105,7 @@ class Recurrence(_Layer):
 
     def vjp(self, call: Call, *grads: Tensor | None) -> Sequence[Tensor | None]:
         count = self.cell.states
-        if modes.grad:
+        if modes.grad or any(isinstance(x, Tensor) and x._may_be_differentiated() for x in (*call.operands, *grads)):
             return differentiable_gradients(self.cell, self.is_reversed, call, grads[: count + 1])
         input, batch_sizes, _, _, *given = call.operands
         weights, (kept, *past) = Weights(*given), call.outputs[-count - 1 :]

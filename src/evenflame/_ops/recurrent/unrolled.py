@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from evenflame._core.differentiate import grad
+from evenflame._core.differentiate import pulled_back, tracked
 from evenflame._core.graph import Call
+from evenflame._core.interpreters import recording_inside_transforms
+from evenflame._core.modes import changed_modes, modes
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame._kernels.recurrent import CELLS, Cell, Weights
@@ -59,11 +61,10 @@ def _steps(
 def differentiable_gradients(
     cell: Cell, is_reversed: bool, call: Call, grads: Sequence[Tensor | None]
 ) -> list[Tensor | None]:
-    # Aliases, since an operand may itself depend on another, as a cell's state does on its weights.
-    operands = [x.view_as(x) if needed else x for x, needed in zip(call.operands, call.needs, strict=True)]
-    results = _unrolled(cell, is_reversed, *operands)
-    used = [at for at, upstream in enumerate(grads) if upstream is not None and results[at].requires_grad]
+    with changed_modes(grad=True), recording_inside_transforms(modes.stack):
+        # Aliases, since an operand may itself depend on another, as a cell's state does on its weights.
+        operands = [tracked(x) if needed else x for x, needed in zip(call.operands, call.needs, strict=True)]
+        results = _unrolled(cell, is_reversed, *operands)
     wanted = [x for x, needed in zip(operands, call.needs, strict=True) if needed]
-    roots, upstreams = [results[at] for at in used], [grads[at] for at in used]
-    found = iter(grad(roots, wanted, upstreams, create_graph=True, allow_unused=True) if used else ())
+    found = iter(pulled_back(results, wanted, grads, retain_graph=True, create_graph=modes.grad))
     return [next(found, None) if needed else None for needed in call.needs]

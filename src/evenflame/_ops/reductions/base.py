@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from evenflame._codegen.builder import Buffer
 from evenflame._core import dtypes
+from evenflame._core.graph import Call
 from evenflame._core.native import remembered
+from evenflame._core.operators import ops
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.shapes import Dims, wrap_dims
 from evenflame._core.tensor import Tensor
@@ -84,3 +86,16 @@ class Reduction(Primitive):
         strides = iter(out.strides)
         steps = [0 if dim in self.dims else next(strides) for dim in range(len(shape))]
         return out.strided(self.result_shape(shape, True), steps)
+
+    def lifted(self, size: int) -> Primitive:
+        return replace(self, dims=tuple(dim + 1 for dim in self.dims))
+
+    def jvp(self, call: Call, tangent: Tensor) -> Any:
+        """Each element counts by its slope, which is what `vjp` makes of a gradient of ones."""
+        if self.is_linear:
+            return self(tangent)
+        result, *positions = call.outputs
+        (slopes,) = self.vjp(call, ops.ones(result.shape, dtype=result.dtype, device=result.device), *positions)
+        weighted = tangent * slopes
+        found = weighted.sum(self.dims, keepdim=self.keepdim) if self.dims else weighted
+        return found, *[None] * len(positions)

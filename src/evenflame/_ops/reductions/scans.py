@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan
@@ -12,6 +12,7 @@ from evenflame._core.graph import Call
 from evenflame._core.operators import operator, ops
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.shapes import wrap_dim
+from evenflame._core.tangents import total
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 from evenflame._kernels import scans
@@ -45,10 +46,14 @@ class _Scan(Primitive):
     def independent_dims(self, *operands: TensorType) -> list[Axis]:
         return axes_apart_from([self.dim], operands[0].ndim, len(operands))
 
+    def lifted(self, size: int) -> Primitive:
+        return replace(self, dim=self.dim + 1)
+
 
 @dataclass(frozen=True)
 class Cumsum(_Scan):
     backwards: bool = False
+    is_linear = True
 
     def lower(self, plan: Plan, x: Buffer, out: Buffer) -> None:
         if self.backwards:
@@ -70,6 +75,10 @@ class Cumprod(_Scan):
         x = widened(call.operands[0])
         return (products_before(x, self.dim) * _carried_back(widened(grad), x, self.dim),)
 
+    def jvp(self, call: Call, tangent: Tensor) -> Tensor:
+        x = widened(call.operands[0])
+        return Recurrence(self.dim)(widened(tangent) * products_before(x, self.dim), x)
+
 
 @dataclass(frozen=True)
 class Recurrence(_Scan):
@@ -85,6 +94,10 @@ class Recurrence(_Scan):
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor, Tensor]:
         carried = _carried_back(grad, call.operands[1], self.dim)
         return carried, carried * _delayed(call.outputs[0], self.dim, 0)
+
+    def jvp(self, call: Call, of_terms: Tensor | None, of_factors: Tensor | None) -> Tensor:
+        carried = None if of_factors is None else of_factors * _delayed(call.outputs[0], self.dim, 0)
+        return self(total(of_terms, carried), call.operands[1])
 
 
 @dataclass(frozen=True)
@@ -116,6 +129,9 @@ class RunningExtreme(_Scan):
 
     def vjp(self, call: Call, grad: Tensor, _: None) -> tuple[Tensor]:
         return (grad.new_zeros(grad.shape).scatter_add(self.dim, call.outputs[1], grad),)
+
+    def jvp(self, call: Call, tangent: Tensor) -> tuple[Tensor, None]:
+        return tangent.gather(self.dim, call.outputs[1]), None
 
     def independent_dims(self, *operands: TensorType) -> list[Axis]:
         return axes_apart_from([self.dim], operands[0].ndim, 1, outputs=2)

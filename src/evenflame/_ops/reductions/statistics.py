@@ -18,6 +18,8 @@ from evenflame._ops.reductions.base import Reduction, check_floating, converted,
 
 @dataclass(frozen=True)
 class Mean(Reduction):
+    is_linear = True
+
     def lower(self, plan: Plan, x: Buffer, out: Buffer) -> None:
         statistics.mean(plan, x, self.aligned_buffer(out, x.shape), self.dims)
 

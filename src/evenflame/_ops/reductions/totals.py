@@ -27,6 +27,8 @@ class _Total(Reduction):
 
 @dataclass(frozen=True)
 class Sum(_Total):
+    is_linear = True
+
     def lower(self, plan: Plan, x: Buffer, out: Buffer) -> None:
         sum_over(plan, x, self.aligned_buffer(out, x.shape), self.dims)
 

@@ -1,0 +1,1 @@
+"""The interpreters behind `vmap` and forward-mode differentiation."""
