@@ -1,8 +1,15 @@
 """What one process can show. `test_ranks` has the rest."""
 
+import collections
 import copy
+import importlib
+import os
+import pickle
 import random
 import shutil
+import subprocess
+import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -121,3 +128,100 @@ def test_a_state_that_is_nested_too_deep_is_not_saved(tmp_path):
         state = {"x": state}
     with pytest.raises(dcp.CheckpointException, match="more than 100 deep"):
         dcp.save(state, checkpoint_id=tmp_path)
+
+
+Best = collections.namedtuple("Best", "weights loss")
+
+
+def sequences():
+    return {"best": (ef.ones(2), 0.25), "history": [ef.ones(1), [ef.zeros(1), "a"], {"k": (1, 2)}], "none": []}
+
+
+def described(x):
+    if isinstance(x, dict):
+        return {key: described(item) for key, item in x.items()}
+    if isinstance(x, (list, tuple)):
+        return type(x), *map(described, x)
+    return (str(x.dtype).partition(".")[2], *x.shape, x.tolist()) if hasattr(x, "dtype") else x
+
+
+def test_sequences_come_back_whole_and_as_they_were(tmp_path):
+    dcp.save(sequences(), checkpoint_id=tmp_path)
+    expected = described(sequences())
+    assert described(loaded(tmp_path)) == described(loaded(FIXTURE.with_name("distributed-v2"))) == expected
+    assert described(loaded(tmp_path, {"best": None, "history": [], "none": [5]})) == expected
+    state = loaded(tmp_path, {"best": Best(weights := ef.zeros(2), 9.0), "history": (history := [ef.zeros(1)])})
+    assert state["best"].loss == 0.25 and state["best"].weights is weights and weights.all()
+    assert state["history"] is history and described(history) == expected["history"]
+    with pytest.raises(dcp.CheckpointException, match=r"Missing key.*best\.2"):
+        loaded(tmp_path, {"best": (ef.zeros(2), 0.0, ef.zeros(1))})
+
+
+def test_a_partial_load_keeps_what_was_not_saved(tmp_path):
+    dcp.save({"a": 1}, checkpoint_id=tmp_path, planner=dcp.DefaultSavePlanner())
+    dcp.load(state := {"a": 0, "b": 2}, checkpoint_id=tmp_path, planner=dcp.DefaultLoadPlanner(allow_partial_load=True))
+    assert state == {"a": 1, "b": 2}
+
+
+def test_async_save_returns_before_writing_and_keeps_the_state_of_that_moment(tmp_path, monkeypatch):
+    def save_when_allowed(x, file, save=serialization.save):
+        assert not isinstance(file, Path) or allowed.wait(60)
+        save(x, file)
+
+    allowed, state = threading.Event(), {"x": ef.ones(3), "losses": [1.0]}
+    monkeypatch.setattr(serialization, "save", save_when_allowed)
+    future = dcp.async_save(state, checkpoint_id=tmp_path)
+    state["x"].zero_(), state["losses"].append(2.0)
+    assert not future.done()
+    allowed.set()
+    assert described(loaded(tmp_path)) == described({"x": ef.ones(3), "losses": [1.0]}) and future.done()
+    with pytest.raises(dcp.CheckpointException, match="FileExistsError"):
+        dcp.async_save(state, checkpoint_id=tmp_path / "index.pt").result()
+
+
+PYTORCH_PROGRAM = """
+import sys, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
+from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+folder, rank = sys.argv[1], int(sys.argv[2])
+dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+mesh, whole = init_device_mesh("cpu", (2,)), torch.arange(15.0).view(5, 3)
+state = {f"cut{dim}": distribute_tensor(whole, mesh, [Shard(dim)]) for dim in range(2)}
+dcp.save(state | {"one": distribute_tensor(whole[:1], mesh, [Shard(0)])}, checkpoint_id=f"{folder}/saved")
+"""
+
+
+@pytest.mark.peers
+def test_pytorchs_shards_load(torch, tmp_path):
+    command, variables = [sys.executable, "-c", PYTORCH_PROGRAM, tmp_path], os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    ranks = [subprocess.Popen([*command, rank], env=variables) for rank in "01"]
+    assert [rank.wait(600) for rank in ranks] == [0, 0]
+    whole = ef.arange(15.0).view(5, 3)
+    assert described(loaded(tmp_path / "saved")) == described({"cut0": whole, "cut1": whole, "one": whole[:1]})
+
+
+@pytest.mark.peers
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+def test_pytorchs_folder_loads_without_running_its_code(torch, tmp_path):
+    def build(t):
+        model = t.nn.Linear(3, 2)
+        return {"model": model, "optimizer": t.optim.Adam(model.parameters())}
+
+    theirs, ours = build(torch), build(ef)
+    theirs["model"](torch.ones(3)).sum().backward()
+    theirs["optimizer"].step()
+    data = {"best": (torch.ones(2), 0.25), "list": [torch.ones(0, 2), 3, torch.full([3], 1.25).bfloat16()], "no": None}
+    save = importlib.import_module("torch.distributed.checkpoint").save
+    save(theirs | {"data": data, "empty": {}, "object": Path()}, checkpoint_id=tmp_path)
+    state = loaded(tmp_path, ours | {"data": {}, "empty": {}})
+    assert described(state["data"]) == described(data)
+    for name in ours:
+        assert described(ours[name].state_dict()) == described(theirs[name].state_dict())
+    with pytest.raises(dcp.CheckpointException, match="could run code"):
+        loaded(tmp_path, {"object": None})
+    (shards,) = tmp_path.glob("*.distcp")
+    shards.write_bytes(shards.read_bytes().replace(b"\xa0\x3f" * 3, bytes(6)))
+    with pytest.raises(dcp.CheckpointException, match="damaged"):
+        loaded(tmp_path, {"data": {}})
+    (tmp_path / ".metadata").write_bytes(pickle.dumps(print))
+    with pytest.raises(dcp.CheckpointException, match="could run code"):
+        loaded(tmp_path)

@@ -23,8 +23,22 @@ Steps = Generator[tuple[Iterable[int], bool], None, None]
 
 
 _lock = threading.RLock()
-_unfinished: list[Work] = []
 _abandoned: list[Work] = []  # MPI may still write to their memory.
+_shared_queue: list[Work] = []
+
+
+class _Unfinished(threading.local):
+    """The program's threads share one queue, so that any of them may wait for what another has started."""
+
+    queue = _shared_queue
+
+
+_unfinished = _Unfinished()
+
+
+def keep_work_apart() -> None:
+    """For a helper thread: it moves only its own operations along, and no other thread moves those."""
+    _unfinished.queue = []
 
 
 class Work:
@@ -37,7 +51,7 @@ class Work:
         self._awaited: tuple[Iterable[int], bool] | None = (), False
         self._error: Exception | None = None
         with _lock:
-            _unfinished.append(self)
+            _unfinished.queue.append(self)
         _advance_all()
 
     def _advance(self) -> None:
@@ -102,13 +116,13 @@ def _advance_all() -> None:
     with _lock, unrecorded():
         if is_joined() and failure() is None:
             post().collect()
-        for work in _unfinished[:]:
+        for work in _unfinished.queue[:]:
             # A step that needs a tensor which is still arriving waits in turn, and so comes back here.
             if work._awaited is not None and not work._steps.gi_running:  # type: ignore[attr-defined]
                 work._advance()
-        _unfinished[:] = [work for work in _unfinished if work._awaited is not None]
+        _unfinished.queue[:] = [work for work in _unfinished.queue if work._awaited is not None]
 
 
 def limit_unfinished(most: int) -> None:
-    while len(_unfinished) > most:
-        _unfinished[0].wait()
+    while len(_unfinished.queue) > most:
+        _unfinished.queue[0].wait()

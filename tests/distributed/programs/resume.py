@@ -39,7 +39,7 @@ def main(folder, style, steps):
         dcp.load(state, checkpoint_id=folder)
     training.take_steps(training.GPT, run.model, run.optimizer, feed, int(steps))
     state["steps"] += int(steps)
-    dcp.save(state, checkpoint_id=folder)
+    dcp.async_save(state, checkpoint_id=folder)  # It overlaps the collectives of `digest`, and exiting waits for it.
     say(state["steps"], ef.digest([run.model, run.optimizer]))
 
 

@@ -2,7 +2,8 @@
 
 Both kinds are written by `evenflame.save`. The index holds `version`, and `entries` by dotted name. Each entry has
 its `path` of keys, and either a `value` or a tensor's `dtype`, `shape` and `shards`. A shard has its `file`, in which
-it goes by the entry's name, its `origin` and `shape`, and the `crc` of its bytes.
+it goes by the entry's name, its `origin` and `shape`, and the `crc` of its bytes. Since version 2, `sequences` gives
+the kind, "list" or "tuple", of each name whose entries are the items of one.
 """
 
 from __future__ import annotations
@@ -11,16 +12,19 @@ import os
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from evenflame._core.tensor import Tensor
 from evenflame.distributed._groups import is_initialized, resolve
 from evenflame.distributed._objects import from_everyone
+from evenflame.distributed.checkpoint.default_planner import DefaultLoadPlanner, DefaultSavePlanner
 from evenflame.distributed.checkpoint.stateful import Stateful
 
-VERSION = 1
+VERSION = 2
 INDEX = "index.pt"
 DEEPEST = 100
+
+Keys = tuple[Any, ...]
 
 
 class CheckpointException(RuntimeError):
@@ -37,15 +41,25 @@ class FileSystemReader:
 
 
 class FileSystemWriter:
-    """Names the folder to write."""
+    """Names the folder to write. Each rank always writes one file and syncs it, whatever the tuning arguments say."""
 
-    def __init__(self, path: str | os.PathLike[str], *, overwrite: bool = True) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        single_file_per_rank: bool = True,
+        sync_files: bool = True,
+        thread_count: int = 1,
+        per_thread_copy_ahead: int = 10_000_000,
+        cache_staged_state_dict: bool = False,
+        overwrite: bool = True,
+    ) -> None:
         self.path, self.overwrite = Path(path), overwrite
 
 
 def folder_of(checkpoint_id: Any, storage: FileSystemReader | FileSystemWriter | None, planner: Any) -> Path:
-    if planner is not None or not isinstance(storage, FileSystemReader | FileSystemWriter | None):
-        raise NotImplementedError("checkpoints take no planner, and no storage but the file system's.")
+    is_default = planner is None or type(planner) in (DefaultLoadPlanner, DefaultSavePlanner)
+    if not is_default or not isinstance(storage, FileSystemReader | FileSystemWriter | None):
+        raise NotImplementedError("checkpoints take no planner but the default, and no storage but the file system's.")
     if checkpoint_id is not None:
         return Path(checkpoint_id)
     if storage is None:
@@ -75,18 +89,8 @@ class Team:
         return [result for result, _ in outcomes]
 
 
-class Leaf(NamedTuple):
-    path: tuple[Any, ...]
-    holder: Any
-    """The dict or list that has it, under the last key of `path`."""
-
-    @property
-    def name(self) -> str:
-        return ".".join(map(str, self.path))
-
-    @property
-    def value(self) -> Any:
-        return self.holder[self.path[-1]]
+def dotted(path: Keys) -> str:
+    return ".".join(map(str, path))
 
 
 def opened(state_dict: Mapping[str, Any]) -> dict[str, Any]:
@@ -96,17 +100,21 @@ def opened(state_dict: Mapping[str, Any]) -> dict[str, Any]:
     return {key: x.state_dict() if isinstance(x, Stateful) else x for key, x in state_dict.items()}
 
 
-def _is_branch(x: Any) -> bool:
+def is_branch(x: Any) -> bool:
+    """Whether its items are saved one by one. A list of plain data is a single value."""
     if isinstance(x, (list, tuple)):
-        return any(isinstance(item, Tensor) or _is_branch(item) for item in x)
+        return any(isinstance(item, Tensor) or is_branch(item) for item in x)
     return isinstance(x, Mapping) and bool(x)
 
 
-def leaves(holder: Any, path: tuple[Any, ...] = ()) -> Iterator[Leaf]:
+def walk(holder: Any, path: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+    """Every branch and leaf within `holder`."""
     if len(path) >= DEEPEST:
         raise ValueError(f"the state is nested more than {DEEPEST} deep.")
     for key, x in list(holder.items() if isinstance(holder, Mapping) else enumerate(holder)):
-        yield from leaves(x, (*path, key)) if _is_branch(x) else [Leaf((*path, key), holder)]
+        yield (*path, key), x
+        if is_branch(x):
+            yield from walk(x, (*path, key))
 
 
 def checksum(x: Tensor) -> int:

@@ -4,31 +4,26 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator, MutableMapping
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
 
-from evenflame import serialization
 from evenflame._core.grad_mode import no_grad
 from evenflame._core.operators import ops
+from evenflame._core.pytree import tensors_in
 from evenflame._core.tensor import Tensor
-from evenflame.distributed.checkpoint._folder import (
-    DEEPEST,
-    INDEX,
-    VERSION,
-    FileSystemReader,
-    Leaf,
-    Team,
-    checksum,
-    folder_of,
-    leaves,
-    opened,
-)
+from evenflame.distributed.checkpoint import _background
+from evenflame.distributed.checkpoint._folder import INDEX, FileSystemReader, Keys, Team, dotted, folder_of, opened
+from evenflame.distributed.checkpoint._pytorch_format import METADATA, PyTorchCheckpoint
+from evenflame.distributed.checkpoint._saved import Checkpoint, OwnCheckpoint
+from evenflame.distributed.checkpoint.default_planner import DefaultLoadPlanner
 from evenflame.distributed.checkpoint.stateful import Stateful
 from evenflame.distributed.tensor import DTensor
 from evenflame.distributed.tensor._geometry import Box, box_of, overlap, sizes_of, window, within, without_partial
+
+Restore = Callable[[], Any]
+"""Overwrites what can be overwritten in a part of the state, and returns what is to stand in that part's place."""
 
 
 def _own_box(x: Tensor) -> Box | None:
@@ -49,80 +44,92 @@ def _tile(parts: list[Box], whole: Box) -> bool:
     return bool(covered.all())
 
 
-class _Reader:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.files: dict[str, Any] = {}
-        self.wanted: list[tuple[Leaf, Any]] = []
+class _Planner:
+    """Finds and verifies all that a state needs, and changes nothing until the `Restore` that it returns is called."""
 
-    def check(self, state: MutableMapping[str, Any]) -> None:
-        """Find and verify all that `state` needs, changing none of its tensors."""
-        if not (self.folder / INDEX).is_file():
-            raise FileNotFoundError(f"there is no finished checkpoint in {self.folder}: it has no {INDEX}.")
-        index = serialization.load(self.folder / INDEX, weights_only=True)
-        if index["version"] > VERSION:
-            raise RuntimeError(f"its format is {index['version']}, from a newer evenflame. Upgrade to read it.")
-        entries = index["entries"]
-        for name, entry in entries.items():
-            if not 0 < len(entry["path"]) <= DEEPEST or ("shards" in entry) == ("value" in entry):
-                raise ValueError(f"{INDEX} is damaged: {name} has no value, or is nested over {DEEPEST} deep.")
-        for path, holder in [(leaf.path, leaf.value) for leaf in leaves(state)] if state else [((), state)]:
-            if isinstance(holder, MutableMapping):
-                _make_room(holder, path, entries)
-        for leaf in leaves(state):
-            if (entry := entries.get(leaf.name)) is None:
-                raise KeyError(f"Missing key in checkpoint state_dict: {leaf.name}.")
-            if "shards" in entry and not isinstance(leaf.value, Tensor):
-                leaf.holder[leaf.path[-1]] = ops.empty(entry["shape"], dtype=entry["dtype"], device="cpu")
-            if isinstance(leaf.value, Tensor):
-                self._check_tensor(leaf, entry)
-            self.wanted.append((leaf, entry))
+    def __init__(self, saved: Checkpoint, allows_missing: bool) -> None:
+        self.saved, self.allows_missing = saved, allows_missing
 
-    def _check_tensor(self, leaf: Leaf, entry: Any) -> None:
-        x, name = leaf.value, leaf.name
+    def plan(self, x: Any, path: Keys) -> Restore:
+        name = dotted(path)
+        entry, keys = self.saved.entries.get(name) if path else None, self.saved.keys_under(path)
+        has_keys = isinstance(x, Mapping) and bool(x)
+        if entry is not None and (not has_keys or entry.get("value")):
+            if "shards" in entry or isinstance(x, Tensor):
+                return self._tensor(x, name, entry)
+            value = entry["value"]
+            return lambda: value
+        if has_keys or not path:
+            return self._mapping(x, path, list(x) or keys)
+        if keys and isinstance(x, (list, tuple)):
+            return self._sequence(x, path, keys)
+        if keys and not isinstance(x, Tensor):
+            if (kind := self.saved.sequences.get(name)) is not None:
+                return self._sequence([] if kind == "list" else (), path, keys)
+            return self._mapping(x if isinstance(x, Mapping) else {}, path, keys)
+        if self.allows_missing or (isinstance(x, Mapping) and not self.saved.keeps_empty_dicts):
+            return lambda: x
+        raise KeyError(f"Missing key in checkpoint state_dict: {name}.")
+
+    def _mapping(self, x: Any, path: Keys, keys: list[Any]) -> Restore:
+        parts = {key: self.plan(x.get(key), (*path, key)) for key in keys}
+
+        def restore() -> Any:
+            target = x if isinstance(x, MutableMapping) else {}
+            for key, part in parts.items():
+                target[key] = part()
+            return target
+
+        return restore
+
+    def _sequence(self, x: Any, path: Keys, keys: list[Any]) -> Restore:
+        """It gets the saved length, unless that would drop a tensor which the program expects to be filled."""
+        if not all(str(key).isdecimal() for key in keys):
+            raise ValueError(f"{dotted(path)} was saved as a dict, but is being loaded as a {type(x).__name__}.")
+        length = max([*map(int, keys), *(at for at, item in enumerate(x) if any(True for _ in tensors_in(item)))]) + 1
+        parts = [self.plan(x[at] if at < len(x) else {}, (*path, at)) for at in range(length)]
+
+        def restore() -> Any:
+            items = [part() for part in parts]
+            if isinstance(x, list):
+                x[:] = items
+                return x
+            return x._make(items) if len(getattr(x, "_fields", ())) == length else tuple(items)
+
+        return restore
+
+    def _tensor(self, x: Any, name: str, entry: Any) -> Restore:
+        if not isinstance(x, Tensor):
+            x = ops.empty(entry["shape"], dtype=entry["dtype"], device="cpu")
         if x.shape != entry.get("shape"):
             raise ValueError(f"Size mismatch for {name}: saved {entry.get('shape')}, but loading {tuple(x.shape)}.")
         if x.is_meta:
             raise ValueError(f"{name} is on the meta device. Call to_empty(device='cpu') first.")
-        found = []
-        for shard, values, _, common in self._overlapping(name, entry, box := _own_box(x)):
-            if values.shape != shard["shape"] or checksum(values) != shard["crc"]:
-                raise ValueError(f"{shard['file']} is damaged: {name} is not as it was written.")
-            found.append(common)
-        if box is not None and not _tile(found, box):
+        if (box := _own_box(x)) is None:
+            return lambda: x
+        shards = list(_overlapping(entry, box))
+        for shard, _, _ in shards:
+            self.saved.verify(name, shard)
+        if not _tile([common for _, _, common in shards], box):
             raise ValueError(f"the shards of {name} do not make up the whole of it.")
 
-    def _overlapping(self, name: str, entry: Any, box: Box | None) -> Iterator[tuple[Any, Tensor, Box, Box]]:
-        for shard in entry["shards"] if box is not None else ():
-            held = tuple(range(at, at + size) for at, size in zip(shard["origin"], shard["shape"], strict=True))
-            if (common := overlap(held, box or ())) is not None:
-                if (file := Path(shard["file"]).name) not in self.files:
-                    self.files[file] = serialization.load(self.folder / file, weights_only=True, mmap=True)
-                yield shard, self.files[file][name], held, common
+        def restore() -> Tensor:
+            piece = ops.empty(sizes_of(box), dtype=x.dtype, device="cpu")
+            for shard, held, common in shards:
+                window(piece, within(common, box)).copy_(window(self.saved.read(name, shard), within(common, held)))
+            if isinstance(x, DTensor):
+                piece = DTensor.from_local(piece, x.device_mesh, without_partial(x.placements), shape=x.shape)
+            return x.copy_(piece)
 
-    def fill(self) -> None:
-        for leaf, entry in self.wanted:
-            x = leaf.value
-            if not isinstance(x, Tensor):
-                if isinstance(leaf.holder, (MutableMapping, list)):
-                    leaf.holder[leaf.path[-1]] = entry["value"]
-            elif (box := _own_box(x)) is not None:
-                piece = ops.empty(sizes_of(box), dtype=x.dtype, device="cpu")
-                for _, values, held, common in self._overlapping(leaf.name, entry, box):
-                    window(piece, within(common, box)).copy_(window(values, within(common, held)))
-                if isinstance(x, DTensor):
-                    piece = DTensor.from_local(piece, x.device_mesh, without_partial(x.placements), shape=x.shape)
-                x.copy_(piece)
+        return restore
 
 
-def _make_room(empty: MutableMapping[Any, Any], path: tuple[Any, ...], entries: Any) -> None:
-    """An empty dict, such as a new optimizer's state, takes all that the checkpoint has there."""
-    for entry in entries.values():
-        if len(keys := entry["path"]) > len(path) and tuple(keys[: len(path)]) == path:
-            holder = empty
-            for key in keys[len(path) : -1]:
-                holder = holder.setdefault(key, {})
-            holder[keys[-1]] = None
+def _overlapping(entry: Any, box: Box) -> Iterator[tuple[Any, Box, Box]]:
+    """Each shard that has some of `box`, what it holds, and what they have in common."""
+    for shard in entry["shards"]:
+        held = tuple(range(at, at + size) for at, size in zip(shard["origin"], shard["shape"], strict=True))
+        if (common := overlap(held, box)) is not None:
+            yield shard, held, common
 
 
 def load(
@@ -130,20 +137,29 @@ def load(
     *,
     checkpoint_id: str | os.PathLike[str] | None = None,
     storage_reader: FileSystemReader | None = None,
-    planner: None = None,
+    planner: DefaultLoadPlanner | None = None,
     process_group: Any = None,
     no_dist: bool = False,
 ) -> None:
-    """Overwrite the entries of `state_dict` from the folder `checkpoint_id`. Tensors keep their placements.
+    """Overwrite the entries of `state_dict` from the folder `checkpoint_id`, which evenflame or PyTorch wrote.
 
-    An empty dict takes whatever was saved in its place, with tensors whole. If anything is missing or damaged,
-    every rank raises before any tensor has changed.
+    Tensors keep their placements. An empty dict or list takes whatever was saved in its place, with tensors whole.
+    If anything is missing or damaged, every rank raises before anything has changed.
     """
     folder, team = folder_of(checkpoint_id, storage_reader, planner), Team(process_group, no_dist)
-    reader, state = _Reader(folder), opened(state_dict)
-    team.each(f"loading {folder}", lambda: reader.check(state))
+    _background.wait()
+    state, planned = opened(state_dict), list[Restore]()
+
+    def plan() -> None:
+        # If both have saved to the folder, each has left the other's files.
+        found = [path for path in (folder / INDEX, folder / METADATA) if path.is_file()]
+        is_pytorchs = bool(found) and max(found, key=os.path.getmtime).name == METADATA
+        saved = PyTorchCheckpoint(folder) if is_pytorchs else OwnCheckpoint(folder)
+        planned.append(_Planner(saved, planner is not None and planner.allow_partial_load).plan(state, ()))
+
+    team.each(f"loading {folder}", plan)
     with no_grad():
-        reader.fill()
+        planned[0]()
     for key, loaded in state.items():
         if isinstance(state_dict.get(key), Stateful):
             state_dict[key].load_state_dict(loaded)
