@@ -33,6 +33,7 @@ _NAMES = {
     "torch.distributed.fsdp.fully_sharded_data_parallel": _FSDP1,
     "torch.distributed.fsdp.wrap": "ModuleWrapPolicy transformer_auto_wrap_policy",
     "torch.distributed.rpc": "",
+    "torch.distributed.tensor.placement_types": "_StridedShard",
     "torch.fx": "Graph GraphModule Node Proxy Tracer symbolic_trace",
     "torch.fx.graph_module": "GraphModule _CodeOnlyModule _USER_PRESERVED_ATTRIBUTES_KEY _copy_attr",
     "torch.fx.node": "Node Target",
