@@ -9,11 +9,15 @@ ROOT = Path(__file__).parents[2]
 _SECONDS = 900
 
 
-def start(*arguments, **environment):
+def environment(**variables):
     paths = os.pathsep.join([str(ROOT / "src"), str(ROOT)])
+    return os.environ | {"PYTHONPATH": paths, "OMP_NUM_THREADS": "1"} | {name: str(x) for name, x in variables.items()}
+
+
+def start(*arguments, **variables):
     return subprocess.run(
         [*map(str, arguments)],
-        env=os.environ | {"PYTHONPATH": paths, "OMP_NUM_THREADS": "1"} | environment,
+        env=environment(**variables),
         capture_output=True,
         stdin=subprocess.DEVNULL,
         text=True,
