@@ -16,6 +16,7 @@ from benchmarks.suites.compiled import settled
 from benchmarks.workload import Workload
 
 MINILM = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
+KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model_quantized.onnx"
 VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 SENTENCES, SPOKEN_SENTENCES = 500, 20
 

@@ -12,12 +12,14 @@ from evenflame.onnx._integers import in_integers
 from evenflame.onnx._known import MOST_KNOWN_ELEMENTS, Known, frozen, known
 from evenflame.onnx._operators import TRANSLATIONS
 from evenflame.onnx._patterns import recognise
+from evenflame.onnx._weight_only import with_packed_weights
 
 
 def simplified(nodes: Sequence[Node], outputs: Sequence[str], constants: dict[str, Any]) -> list[Node]:
     """`constants` gains the values that are folded."""
     # Weights are not dequantized until it is known that their layers need floats.
     nodes = in_integers(_folded(_without_dead(nodes, outputs), constants, but="DequantizeLinear"), constants)
+    nodes = with_packed_weights(nodes, constants)
     nodes = _without_dead(
         _without_repeats(_folded(_without_dead(nodes, outputs), constants), outputs, constants), outputs
     )

@@ -251,7 +251,9 @@ def n_bit_product(d):
     blocks = -(-terms // block)
     packed_zeros = d.bytes("uint8", columns, -(-blocks * bits // 8))
     zeros = d.maybe(packed_zeros, packed_zeros.ravel(), *[d.uniform(0, 15, columns, blocks)] * (bits == 4))
-    order = d.maybe(None, None, d.integers(0, blocks - 1, terms, dtype="int32")) if bits == 4 else None
+    order = d.maybe(None, None, d.integers(0, blocks - 1, terms, dtype="int32"))
+    # With reordered rows, ONNX Runtime's results depart from its own formula if a row has an odd number of blocks.
+    order = order if bits == 4 and blocks % 2 == 0 else None
     weight, scales = d.bytes("uint8", columns, blocks, block * bits // 8), d.floats(columns, blocks) / (1 << bits)
     inputs = d.floats(*d.shape(1, 2), terms), weight, d.pick(scales, scales.ravel()), zeros, order
     return node(*inputs, d.maybe(d.floats(columns)), K=terms, N=columns, bits=bits, block_size=block)

@@ -17,9 +17,12 @@ f32 = np.float32
     "Softsign Sqrt Swish Tan Tanh ThresholdedRelu Size NonZero",
 )
 def unary(d):
-    x = d.tensor([d.int(1, 3), 17])
+    # The standard rounds the attributes of Shrink to an integer input's type, and ONNX Runtime does not.
+    x = d.tensor([d.int(1, 3), 17], "float32" if d.op == "Shrink" else None)
     if x.dtype.kind == "f":
-        x[0, : len(SPECIAL) - 1] = SPECIAL[:-1]
+        x[0, : len(SPECIAL)] = SPECIAL
+    if d.op == "Gelu":
+        x[x == -np.inf] = -1e30  # We give the limit, 0, where ONNX Runtime gives NaN.
     numbers = {name: d.maybe(0.3, 1.5) for name in ("alpha", "beta", "gamma", "lambd", "bias")}
     return node(x, **numbers, approximate=d.maybe("tanh"), detect_negative=d.flag(), detect_positive=d.flag())
 
@@ -318,6 +321,9 @@ def conv_transpose(d):
     rank, group = d.pick(1, 2), d.int(1, 2)
     options, sizes = window(d, rank), d.ints(rank, 4, 6)
     strides = options["strides"] or [1] * rank
+    if options["auto_pad"] in ("SAME_UPPER", "SAME_LOWER"):
+        # The standard's output is the input times the stride. ONNX Runtime's is shorter if the kernel is.
+        options["kernel_shape"] = list(map(max, options["kernel_shape"], strides))
     options["output_padding"] = d.maybe([d.int(0, stride - 1) for stride in strides])
     if not options["pads"] and options["auto_pad"] != "VALID" and d.flag():
         options["output_shape"] = [(n - 1) * stride + d.int(0, 1) for n, stride in zip(sizes, strides, strict=True)]

@@ -130,6 +130,7 @@ _FORMULAS: dict[str, Callable[..., Symbol]] = {
     "remainder": lambda x, y: x % y,
     "rsqrt": lambda x: x.op("Sqrt").op("Reciprocal"),
     "running_average": lambda old, new, momentum, factor: old + momentum * (new * factor - old),
+    "sign": lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype),  # ONNX's Sign keeps a NaN.
     "silu": lambda x: x * x.op("Sigmoid"),
     "softplus": lambda x, beta, threshold: (x * beta > threshold).where(x, (x * beta).op("Softplus") / beta),
     "softshrink": lambda x, width: x - x.maximum(width.op("Neg")).minimum(width),

@@ -13,7 +13,7 @@ from evenflame.onnx._operators.registry import choice, translates
 from evenflame.onnx._tensors import DTYPES
 
 _SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Neg Reciprocal Relu "
-_SAME_NAME += "Round Sigmoid Sign Sin Sinh Sqrt Tan Tanh Add Sub Mul Greater Less"
+_SAME_NAME += "Round Sigmoid Sin Sinh Sqrt Tan Tanh Add Sub Mul Greater Less"
 METHODS = {op: op.lower() for op in _SAME_NAME.split()} | {
     "And": "logical_and",
     "BitwiseAnd": "bitwise_and",
@@ -43,6 +43,12 @@ for _op, _name in METHODS.items():
 @translates("Identity")
 def identity(x: Any) -> Any:
     return x
+
+
+@translates("Sign")
+def sign(x: Tensor) -> Tensor:
+    """The standard's reference keeps a NaN, where PyTorch gives 0."""
+    return ef.where(x.isnan(), x, x.sign()) if x.is_floating_point() else x.sign()
 
 
 @translates("Div")

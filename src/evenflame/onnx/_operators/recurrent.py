@@ -140,6 +140,8 @@ def recur(
                 _step, op, r=r[way], bias=hidden_bias, peepholes=own, f=f, variant=variant, linear=of_state
             )
             y, state = _by_steps(of_input(sequence, w[way], input_bias), state, step, lengths)
+        if lengths is not None:  # As in ONNX Runtime, an empty sequence ends in zeros. The standard does not say.
+            state = [part.where(lengths[:, None] > 0, 0) for part in state]
         outputs.append(_reversed(y, lengths) if backward else y)
         states.append(state)
     y, lasts = ef.stack(outputs, 1), [ef.stack(parts) for parts in zip(*states, strict=True)]

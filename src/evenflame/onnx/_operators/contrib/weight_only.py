@@ -5,9 +5,11 @@ from __future__ import annotations
 import evenflame as ef
 from evenflame import Tensor
 from evenflame._core.shapes import wrap_dim
+from evenflame._ops.weight_only import PackedMatrix
+from evenflame.nn import functional as F
 from evenflame.onnx._operators.indexing import gather
 from evenflame.onnx._operators.products import matmul
-from evenflame.onnx._operators.registry import choice, extension
+from evenflame.onnx._operators.registry import choice, extension, translates
 
 _VALUES_PER_BYTE = {2: 4, 4: 2, 8: 1}
 
@@ -18,6 +20,42 @@ def unpacked(packed: Tensor, bits: int) -> Tensor:
     if count == 1:
         return packed
     return ef.stack([(packed >> bits * at) & ((1 << bits) - 1) for at in range(count)], -1).flatten(-2)
+
+
+def blocks_of(
+    weight: Tensor, scales: Tensor, zero_points: Tensor | None, rows: int, terms: int, bits: int, block_size: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The inputs of MatMulNBits as a code for each weight, and a scale and a zero point for each block of a row."""
+    blocks = -(-terms // max(block_size, 1))
+    if (weight.numel() * 8, scales.numel()) != (rows * blocks * block_size * bits, rows * blocks):
+        raise ValueError(
+            f"{weight._type} and {scales._type} do not hold {rows} x {terms} weights of {bits} bits, "
+            f"in blocks of {block_size}."
+        )
+    scales = scales.reshape(rows, blocks)
+    if zero_points is None:
+        zeros = ef.full_like(scales, 1 << (bits - 1))
+    elif zero_points.dtype is ef.uint8:
+        zeros = unpacked(zero_points.reshape(rows, -(-blocks * bits // 8)), bits)[:, :blocks].half()
+    else:
+        zeros = zero_points.reshape(rows, blocks)
+    return unpacked(weight.reshape(rows, -1), bits)[:, :terms], scales, zeros
+
+
+@translates("evenflame.PackedMatMul")
+def packed_matmul(
+    x: Tensor,
+    codes: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None,
+    bias: Tensor | None = None,
+    *,
+    layout: tuple[int, int, int, int],
+    rounds_input: bool,
+) -> Tensor:
+    """A product with constant weights, which were laid out when the model was loaded."""
+    matrix = PackedMatrix(codes, scales, zeros, *layout)
+    return matrix.linear(x, bias) if rounds_input else F.linear(x, matrix.dequantize(x.dtype), bias)
 
 
 @extension("com.microsoft.MatMulNBits", only={"weight_prepacked": 0})
@@ -35,16 +73,10 @@ def matmul_n_bits(
     accuracy_level: int = 0,  # The least precision that activations may be given. We keep theirs.
     bits: int = 4,
 ) -> Tensor:
-    scales = scales.reshape(N, -1)
-    if zero_points is None:
-        zeros = ef.full_like(scales, 1 << (bits - 1))
-    elif zero_points.dtype is ef.uint8:
-        zeros = unpacked(zero_points.reshape(N, -1), bits)[:, : scales.shape[1]]
-    else:
-        zeros = zero_points.reshape(N, -1)
+    """The forms that are not laid out at load: weights that are inputs, or rows that are out of order."""
+    codes, scales, zeros = blocks_of(weight, scales, zero_points, N, K, bits, block_size)
     blocks = ef.arange(K) // block_size if block_of_row is None else block_of_row[:K]
-    values = unpacked(weight.reshape(N, -1), bits)[:, :K].float()
-    real = (values - gather(zeros.float(), blocks, axis=1)) * gather(scales.float(), blocks, axis=1)
+    real = (codes.float() - gather(zeros.float(), blocks, axis=1)) * gather(scales.float(), blocks, axis=1)
     return matmul(x, real.to(x.dtype).T, bias)
 
 
