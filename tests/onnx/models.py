@@ -24,11 +24,16 @@ def as_list(outputs):
     return list(outputs) if isinstance(outputs, tuple | list) else [outputs]
 
 
-def on_onnxruntime(model, **inputs):
+def on_onnxruntime(model, /, optimizes=True, **inputs):
     import onnxruntime
 
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    if not optimizes:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
-    return onnxruntime.InferenceSession(source).run(None, {name: np.asarray(x) for name, x in inputs.items()})
+    feed = {name: np.asarray(x) for name, x in inputs.items()}
+    return onnxruntime.InferenceSession(source, options).run(None, feed)
 
 
 def on_the_reference(model, **inputs):

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import evenflame as ef
+from benchmarks.models.vision import mobilenet_v2
 from benchmarks.onnx_tools import rewritten
 from benchmarks.suites.onnx_files import KOKORO, MINILM, downloaded, tokens
 from tests.onnx.models import floats, on_onnxruntime
@@ -20,7 +21,8 @@ def check(path, feed, ops, tolerance):
     assert set(ops.split()) <= {node.op_type for node in onnx.load(path).graph.node}
     model = ef.onnx.load(path)
     first = model(**feed)
-    assert relative_error(first.numpy(), on_onnxruntime(path, **feed)[0]) < tolerance
+    # Left to optimize, ONNX Runtime would round the activations of a QDQ file, which the file does not ask for.
+    assert relative_error(first.numpy(), on_onnxruntime(path, optimizes=False, **feed)[0]) < tolerance
     assert ef.equal(ef.compile(model)(**{name: ef.tensor(x) for name, x in feed.items()}), first)
 
 
@@ -33,7 +35,7 @@ def check(path, feed, ops, tolerance):
         (["fused", "dynamic int8", "extended"], "QAttention DynamicQuantizeMatMul", 0.1),
         (["4 bits"], "MatMulNBits GatherBlockQuantized", 1e-5),
         (["4 bits, int8 compute"], "MatMulNBits", 0.02),
-        (["4 bits, QDQ"], "DequantizeLinear", 0.02),
+        (["4 bits, QDQ"], "DequantizeLinear", 1e-5),
     ],
     ids=str,
 )
@@ -46,16 +48,17 @@ def test_minilm(steps, ops, tolerance, tmp_path):
 @pytest.mark.parametrize(
     ("steps", "ops", "tolerance"),
     [
-        (["extended"], "FusedConv FusedGemm", 1e-5),
-        (["static int8"], "QLinearConv QLinearAdd QLinearMul QLinearGlobalAveragePool QGemm", 0.05),
+        (["extended"], "FusedConv", 1e-5),
+        (["static int8"], "QLinearConv QLinearAdd QLinearGlobalAveragePool QGemm", 0.05),
     ],
     ids=str,
 )
 def test_mobilenet_as_pytorch_exports_it(steps, ops, tolerance, torch, tmp_path):
-    from benchmarks.models import torchvision_models
-
     torch.manual_seed(0)
-    x, net = floats(1, 3, 64, 64), torchvision_models().mobilenet_v3_small()
+    x, net = floats(1, 3, 64, 64), mobilenet_v2(torch)
+    with torch.no_grad():
+        for _ in range(30):  # Batch norm learns its statistics, without which the features would fade to nothing.
+            net(torch.tensor(x))
     torch.onnx.export(net.eval(), (torch.tensor(x),), tmp_path / "net.onnx", input_names=["x"], dynamo=False)
     check(rewritten(tmp_path / "net.onnx", steps, tmp_path, {"x": x}), {"x": x}, ops, tolerance)
 
