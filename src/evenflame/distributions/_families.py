@@ -15,7 +15,6 @@ from evenflame.distributions.utils import broadcast_all, lazy_property, logits_t
 from evenflame.nn.functional import logsigmoid
 
 LOG_ROOT_TAU = 0.9189385332046728
-EULER = 0.5772156649015329
 
 
 def log_beta(concentration: Tensor) -> Tensor:
@@ -24,15 +23,17 @@ def log_beta(concentration: Tensor) -> Tensor:
 
 
 class LocationScale(Distribution):
-    """`loc + scale * z`, where a subclass gives the law of the standard `z`."""
+    """`loc + scale * z`, where a subclass gives the law of the standard `z`.
+
+    It has no `__init__`, since other libraries' subclasses reach `Distribution`'s with `super(Normal, self)`.
+    """
 
     arg_constraints = {"loc": constraints.real, "scale": constraints.positive}
     support = constraints.real
     has_rsample = True
 
-    def __init__(self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None) -> None:
-        self.loc, self.scale = broadcast_all(loc, scale)
-        super().__init__(self.loc.shape, validate_args=validate_args)
+    loc: Tensor
+    scale: Tensor
 
     @property
     def mean(self) -> Tensor:

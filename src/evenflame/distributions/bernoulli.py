@@ -9,17 +9,20 @@ from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame.distributions import constraints
 from evenflame.distributions._families import OddsOfSuccess
+from evenflame.distributions.exp_family import ExponentialFamily
 from evenflame.distributions.utils import broadcast_all
+from evenflame.nn.functional import logsigmoid
 
 __all__ = ["Bernoulli"]
 
 
-class Bernoulli(OddsOfSuccess):
+class Bernoulli(OddsOfSuccess, ExponentialFamily):
     """1 with probability `probs`, and otherwise 0."""
 
     arg_constraints = {"probs": constraints.unit_interval, "logits": constraints.real}
     support = constraints.boolean
     has_enumerate_support = True
+    _mean_carrier_measure = 0
 
     def __init__(
         self,
@@ -54,3 +57,11 @@ class Bernoulli(OddsOfSuccess):
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         return self._enumerated(2, expand)
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return (self.logits,)
+
+    def _log_normalizer(self, *natural_params: Tensor) -> Tensor:
+        (logits,) = natural_params
+        return -logsigmoid(-logits)

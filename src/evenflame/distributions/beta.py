@@ -8,13 +8,13 @@ from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame.distributions import constraints
 from evenflame.distributions.dirichlet import Dirichlet
-from evenflame.distributions.distribution import Distribution
+from evenflame.distributions.exp_family import ExponentialFamily
 from evenflame.distributions.utils import broadcast_all
 
 __all__ = ["Beta"]
 
 
-class Beta(Distribution):
+class Beta(ExponentialFamily):
     """On [0, 1], with mean `concentration1 / (concentration1 + concentration0)`."""
 
     arg_constraints = {"concentration1": constraints.positive, "concentration0": constraints.positive}
@@ -51,3 +51,11 @@ class Beta(Distribution):
 
     def entropy(self) -> Tensor:
         return self._dirichlet.entropy()
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return self.concentration1, self.concentration0
+
+    def _log_normalizer(self, *natural_params: Tensor) -> Tensor:
+        a, b = natural_params
+        return a.lgamma() + b.lgamma() - (a + b).lgamma()

@@ -9,12 +9,17 @@ from evenflame._core.tensor import Tensor
 from evenflame._core.types import Size
 from evenflame._ops import scalar_math
 from evenflame.distributions._families import LocationScale
+from evenflame.distributions.utils import broadcast_all
 
 __all__ = ["Cauchy"]
 
 
 class Cauchy(LocationScale):
     """With median `loc`, and half its width at half its height `scale`."""
+
+    def __init__(self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None) -> None:
+        self.loc, self.scale = broadcast_all(loc, scale)
+        super().__init__(self.loc.shape, validate_args=validate_args)
 
     @property
     def mean(self) -> Tensor:

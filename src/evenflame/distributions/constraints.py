@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from evenflame import linalg
+from evenflame._core.limits import finfo
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 
 __all__ = [
-    "Constraint", "boolean", "cat", "dependent", "dependent_property", "greater_than", "greater_than_eq",
-    "half_open_interval", "independent", "integer_interval", "interval", "is_dependent", "less_than",
-    "lower_cholesky", "lower_triangular", "multinomial", "nonnegative", "nonnegative_integer", "one_hot", "positive",
-    "positive_definite", "positive_integer", "positive_semidefinite", "real", "real_vector", "simplex", "square",
-    "stack", "symmetric", "unit_interval",
+    "Constraint", "MixtureSameFamilyConstraint", "boolean", "cat", "corr_cholesky", "dependent", "dependent_property",
+    "greater_than", "greater_than_eq", "half_open_interval", "independent", "integer_interval", "interval",
+    "is_dependent", "less_than", "lower_cholesky", "lower_triangular", "multinomial", "nonnegative",
+    "nonnegative_integer", "one_hot", "positive", "positive_definite", "positive_integer", "positive_semidefinite",
+    "real", "real_vector", "simplex", "square", "stack", "symmetric", "unit_interval",
 ]  # fmt: skip
+
+# Each kind of set is a class, under PyTorch's private name: libraries subclass these, and `biject_to` looks them up.
 
 
 class Constraint:
@@ -31,20 +35,6 @@ class Constraint:
         return f"{type(self).__name__.lstrip('_')}({fields})"
 
 
-class _Named(Constraint):
-    def __init__(self, name: str, test: Callable[[Tensor], Tensor], event_dim: int = 0, discrete: bool = False) -> None:
-        self._name, self._test, self.event_dim, self.is_discrete = name, test, event_dim, discrete
-
-    def check(self, value: Tensor) -> Tensor:
-        return self._test(value)
-
-    def __reduce__(self) -> str:
-        return self._name
-
-    def __repr__(self) -> str:
-        return self._name.title().replace("_", "") + "()"
-
-
 class _Dependent(Constraint):
     """A set that depends on a distribution's parameters, and so is known only for an instance."""
 
@@ -58,22 +48,22 @@ class _Dependent(Constraint):
         raise ValueError("a dependent constraint cannot be checked without its distribution.")
 
 
-class dependent_property(property, _Dependent):
+class _DependentProperty(property, _Dependent):
     """A property on an instance, and a dependent constraint on the class."""
 
     def __init__(self, fn: Any = None, *, is_discrete: bool = False, event_dim: int = 0) -> None:
         property.__init__(self, fn)
         self.is_discrete, self.event_dim = is_discrete, event_dim
 
-    def __call__(self, fn: Any) -> dependent_property:  # type: ignore[override]
-        return dependent_property(fn, is_discrete=self.is_discrete, event_dim=self.event_dim)
+    def __call__(self, fn: Any) -> _DependentProperty:  # type: ignore[override]
+        return _DependentProperty(fn, is_discrete=self.is_discrete, event_dim=self.event_dim)
 
 
 def is_dependent(constraint: Constraint) -> bool:
     return isinstance(constraint, _Dependent)
 
 
-class independent(Constraint):
+class _IndependentConstraint(Constraint):
     """`base_constraint`, with more dimensions counted as part of one event."""
 
     def __init__(self, base_constraint: Constraint, reinterpreted_batch_ndims: int) -> None:
@@ -90,7 +80,7 @@ class independent(Constraint):
         return holds
 
 
-class greater_than(Constraint):
+class _GreaterThan(Constraint):
     def __init__(self, lower_bound: Tensor | float) -> None:
         self.lower_bound = lower_bound
 
@@ -98,12 +88,15 @@ class greater_than(Constraint):
         return value > self.lower_bound
 
 
-class greater_than_eq(greater_than):
+class _GreaterThanEq(Constraint):
+    def __init__(self, lower_bound: Tensor | float) -> None:
+        self.lower_bound = lower_bound
+
     def check(self, value: Tensor) -> Tensor:
         return value >= self.lower_bound
 
 
-class less_than(Constraint):
+class _LessThan(Constraint):
     def __init__(self, upper_bound: Tensor | float) -> None:
         self.upper_bound = upper_bound
 
@@ -111,27 +104,29 @@ class less_than(Constraint):
         return value < self.upper_bound
 
 
-class interval(Constraint):
+class _Bounded(Constraint):
     def __init__(self, lower_bound: Tensor | float, upper_bound: Tensor | float) -> None:
         self.lower_bound, self.upper_bound = lower_bound, upper_bound
 
+
+class _Interval(_Bounded):
     def check(self, value: Tensor) -> Tensor:
         return (value >= self.lower_bound) & (value <= self.upper_bound)
 
 
-class half_open_interval(interval):
+class _HalfOpenInterval(_Bounded):
     def check(self, value: Tensor) -> Tensor:
         return (value >= self.lower_bound) & (value < self.upper_bound)
 
 
-class integer_interval(interval):
+class _IntegerInterval(_Bounded):
     is_discrete = True
 
     def check(self, value: Tensor) -> Tensor:
-        return _is_whole(value) & super().check(value)
+        return _is_whole(value) & (value >= self.lower_bound) & (value <= self.upper_bound)
 
 
-class multinomial(Constraint):
+class _Multinomial(Constraint):
     """Vectors of counts that total at most `upper_bound`."""
 
     is_discrete, event_dim = True, 1
@@ -150,7 +145,7 @@ class _Joined(Constraint):
         self.event_dim = max(part.event_dim for part in self.cseq)
 
 
-class cat(_Joined):
+class _Cat(_Joined):
     """One constraint for each run of `lengths` along `dim`."""
 
     def __init__(self, cseq: Iterable[Constraint], dim: int = 0, lengths: Sequence[int] | None = None) -> None:
@@ -162,7 +157,7 @@ class cat(_Joined):
         return ops.cat([part.check(piece) for part, piece in pieces], self.dim)
 
 
-class stack(_Joined):
+class _Stack(_Joined):
     """One constraint for each index along `dim`."""
 
     def check(self, value: Tensor) -> Tensor:
@@ -170,46 +165,114 @@ class stack(_Joined):
         return ops.stack([part.check(piece) for part, piece in pieces], self.dim)
 
 
+class MixtureSameFamilyConstraint(Constraint):
+    """The values that every component of a mixture can take."""
+
+    def __init__(self, base_constraint: Constraint) -> None:
+        self.base_constraint = base_constraint
+        self.is_discrete, self.event_dim = base_constraint.is_discrete, base_constraint.event_dim
+
+    def check(self, value: Tensor) -> Tensor:
+        return self.base_constraint.check(value.unsqueeze(-1 - self.event_dim)).all(-1)
+
+
 def _is_whole(x: Tensor) -> Tensor:
     return x % 1 == 0
 
 
-def _is_square(x: Tensor) -> Tensor:
-    return ops.full(x.shape[:-2], x.shape[-2] == x.shape[-1], device=x.device)
+class _IntegerGreaterThan(Constraint):
+    is_discrete = True
+
+    def __init__(self, lower_bound: Tensor | float) -> None:
+        self.lower_bound = lower_bound
+
+    def check(self, value: Tensor) -> Tensor:
+        return _is_whole(value) & (value >= self.lower_bound)
 
 
-def _is_lower(x: Tensor) -> Tensor:
-    return (x == x.tril()).all((-2, -1))
+class _Real(Constraint):
+    def check(self, value: Tensor) -> Tensor:
+        return value == value
 
 
-def _is_symmetric(x: Tensor) -> Tensor:
-    return ops.isclose(x, x.mT, atol=1e-6).all((-2, -1)) if x.shape[-2] == x.shape[-1] else _is_square(x)
+class _Boolean(Constraint):
+    is_discrete = True
+
+    def check(self, value: Tensor) -> Tensor:
+        return (value == 0) | (value == 1)
 
 
-def _is_definite(x: Tensor) -> Tensor:
-    from evenflame import linalg
+class _OneHot(Constraint):
+    is_discrete, event_dim = True, 1
 
-    return holds & (linalg.cholesky_ex(x.detach()).info == 0) if (holds := _is_symmetric(x)).any() else holds
-
-
-def _is_semidefinite(x: Tensor) -> Tensor:
-    from evenflame import linalg
-
-    return holds & (linalg.eigvalsh(x.detach()) >= 0).all(-1) if (holds := _is_symmetric(x)).any() else holds
+    def check(self, value: Tensor) -> Tensor:
+        return boolean.check(value).all(-1) & (value.sum(-1) == 1)
 
 
-dependent = _Dependent()
-real = _Named("real", lambda x: x == x)
+class _Simplex(Constraint):
+    event_dim = 1
+
+    def check(self, value: Tensor) -> Tensor:
+        return (value >= 0).all(-1) & ((value.sum(-1) - 1).abs() < 1e-6)
+
+
+class _LowerTriangular(Constraint):
+    event_dim = 2
+
+    def check(self, value: Tensor) -> Tensor:
+        return (value == value.tril()).all((-2, -1))
+
+
+class _LowerCholesky(Constraint):
+    event_dim = 2
+
+    def check(self, value: Tensor) -> Tensor:
+        return lower_triangular.check(value) & (linalg.diagonal(value) > 0).all(-1)
+
+
+class _CorrCholesky(Constraint):
+    event_dim = 2
+
+    def check(self, value: Tensor) -> Tensor:
+        error = (linalg.vector_norm(value.detach(), dim=-1) - 1).abs()
+        return lower_cholesky.check(value) & (error <= 10 * value.shape[-1] * finfo(value.dtype).eps).all(-1)
+
+
+class _Square(Constraint):
+    event_dim = 2
+
+    def check(self, value: Tensor) -> Tensor:
+        return ops.full(value.shape[:-2], value.shape[-2] == value.shape[-1], device=value.device)
+
+
+class _Symmetric(_Square):
+    def check(self, value: Tensor) -> Tensor:
+        if value.shape[-2] != value.shape[-1]:
+            return super().check(value)
+        return ops.isclose(value, value.mT, atol=1e-6).all((-2, -1))
+
+
+class _PositiveSemidefinite(_Symmetric):
+    def check(self, value: Tensor) -> Tensor:
+        holds = super().check(value)
+        return holds & (linalg.eigvalsh(value.detach()) >= 0).all(-1) if holds.any() else holds
+
+
+class _PositiveDefinite(_Symmetric):
+    def check(self, value: Tensor) -> Tensor:
+        holds = super().check(value)
+        return holds & (linalg.cholesky_ex(value.detach()).info == 0) if holds.any() else holds
+
+
+dependent_property, independent, cat, stack = _DependentProperty, _IndependentConstraint, _Cat, _Stack
+greater_than, greater_than_eq, less_than = _GreaterThan, _GreaterThanEq, _LessThan
+interval, half_open_interval, integer_interval = _Interval, _HalfOpenInterval, _IntegerInterval
+multinomial = _Multinomial
+
+dependent, real, boolean, one_hot, simplex = _Dependent(), _Real(), _Boolean(), _OneHot(), _Simplex()
 real_vector = independent(real, 1)
 positive, nonnegative, unit_interval = greater_than(0.0), greater_than_eq(0.0), interval(0.0, 1.0)
-boolean = _Named("boolean", lambda x: (x == 0) | (x == 1), discrete=True)
-nonnegative_integer = _Named("nonnegative_integer", lambda x: _is_whole(x) & (x >= 0), discrete=True)
-positive_integer = _Named("positive_integer", lambda x: _is_whole(x) & (x >= 1), discrete=True)
-one_hot = _Named("one_hot", lambda x: boolean.check(x).all(-1) & (x.sum(-1) == 1), 1, discrete=True)
-simplex = _Named("simplex", lambda x: (x >= 0).all(-1) & ((x.sum(-1) - 1).abs() < 1e-6), 1)
-square = _Named("square", _is_square, 2)
-symmetric = _Named("symmetric", _is_symmetric, 2)
-lower_triangular = _Named("lower_triangular", _is_lower, 2)
-lower_cholesky = _Named("lower_cholesky", lambda x: _is_lower(x) & (x.diagonal(0, -2, -1) > 0).all(-1), 2)
-positive_definite = _Named("positive_definite", _is_definite, 2)
-positive_semidefinite = _Named("positive_semidefinite", _is_semidefinite, 2)
+nonnegative_integer, positive_integer = _IntegerGreaterThan(0), _IntegerGreaterThan(1)
+square, symmetric, lower_triangular = _Square(), _Symmetric(), _LowerTriangular()
+lower_cholesky, corr_cholesky = _LowerCholesky(), _CorrCholesky()
+positive_definite, positive_semidefinite = _PositiveDefinite(), _PositiveSemidefinite()

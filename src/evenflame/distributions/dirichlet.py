@@ -9,13 +9,13 @@ from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame.distributions import constraints
 from evenflame.distributions._families import log_beta
-from evenflame.distributions.distribution import Distribution
+from evenflame.distributions.exp_family import ExponentialFamily
 from evenflame.nn.functional import one_hot
 
 __all__ = ["Dirichlet"]
 
 
-class Dirichlet(Distribution):
+class Dirichlet(ExponentialFamily):
     """Over vectors of probabilities, whose mean is in proportion to `concentration`."""
 
     arg_constraints = {"concentration": constraints.independent(constraints.positive, 1)}
@@ -58,3 +58,11 @@ class Dirichlet(Distribution):
 
     def entropy(self) -> Tensor:
         return log_beta(self.concentration) - ((self.concentration - 1) * self._mean_log()).sum(-1)
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return (self.concentration,)
+
+    def _log_normalizer(self, *natural_params: Tensor) -> Tensor:
+        (concentration,) = natural_params
+        return log_beta(concentration)

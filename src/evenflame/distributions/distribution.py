@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -33,6 +32,7 @@ class Distribution:
             is_derived = name not in vars(self) and isinstance(getattr(type(self), name, None), lazy_property)
             if not is_derived and not constraints.is_dependent(constraint):
                 self._require(f"parameter {name}", getattr(self, name), constraint)
+        super().__init__()  # A subclass may also be a Module.
 
     @staticmethod
     def set_default_validate_args(value: bool) -> None:
@@ -102,9 +102,11 @@ class Distribution:
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Self:
         """Return the same distribution with its parameters broadcast to a larger batch."""
-        larger = copy.copy(self) if _instance is None else _instance
+        larger = self._get_checked_instance(type(self), _instance)
         for name, value in vars(self).items():
-            setattr(larger, name, self._expanded(name, value, Size(batch_shape)))
+            is_stale = name not in self.arg_constraints and isinstance(getattr(type(self), name, None), lazy_property)
+            if name not in vars(larger) and not is_stale:  # A subclass's `expand` may have set it already.
+                vars(larger)[name] = self._expanded(name, value, Size(batch_shape))
         larger._batch_shape = Size(batch_shape)
         return larger
 
@@ -143,8 +145,13 @@ class Distribution:
             return
         self._require("the value", value, support)
 
-    def _require(self, what: str, value: Any, constraint: constraints.Constraint) -> None:
-        if isinstance(value, Tensor) and not value.is_meta and not constraint.check(value).all():
+    def _require(self, what: str, value: Any, constraint: constraints.Constraint | None) -> None:
+        if (
+            isinstance(value, Tensor)
+            and constraint is not None
+            and not value.is_meta
+            and not constraint.check(value).all()
+        ):
             raise ValueError(
                 f"{type(self).__name__}: {what} must satisfy {constraint}, but got invalid values:\n{value}"
             )

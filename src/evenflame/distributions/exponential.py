@@ -7,18 +7,19 @@ from collections.abc import Sequence
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame.distributions import constraints
-from evenflame.distributions.distribution import Distribution
+from evenflame.distributions.exp_family import ExponentialFamily
 from evenflame.distributions.utils import broadcast_all
 
 __all__ = ["Exponential"]
 
 
-class Exponential(Distribution):
+class Exponential(ExponentialFamily):
     """With mean `1 / rate`."""
 
     arg_constraints = {"rate": constraints.positive}
     support = constraints.nonnegative
     has_rsample = True
+    _mean_carrier_measure = 0
 
     def __init__(self, rate: Tensor | float, validate_args: bool | None = None) -> None:
         (self.rate,) = broadcast_all(rate)
@@ -50,3 +51,11 @@ class Exponential(Distribution):
 
     def entropy(self) -> Tensor:
         return 1 - self.rate.log()
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return (-self.rate,)
+
+    def _log_normalizer(self, *natural_params: Tensor) -> Tensor:
+        (slope,) = natural_params
+        return -(-slope).log()

@@ -8,18 +8,19 @@ from evenflame._core.limits import finfo
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame.distributions import constraints
-from evenflame.distributions.distribution import Distribution
+from evenflame.distributions.exp_family import ExponentialFamily
 from evenflame.distributions.utils import broadcast_all
 
 __all__ = ["Gamma"]
 
 
-class Gamma(Distribution):
+class Gamma(ExponentialFamily):
     """With mean `concentration / rate`."""
 
     arg_constraints = {"concentration": constraints.positive, "rate": constraints.positive}
     support = constraints.nonnegative
     has_rsample = True
+    _mean_carrier_measure = 0
 
     def __init__(self, concentration: Tensor | float, rate: Tensor | float, validate_args: bool | None = None) -> None:
         self.concentration, self.rate = broadcast_all(concentration, rate)
@@ -51,3 +52,11 @@ class Gamma(Distribution):
     def entropy(self) -> Tensor:
         a = self.concentration
         return a + a.lgamma() + (1 - a) * a.digamma() - self.rate.log()
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return self.concentration - 1, -self.rate
+
+    def _log_normalizer(self, *natural_params: Tensor) -> Tensor:
+        power, slope = natural_params
+        return (power + 1).lgamma() - (power + 1) * (-slope).log()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from evenflame._core.tensor import Tensor
 from evenflame.distributions import constraints
 from evenflame.distributions.distribution import Distribution
-from evenflame.distributions.utils import _sum_rightmost
+from evenflame.distributions.utils import _sum_rightmost, lazy_property
 
 __all__ = ["Independent"]
 
@@ -22,12 +22,20 @@ class Independent(Distribution):
         if (kept := len(batch) - reinterpreted_batch_ndims) < 0:
             raise ValueError(f"Independent: batch shape {list(batch)} has no {reinterpreted_batch_ndims} dimensions.")
         self.base_dist, self.reinterpreted_batch_ndims = base_distribution, reinterpreted_batch_ndims
-        self.has_rsample = base_distribution.has_rsample
         super().__init__(batch[:kept], batch[kept:] + base_distribution.event_shape, validate_args)
+
+    @lazy_property
+    def has_rsample(self) -> bool:  # type: ignore[override]
+        return self.base_dist.has_rsample
+
+    @lazy_property
+    def has_enumerate_support(self) -> bool:  # type: ignore[override]
+        return not self.reinterpreted_batch_ndims and self.base_dist.has_enumerate_support
 
     @constraints.dependent_property
     def support(self) -> constraints.Constraint:
-        return constraints.independent(self.base_dist.support, self.reinterpreted_batch_ndims)
+        support, count = self.base_dist.support, self.reinterpreted_batch_ndims
+        return constraints.independent(support, count) if count else support
 
     @property
     def mean(self) -> Tensor:
@@ -52,3 +60,11 @@ class Independent(Distribution):
 
     def entropy(self) -> Tensor:
         return _sum_rightmost(self.base_dist.entropy(), self.reinterpreted_batch_ndims)
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        if self.reinterpreted_batch_ndims:
+            raise self._lacks("enumerate_support")
+        return self.base_dist.enumerate_support(expand)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.base_dist}, {self.reinterpreted_batch_ndims})"

@@ -6,12 +6,17 @@ from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame._ops import scalar_math
 from evenflame.distributions._families import LocationScale
+from evenflame.distributions.utils import broadcast_all
 
 __all__ = ["Laplace"]
 
 
 class Laplace(LocationScale):
     """Two exponential tails, back to back at `loc`."""
+
+    def __init__(self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None) -> None:
+        self.loc, self.scale = broadcast_all(loc, scale)
+        super().__init__(self.loc.shape, validate_args=validate_args)
 
     @property
     def variance(self) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from evenflame._core.tensor import Tensor
+from evenflame.distributions import constraints
 from evenflame.distributions.categorical import Categorical
 from evenflame.distributions.distribution import Distribution
 
@@ -24,6 +25,10 @@ class MixtureSameFamily(Distribution):
         self.component_distribution = component_distribution
         super().__init__(batch[:-1], component_distribution.event_shape, validate_args)
         self._dim = -1 - len(self.event_shape)
+
+    @constraints.dependent_property
+    def support(self) -> constraints.Constraint:
+        return constraints.MixtureSameFamilyConstraint(self.component_distribution.support)
 
     def _averaged(self, x: Tensor) -> Tensor:
         weights = self.mixture_distribution.probs

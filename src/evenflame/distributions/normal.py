@@ -7,12 +7,20 @@ import math
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import Size
 from evenflame.distributions._families import LOG_ROOT_TAU, LocationScale
+from evenflame.distributions.exp_family import ExponentialFamily
+from evenflame.distributions.utils import broadcast_all
 
 __all__ = ["Normal"]
 
 
-class Normal(LocationScale):
+class Normal(LocationScale, ExponentialFamily):
     """With mean `loc` and standard deviation `scale`."""
+
+    _mean_carrier_measure = 0
+
+    def __init__(self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None) -> None:
+        self.loc, self.scale = broadcast_all(loc, scale)
+        super().__init__(self.loc.shape, validate_args=validate_args)
 
     @property
     def stddev(self) -> Tensor:
@@ -36,3 +44,11 @@ class Normal(LocationScale):
 
     def _standard_icdf(self, p: Tensor) -> Tensor:
         return math.sqrt(2) * (2 * p - 1).erfinv()
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return self.loc / self.variance, -0.5 / self.variance
+
+    def _log_normalizer(self, *natural_params: Tensor) -> Tensor:
+        linear, quadratic = natural_params
+        return 0.5 * (-math.pi / quadratic).log() - linear.square() / (4 * quadratic)

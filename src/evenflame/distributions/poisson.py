@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame.distributions import constraints
-from evenflame.distributions.distribution import Distribution
+from evenflame.distributions.exp_family import ExponentialFamily
 from evenflame.distributions.utils import broadcast_all
 
 __all__ = ["Poisson"]
 
 
-class Poisson(Distribution):
+class Poisson(ExponentialFamily):
     """Counts with mean `rate`."""
 
     arg_constraints = {"rate": constraints.nonnegative}
@@ -40,3 +40,11 @@ class Poisson(Distribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         return ops.xlogy(self._checked(value), self.rate) - self.rate - (value + 1).lgamma()
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return (self.rate.log(),)
+
+    def _log_normalizer(self, *natural_params: Tensor) -> Tensor:
+        (log_rate,) = natural_params
+        return log_rate.exp()

@@ -26,8 +26,8 @@ class StudentT(LocationScale):
         scale: Tensor | float = 1.0,
         validate_args: bool | None = None,
     ) -> None:
-        self.df, loc, scale = broadcast_all(df, loc, scale)
-        super().__init__(loc, scale, validate_args)
+        self.df, self.loc, self.scale = broadcast_all(df, loc, scale)
+        super().__init__(self.loc.shape, validate_args=validate_args)
 
     @property
     def mean(self) -> Tensor:

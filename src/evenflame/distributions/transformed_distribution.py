@@ -11,7 +11,7 @@ from evenflame.distributions import constraints
 from evenflame.distributions.distribution import Distribution
 from evenflame.distributions.independent import Independent
 from evenflame.distributions.transforms import ComposeTransform, Transform
-from evenflame.distributions.utils import _sum_rightmost
+from evenflame.distributions.utils import _sum_rightmost, lazy_property
 
 __all__ = ["TransformedDistribution"]
 
@@ -26,16 +26,24 @@ class TransformedDistribution(Distribution):
         validate_args: bool | None = None,
     ) -> None:
         self.transforms = [transforms] if isinstance(transforms, Transform) else list(transforms)
-        whole, event_dim = ComposeTransform(self.transforms), len(base_distribution.event_shape)
-        shape = Size(whole.forward_shape(base_distribution._extended_shape()))
-        if len(shape) < whole.event_dim:
-            raise ValueError(f"the transforms need {whole.event_dim} dimensions, but samples have shape {list(shape)}.")
-        if shape != base_distribution._extended_shape():
-            base_distribution = base_distribution.expand(shape[: len(shape) - event_dim])
-        if whole.event_dim > event_dim:
-            base_distribution = Independent(base_distribution, whole.event_dim - event_dim)
-        self.base_dist, self.has_rsample = base_distribution, base_distribution.has_rsample
-        super().__init__(base_distribution.batch_shape, base_distribution.event_shape, validate_args)
+        if not all(isinstance(x, Transform) for x in self.transforms):
+            raise ValueError(f"expected a Transform or a list of them, but got {transforms}.")
+        whole, event_dim = self._whole, len(base_distribution.event_shape)
+        base_shape = base_distribution.batch_shape + base_distribution.event_shape
+        if len(base_shape) < (needed := whole.domain.event_dim):
+            raise ValueError(f"the transforms need {needed} dimensions, but samples have shape {list(base_shape)}.")
+        shape = Size(whole.forward_shape(base_shape))
+        if (broadcast := Size(whole.inverse_shape(shape))) != base_shape:
+            base_distribution = base_distribution.expand(broadcast[: len(broadcast) - event_dim])
+        if needed > event_dim:
+            base_distribution = Independent(base_distribution, needed - event_dim)
+        self.base_dist = base_distribution
+        batch_dim = len(base_distribution.batch_shape)
+        super().__init__(shape[:batch_dim], shape[batch_dim:], validate_args)
+
+    @lazy_property
+    def has_rsample(self) -> bool:  # type: ignore[override]
+        return self.base_dist.has_rsample
 
     @constraints.dependent_property
     def support(self) -> constraints.Constraint:
@@ -50,19 +58,18 @@ class TransformedDistribution(Distribution):
     def log_prob(self, value: Tensor) -> Tensor:
         y = self._checked(value)
         stretch: Tensor | float = 0.0
+        event_dim = len(self.event_shape)
         for transform in reversed(self.transforms):
-            x = transform.inv(y)
-            stretch = stretch + _sum_rightmost(
-                transform.log_abs_det_jacobian(x, y), len(self.event_shape) - transform.event_dim
-            )
-            y = x
-        return self.base_dist.log_prob(y) - stretch
+            x, extra = transform.inv(y), event_dim - transform.codomain.event_dim
+            stretch = stretch + _sum_rightmost(transform.log_abs_det_jacobian(x, y), extra)
+            y, event_dim = x, extra + transform.domain.event_dim
+        return _sum_rightmost(self.base_dist.log_prob(y), event_dim - len(self.base_dist.event_shape)) - stretch
 
     @property
     def _whole(self) -> Transform:
         return ComposeTransform(self.transforms)
 
-    def _oriented(self, probability: Tensor) -> Tensor:
+    def _monotonize_cdf(self, probability: Tensor) -> Tensor:
         sign = self._whole.sign
         return sign * probability + (1 - sign) / 2
 
@@ -70,7 +77,7 @@ class TransformedDistribution(Distribution):
         return self._whole(self.base_dist.rsample(sample_shape))
 
     def cdf(self, value: Tensor) -> Tensor:
-        return self._oriented(self.base_dist.cdf(self._whole.inv(self._checked(value))))
+        return self._monotonize_cdf(self.base_dist.cdf(self._whole.inv(self._checked(value))))
 
     def icdf(self, value: Tensor) -> Tensor:
-        return self._whole(self.base_dist.icdf(self._oriented(value)))
+        return self._whole(self.base_dist.icdf(self._monotonize_cdf(value)))
