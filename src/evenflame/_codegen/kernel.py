@@ -9,7 +9,6 @@ A body may depend on those and on the target alone, since the disk cache knows a
 from __future__ import annotations
 
 import functools
-import struct
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +18,7 @@ from evenflame._codegen.buffers import Buffer, Number, Region
 from evenflame._codegen.control import loop, return_
 from evenflame._codegen.pointers import Pointer
 from evenflame._codegen.scalars import F64, I64, Scalar
+from evenflame._codegen.symbolic import SymInt, applied
 from evenflame._codegen.targets import Target
 from evenflame._codegen.values import Value, as_value
 
@@ -104,9 +104,9 @@ def _flatten(argument: Any, words: list[Word]) -> Any:
                 parts.append(_flatten(item, words))
         return kind, tuple(parts)
     if isinstance(argument, float):
-        words.append((None, struct.unpack("<q", struct.pack("<d", argument))[0]))
+        words.append((None, applied("float_bits", argument)))
         return Value, F64
-    words.append((None, argument.__index__()))
+    words.append((None, argument if type(argument) is SymInt else argument.__index__()))
     return _INTEGER
 
 

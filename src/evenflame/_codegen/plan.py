@@ -6,6 +6,7 @@ data until `Program` links them, so a plan can be made for any target on any mac
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from evenflame._codegen.buffers import (
 )
 from evenflame._codegen.kernel import KernelCall
 from evenflame._codegen.scalars import I64, Scalar
+from evenflame._codegen.symbolic import sym_max
 from evenflame._codegen.targets import Target
 
 
@@ -73,7 +75,7 @@ class Plan:
         With several `rounds`, each has `tasks` tasks, numbered on from the last, and starts when that has ended.
         """
         if tasks:
-            self.launches.append(Launch(call, tasks, cost, int(scratch), error, rounds))
+            self.launches.append(Launch(call, tasks, cost, math.trunc(scratch), error, rounds))
 
     def temporary(self, element: Scalar, shape: Sequence[int]) -> Buffer:
         return _dense(Temporary(math.prod(shape) * element.size), element, shape)
@@ -106,7 +108,7 @@ class Plan:
 
     def scratch_size(self) -> int:
         """The bytes that each thread needs."""
-        return round_up(max((launch.scratch for launch in self.launches), default=0), ALIGNMENT)
+        return round_up(functools.reduce(sym_max, [launch.scratch for launch in self.launches], 0), ALIGNMENT)
 
     def regions(self) -> list[Region]:
         """Every region that is used, in order of first use."""

@@ -374,11 +374,15 @@ def applied(name: str, *operands: Any) -> Any:
 
 def sym_min(a: Any, b: Any) -> Any:
     """Return the lesser of two numbers. With a dynamic size, that is a formula where `min` would be a branch."""
+    if type(a) is type(b) is int:
+        return a if a <= b else b
     return applied("min", a, b)
 
 
 def sym_max(a: Any, b: Any) -> Any:
     """Return the greater of two numbers. With a dynamic size, that is a formula where `max` would be a branch."""
+    if type(a) is type(b) is int:
+        return a if a >= b else b
     return applied("max", a, b)
 
 

@@ -136,7 +136,7 @@ class Stage:
     def _compile(self, plan: Plan, read: dict[str, Known], tensors: Sequence[Tensor]) -> Executable:
         with as_eager_code():
             types = _dense_types(tensors)
-            graph, _ = capture(lambda *given: self._interpret(plan, read, given), types, self.tensors, self.constants)
+            graph = capture(lambda *x: self._interpret(plan, read, x), types, self.tensors, self.constants).graph
             plan.executable = Executable(graph, self.backend, [x.type.new() for x in graph.outputs])
         plan.chain = None
         return plan.executable

@@ -68,7 +68,7 @@ def _observe(model: Callable[..., Any], call: Call, finder: Finder, calibration:
 
     tensors = [x.detach().clone(memory_format=contiguous_format) for x in tensors]
     with restoring(model):
-        graph, state = capture(flat_call, tensors, constant_names=_stored_tensors(model))
+        graph, state, _ = capture(flat_call, tensors, constant_names=_stored_tensors(model))
     if graph.draws:
         raise NotImplementedError("quantize: the model draws random numbers, even in evaluation mode.")
     calibration.observe(graph, finder.layers(graph), [*tensors, *state])

@@ -12,13 +12,17 @@ from evenflame._compiler.export.signature import Range, Results, Signature, Size
 from evenflame._compiler.export.templates import Template, sizes_text
 from evenflame._compiler.ir.graph import Constant, Graph
 from evenflame._compiler.ir.interpreter import interpret
-from evenflame._compiler.jit.plan_cache import MOST_PLANS
-from evenflame._compiler.runtime.executable import Executable
+from evenflame._compiler.runtime.dynamic import DynamicExecutable
+from evenflame._compiler.runtime.executable import Executable, Runnable
 from evenflame._core import graph as autograd
 from evenflame._core.modes import changed_modes, modes
+from evenflame._core.size_algebra import SizeEnvironment
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 from evenflame.nn.modules.module import Module
+
+_MOST_PLANS = 32
+_MOST_RECENT = 16
 
 
 class ExportedProgram:
@@ -40,7 +44,8 @@ class ExportedProgram:
         self._constants = constants
         self._state = state
         """Tensors that each call overwrites, such as running statistics."""
-        self._executables: dict[tuple[TensorType, ...], Executable] = {}
+        self._plans: list[DynamicExecutable] = []
+        self._recent: dict[tuple[TensorType, ...], Runnable] = {}
         self._lock = Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -96,15 +101,37 @@ class ExportedProgram:
         graph.verify()
         return graph
 
-    def _executable_for(self, tensors: Sequence[Tensor]) -> Executable:
+    def _executable_for(self, tensors: Sequence[Tensor]) -> Runnable:
         key = tuple([x._type for x in tensors])
-        with self._lock:
-            # Taken out and put back, so that the first is the one that was used longest ago.
-            found = self._executables.pop(key, None) or Executable(self._graph_at(self._signature.sizes_of(tensors)))
-            self._executables[key] = found
-            if len(self._executables) > MOST_PLANS:
-                del self._executables[next(iter(self._executables))]
+        if (found := self._recent.get(key)) is None:
+            sizes = self._signature.sizes_of(tensors)
+            with self._lock:
+                found = self._planned_at(sizes)
+                if len(self._recent) >= _MOST_RECENT:
+                    del self._recent[next(iter(self._recent))]
+                self._recent[key] = found
         return found
+
+    def _planned_at(self, sizes: Sizes) -> Runnable:
+        if not sizes:
+            return next(iter(self._recent.values()), None) or Executable(self._graph_at(sizes))
+        for plan in self._plans:
+            if (found := plan.at(sizes)) is not None:
+                return found
+        plan = DynamicExecutable(*self._symbolic_graph(sizes))
+        self._plans = [plan, *self._plans[: _MOST_PLANS - 1]]
+        found = plan.at(sizes)
+        assert found is not None
+        return found
+
+    def _symbolic_graph(self, sizes: Sizes) -> tuple[Graph, SizeEnvironment]:
+        """The graph of the side that these sizes take, and an environment that holds all that side's conditions."""
+        template, environment = self._template_for(sizes), SizeEnvironment()
+        try:
+            return self._graph_at(template.declare(environment, sizes), template), environment
+        except BaseException:
+            environment.close()
+            raise
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         tensors = self._signature.tensors_of(args, kwargs)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from evenflame._codegen.symbolic import RELATIONS, Condition, Tape, names_in
 from evenflame._compiler.export.formulas import Formula, FormulaReader
 from evenflame._compiler.export.signature import Range, Sizes
+from evenflame._core.size_algebra import SizeEnvironment
 
 
 class DynamicShapeError(RuntimeError):
@@ -45,6 +46,14 @@ class Template(NamedTuple):
                 continue
             return position, str(self.condition(position))
         return None
+
+    def declare(self, environment: SizeEnvironment, sizes: Sizes) -> dict[str, Any]:
+        """A symbol for each dim, under this template's ranges and conditions. It must cover `sizes`, the hints."""
+        symbols = {dim: environment.symbol(dim, sizes[dim], *limits) for dim, limits in self.box.items()}
+        reader = FormulaReader(self.formulas, symbols)
+        for relation, *sides in self.conditions:
+            RELATIONS[relation](*map(reader.evaluate, sides))
+        return {dim: environment.simplified(x) for dim, x in symbols.items()}
 
     def condition(self, position: int) -> Condition:
         """One of the conditions, on symbols."""

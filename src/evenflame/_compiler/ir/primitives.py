@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from evenflame._codegen.buffers import Buffer, Region
 from evenflame._codegen.plan import Plan
-from evenflame._codegen.symbolic import known_equal
+from evenflame._codegen.symbolic import all_known_equal, known_equal
 from evenflame._core.primitive import Primitive, View
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
@@ -20,6 +20,11 @@ from evenflame._ops.views import AsStrided
 class ViewStep(NamedTuple):
     view: View
     result: int
+
+
+def same_shape(x: TensorType | Buffer, y: TensorType | Buffer) -> bool:
+    """Whether the shapes are equal, whatever any symbols in them are."""
+    return x is y or all_known_equal(x.shape, y.shape)
 
 
 def same_layout(x: TensorType | Buffer, y: TensorType | Buffer) -> bool:
@@ -113,7 +118,7 @@ class Update(Primitive):
 
 
 def is_same_place(x: Buffer, y: Buffer) -> bool:
-    return x.region is y.region and x.offset == y.offset and x.element is y.element and same_layout(x, y)
+    return x.region is y.region and known_equal(x.offset, y.offset) and x.element is y.element and same_layout(x, y)
 
 
 def copy_unless_there(plan: Plan, source: Buffer, out: Buffer) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -13,13 +14,18 @@ from evenflame._core.types import TensorType, tensor_type
 _Data = TypeVar("_Data")
 
 
+@functools.cache
+def field_names(kind: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind) if field.init)
+
+
 def _parts(x: Any) -> tuple[Any, ...] | None:
     if isinstance(x, tuple):
         return x
     if isinstance(x, TensorType):
         return (x.shape, x.strides) if x.is_symbolic else None
     if hasattr(type(x), "__dataclass_fields__"):
-        return tuple(getattr(x, field.name) for field in dataclasses.fields(x) if field.init)
+        return tuple([getattr(x, name) for name in field_names(type(x))])
     return None
 
 
@@ -38,8 +44,7 @@ def with_sizes(x: _Data, value_of: Callable[[Symbol], Any]) -> _Data:
     elif isinstance(x, TensorType):
         data = tensor_type(x.dtype, new[0], new[1], x.place)
     else:
-        names = (field.name for field in dataclasses.fields(data) if field.init)
-        data = dataclasses.replace(data, **dict(zip(names, new, strict=True)))
+        data = dataclasses.replace(data, **dict(zip(field_names(type(x)), new, strict=True)))
     return data  # type: ignore[no-any-return]
 
 
@@ -59,14 +64,17 @@ def identity_of(x: Any) -> Hashable:
     return x.key if isinstance(x, Symbol) else repr(x)
 
 
-def graph_with_sizes(graph: Graph, value_of: Callable[[Symbol], Any]) -> Graph:
-    """A copy with each symbol replaced, and its types inferred again."""
+def graph_with_sizes(graph: Graph, value_of: Callable[[Symbol], Any], *, infers: bool = True) -> Graph:
+    """A copy with each symbol replaced. Its types are inferred again, or else keep their layouts."""
+    new_type = functools.cache(lambda type: with_sizes(type, value_of))
     made = Graph()
     made.draws = graph.draws
-    copies: dict[Value, Value] = {x: made.add_input(with_sizes(x.type, value_of), x.name) for x in graph.inputs}
+    copies: dict[Value, Value] = {x: made.add_input(new_type(x.type), x.name) for x in graph.inputs}
     for node in graph.nodes:
         operands = [copies.get(x, x) if isinstance(x, Value) else with_sizes(x, value_of) for x in node.operands]
-        copies.update(zip(node.results, made.add(with_sizes(node.primitive, value_of), *operands), strict=True))
+        types = None if infers else [new_type(x.type) for x in node.results]
+        results = made.add(with_sizes(node.primitive, value_of), *operands, types=types)
+        copies.update(zip(node.results, results, strict=True))
     made.outputs = [copies.get(x, x) for x in graph.outputs]
     made.updates = {made.inputs[graph.inputs.index(target)]: copies.get(x, x) for target, x in graph.updates.items()}
     return made

@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from evenflame._codegen.buffers import Temporary
 from evenflame._compiler.ir.fused import Elementwise, WithEpilogue
 from evenflame._compiler.ir.graph import Graph
 from evenflame._compiler.ir.primitives import Opaque
 from evenflame._compiler.jit.compiled import Compiled, compiled_of
 from evenflame._compiler.runtime.backends import NATIVE
-from evenflame._compiler.runtime.executable import Executable
+from evenflame._compiler.runtime.executable import Runnable
 from evenflame._compiler.runtime.watching import watching
 from evenflame._core.primitive import View
 from evenflame.nn.modules.module import Module
@@ -95,7 +94,7 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanat
     owner = getattr(function, "__self__", function)
     named = [*owner.named_parameters(), *owner.named_buffers()] if isinstance(owner, Module) else []
     before = dict(vars(watching))
-    executables = watching.executables = list[Executable]()
+    executables = watching.executables = list[Runnable]()
     breaks = watching.breaks = list[tuple[str, str]]()
     elsewhere = watching.elsewhere = {}
     watching.names = {id(x._storage): name for name, x in named}
@@ -111,31 +110,27 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanat
 
 
 def _describe(
-    executables: list[Executable], breaks: list[GraphBreak], obstacles: list[str], engines: dict[str, list[str]]
+    executables: list[Runnable], breaks: list[GraphBreak], obstacles: list[str], engines: dict[str, list[str]]
 ) -> Explanation:
     nodes = [node for x in executables for node in x.graph.nodes if not isinstance(node.primitive, View)]
-    stages = [stage for x in executables for stage in x.stages]
-    packed = [
-        (region, stage.lowered.constant_of(region.source.region))
-        for stage in stages
-        for region, _ in stage.program.derived
-    ]
+    footprints = [footprint for x in executables for footprint in x.footprints()]
+    packed = [item for x in footprints for item in x.packed]
     for node in nodes:
         if isinstance(node.primitive, Opaque):
             engines.setdefault(node.primitive.backend, []).extend(node.primitive.covers)
         elif not node.is_folded:
             engines.setdefault(NATIVE, []).append(node.primitive.name)
-    largest = max((stage.program for stage in stages), key=lambda program: program.temporaries_size, default=None)
+    largest = max(footprints, key=lambda x: x.arena_bytes, default=None)
     return Explanation(
         graphs=[x.graph for x in executables],
         breaks=breaks,
         why_python_runs=obstacles,
         folded=[node.primitive.name for node in nodes if node.is_folded],
-        packed=[f"{value.name} {value.type}".strip() for _, value in packed],
-        packed_bytes=sum(region.size for region, _ in packed),
+        packed=[f"{value.name} {value.type}".strip() for value, _ in packed],
+        packed_bytes=sum(size for _, size in packed),
         fused=[node.primitive.name for node in nodes if isinstance(node.primitive, Elementwise | WithEpilogue)],
         engines=engines,
-        launches=sum(len(stage.program.plan.launches) for stage in stages),
-        arena_bytes=largest.temporaries_size if largest else 0,
-        unshared_bytes=sum(x.size for x in largest.plan.regions() if isinstance(x, Temporary)) if largest else 0,
+        launches=sum(x.launches for x in footprints),
+        arena_bytes=largest.arena_bytes if largest else 0,
+        unshared_bytes=largest.unshared_bytes if largest else 0,
     )

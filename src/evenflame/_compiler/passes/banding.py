@@ -13,9 +13,11 @@ from typing import Any, NamedTuple, cast
 
 from evenflame._codegen.buffers import Buffer, Region
 from evenflame._codegen.plan import Plan
+from evenflame._codegen.symbolic import is_symbolic, typical
 from evenflame._codegen.threads import get_num_threads
 from evenflame._compiler.ir.fused import WithEpilogue, main_of
 from evenflame._compiler.ir.graph import Graph, Node, Result
+from evenflame._compiler.ir.sizes import with_sizes
 from evenflame._core.primitive import Primitive
 from evenflame._core.types import TensorType, channels_last_order
 from evenflame._ops.convolution.primitives import Convolution
@@ -182,9 +184,9 @@ def _can_be_banded(node: Node | None) -> bool:
     # A band would shift Winograd's squares.
     return (
         weight.is_constant
-        and x.type.numel > 0
+        and typical(x.type.numel) > 0
         and not main.window.square
-        and all(0 <= size < reach for size in paddings)
+        and all(not is_symbolic(size) and 0 <= size < reach for size in paddings)
     )
 
 
@@ -201,8 +203,8 @@ def run_in_bands(graph: Graph) -> None:
         if (
             node in joined
             or not _can_be_banded(node)
-            or node.values[1].type.shape[1] != 1
-            or node.values[0].type.shape[1] == 1
+            or typical(node.values[1].type.shape[1]) != 1
+            or typical(node.values[0].type.shape[1]) == 1
         ):
             continue
         x, following = node.values[0], next(iter(users[node.results[0]]), None)
@@ -211,7 +213,9 @@ def run_in_bands(graph: Graph) -> None:
         steps = tuple(
             _Step(y.primitive, len(y.operands) - 1, y.results[0].type, y.values[1].type.shape[2:]) for y in chain
         )
-        if primitive := _divided(steps):
+        # Bands that suit typical sizes are right at any.
+        if primitive := _divided(with_sizes(steps, typical)):
+            primitive = replace(primitive, steps=steps)
             operands = [chain[0].operands[0], *(y for link in chain for y in link.operands[1:])]
             merged = Node.taking_over(chain[-1].results, primitive, operands)
             joined |= dict.fromkeys(chain) | {chain[-1]: merged}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from evenflame._compiler.ir.graph import Graph, Node
 from evenflame._compiler.ir.primitives import Opaque
+from evenflame._compiler.ir.sizes import symbols_of
 from evenflame._core.primitive import View
 
 _MOST_BYTES_GROWN = 1 << 20
@@ -11,7 +12,7 @@ _MOST_BYTES_GROWN = 1 << 20
 
 def fold_constants(graph: Graph) -> None:
     for node in graph.nodes:
-        if not node.is_folded and all(x.is_constant for x in node.values):
+        if not node.is_folded and all(x.is_constant for x in node.values) and not symbols_of(node):
             node.is_folded = _is_worth_keeping(node)
 
 

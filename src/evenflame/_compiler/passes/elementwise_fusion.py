@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from evenflame._codegen.builder import Value as Register
 from evenflame._compiler.ir.fused import Elementwise, Line, Script
 from evenflame._compiler.ir.graph import Graph, Node, Operand, Result, Value, type_of
+from evenflame._compiler.ir.primitives import same_shape
 from evenflame._kernels.elementwise import Formula
 from evenflame._ops.conversion import Convert
 from evenflame._ops.pointwise import Pointwise, TypedFormula
@@ -76,7 +77,7 @@ def _streams(first: _Group, second: _Group) -> set[Value]:
 def _can_join(earlier: _Group, later: _Group) -> bool:
     if earlier.nodes[-1].primitive is QUANTIZE:
         return False  # Bytes are the cheapest thing to store, and a group with one result can be an epilogue.
-    if not earlier.is_open or earlier.nodes[-1].results[0].type.shape != later.nodes[-1].results[0].type.shape:
+    if not earlier.is_open or not same_shape(earlier.nodes[-1].results[0].type, later.nodes[-1].results[0].type):
         return False
     return len(earlier.nodes) + len(later.nodes) <= _MOST_NODES and len(_streams(earlier, later)) <= _MOST_STREAMS
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from evenflame._compiler.ir.fused import Elementwise, WithEpilogue
 from evenflame._compiler.ir.graph import Graph, Node, Result, Value
+from evenflame._compiler.ir.primitives import same_shape
 from evenflame._compiler.passes.elementwise_fusion import formula_of, fused
 
 
@@ -14,7 +15,7 @@ def fuse_epilogues(graph: Graph) -> None:
     def can_absorb(x: Value, node: Node) -> bool:
         if not isinstance(x, Result) or not x.node.primitive.takes_epilogue or x.is_constant:
             return False
-        return all(user is node for user in users[x]) and x.type.shape == node.results[0].type.shape
+        return all(user is node for user in users[x]) and same_shape(x.type, node.results[0].type)
 
     absorbed: set[Node] = set()
     for at, node in enumerate(graph.nodes):

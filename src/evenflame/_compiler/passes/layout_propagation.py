@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 
+from evenflame._codegen.symbolic import known_equal, typical
 from evenflame._compiler.ir.fused import main_of
 from evenflame._compiler.ir.graph import Graph, Node, Value, infer, type_of
 from evenflame._compiler.ir.primitives import Relayout, same_layout
@@ -23,7 +24,7 @@ def _channels_last(type: TensorType) -> TensorType:
 
 
 def _has_dense_channels(type: TensorType) -> bool:
-    return type.ndim > 2 and type.strides[1] == 1
+    return type.ndim > 2 and known_equal(type.strides[1], 1)
 
 
 def propagate_layouts(graph: Graph) -> None:
@@ -44,7 +45,7 @@ def propagate_layouts(graph: Graph) -> None:
 
 
 def _is_worth_moving(x: Value) -> bool:
-    return not _has_dense_channels(x.type) and x.type.shape[1] >= _FEWEST_CHANNELS_WORTH_MOVING
+    return not _has_dense_channels(x.type) and typical(x.type.shape[1]) >= _FEWEST_CHANNELS_WORTH_MOVING
 
 
 def _joins_channels_last(node: Node) -> bool:
@@ -54,4 +55,4 @@ def _joins_channels_last(node: Node) -> bool:
     moved = sum(
         x.type.numel for x in node.values if _has_dense_channels(x.type) and not same_layout(x.type, x.type.new())
     )
-    return 2 * moved >= node.results[0].type.numel > 0
+    return 2 * typical(moved) >= typical(node.results[0].type.numel) > 0

@@ -14,9 +14,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from evenflame._codegen.buffers import Buffer, Temporary
+from evenflame._codegen.symbolic import is_symbolic, known_equal
 from evenflame._compiler.ir.fused import is_flexible, main_of
 from evenflame._compiler.ir.graph import Graph, Input, Node, Result, Value
-from evenflame._compiler.ir.primitives import Relayout, Update, same_layout
+from evenflame._compiler.ir.primitives import Relayout, Update, is_same_place, same_layout, same_shape
 from evenflame._core.primitive import View
 from evenflame._core.types import TensorType
 from evenflame._ops.conversion import Convert
@@ -111,7 +112,7 @@ class _Placement:
         if x in self.origin:
             inner = _inverted(node, buffer)
             # In another arrangement, a kernel would overwrite the tenant's elements before it had read them.
-            tenant = home.tenant if inner == buffer else None
+            tenant = home.tenant if inner is not None and _is_same_array(inner, buffer) else None
             return inner is not None and self.offer(node.values[0], home._replace(buffer=inner, tenant=tenant))
         if self.step[node] < home.since or (self.step[node] == home.since and not self._may_evict(node, home)):
             return False
@@ -162,7 +163,7 @@ class _Placement:
     def _overwrite_an_operand(self, node: Node, result: Result) -> None:
         home = self._home_of(result)
         for x in node.values:
-            is_alike = (x.type.shape, x.type.dtype) == (result.type.shape, result.type.dtype)
+            is_alike = x.type.dtype is result.type.dtype and same_shape(x.type, result.type)
             if not is_alike or not same_layout(x.type, home.buffer) or not self._can_overwrite(node, x):
                 continue
             if self.offer(x, home._replace(until=self.step[node])):
@@ -181,7 +182,12 @@ def _steps_that_can_fail(nodes: Sequence[Node]) -> list[int]:
 
 
 def _innermost(x: TensorType | Buffer) -> int | None:
-    return next((dim for dim, stride in enumerate(x.strides) if stride == 1 and x.shape[dim] > 1), None)
+    is_dense = [known_equal(stride, 1) for stride in x.strides]
+    return next((dim for dim, size in enumerate(x.shape) if is_dense[dim] and (is_symbolic(size) or size > 1)), None)
+
+
+def _is_same_array(x: Buffer, y: Buffer) -> bool:
+    return same_shape(x, y) and is_same_place(x, y)
 
 
 def _inverted(node: Node, result: Buffer) -> Buffer | None:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from evenflame._codegen.symbolic import all_known_equal
 from evenflame._compiler.ir.graph import Graph, Node, Value
 from evenflame._ops.joining import Concat
 from evenflame._ops.products.primitive import MatMul
@@ -16,7 +17,9 @@ from evenflame._ops.views import Split
 def _family(node: Node) -> tuple[Any, ...] | None:
     match node:
         case Node(MatMul(_, transposes_left, transposes_right), [left, right, bias]) if not left.is_constant:
-            has_plain_bias = bias is None or (bias.is_constant and bias.type.shape == node.results[0].type.shape[-1:])
+            has_plain_bias = bias is None or (
+                bias.is_constant and all_known_equal(bias.type.shape, node.results[0].type.shape[-1:])
+            )
             if right.is_constant and right.type.ndim == 2 and has_plain_bias:
                 return left, transposes_left, transposes_right, bias is None
     return None

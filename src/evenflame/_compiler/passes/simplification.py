@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from evenflame._compiler.ir.graph import Graph, Node, Result, Value
+from evenflame._compiler.ir.primitives import same_shape
 from evenflame._core.devices import preserve_format
 from evenflame._ops.conversion import Convert
 from evenflame._ops.views import Detach, Expand, Permute, Reshape, Slice
@@ -15,7 +16,7 @@ def simplify(graph: Graph) -> None:
                 return x
             case Node(Convert(dtype, format), [x]) if dtype is x.type.dtype and format is preserve_format:
                 return x
-            case Node(Reshape() | Expand() | Slice(), [x]) if x.type.shape == node.results[0].type.shape:
+            case Node(Reshape() | Expand() | Slice(), [x]) if same_shape(x.type, node.results[0].type):
                 return x
             case Node(Permute(order), [x]) if order == tuple(range(len(order))):
                 return x

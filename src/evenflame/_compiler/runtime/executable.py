@@ -6,6 +6,7 @@ import functools
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from evenflame._codegen.buffers import Temporary
 from evenflame._codegen.forking import cached_property
 from evenflame._codegen.program import Program
 from evenflame._codegen.targets import host_target
@@ -34,16 +35,17 @@ class Binding(NamedTuple):
 
 
 class Folder:
-    """Computes a graph's constant values, when they are asked for."""
+    """Computes a graph's constant values, when they are asked for. `data` overrides what some constants hold."""
 
-    def __init__(self) -> None:
+    def __init__(self, data: Mapping[Constant, Tensor] | None = None) -> None:
+        self._data = data or {}
         self._known: dict[Value, Tensor] = {}
         self._identities: dict[Value, Hashable] = {}
 
     def tensor(self, x: Value) -> Tensor:
         """The value, laid out as its type says."""
         if isinstance(x, Constant):
-            return x.data
+            return self._data.get(x, x.data)
         for node in _unknown_ancestors(x, self._known):
             given = {y: self.tensor(y) for y in node.values}
             self._known.update(zip(node.results, evaluate([node], given, node.results), strict=True))
@@ -57,7 +59,8 @@ class Folder:
         if x in self._identities:
             return self._identities[x]
         if isinstance(x, Constant):
-            return contents_of(x.data._storage), x.data._offset, x.data._type
+            data = self.tensor(x)
+            return contents_of(data._storage), data._offset, data._type
         if len(ancestors := _unknown_ancestors(x, {})) > _LONGEST_SHARED_RECIPE:
             return object()
         for node in (node for node in ancestors if node.results[0] not in self._identities):
@@ -87,9 +90,32 @@ class _GraphProgram(Program):
         self._launchers = lowered.launchers
 
     def label(self, position: int) -> tuple[str, str]:
-        if (node := self._launchers[position]) is None:
-            return "results", ""
-        return node.primitive.name, f"{', '.join(repr(x.type) for x in node.values[:2])} -> {node.results[0].type}"
+        return label_of(self._launchers[position])
+
+
+def label_of(node: Node | None) -> tuple[str, str]:
+    if node is None:
+        return "results", ""
+    return node.primitive.name, f"{', '.join(repr(x.type) for x in node.values[:2])} -> {node.results[0].type}"
+
+
+def run_program(
+    program: Program, inputs: Sequence[Any], output_types: Sequence[TensorType], binding: Binding
+) -> list[Tensor]:
+    outputs = [uninitialised(type) for type in output_types]
+    words = [x._storage.address + x._offset if isinstance(x, Tensor) else x for x in inputs]
+    program.run(*words, *[x._storage.address for x in outputs], *binding.words)
+    return outputs
+
+
+class Footprint(NamedTuple):
+    """What one program takes, for `explain`."""
+
+    launches: int
+    packed: list[tuple[Value, int]]
+    """Each packed constant, with its size in bytes."""
+    arena_bytes: int
+    unshared_bytes: int
 
 
 class Stage:
@@ -115,14 +141,59 @@ class Stage:
         return Binding(words, [*(x._storage.owner for x in tensors if x is not None), *packed])
 
     def run(self, inputs: Sequence[Any], binding: Binding) -> list[Tensor]:
-        outputs = [uninitialised(type) for type in self.output_types]
-        words = [x._storage.address + x._offset if isinstance(x, Tensor) else x for x in inputs]
-        self.program.run(*words, *[x._storage.address for x in outputs], *binding.words)
+        return run_program(self.program, inputs, self.output_types, binding)
+
+    def footprint(self) -> Footprint:
+        plan = self.lowered.plan
+        packed = [(self.lowered.constant_of(region.source.region), region.size) for region, _ in self.program.derived]
+        unshared = sum(x.size for x in plan.regions() if isinstance(x, Temporary))
+        return Footprint(len(plan.launches), packed, self.program.temporaries_size, unshared)
+
+
+class Runnable:
+    """A graph that is ready to run at some sizes. Any number of threads may run it at once."""
+
+    source: Graph
+    graph: Graph
+    """After every pass."""
+    input_types: Sequence[TensorType]
+    output_types: Sequence[TensorType]
+    asked_types: Sequence[TensorType]
+    """What `output_types` would be without `keeps_layouts`."""
+    is_native: bool
+
+    def _execute(self, inputs: Sequence[Any], bindings: list[Any] | None) -> list[Tensor]:
+        raise NotImplementedError
+
+    def footprints(self) -> list[Footprint]:
+        raise NotImplementedError
+
+    def run(self, inputs: Sequence[Any], bindings: list[Any] | None = None) -> list[Tensor]:
+        """`inputs` must have exactly `input_types`, strides included."""
+        if watching.executables is not None:
+            watching.executables.append(self)
+        outputs = self._execute(inputs, bindings)
+        for observer in modes.stack.observers:
+            observer.ran_graph(inputs, outputs)
+        return outputs
+
+    def __call__(self, *inputs: Any) -> list[Tensor]:
+        """As `run`, for inputs of any strides. It also counts the writes to those that the graph updates."""
+        declared, inputs = self.source.inputs, self.source.with_draws(inputs)
+        with bypassing(LazyTracer, grad=False):
+            given = [_laid_out(x, type) for x, type in zip(inputs, self.input_types, strict=True)]
+            written = [at for at, value in enumerate(declared) if value in self.source.updates]
+            for at in written:
+                given[at]._storage.mark_written(given[at]._counter)
+            outputs = self.run(given)
+            for at in written:
+                if given[at] is not inputs[at]:
+                    inputs[at].copy_(given[at])
         return outputs
 
 
-class Executable:
-    """Runs a graph on inputs of its inputs' shapes and dtypes. Any number of threads may run it at once.
+class Executable(Runnable):
+    """Runs a graph on inputs of its inputs' shapes and dtypes.
 
     Outputs are new tensors, by default dense and laid out as the graph's are. With `keeps_layouts`, images stay
     channels-last if that is how they are computed. The constants must not change, or else `bind` must be called again.
@@ -136,11 +207,10 @@ class Executable:
         keeps_layouts: bool = False,
     ) -> None:
         self.source = graph
-        natural = [_dense(x.type) for x in graph.outputs]
-        self.output_types = self.asked_types = natural if output_types is None else output_types
         self.graph = optimized(graph, backend)
-        if keeps_layouts:
-            self.output_types = [*map(_as_computed, self.graph.outputs, self.asked_types)]
+        self.input_types = [x.type for x in graph.inputs]
+        self.asked_types = dense_output_types(graph) if output_types is None else output_types
+        self.output_types = types_as_computed(self.graph, self.asked_types) if keeps_layouts else self.asked_types
         self.is_native = not any(isinstance(node.primitive, Opaque) for node in self.graph.nodes)
         self.stages = [Stage(self.graph, self.output_types)] if self.is_native else []
         self._schedule = [] if self.is_native else self._cut_at_opaque_nodes()
@@ -151,33 +221,15 @@ class Executable:
         folder = Folder()
         return [stage.bind(folder) for stage in self.stages]
 
-    def run(self, inputs: Sequence[Any], bindings: list[Binding] | None = None) -> list[Tensor]:
-        """`inputs` must have exactly the graph's types, strides included."""
+    def _execute(self, inputs: Sequence[Any], bindings: list[Any] | None) -> list[Tensor]:
         bindings = bindings or self.bindings
-        if watching.executables is not None:
-            watching.executables.append(self)
         if self.is_native:
-            outputs = self.stages[0].run(inputs, bindings[0])
-        else:
-            with bypassing(LazyTracer, grad=False):
-                outputs = self._run_in_stages(inputs, dict(zip(self.stages, bindings, strict=True)))
-        for observer in modes.stack.observers:
-            observer.ran_graph(inputs, outputs)
-        return outputs
-
-    def __call__(self, *inputs: Any) -> list[Tensor]:
-        """As `run`, for inputs of any strides. It also counts the writes to those that the graph updates."""
-        declared, inputs = self.source.inputs, self.source.with_draws(inputs)
+            return self.stages[0].run(inputs, bindings[0])
         with bypassing(LazyTracer, grad=False):
-            given = [_laid_out(x, value.type) for x, value in zip(inputs, declared, strict=True)]
-            written = [at for at, value in enumerate(declared) if value in self.source.updates]
-            for at in written:
-                given[at]._storage.mark_written(given[at]._counter)
-            outputs = self.run(given)
-            for at in written:
-                if given[at] is not inputs[at]:
-                    inputs[at].copy_(given[at])
-        return outputs
+            return self._run_in_stages(inputs, dict(zip(self.stages, bindings, strict=True)))
+
+    def footprints(self) -> list[Footprint]:
+        return [stage.footprint() for stage in self.stages]
 
     def _cut_at_opaque_nodes(self) -> list[tuple[Stage | Opaque, list[Value], Sequence[Value]]]:
         graph = self.graph
@@ -229,6 +281,15 @@ class Executable:
     @cached_property
     def _folder(self) -> Folder:
         return Folder()
+
+
+def dense_output_types(graph: Graph) -> list[TensorType]:
+    return [_dense(x.type) for x in graph.outputs]
+
+
+def types_as_computed(graph: Graph, asked: Sequence[TensorType]) -> list[TensorType]:
+    """The types of an optimised graph's results, where images may stay channels-last."""
+    return [*map(_as_computed, graph.outputs, asked)]
 
 
 def _dense(type: TensorType) -> TensorType:

@@ -6,12 +6,12 @@ import threading
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from evenflame._compiler.runtime.executable import Executable
+    from evenflame._compiler.runtime.executable import Runnable
 
 
 class _Watching(threading.local):
     def __init__(self) -> None:
-        self.executables: list[Executable] | None = None
+        self.executables: list[Runnable] | None = None
         self.breaks: list[tuple[str, str]] | None = None
         self.elsewhere: dict[str, list[str]] = {}
         """What each engine ran outside any graph."""

@@ -1,0 +1,162 @@
+"""The launches of one call in a graph, at any size.
+
+A stencil is shared by all the calls that differ only in their memory, as those of identical layers do. Its primitive's
+ordinary `lower` runs on symbols, which yields each word of the launches as a formula, and the conditions under which
+the planner made those choices. That is one variant. Sizes that meet no variant's conditions add another.
+
+Some planners need plain numbers, to fill a table with NumPy. Their stencils are lowered for each size.
+"""
+
+from __future__ import annotations
+
+import array
+import itertools
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from evenflame._codegen.buffers import Argument, Buffer, Region, contiguous_strides
+from evenflame._codegen.bytecode import Routine, routine, word_of
+from evenflame._codegen.kernel import KernelCall, Specialization
+from evenflame._codegen.plan import Derived, Plan
+from evenflame._codegen.relocation import FormulaTable, address_of, builtins, encode_block
+from evenflame._codegen.scalars import I64, Scalar
+from evenflame._codegen.symbolic import Symbol, Tape, fixed, is_symbolic
+from evenflame._codegen.targets import Target
+from evenflame._compiler.ir.sizes import symbols_in, with_sizes
+from evenflame._compiler.passes.weight_packing import PackingPlan
+from evenflame._compiler.runtime.lowering import BufferCall
+
+_LARGEST_SIZE_WITH_OWN_VARIANT = 8  # Kernels for a few rows have the count fixed in their code.
+_MOST_VARIANTS = 96
+_MOST_FAILURES_IN_A_ROW = 2
+_MOST_SINGLE_SIZES = 32
+_MOST_WORDS_OF_SINGLE_SIZES = 1 << 13
+
+
+class _StencilTape(Tape):
+    def __init__(self) -> None:
+        super().__init__()
+        self.suits_one_size = False
+
+    def fix(self, x: Symbol) -> Any:
+        self.suits_one_size |= type(x.hint) is not int or abs(x.hint) > _LARGEST_SIZE_WITH_OWN_VARIANT
+        return super().fix(x)
+
+
+class _SymbolicPlan(PackingPlan):
+    """Launch arguments and small tables may be symbols. What shapes machine code or packed weights may not."""
+
+    def launch(self, call: KernelCall, **options: Any) -> None:
+        super().launch(replace(call, code=with_sizes(call.code, fixed)), **options)
+
+    def table(self, numbers: Any, element: Scalar = I64) -> Buffer:
+        is_plain_rows = element is I64 and type(numbers) is list and all(type(row) is tuple for row in numbers)
+        if not is_plain_rows or not any(map(is_symbolic, flat := [x for row in numbers for x in row])):
+            return super().table(numbers, element)
+        shape = len(numbers), len(numbers[0])
+        return Buffer(FormulaTable(flat), element, shape, contiguous_strides(shape))
+
+    def derived(self, source: Buffer, key: Hashable, element: Scalar, shape: Sequence[int], fill: Any) -> Buffer:
+        if source.region in self.constant_regions:
+            source, key, shape = with_sizes((source, key, tuple(shape)), fixed)
+        return super().derived(source, key, element, shape, fill)
+
+
+class Need(NamedTuple):
+    """What one of a stencil's slots stands for: one of its call's regions, or something derived from that."""
+
+    position: int
+    derived: Derived | None = None
+
+
+class Stencil:
+    """`call` names its regions as `Argument`s, of which those in `constants` never change."""
+
+    def __init__(
+        self,
+        call: BufferCall,
+        constants: Collection[Region],
+        target: Target,
+        kernel_word: Callable[[Specialization], int],
+    ) -> None:
+        self.call, self._constants, self._target, self._kernel_word = call, constants, target, kernel_word
+        self.symbols = list({x.key: x for x in symbols_in(call)}.values())
+        """Each method's `sizes` gives their values."""
+        self.needs: dict[Hashable, Need] = {}
+        """By slot. It grows as variants are added."""
+        self.variants: list[array.array[int]] = []
+        self._joined = array.array("q"), 0, 0
+        """The variants end to end, their count, and the most registers that one needs."""
+        self._single_sizes: dict[tuple[Any, ...], array.array[int]] = {}
+        self._failures = 0 if self.symbols else _MOST_FAILURES_IN_A_ROW
+
+    def block_at(self, sizes: tuple[Any, ...]) -> array.array[int]:
+        """Its launches, as a block for `relocate`."""
+        if (block := self._single_sizes.get(sizes) or self.block_of_a_variant(sizes)) is not None:
+            return block
+        if self.add_variant(sizes) and (block := self.block_of_a_variant(sizes)) is not None:
+            return block
+        block = self.block_for_one_size(sizes)
+        if len(self._single_sizes) >= _MOST_SINGLE_SIZES or len(block) > _MOST_WORDS_OF_SINGLE_SIZES:
+            self._single_sizes.clear()
+        self._single_sizes[sizes] = block
+        return block
+
+    def block_of_a_variant(self, sizes: tuple[Any, ...]) -> array.array[int] | None:
+        routines, count, register_count = self._joined
+        if not count:
+            return None
+        inputs, registers = array.array("q", map(word_of, sizes)), array.array("q", bytes(8 * register_count))
+        found = builtins().first_that_holds(address_of(routines), count, address_of(inputs), address_of(registers))
+        return registers if found >= 0 else None
+
+    def block_for_one_size(self, sizes: tuple[Any, ...]) -> array.array[int]:
+        block = array.array("q")
+        for piece in self._encoded(self.plan_at(sizes)):
+            block.extend(piece)
+        return block
+
+    def plan_at(self, sizes: Sequence[Any], plan: PackingPlan | None = None) -> Plan:
+        plan = plan or PackingPlan(self._target)
+        plan.constant_regions.update(self._constants)
+        by_key = {x.key: size for x, size in zip(self.symbols, sizes, strict=True)}
+        with_sizes(self.call, lambda x: by_key[x.key]).lower(plan, checks_layouts=True)
+        return plan
+
+    def add_variant(self, sizes: tuple[Any, ...]) -> bool:
+        """Add one that covers these sizes and others, if the planner allows."""
+        if self._failures >= _MOST_FAILURES_IN_A_ROW or len(self.variants) >= _MOST_VARIANTS:
+            return False
+        tape, names = _StencilTape(), [str(at) for at in range(len(sizes))]
+        try:
+            plan = self.plan_at(list(map(tape.symbol, names, sizes)), _SymbolicPlan(self._target))
+            words = [] if tape.suits_one_size else list(itertools.chain(*self._encoded(plan)))
+            variant = None if tape.suits_one_size else routine(names, tape.conditions, words)
+        except Exception:
+            # NumPy may reject a symbol in any way. A real fault is raised again when plain numbers are lowered.
+            variant = None
+        finally:
+            tape.close()
+        if variant is None:
+            self._failures += 1
+            return False
+        self._failures = 0
+        self.variants.append(variant)
+        routines, count, register_count = self._joined
+        self._joined = routines + variant, count + 1, max(register_count, variant[Routine.REGISTERS])
+        return True
+
+    def _encoded(self, plan: Plan) -> list[Sequence[Any]]:
+        keys: dict[Region, Hashable] = {}
+        for region in plan.regions():
+            if isinstance(region, Argument):
+                keys[region] = region.position
+                self.needs.setdefault(region.position, Need(region.position))
+            elif isinstance(region, Derived):
+                source = region.source.region
+                assert isinstance(source, Argument)
+                keys[region] = source.position, region.source.offset, region.key
+                self.needs.setdefault(keys[region], Need(source.position, region))
+        slots = {key: slot for slot, key in enumerate(self.needs)}
+        return encode_block(plan, {region: slots[key] for region, key in keys.items()}, self._kernel_word)
