@@ -26,7 +26,7 @@ from evenflame._codegen.buffers import (
 )
 from evenflame._codegen.kernel import KernelCall
 from evenflame._codegen.scalars import I64, Scalar
-from evenflame._codegen.symbolic import sym_max
+from evenflame._codegen.symbolic import sym_int, sym_max
 from evenflame._codegen.targets import Target
 
 
@@ -75,7 +75,7 @@ class Plan:
         With several `rounds`, each has `tasks` tasks, numbered on from the last, and starts when that has ended.
         """
         if tasks:
-            self.launches.append(Launch(call, tasks, cost, math.trunc(scratch), error, rounds))
+            self.launches.append(Launch(call, tasks, cost, sym_int(scratch), error, rounds))
 
     def temporary(self, element: Scalar, shape: Sequence[int]) -> Buffer:
         return _dense(Temporary(math.prod(shape) * element.size), element, shape)

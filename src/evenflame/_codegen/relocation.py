@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import array
 import functools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -24,6 +23,7 @@ from evenflame._codegen.pointers import Pointer
 from evenflame._codegen.program import encode
 from evenflame._codegen.runtime import Slot, Step
 from evenflame._codegen.scalars import I64
+from evenflame._codegen.symbolic import sym_int
 from evenflame._codegen.system import call_function, define
 from evenflame._codegen.values import Value, select
 
@@ -59,7 +59,7 @@ def encode_block(
             places[region] = _TABLES, 8 * end
             tables.append(region.numbers if isinstance(region, FormulaTable) else _table_words(region))
             end += len(tables[-1])
-    cycles = math.trunc(sum(launch.rounds * launch.tasks * launch.cost for launch in plan.launches))
+    cycles = sym_int(sum(launch.rounds * launch.tasks * launch.cost for launch in plan.launches))
     words = [cycles, temporaries_size, plan.scratch_size(), launch_words]
     words += encode(plan, places.__getitem__, kernel_word)
     return [words, *tables]

@@ -393,6 +393,8 @@ def _number_in(x: Any) -> Any:
 
 def sym_int(a: Any) -> Any:
     """Return `int(a)`, without fixing a dynamic size."""
+    if type(a) is int:
+        return a
     return math.trunc(a) if isinstance(a := _number_in(a), Symbol) else int(a)
 
 
