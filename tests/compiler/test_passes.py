@@ -185,3 +185,75 @@ def test_the_profiler_times_each_launch(tmp_path):
     run.export_chrome_trace(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert [event["cat"] for event in events] == ["linear+relu", "linear"] and all(x["dur"] > 0 for x in events)
+
+
+def rotated(x, cos, sin):
+    first, second = x.chunk(2, -1)
+    return x * cos + ef.cat([-second, first], -1) * sin
+
+
+@pytest.mark.parametrize("dtype", [ef.float32, ef.bfloat16])
+@pytest.mark.parametrize("width", [16, 40])
+def test_a_rotary_embedding_is_one_launch(dtype, width):
+    x, (cos, sin) = ef.randn(2, 5, 3, width).to(dtype), ef.randn(2, 5, width).to(dtype)
+    executable = compiled(lambda x, cos: rotated(x.transpose(1, 2), cos, sin), x, cos)
+    assert launches(executable) == ["_elementwise"]
+
+
+def rms_norm(x, weight):
+    wide = x.float()
+    return weight * (wide * ef.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).to(x.dtype)
+
+
+@pytest.mark.parametrize("dtype", [ef.float32, ef.bfloat16])
+@pytest.mark.parametrize("shape", [(1, 1, 576), (3, 7, 19), (2, 5000)])
+def test_a_residual_and_its_rms_norm_are_one_launch(dtype, shape):
+    weight = ef.randn(shape[-1]).to(dtype)
+
+    def function(x, y):
+        total = x + y
+        return ef.stack([rms_norm(total, weight), total])
+
+    assert launches(compiled(function, *ef.randn(2, *shape).to(dtype))).count("_lines") == 1
+    assert launches(compiled(lambda x: rms_norm(x, weight), ef.randn(shape).to(dtype))) == ["_lines"]
+
+
+ROW_PROGRAMS = [
+    lambda x, y: x / x.sum(-1, keepdim=True),
+    lambda x, y: (x - x.mean(-1, keepdim=True)) / (y.exp().sum(-1, keepdim=True) * y[..., :1] + 2).sqrt(),
+    lambda x, y: (c := x - x.mean(-1, keepdim=True)) / c.square().mean(-1, keepdim=True).sqrt() + c.flip(0),
+    lambda x, y: (t := x * y) * t.softmax(0) * t.sum(-1, keepdim=True),
+    lambda x, y: (x > (t := y.abs().mean(-1, keepdim=True))).int() + t.flip(0),
+]
+
+
+@pytest.mark.parametrize("program", ROW_PROGRAMS)
+@pytest.mark.parametrize("dtype", [ef.float64, ef.float16])
+def test_row_fusion_keeps_bits(program, dtype):
+    compiled(program, ef.randn(4, 37).to(dtype), ef.randn(4, 37).to(dtype))
+
+
+@pytest.mark.parametrize("mask_shape", [None, (4, 9), (2, 1, 4, 9), (6, 4, 9)])
+@pytest.mark.parametrize(
+    "repeat", [lambda x: x[:, :, None].expand(2, 2, 3, 9, 8).reshape(2, 6, 9, 8), lambda x: x.repeat_interleave(3, 1)]
+)
+def test_grouped_keys_are_not_repeated(repeat, mask_shape):
+    mask = mask_shape and ef.rand(mask_shape) > 0.3
+
+    def function(query, key, value):
+        return nn.functional.scaled_dot_product_attention(query, repeat(key), repeat(value), mask)
+
+    executable = compiled(function, ef.randn(2, 6, 4, 8), ef.randn(2, 2, 9, 8), ef.randn(2, 2, 9, 8))
+    assert computed(executable) == ["scaled_dot_product_attention"]
+
+
+def test_a_decoder_keeps_no_copy_of_its_weights():
+    layers = [nn.Linear(64, 64) for _ in range(3)]
+
+    def step(x, keeps_keys):
+        query, key, value = (layer(x) for layer in layers)
+        return nn.functional.scaled_dot_product_attention(query, key, value), key if keeps_keys else None
+
+    assert ef.compiler.explain(step, ef.randn(1, 20, 64), False).packed
+    report = ef.compiler.explain(step, ef.randn(1, 20, 64), True)
+    assert not report.packed and "Concat" not in report.folded

@@ -16,6 +16,7 @@ from evenflame._codegen.symbolic import Symbol
 from evenflame._codegen.targets import Target, host_target
 from evenflame._codegen.threads import thread_count_listeners
 from evenflame._core import dtypes
+from evenflame._core.mapped_files import release_pages
 from evenflame._core.native import native
 from evenflame._core.operators import ops
 from evenflame._core.storage import Storage
@@ -101,9 +102,14 @@ def derive_all(program: Program, operands: Sequence[Any]) -> list[tuple[object, 
         tensor = operands[region.source.region.position]
         storage: Storage = tensor._storage
         offset = tensor._offset + region.source.offset
-        fill = functools.partial(maker.run, storage.address + offset)
+        fill = functools.partial(_derive, maker, storage, offset)
         kept.append(storage.derive((region.key, offset), region.size, fill))
     return kept
+
+
+def _derive(maker: Program, storage: Storage, offset: int, address: int) -> None:
+    maker.run(storage.address + offset, address)
+    release_pages(storage)
 
 
 class ViewRunner(Runner):

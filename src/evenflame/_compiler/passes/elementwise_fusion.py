@@ -34,6 +34,8 @@ def formula_of(node: Node) -> Formula | None:
     """What an elementwise node computes, with all of its conversions."""
     if node.is_folded:
         return None
+    if isinstance(node.primitive, Elementwise):
+        return node.primitive.script
     if isinstance(node.primitive, Pointwise):
         return node.primitive.typed_formula(*map(type_of, node.operands))
     if isinstance(node.primitive, Convert) and node.primitive.dtype is not node.values[0].type.dtype:

@@ -7,11 +7,14 @@ from collections.abc import Callable
 from evenflame._compiler.ir.graph import Graph
 from evenflame._compiler.passes.banding import run_in_bands
 from evenflame._compiler.passes.common_subexpressions import share_common_subexpressions
+from evenflame._compiler.passes.concat_fusion import fuse_concatenations
 from evenflame._compiler.passes.constant_folding import fold_constants
 from evenflame._compiler.passes.dead_code import remove_dead_code
 from evenflame._compiler.passes.elementwise_fusion import fuse_elementwise
 from evenflame._compiler.passes.epilogue_fusion import fuse_epilogues
+from evenflame._compiler.passes.grouped_keys import group_repeated_keys
 from evenflame._compiler.passes.layout_propagation import propagate_layouts
+from evenflame._compiler.passes.row_fusion import fuse_rows
 from evenflame._compiler.passes.sibling_products import merge_sibling_products
 from evenflame._compiler.passes.simplification import simplify
 
@@ -19,8 +22,13 @@ Pass = Callable[[Graph], None]
 
 CLEANING: tuple[Pass, ...] = (simplify, share_common_subexpressions, remove_dead_code)
 OPTIMIZING: tuple[Pass, ...] = (
+    group_repeated_keys,
+    remove_dead_code,
     fold_constants,  # Before fusion, which would otherwise compute constants again on every run.
     fuse_elementwise,
+    fuse_concatenations,
+    remove_dead_code,
+    fuse_rows,
     fuse_epilogues,
     merge_sibling_products,  # After epilogues, which are worth more.
     fold_constants,  # The merged weights.

@@ -9,6 +9,7 @@ from typing import Any
 
 from evenflame._codegen.symbolic import all_known_equal
 from evenflame._compiler.ir.graph import Graph, Node, Value
+from evenflame._compiler.passes.decoders import is_decoder
 from evenflame._ops.joining import Concat
 from evenflame._ops.products.primitive import MatMul
 from evenflame._ops.views import Split
@@ -26,6 +27,8 @@ def _family(node: Node) -> tuple[Any, ...] | None:
 
 
 def merge_sibling_products(graph: Graph) -> None:
+    if is_decoder(graph):
+        return
     families: dict[tuple[Any, ...], list[Node]] = {}
     for node in graph.nodes:
         if (key := _family(node)) is not None:

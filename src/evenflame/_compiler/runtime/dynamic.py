@@ -26,7 +26,6 @@ from evenflame._compiler.ir.graph import Constant, Graph, Node
 from evenflame._compiler.ir.primitives import Opaque
 from evenflame._compiler.ir.sizes import graph_with_sizes, with_sizes
 from evenflame._compiler.passes.pipeline import optimized
-from evenflame._compiler.passes.weight_packing import pack
 from evenflame._compiler.runtime.backends import Backend
 from evenflame._compiler.runtime.executable import (
     Binding,
@@ -167,9 +166,7 @@ class DynamicExecutable:
             if derived not in self._makers:
                 self._makers[derived] = Program(derived.plan, 2)
             region = replace(derived, source=replace(derived.source, offset=offset + derived.source.offset))
-            packed = pack(
-                region, self._makers[derived], functools.partial(folder.tensor, value), folder.identity(value)
-            )
+            packed = folder.packed(value, region, self._makers[derived])
             words.append(packed.address)
             owners.append(packed)
         return Binding(words, owners)

@@ -8,19 +8,22 @@ from typing import Any, NamedTuple
 
 from evenflame._codegen.buffers import Temporary
 from evenflame._codegen.forking import cached_property
+from evenflame._codegen.plan import Derived
 from evenflame._codegen.program import Program
 from evenflame._codegen.targets import host_target
 from evenflame._compiler.ir.graph import Constant, Graph, Node, Result, Value, extract
 from evenflame._compiler.ir.interpreter import evaluate
 from evenflame._compiler.ir.primitives import Opaque, Relayout, same_layout
 from evenflame._compiler.passes.pipeline import optimized
-from evenflame._compiler.passes.weight_packing import pack
+from evenflame._compiler.passes.weight_packing import Packed, pack
 from evenflame._compiler.runtime.backends import Backend
 from evenflame._compiler.runtime.contents import contents_of
 from evenflame._compiler.runtime.lowering import Lowered
 from evenflame._compiler.runtime.watching import watching
 from evenflame._core.interpreters import EMPTY, LazyTracer
+from evenflame._core.mapped_files import release_pages
 from evenflame._core.modes import bypassing, changed_modes, modes
+from evenflame._core.native import native
 from evenflame._core.tensor import Tensor, uninitialised
 from evenflame._core.types import TensorType
 
@@ -51,6 +54,18 @@ class Folder:
             self._known.update(zip(node.results, evaluate([node], given, node.results), strict=True))
         result = self._known[x]
         return result if same_layout(result._type, x.type) else Relayout(x.type.strides)(result)
+
+    def packed(self, x: Value, region: Derived, maker: Program) -> Packed:
+        """What the value was made from is then let go, so that a weight from a file is resident only once."""
+        packed = pack(region, maker, functools.partial(self.tensor, x), self.identity(x))
+        nodes = _unknown_ancestors(x, {})
+        if len(nodes) <= _LONGEST_SHARED_RECIPE:
+            for result in (result for node in nodes for result in node.results):
+                self._known.pop(result, None)
+        for y in (x, *(y for node in nodes for y in node.values)):
+            if isinstance(y, Constant):
+                release_pages(y.data._storage)
+        return packed
 
     def identity(self, x: Any) -> Hashable:
         """Equal for values that are made alike from the same bytes."""
@@ -103,8 +118,7 @@ def run_program(
     program: Program, inputs: Sequence[Any], output_types: Sequence[TensorType], binding: Binding
 ) -> list[Tensor]:
     outputs = [uninitialised(type) for type in output_types]
-    words = [x._storage.address + x._offset if isinstance(x, Tensor) else x for x in inputs]
-    program.run(*words, *[x._storage.address for x in outputs], *binding.words)
+    program.run_on((*native.words((*inputs, *outputs)), *binding.words))
     return outputs
 
 
@@ -135,8 +149,7 @@ class Stage:
             packed = []
             for region, maker in self.program.derived:
                 source = lowered.constant_of(region.source.region)
-                make = functools.partial(folder.tensor, source)
-                packed.append(pack(region, maker, make, folder.identity(source)))
+                packed.append(folder.packed(source, region, maker))
         words = [0 if x is None else x._storage.address + x._offset for x in tensors] + [x.address for x in packed]
         return Binding(words, [*(x._storage.owner for x in tensors if x is not None), *packed])
 

@@ -15,6 +15,7 @@ from evenflame._compiler.ir import graph as ir
 from evenflame._compiler.ir.fused import Elementwise, WithEpilogue, is_flexible, main_of
 from evenflame._compiler.ir.graph import Graph, Node, Operand, Value
 from evenflame._compiler.ir.primitives import is_same_place, same_layout, viewed
+from evenflame._compiler.passes.decoders import is_decoder
 from evenflame._compiler.passes.placement import fresh_buffer, is_copy, place_values
 from evenflame._compiler.passes.weight_packing import PackingPlan
 from evenflame._core.primitive import Primitive, View
@@ -72,6 +73,7 @@ class Lowering:
         self.constants: list[Value] = []
         self.constant_regions: set[Region] = set()
         self.first_constant = len(graph.inputs) + len(output_types)
+        self._packs_weights = not is_decoder(graph)
         self._buffers: dict[Value, Any] = {
             x: Number(Argument(at), x.type.dtype._scalar) if x.type.is_number else x.type.buffer(Argument(at))
             for at, x in enumerate(graph.inputs)
@@ -136,7 +138,8 @@ class Lowering:
         if not is_flexible(primitive, len(operands)):
             # Its operands may lie otherwise than the passes intended, and it writes only what follows from that.
             outs = _as_inferred(outs, ir.infer(primitive, [x and type_of(x) for x in operands]))
-        weight_is_constant = isinstance(main_of(primitive), MatMul) and node.operands[1].is_constant
+        is_product = isinstance(main_of(primitive), MatMul)
+        weight_is_constant = self._packs_weights and is_product and node.values[1].is_constant
         self.emit(BufferCall(primitive, tuple(operands), tuple(outs), weight_is_constant), node)
         return outs
 
