@@ -18,6 +18,11 @@ from evenflame._core.devices import (
     memory_format,
     preserve_format,
     set_default_device,
+    sparse_bsc,
+    sparse_bsr,
+    sparse_coo,
+    sparse_csc,
+    sparse_csr,
     strided,
 )
 from evenflame._core.dtypes import (

@@ -359,6 +359,8 @@ def dropout(input: Tensor, p: builtins.float, train: builtins.bool) -> Tensor:
     'If `train`, zero each element with probability `p`, and divide the rest by `1 - p`.'
 def dropout_(input: Tensor, p: builtins.float, train: builtins.bool) -> Tensor:
     'If `train`, zero each element with probability `p`, and divide the rest by `1 - p`.'
+def dsmm(input: Tensor, mat2: Tensor) -> Tensor:
+    'Return `mm`, under its older name for a sparse matrix and a dense one.'
 def dsplit(input: Tensor, indices_or_sections: builtins.int | Sequence[builtins.int]) -> builtins.tuple[Tensor, ...]:
     'Cut the third dimension at the given positions, or into that many equal pieces.'
 def dstack(tensors: Sequence[Tensor]) -> Tensor:
@@ -969,6 +971,14 @@ def softmax(input: Tensor, dim: builtins.int, dtype: Any = ...) -> Tensor:
     'Return `exp(input) / sum(exp(input))` along `dim`.'
 def sort(input: Tensor, dim: builtins.int = ..., descending: builtins.bool = ..., stable: builtins.bool | None = ...) -> Any:
     'Return the values sorted along `dim`, and their `argsort`.'
+def sparse_compressed_tensor(compressed_indices: Any, plain_indices: Any, values: Any, size: Sequence[builtins.int] | None = ..., *, dtype: DType | None = ..., layout: Any = ..., device: Any = ..., pin_memory: builtins.bool = ..., requires_grad: builtins.bool = ..., check_invariants: builtins.bool | None = ...) -> Tensor:
+    'Return `sparse_csr_tensor` or `sparse_csc_tensor`, as `layout` says.'
+def sparse_coo_tensor(indices: Any = ..., values: Any = ..., size: Sequence[builtins.int] | None = ..., *, dtype: DType | None = ..., device: Any = ..., pin_memory: builtins.bool = ..., requires_grad: builtins.bool = ..., check_invariants: builtins.bool | None = ..., is_coalesced: builtins.bool | None = ...) -> Tensor:
+    'Return a sparse tensor that has `values[i]` at `indices[:, i]`. Values at one place count as their sum.'
+def sparse_csc_tensor(ccol_indices: Any, row_indices: Any, values: Any, size: Sequence[builtins.int] | None = ..., **options: Any) -> Tensor:
+    'Return a matrix in compressed sparse columns: `sparse_csr_tensor` with rows and columns swapped.'
+def sparse_csr_tensor(crow_indices: Any, col_indices: Any, values: Any, size: Sequence[builtins.int] | None = ..., **options: Any) -> Tensor:
+    'Return a matrix in compressed sparse rows. `options` are those of `sparse_compressed_tensor`.'
 def split(tensor: Tensor, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
     'Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece.'
 def split_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
@@ -977,6 +987,8 @@ def split_with_sizes(tensor: Tensor, split_size_or_sections: builtins.int | Sequ
     'Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece.'
 def split_with_sizes_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
     'Return what `split_with_sizes` shows, in new memory.'
+def spmm(input: Tensor, mat2: Tensor) -> Tensor:
+    'Return `mm`, under its older name for a sparse matrix and a dense one.'
 def sqrt(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     "Return each element's square root."
 def sqrt_(input: Tensor) -> Tensor:

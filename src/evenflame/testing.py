@@ -118,5 +118,5 @@ def _far_apart(actual: Tensor, expected: Tensor, tolerances: tuple[float, float]
 
 
 def _widened(x: Tensor) -> np.ndarray:
-    x = x.to_dense() if x.is_mkldnn else x.full_tensor() if hasattr(x, "full_tensor") else x
+    x = x.full_tensor() if hasattr(x, "full_tensor") else x.to_dense()
     return (x.to(dtypes.float64) if x.dtype.is_floating_point else x)._array()

@@ -18,6 +18,8 @@ LOOPING_PRIMITIVES = {
     # With weights or class weights of each slice's own. Of convolutions, only Winograd's.
     *("ChannelNorm", "Convolution", "LayerNorm", "Recurrence", "RecurrenceGradient", "Targets"),
     *("DequantizeRows", "IntegerConvolution", "IntegerLinear", "QuantizeWeight", "QuantizedLinear"),
+    # With sparse values of each slice's own.
+    *("SampledMatMul", "SparseMatMul"),
     # Sums over a slice, into the gradients of a norm's weights.
     *("ChannelNormGradients", "LayerNormParameterGradients"),
 }

@@ -113,7 +113,7 @@ class _Named:
 
 
 class layout(_Named):
-    """How elements are stored. All tensors are `strided`, but for those of `to_mkldnn`."""
+    """How elements are stored: `strided`, which is dense, one of the sparse ways, or as `to_mkldnn` does."""
 
     __module__ = "evenflame"
 
@@ -125,6 +125,9 @@ class memory_format(_Named):
 
 
 strided, _mkldnn = layout("strided"), layout("_mkldnn")
+sparse_coo, sparse_csr, sparse_csc = layout("sparse_coo"), layout("sparse_csr"), layout("sparse_csc")
+sparse_bsr, sparse_bsc = layout("sparse_bsr"), layout("sparse_bsc")
+"""No tensor has these two, but programs compare with them."""
 contiguous_format = memory_format("contiguous_format")
 preserve_format = memory_format("preserve_format")
 channels_last = memory_format("channels_last")

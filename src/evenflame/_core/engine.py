@@ -214,7 +214,8 @@ def _accumulate(leaf: Tensor, holder: list[Any]) -> Gradients:
     if holder[0] is None:  # A hook took it away.
         return ()
     state = leaf._autograd
-    if modes.grad:
+    has_sparse = leaf._type.place.is_sparse or (state.grad is not None and state.grad._type.place.is_sparse)
+    if modes.grad or has_sparse or (state.grad is None and holder[0]._type.place.is_sparse):
         state.grad = holder[0].clone() if state.grad is None else state.grad + holder[0]
     elif state.grad is not None:
         state.grad.add_(holder[0])

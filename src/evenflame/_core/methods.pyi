@@ -76,8 +76,12 @@ class Methods:
     def __xor__(self, /, other: Any) -> Tensor: ...
     def _cast_for_product(self, /, dtype: Any) -> Tensor:
         '`self.to(dtype)`, for a caller that only reads the result.'
+    def _coalesced_(self, /, coalesced: builtins.bool) -> Tensor: ...
+    def _indices(self, /) -> Tensor: ...
+    def _nnz(self, /) -> builtins.int: ...
     def _receive(self, /, name: builtins.str, result: Tensor, *, resize: builtins.bool) -> Tensor:
         'Take the result of an operator that cannot write directly.'
+    def _values(self, /) -> Tensor: ...
     def abs(self, /, *, out: Tensor | None = ...) -> Tensor:
         "Return each element's magnitude."
     def abs_(self, /) -> Tensor:
@@ -250,6 +254,8 @@ class Methods:
         'Return this tensor as uint8.'
     def cauchy_(self, /, median: builtins.float = ..., sigma: builtins.float = ..., *, generator: Any = ...) -> Tensor:
         'Fill from the Cauchy distribution.'
+    def ccol_indices(self, /) -> Tensor:
+        'Return where each column of a CSC tensor starts among its entries, and where the last one ends.'
     def cdouble(self, /, memory_format: Any = ...) -> Tensor:
         'Return this tensor as complex128.'
     def ceil(self, /, *, out: Tensor | None = ...) -> Tensor:
@@ -286,6 +292,10 @@ class Methods:
         'Bring each element into `[min, max]`.'
     def clone(self, /, *, memory_format: Any = ...) -> Tensor:
         'Return a copy that gradients flow through.'
+    def coalesce(self, /) -> Tensor:
+        'Return a COO tensor with its entries sorted, and those at one place added from first to last.'
+    def col_indices(self, /) -> Tensor:
+        'Return the column of each entry of a CSR tensor.'
     def conj(self, /) -> Tensor:
         'Return the complex conjugate, as a new tensor. A real tensor is returned as it is.'
     def conj_physical(self, /) -> Tensor:
@@ -318,6 +328,8 @@ class Methods:
         'Return this tensor, which is on the CPU unless it is meta.'
     def cross(self, /, other: Tensor, dim: builtins.int | None = ...) -> Tensor:
         'Return the cross products along `dim`, or along the first dimension of size 3.'
+    def crow_indices(self, /) -> Tensor:
+        'Return where each row of a CSR tensor starts among its entries, and where the last one ends.'
     def cuda(self, /, device: Any = ..., non_blocking: builtins.bool = ...) -> Tensor:
         'Raise: evenflame runs on CPUs only.'
     def cummax(self, /, dim: builtins.int) -> Any:
@@ -336,6 +348,8 @@ class Methods:
         'Turn degrees to radians.'
     def deg2rad_(self, /) -> Tensor:
         'Turn degrees to radians.'
+    def dense_dim(self, /) -> builtins.int:
+        'Return how many of the last dimensions each value has.'
     def det(self, /) -> Tensor:
         'Return the determinant of each matrix.'
     def detach(self, /) -> Tensor:
@@ -542,12 +556,16 @@ class Methods:
         'As `index_add`, reducing by "prod", "mean", "amax" or "amin".'
     def index_select(self, /, dim: builtins.int, index: Tensor) -> Tensor:
         'Return the positions of `dim` that a vector lists.'
+    def indices(self, /) -> Tensor:
+        "Return a coalesced COO tensor's indices, `(sparse dimensions, entries)`."
     def inner(self, /, other: Tensor) -> Tensor:
         'Sum products over the last dimension of each. The result has the other dimensions of both.'
     def int(self, /, memory_format: Any = ...) -> Tensor:
         'Return this tensor as int32.'
     def inverse(self, /) -> Tensor:
         'Return the inverse of each matrix.'
+    def is_coalesced(self, /) -> builtins.bool:
+        "Return whether a COO tensor's indices are known to be sorted and distinct."
     def is_complex(self, /) -> builtins.bool:
         'Return whether the elements are complex numbers.'
     def is_conj(self, /) -> builtins.bool:
@@ -890,6 +908,8 @@ class Methods:
         'Round to `decimals` places, ties to even.'
     def round_(self, /, *, decimals: builtins.int = ...) -> Tensor:
         'Round to `decimals` places, ties to even.'
+    def row_indices(self, /) -> Tensor:
+        'Return the row of each entry of a CSC tensor.'
     def rsqrt(self, /, *, out: Tensor | None = ...) -> Tensor:
         'Return `1 / sqrt(input)`.'
     def rsqrt_(self, /) -> Tensor:
@@ -950,6 +970,10 @@ class Methods:
         'Return `exp(input) / sum(exp(input))` along `dim`.'
     def sort(self, /, dim: builtins.int = ..., descending: builtins.bool = ..., stable: builtins.bool | None = ...) -> Any:
         'Return the values sorted along `dim`, and their `argsort`.'
+    def sparse_dim(self, /) -> builtins.int:
+        'Return how many of the first dimensions the indices cover.'
+    def sparse_mask(self, /, mask: Tensor) -> Tensor:
+        "Return a sparse tensor of this one's elements at the entries of the sparse `mask`, whose values are ignored."
     def split(self, /, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
         'Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece.'
     def split_with_sizes(self, /, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
@@ -1017,9 +1041,17 @@ class Methods:
     def to(self, /, *args: Any, **kwargs: Any) -> Tensor:
         'Return this tensor with another dtype, device or memory format: itself, if nothing changes.'
     def to_dense(self, /, dtype: DType | None = ..., *, masked_grad: builtins.bool = ...) -> Tensor:
-        'Return an ordinary tensor: a copy of one that `to_mkldnn` made, or else this one.'
+        'Return an ordinary tensor: a copy of a sparse one or of one that `to_mkldnn` made, or else this one.'
     def to_mkldnn(self, /, dtype: DType | None = ...) -> Tensor:
         'Return a copy whose convolutions, linear layers and pools run on oneDNN, outside the promise.'
+    def to_sparse(self, /, sparse_dim: builtins.int | None = ..., *, layout: Any = ..., blocksize: Sequence[builtins.int] | None = ..., dense_dim: builtins.int | None = ...) -> Tensor:
+        'Return a sparse tensor of the elements that are not zero, or a sparse tensor in another layout.'
+    def to_sparse_coo(self, /) -> Tensor:
+        'Return `to_sparse()`.'
+    def to_sparse_csc(self, /, dense_dim: builtins.int | None = ...) -> Tensor:
+        'Return a matrix in compressed sparse columns.'
+    def to_sparse_csr(self, /, dense_dim: builtins.int | None = ...) -> Tensor:
+        'Return a matrix in compressed sparse rows.'
     def topk(self, /, k: builtins.int, dim: builtins.int = ..., largest: builtins.bool = ..., sorted: builtins.bool = ...) -> Any:
         'Return the first `k` results of `sort`, so the earliest of equal elements. They are always sorted.'
     def trace(self, /) -> Tensor:
@@ -1074,6 +1106,8 @@ class Methods:
         'Become `unsqueeze` of this tensor.'
     def untyped_storage(self, /) -> Any:
         'Return the bytes that this tensor is a window on.'
+    def values(self, /) -> Tensor:
+        "Return a sparse tensor's values, sharing its memory. A COO tensor must be coalesced."
     def var(self, /, dim: builtins.int | Sequence[builtins.int] | None = ..., unbiased: builtins.bool | None = ..., keepdim: builtins.bool = ..., *, correction: builtins.float | None = ...) -> Tensor:
         'Return the sum of squared deviations from the mean, over their number less `correction` (by default 1).'
     def vdot(self, /, other: Tensor) -> Tensor:

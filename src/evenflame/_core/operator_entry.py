@@ -61,8 +61,9 @@ def _define_overrides(tensor_class: type) -> None:
                 look_into(item.address)
             return_(0)
 
-        with when(_class_attribute(kind, "__torch_dispatch__").address != 0):
-            return_(1)
+        for marker in ("__torch_dispatch__", "_has_sparse_rules"):
+            with when(_class_attribute(kind, marker).address != 0):
+                return_(1)
         handler = _class_attribute(kind, "__torch_function__")
         with when((handler.address == 0) | handler.is_(disabled_torch_function)):
             return_(0)

@@ -1,7 +1,7 @@
 """An operator: the object that users call, which puts modes and subclasses in front of a definition.
 
 A call passes, in this order: the thread's `TorchFunctionMode`s (default devices are among them), arguments whose
-classes have `__torch_function__`, autocast, the common keywords, and then the definition.
+classes have `__torch_function__`, autocast, the common keywords, and then the definition or its sparse rule.
 """
 
 from __future__ import annotations
@@ -25,6 +25,9 @@ _FUNCTION_ATTRIBUTES = ("__code__", "__globals__", "__defaults__", "__kwdefaults
 
 # These make a plain tensor of whatever they are given, so only modes see them.
 _IGNORE_SUBCLASSES = ("tensor", "as_tensor")
+
+sparse_rules: dict[str, Callable[..., Any]] = {}
+"""By an operator's name, what takes its definition's place when an argument is a sparse tensor."""
 
 _waiting_for_entry: list[Operator] = []
 
@@ -93,6 +96,8 @@ class Operator(NativeCallable):  # type: ignore[misc, valid-type]
                 return NotImplemented  # Python goes on to the other operand.
             raise overrides.declined_error(self, overriding)
         run = self.definition if self.special_keywords.isdisjoint(keywords) else self._with_special_keywords
+        if (rule := sparse_rules.get(self.__name__)) and overrides.any_is_sparse((*arguments, *keywords.values())):
+            run, keywords = rule, {self.renamed_keywords.get(name, name): x for name, x in keywords.items()}
         if self.autocast_rule is not None and modes.autocast is not None:
             return autocast.call_with_rule(self.autocast_rule, run, arguments, keywords)
         return run(*arguments, **keywords)
@@ -143,6 +148,7 @@ class OperatorProperty(property):
         for accessor, public in zip(accessors, (self.__get__, self.__set__, self.__delete__), strict=True):
             if accessor is not None:
                 accessor.public, accessor.is_optional, accessor.autocast_rule = public, True, None
+                accessor.__name__ = name
 
     def getter(self, fget: Callable[[Any], Any]) -> property:
         return property(fget, self.fset, self.fdel)

@@ -118,6 +118,10 @@ def overriding_arguments(values: Iterable[Any]) -> list[Any]:
     return found
 
 
+def any_is_sparse(values: Iterable[Any]) -> bool:
+    return any(hasattr(type(x), "_has_sparse_rules") for x in _candidates(values))
+
+
 def dispatch(function: Any, overriding: Sequence[Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """Offer a call to the innermost mode, and then to each of `overriding`. NotImplemented if all decline it."""
     types = tuple(map(type, overriding))

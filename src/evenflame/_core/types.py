@@ -47,6 +47,7 @@ class Place:
     """Where values are. A higher layer adds a kind of tensor by subclassing this and planning its own calls."""
 
     layout = devices.strided
+    is_sparse = False
     why_unreadable = "it has none"
     delegate: Place | None = None
     """Another place, which is offered this one's calls first. `backends.mkldnn.enabled` sets the CPU's."""
@@ -66,6 +67,10 @@ class Place:
     def on(self, device: devices.device) -> Place:
         """The place of this kind on another device."""
         return place_of(device)
+
+    def to_dense(self, x: Any) -> Any:
+        """A tensor of this place in the strided layout."""
+        return x
 
     def deliver(self, grad: Any, place: Place) -> Any:
         """Move a gradient to the place of its tensor. Asked of the higher of the two, if they differ."""

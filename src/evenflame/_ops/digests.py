@@ -15,7 +15,11 @@ _FORMAT = b"evenflame digest 1\n"
 
 def _pieces(x: Any) -> Iterator[Any]:
     """Bytes that spell `x` out. Each part states its kind and length, so no two things share a spelling."""
-    if isinstance(x, Tensor):
+    if isinstance(x, Tensor) and x._type.place.is_sparse:
+        merged = x.detach().to_sparse().coalesce()
+        yield f"sparse{list(x.shape)}\n".encode()
+        yield from _pieces((merged.indices(), merged.values()))
+    elif isinstance(x, Tensor):
         values = ops.view_as_real(x.detach()) if x.is_complex() else x.detach()
         if values.is_floating_point():
             values = values.masked_fill(values.isnan(), math.nan)

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from evenflame._core import dtypes
 from evenflame._core.grad_mode import no_grad
+from evenflame._core.modes import modes
 from evenflame._core.operators import operator, ops, overridable
 from evenflame._core.tensor import Tensor
+from evenflame._core.types import CPU
 from evenflame._ops.assertions import Assert
 from evenflame._ops.gathering import CheckedIndex, Gather, Scatter
 from evenflame._ops.losses.base import WEIGHTED
 from evenflame._ops.pointwise import Pointwise
 from evenflame._ops.scattering import spread
+from evenflame._ops.sparse.construction import rows_with_sparse_gradient
 
 SCALE_GRADIENT = Pointwise("scale_gradient", lambda x, factor: x, lambda grad, factor: WEIGHTED(grad, factor), None)
 
@@ -42,10 +45,13 @@ def _rows(
     if weight.ndim != 2:
         raise RuntimeError(f"{name}: weight must have 2 dimensions, but has shape {list(weight.shape)}.")
     learns = weight._may_be_differentiated()
-    if sparse and learns:
-        raise NotImplementedError(f"{name}: sparse gradients are not supported. Pass sparse=False.")
+    if sparse and learns and scale_grad_by_freq:
+        raise RuntimeError(f"{name}: scale_grad_by_freq is not supported with sparse gradients.")
     if max_norm is not None:
         _limit_norms(name, weight, index, max_norm, norm_type)
+    if sparse and learns and weight._type.place is CPU and not modes.stack.transforms:
+        rows = Gather(name, 0)(weight.detach(), spread(name, index, weight, 0))
+        return rows_with_sparse_gradient(weight, index, rows, padding)
     rows = Gather(name, 0)(weight, spread(name, index, weight, 0))
     if not learns or (padding is None and not scale_grad_by_freq):
         return rows
@@ -123,8 +129,9 @@ def embedding_bag(
     if per_sample_weights is not None and mode != "sum":
         raise NotImplementedError(f"{name}: per_sample_weights needs mode='sum', but got {mode!r}.")
     (bags, count), index = _bag_numbers(input, offsets, include_last_offset), input.reshape(-1)
-    rows = _rows(name, weight, index, None, max_norm, norm_type, scale_grad_by_freq, sparse)
-    if (padding := padding_row(name, padding_idx, len(weight))) is not None:
+    padding = padding_row(name, padding_idx, len(weight))
+    rows = _rows(name, weight, index, padding if sparse else None, max_norm, norm_type, scale_grad_by_freq, sparse)
+    if padding is not None:
         bags = bags.masked_fill(index == padding, count)
     if mode == "max":
         return _bag_maxima(rows, bags, count + 1)[:count]

@@ -24,6 +24,8 @@ from evenflame._ops.conversion import COPY, check_fits
 from evenflame._ops.outputs import computed_into
 from evenflame._ops.pointwise import aligned
 
+_SPARSE_LAYOUTS = devices.sparse_coo, devices.sparse_csr, devices.sparse_csc
+
 
 class Options(TypedDict, total=False):
     """The keywords that every factory takes."""
@@ -42,7 +44,7 @@ def _check_options(options: Options) -> None:
             f"unexpected arguments {sorted(unknown)}. A factory takes {', '.join(Options.__annotations__)}."
         )
     if options.get("layout") not in (None, devices.strided):
-        raise NotImplementedError(f"only the strided layout is supported, but got {options['layout']}.")
+        raise NotImplementedError(f"this factory makes only strided tensors, not {options['layout']}. Use to_sparse.")
 
 
 def new_type(shape: Sequence[int], options: Options, default_dtype: DType | None = None) -> TensorType:
@@ -149,6 +151,11 @@ def _publish_constant(name: str, value: int | None, what: str) -> None:
     ) -> Tensor:
         if out is not None:
             return computed_into(out, plain, *sizes, size=size, **options)
+        if options and not value and options.get("layout") in _SPARSE_LAYOUTS:
+            empty = ops.sparse_coo_tensor(
+                as_sizes(sizes, size), dtype=options.get("dtype"), device=options.get("device")
+            )
+            return finished(empty.to_sparse(layout=options["layout"]), options)
         return _filled(new_type(as_sizes(sizes, size), options), value, options)
 
     def like(input: Tensor, **options: Unpack[Options]) -> Tensor:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from evenflame._core import dtypes
+from evenflame._core import devices, dtypes
 from evenflame._core.modes import changed_modes
 from evenflame._core.operators import method, ops, plain_function
 from evenflame._core.tensor import Tensor
@@ -100,11 +100,18 @@ def _notes(x: Tensor) -> list[str]:
         "device='meta'": x.is_meta,
         f"size={tuple(x.shape)}": x.is_meta or (not has_values and x.ndim != 1),
         f"dtype={x.dtype}": x.dtype not in implied,
-        f"layout={x.layout}": x.is_mkldnn,
+        f"layout={x.layout}": x.layout is not devices.strided,
         f"grad_fn={x.grad_fn}": x.grad_fn is not None,
         "requires_grad=True": x.requires_grad and x.is_leaf,
     }
     return [note for note, applies in notes.items() if applies]
+
+
+def _closed(text: str, notes: list[str]) -> str:
+    for note in notes:
+        fits = len(text.rpartition("\n")[2]) + len(note) + 4 <= _style.linewidth
+        text += (", " if fits else ",\n       ") + note
+    return text + ")"
 
 
 @method
@@ -112,10 +119,18 @@ def __repr__(self: Tensor) -> str:
     text = "tensor("
     with changed_modes(grad=False):
         text += "..." if self.is_meta else _values_text(self.to_dense(), len(text)) if self.numel() else "[]"
-    for note in _notes(self):
-        fits = len(text.rpartition("\n")[2]) + len(note) + 4 <= _style.linewidth
-        text += (", " if fits else ",\n       ") + note
-    return text + ")"
+    return _closed(text, _notes(self))
+
+
+def sparse_text(x: Tensor, parts: dict[str, Tensor]) -> str:
+    """A sparse tensor as its named indices and values."""
+    text = "tensor("
+    for name, part in parts.items():
+        start = f"{name}=tensor("
+        values = _values_text(part, len("tensor(" + start)) if part.numel() else f"[], size={tuple(part.shape)}"
+        text += f"{start}{values}),\n       "
+    size = f"size={tuple(x.shape)}"
+    return _closed(text + size, [f"nnz={len(parts['values'])}", *(note for note in _notes(x) if note != size)])
 
 
 @method

@@ -49,7 +49,7 @@ def spread(name: str, index: Tensor, like: Tensor, dim: int) -> Tensor:
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     """Return `input[i, index[i, j, k], k]` for `dim` = 1, and likewise for others."""
     if sparse_grad:
-        raise NotImplementedError("gather: sparse gradients are not supported.")
+        raise NotImplementedError("gather: sparse_grad is not supported. Embeddings can have sparse gradients.")
     dim = wrap_dim("gather", dim, input.ndim)
     if not index.numel():
         return input.flatten().narrow(0, 0, 0).reshape(index.shape)

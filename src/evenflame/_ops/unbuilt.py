@@ -10,9 +10,8 @@ from typing import Any
 from evenflame._core.methods import Methods
 
 _REASONS = {
-    "it has no sparse tensors": "to_sparse to_sparse_coo to_sparse_csr to_sparse_csc to_sparse_bsr to_sparse_bsc "
-    "sparse_mask coalesce is_coalesced crow_indices col_indices ccol_indices row_indices smm sspaddmm "
-    "dense_dim sparse_dim indices values",
+    "it has no blocked sparse layouts": "to_sparse_bsr to_sparse_bsc",
+    "use sparse.mm and to_sparse": "smm sspaddmm",
     "quantization is by layer, in evenflame.quantization": "dequantize int_repr qscheme q_scale q_zero_point "
     "q_per_channel_axis q_per_channel_scales q_per_channel_zero_points",
     "it has only the CPU": "record_stream xpu",

@@ -16,6 +16,7 @@ from evenflame.optim.radam import RAdam
 from evenflame.optim.rmsprop import RMSprop
 from evenflame.optim.rprop import Rprop
 from evenflame.optim.sgd import SGD
+from evenflame.optim.sparse_adam import SparseAdam
 
 __all__ = [
     "ASGD",
@@ -33,6 +34,7 @@ __all__ = [
     "RAdam",
     "RMSprop",
     "Rprop",
+    "SparseAdam",
     "lr_scheduler",
     "swa_utils",
 ]

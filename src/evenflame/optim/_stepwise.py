@@ -34,6 +34,8 @@ _NOT_NEGATIVE = (
 
 
 class Stepwise(Optimizer):
+    _takes_sparse_gradients = False
+
     def __init__(self, params: ParamsT, **defaults: Any) -> None:
         if defaults.get("differentiable"):
             raise NotImplementedError(f"{type(self).__name__}: differentiable=True is not supported.")
@@ -69,11 +71,21 @@ class Stepwise(Optimizer):
 
     def _step_group(self, group: Group) -> None:
         parameters = [parameter for parameter in group["params"] if parameter._autograd.grad is not None]
+        for parameter in parameters:
+            if parameter._autograd.grad._type.place.is_sparse:  # type: ignore[union-attr]
+                self._check_sparse_gradient(group)
         by_stage: dict[Hashable, list[Tensor]] = {}
         for parameter, stage in zip(parameters, self._advance(parameters, group), strict=True):
             by_stage.setdefault(stage, []).append(parameter)
         for stage, alike in by_stage.items():
             self._update(alike, group, stage)
+
+    def _check_sparse_gradient(self, group: Group) -> None:
+        name = type(self).__name__
+        if not self._takes_sparse_gradients:
+            raise RuntimeError(f"{name} does not support sparse gradients. Use SparseAdam, SGD or Adagrad.")
+        if group.get("weight_decay"):
+            raise RuntimeError(f"{name}: weight_decay would touch every row, so it cannot go with sparse gradients.")
 
     def _advance(self, parameters: list[Tensor], group: Group) -> list[Any]:
         """Count a step, and return each parameter's stage: what its update's numbers depend on, here the count."""
@@ -87,19 +99,42 @@ class Stepwise(Optimizer):
 
     def _apply(self, rule: FusedRule, parameters: list[Tensor], group: Group, *numbers: float, **starts: float) -> None:
         """A buffer that does not exist yet is filled with its value in `starts`, or zero."""
-        rows = []
+        rows, sparse_rows = [], []
         for parameter in parameters:
             state, row = self.state[parameter] if rule.buffers else {}, [parameter]
             for name in rule.buffers:
                 if (buffer := state.get(name)) is None:
                     buffer = state[name] = ops.full_like(parameter, starts.get(name, 0))
                 row.append(buffer)
-            rows.append((*row, parameter._autograd.grad))
+            grad: Any = parameter._autograd.grad
+            if not grad._type.place.is_sparse:
+                rows.append((*row, grad))
+            elif rule.moves_without_gradient:
+                rows.append((*row, grad.to_dense()))
+            else:
+                sparse_rows.append((row, grad))
         sign, decay, shrink = -1 if group["maximize"] else 1, group.get("weight_decay", 0), 1
         if group.get("decoupled_weight_decay"):
             decay, shrink = 0, 1 - group["lr"] * decay
         operands = [float(number) for number in (sign, decay, shrink, *numbers)]
-        write_each(rule.primitive, rows, operands, 1 + len(rule.buffers))  # type: ignore[arg-type]
+        write_each(rule.primitive, rows, operands, 1 + len(rule.buffers))
+        for row, grad in sparse_rows:
+            _apply_at_entries(rule, row, grad, operands)
+
+
+def _apply_at_entries(rule: FusedRule, tensors: list[Tensor], grad: Tensor, operands: list[float]) -> None:
+    """Update a parameter and its buffers only where a sparse gradient has entries."""
+    if tensors[0]._type.place.is_sparse:
+        # A sparse parameter's gradient lies at its own entries, so the rule runs on the two lists of values.
+        own = tensors[0].copy_(tensors[0].to_sparse().coalesce()).detach()
+        rule.primitive(own.values(), grad.sparse_mask(own).values(), *operands, out=(own.values(),))
+        return
+    merged = grad.to_sparse().coalesce()
+    places = tuple(merged.indices())
+    picked = tuple(x[places] for x in tensors)
+    rule.primitive(*picked, merged.values(), *operands, out=picked)
+    for x, new in zip(tensors, picked, strict=True):
+        x[places] = new
 
 
 def counter(value: float) -> Tensor:
@@ -118,14 +153,18 @@ class FusedRule:
 
     `rule(parameter, gradient, *buffers, *numbers)` returns the new parameter and buffers. It sees the gradient after
     `maximize` and both after weight decay. Numbers are operands, so a new learning rate needs no new plan.
+    A sparse gradient updates only its entries, unless the rule `moves_without_gradient`, as momentum does.
     """
 
-    def __init__(self, name: str, rule: Callable[..., Sequence[Value]], *buffers: str) -> None:
+    def __init__(
+        self, name: str, rule: Callable[..., Sequence[Value]], *buffers: str, moves_without_gradient: bool = False
+    ) -> None:
         def formula(parameter: Value, *others: Value) -> Any:
             grad, sign, decay, shrink, *numbers = others[len(buffers) :]
             grad = select(decay == 0, grad * sign, fma(parameter, decay, grad * sign))
             return rule(parameter * shrink, grad, *others[: len(buffers)], *numbers)
 
+        self.moves_without_gradient = moves_without_gradient
         self.buffers, count = buffers, 1 + len(buffers)
         self.primitive = Pointwise(
             f"{name}_step", formula, promotion=_in_parameters_precision, cost=5 * count, outputs=count

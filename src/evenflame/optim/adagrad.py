@@ -21,6 +21,8 @@ _ADAGRAD = FusedRule("adagrad", _adagrad, "sum")
 class Adagrad(Stepwise):
     """Step by the gradient over the root of the sum of all its squares so far."""
 
+    _takes_sparse_gradients = True
+
     def __init__(
         self,
         params: ParamsT,

@@ -21,11 +21,14 @@ def _with_momentum(
     return fma(select(nesterov != 0, fma(velocity, momentum, grad), velocity), -lr, parameter), velocity
 
 
-_PLAIN, _WITH_MOMENTUM = FusedRule("sgd", _plain), FusedRule("sgd_momentum", _with_momentum, "momentum_buffer")
+_PLAIN = FusedRule("sgd", _plain)
+_WITH_MOMENTUM = FusedRule("sgd_momentum", _with_momentum, "momentum_buffer", moves_without_gradient=True)
 
 
 class SGD(Stepwise):
     """Step against the gradient, or against a decaying sum of gradients if `momentum` is set."""
+
+    _takes_sparse_gradients = True
 
     def __init__(
         self,

@@ -27,7 +27,8 @@ def trials(case, mesh):
 def main(shape, stride, name=""):
     mesh = init_device_mesh("cpu", [int(size) for size in shape.split("x")])
     first, step = map(int, stride.split("/"))
-    cases = [case for case in CASES if case.inputs and name in case.name][first::step]
+    dense = [case for case in CASES if not case.name.startswith("sparse_coo_tensor")]  # Its values must be plain.
+    cases = [case for case in dense if case.inputs and name in case.name][first::step]
     for case in cases:
         # The others sleep meanwhile, and then find most kernels compiled.
         dist.broadcast_object_list(shared := [None if dist.get_rank() else digests(case, case.tensors(ef))])

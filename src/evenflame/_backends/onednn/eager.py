@@ -74,6 +74,9 @@ class _Mkldnn(Place):
     def on(self, device: devices.device) -> Place:
         return self if device is devices.CPU_DEVICE else super().on(device)
 
+    def to_dense(self, x: Tensor) -> Tensor:
+        return to_dense(x)
+
     def deliver(self, grad: Tensor, place: Place) -> Tensor:
         return to_mkldnn(grad) if place is self else to_dense(grad)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, Self
@@ -95,7 +94,9 @@ class Module(Stateful, Hooked):
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """Compile this module's calls in place, with the arguments of `evenflame.compile`."""
-        self._compiled_call_impl = importlib.import_module("evenflame").compile(self._call_impl, *args, **kwargs)
+        from evenflame.compiler._compile import compile
+
+        self._compiled_call_impl = compile(self._call_impl, *args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
         return {
