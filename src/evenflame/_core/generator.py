@@ -5,9 +5,10 @@ from __future__ import annotations
 import operator
 import os
 import struct
+import warnings
 from typing import Any, Self
 
-from evenflame._core import devices, dtypes
+from evenflame._core import devices, dtypes, twister_state
 from evenflame._core.modes import modes
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
@@ -17,6 +18,10 @@ _STATE = struct.Struct("<4sIqq")
 _MARK, _STATE_VERSION = b"efrg", 1
 _FIRST_SEED = 67280421310721
 _SEEDS = 1 << 64
+_OTHER_STREAM = (
+    "this generator state is PyTorch's, whose random stream differs from evenflame's. The run goes on from a point "
+    "that the state determines, so it is repeatable, but it will not draw the numbers that PyTorch would have."
+)
 
 
 class Generator:
@@ -53,15 +58,17 @@ class Generator:
         return ops.tensor(list(state), dtype=dtypes.uint8, device="cpu")
 
     def set_state(self, new_state: Tensor) -> Self:
-        """Continue from where `get_state` was called."""
+        """Continue from where `get_state` was called. A state of PyTorch's starts a stream of ours, with a warning."""
         if not isinstance(new_state, Tensor) or new_state.dtype is not dtypes.uint8:
             raise TypeError("set_state: a generator's state is a tensor of uint8, as get_state returns it.")
         state = new_state._array().tobytes()
+        if len(state) == twister_state.SIZE:
+            seed, draws, is_exact = twister_state.decode(state)
+            if not is_exact:
+                warnings.warn(_OTHER_STREAM, stacklevel=2)
+            state = _STATE.pack(_MARK, _STATE_VERSION, seed, draws)
         if len(state) != _STATE.size or not state.startswith(_MARK):
-            raise RuntimeError(
-                f"set_state: these {len(state)} bytes are not the state of an evenflame generator. "
-                "PyTorch's random streams are different, so its states cannot be continued: use manual_seed."
-            )
+            raise RuntimeError(f"set_state: these {len(state)} bytes are not the state of a CPU generator.")
         _, version, seed, draws = _STATE.unpack(state)
         if version != _STATE_VERSION:
             raise RuntimeError(f"set_state: this state has format version {version}, which needs a newer evenflame.")
@@ -72,6 +79,12 @@ class Generator:
     def clone_state(self) -> Generator:
         """Return an independent generator that continues as this one does."""
         return Generator(self.device).set_state(self.get_state())
+
+    def __setstate__(self, state: dict[str, Any] | tuple[int, Any, Tensor]) -> None:
+        if isinstance(state, dict):
+            vars(self).update(state)
+        else:  # PyTorch's form: the seed, an offset that only GPUs have, and the whole state.
+            self.set_state(state[2])
 
     def _expose(self) -> None:
         for interpreter in modes.stack.interpreters:

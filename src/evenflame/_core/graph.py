@@ -37,6 +37,16 @@ class RemovableHandle:
         for table in self._tables:
             table.pop(self.id, None)
 
+    def __getstate__(self) -> tuple[Any, ...]:
+        """In PyTorch's form, since whole models that keep a handle pass both ways."""
+        return self._tables[0], self.id, tuple(self._tables[1:])
+
+    def __setstate__(self, state: tuple[Any, ...] | dict[str, Any]) -> None:
+        if isinstance(state, dict):
+            vars(self).update(state)
+        else:
+            self._tables, self.id = [state[0], *(state[2] or () if len(state) > 2 else ())], state[1]
+
     def __enter__(self) -> RemovableHandle:
         return self
 

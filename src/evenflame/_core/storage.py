@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -66,9 +67,20 @@ class Storage(VersionCounter):
             self._finish_lazy_reads()
         self.escaped = True
         self.drop_derived()
+        _escaped_by_address.discard(self)
 
     def check_is_whole(self) -> None:
         """Raise if this only stands for memory, so that a plain tensor cannot be bound to it."""
+
+    def escape_address(self) -> None:
+        """Only the address is handed out, as a number. No array keeps it, so the storage can still grow."""
+        may_move = self._can_move()
+        self.escape()
+        if may_move:
+            _escaped_by_address.add(self)
+
+    def _can_move(self) -> bool:
+        return not self.escaped or self in _escaped_by_address
 
     def check_writable(self) -> None:
         if self.read_only:
@@ -110,7 +122,7 @@ class Storage(VersionCounter):
     def grow(self, size: int) -> None:
         if size <= self.size:
             return
-        if self.escaped:
+        if not self._can_move():
             raise RuntimeError(f"cannot grow a storage from {self.size} to {size} bytes: NumPy or others share it.")
         owner, address = allocate(size) if self.address else (None, 0)
         if address:
@@ -136,6 +148,9 @@ class Storage(VersionCounter):
     def as_bytes(self) -> np.ndarray:
         """A view for our own use, which keeps the memory alive. It does not count as an escape."""
         return np.asarray(_Exposed(self))
+
+
+_escaped_by_address: weakref.WeakSet[Storage] = weakref.WeakSet()
 
 
 class _Exposed:

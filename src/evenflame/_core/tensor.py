@@ -34,6 +34,13 @@ _C_TYPES: dict[dtypes.dtype, Any] = {
     dtypes.int64: ctypes.c_int64,
     dtypes.bool: ctypes.c_bool,
 }
+_SINGLE_PRECISION = (dtypes.float32, dtypes.complex64)
+_SMALLEST_FLOAT = 5e-324
+
+
+def _denormals_are_flushed() -> bool:
+    """Whether another library has set this thread's CPU to read them as zero. Our kernels undo that while they run."""
+    return not _SMALLEST_FLOAT
 
 
 class AutogradState:
@@ -232,7 +239,7 @@ class Tensor(Methods):
         if self._type.place is META:
             return 0
         self._expose()
-        self._storage.escape()
+        self._storage.escape_address()
         return self._storage.address + self._offset
 
     @property
@@ -387,7 +394,14 @@ class Tensor(Methods):
         """Return the values as nested lists of Python numbers."""
         if (tracer := modes.stack.tracer) is not None and tracer.has_symbols_for(self):
             return [x.tolist() for x in self] if self.ndim else self.item()
-        return (self.detach().float() if self.dtype is dtypes.bfloat16 else self)._array().tolist()
+        return self._readable().tolist()
+
+    def _readable(self) -> np.ndarray:
+        """The values in a type that NumPy turns into Python numbers exactly."""
+        dtype = self._type.dtype
+        if dtype is dtypes.bfloat16 or (dtype in _SINGLE_PRECISION and _denormals_are_flushed()):
+            return self.detach().to(dtypes.complex128 if dtype.is_complex else dtypes.float64)._array()
+        return self._array()
 
     def item(self) -> Any:
         """Return the only element as a Python number."""
@@ -396,14 +410,17 @@ class Tensor(Methods):
         if (tracer := modes.stack.tracer) is not None and tracer.has_symbols_for(self):
             return tracer.symbol_for(self)
         if (as_c := _C_TYPES.get(self._type.dtype)) is None:
-            return (self.detach().float() if self.dtype is dtypes.bfloat16 else self)._array().item()
+            return self._readable().item()
         self._expose()
-        return as_c.from_address(self._storage.address + self._offset).value
+        value = as_c.from_address(self._storage.address + self._offset).value
+        return self._readable().item() if not value and _denormals_are_flushed() else value
 
     def __bool__(self) -> bool:
         if self._type.numel != 1:
             raise RuntimeError(f"the truth of a tensor with {self._type.numel} elements is ambiguous. Use any or all.")
-        return bool(self.item())
+        if self.item():
+            return True
+        return self._type.dtype._has_gradient and _denormals_are_flushed() and self.detach().bool().item()
 
     def __int__(self) -> int:
         return int(self._only_element())

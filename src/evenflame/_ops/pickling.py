@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import copyreg
 from typing import Any
 
 from evenflame._core.operators import method
@@ -25,7 +26,14 @@ def _rebuild_tensor(version: int, cls: type[Tensor], window: tuple[Any, ...], re
 
 
 @method
-def __reduce_ex__(self: Tensor, protocol: Any) -> tuple[Any, ...]:
+def __reduce_ex__(self: Tensor, protocol: Any) -> Any:
+    # Subclasses follow what is registered for Tensor, as the `torch` alias does to have PyTorch's names written.
+    if type(self).__reduce_ex__ is __reduce_ex__ and (registered := copyreg.dispatch_table.get(Tensor)):
+        return registered(self)
+    return own_reduction(self)
+
+
+def own_reduction(self: Tensor) -> tuple[Any, ...]:
     window = self.untyped_storage(), self.dtype, self.storage_offset(), tuple(self.shape), self.stride()
     return _rebuild_tensor, (PICKLE_VERSION, type(self), window, self.requires_grad), user_attributes(self) or None
 
@@ -34,7 +42,7 @@ def __reduce_ex__(self: Tensor, protocol: Any) -> tuple[Any, ...]:
 def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
     if not self.is_leaf:
         raise RuntimeError("only leaf tensors support deepcopy. Use detach() or clone().")
-    rebuild, arguments, _ = __reduce_ex__(self, 0)
+    rebuild, arguments, _ = own_reduction(self)
     version, cls, (storage, *geometry), requires_grad = arguments
     memo[id(self)] = twin = rebuild(version, cls, (copy.deepcopy(storage, memo), *geometry), requires_grad)
     vars(twin).update(copy.deepcopy(user_attributes(self), memo))

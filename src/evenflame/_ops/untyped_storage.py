@@ -66,6 +66,13 @@ class UntypedStorage:
     def untyped(self) -> UntypedStorage:
         return self
 
+    def is_shared(self) -> bool:
+        return self._as_tensor().is_shared()
+
+    def share_memory_(self) -> UntypedStorage:
+        self._as_tensor().share_memory_()
+        return self
+
     def tolist(self) -> list[int]:
         return self._as_tensor().tolist()
 

@@ -18,6 +18,7 @@ from typing import Any
 import evenflame
 from evenflame.compat import _missing, _placeholders
 from evenflame.compat._extensions import explain_failed_imports
+from evenflame.compat._pickles import register_classes
 from evenflame.compat._version import FOLLOWED
 
 _FOR_CHILDREN = str(Path(__file__).with_name("_path"))
@@ -86,6 +87,7 @@ def _extend(module: ModuleType, alias: str) -> None:
     if module in _extended:
         return
     _extended.add(module)
+    register_classes(module, alias)
     own = vars(module).get("__getattr__")
 
     def find(name: str) -> Any:

@@ -3,6 +3,7 @@
 import multiprocessing as _multiprocessing
 from multiprocessing import *
 
+from evenflame.multiprocessing._strategies import get_all_sharing_strategies, get_sharing_strategy, set_sharing_strategy
 from evenflame.multiprocessing.spawn import (
     ProcessContext,
     ProcessExitedException,
@@ -17,6 +18,9 @@ __all__ = [
     "ProcessExitedException",
     "ProcessRaisedException",
     "SpawnContext",
+    "get_all_sharing_strategies",
+    "get_sharing_strategy",
+    "set_sharing_strategy",
     "spawn",
     "start_processes",
 ]

@@ -70,11 +70,30 @@ class Buffer(Tensor, metaclass=_CountsFlagged):
         return made
 
 
+_CONVERSIONS = frozenset("to type cpu cuda half bfloat16 float double char short int long empty_like".split())  # noqa: SIM905
+_NEED_NO_VALUES = frozenset(
+    """
+    __get__ __set__ __delete__ __format__ size dim copy_ is_complex is_floating_point get_device requires_grad_
+    register_hook register_post_accumulate_grad_hook
+    """.split()  # noqa: SIM905
+)
+
+
 class UninitializedTensorMixin(Tensor):
     """Stands in for a tensor whose shape a lazy module learns from its first input."""
 
     cls_to_become: type[Tensor]
-    __torch_function__ = staticmethod(disabled_torch_function)
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.__name__ in _CONVERSIONS:  # A converted buffer must stay lazy.
+            return super().__torch_function__(func, types, args, kwargs)
+        if func.__name__ in _NEED_NO_VALUES:
+            return disabled_torch_function(func, types, args, kwargs)
+        raise ValueError(
+            f"{func.__name__} was given an uninitialized parameter or buffer, which has no values yet. "
+            "Run the lazy module on an input first."
+        )
 
     def materialize(self, shape: Sequence[int], device: Any = None, dtype: Any = None) -> None:
         """Become an ordinary tensor of `shape`, with values still to be set."""

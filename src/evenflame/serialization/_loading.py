@@ -9,6 +9,7 @@ import pickle
 from collections.abc import Callable
 from typing import IO, Any
 
+from evenflame._ops.untyped_storage import UntypedStorage
 from evenflame.serialization import _legacy, _safetensors, _zip
 from evenflame.serialization._errors import CheckpointError, damaged
 from evenflame.serialization._rebuilding import Rebuilder
@@ -58,6 +59,11 @@ def load(
             if not is_restricted:
                 raise
             raise CheckpointError(f"cannot load {label}: {damaged(repr(error)[:200])}") from error
+
+
+def default_restore_location(storage: UntypedStorage, location: str) -> UntypedStorage:
+    """Return a loaded storage on the device that `location` names, for use in a `map_location` function."""
+    return Rebuilder(None, None, {}).relocated(storage, location)
 
 
 def _is_restricted(weights_only: bool | None, pickle_module: Any) -> bool:

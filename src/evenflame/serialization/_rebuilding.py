@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,9 @@ Fetch = Callable[[str, int, int], UntypedStorage]
 
 _MOST_DIMENSIONS = 64
 
+LABELS: weakref.WeakKeyDictionary[UntypedStorage, dtypes.dtype] = weakref.WeakKeyDictionary()
+"""The dtype that a pickle gives a storage, and so the tensors on it. Storages have none of their own."""
+
 
 def whole_numbers(values: Any) -> tuple[int, ...]:
     is_short = isinstance(values, (tuple, list)) and len(values) <= _MOST_DIMENSIONS
@@ -37,13 +41,31 @@ def checked_window(storage: UntypedStorage, dtype: dtypes.dtype, offset: Any, si
     return window_on(storage, dtype, offset if all(size) else 0, size, stride)
 
 
+def _tensor(
+    storage: Any, offset: Any, size: Any, stride: Any, requires_grad: Any = False, hooks: Any = None, flags: Any = None
+) -> Tensor:
+    return _tensor_of_dtype(storage, offset, size, stride, requires_grad, hooks, LABELS[storage], flags)
+
+
+def _tensor_of_dtype(
+    storage: Any, offset: Any, size: Any, stride: Any, requires_grad: Any, hooks: Any, dtype: Any, flags: Any = None
+) -> Tensor:
+    tensor = checked_window(storage, dtype, offset, size, stride)
+    if flags:  # PyTorch conjugates and negates lazily, and saves the values from before.
+        if type(flags) is not dict or flags.keys() - {"conj", "neg"} or tensor.nbytes > storage.nbytes():
+            raise CheckpointError("a tensor was saved with unknown flags, or as an expanded conjugate. Clone it first.")
+        tensor = tensor.conj() if flags.get("conj") else tensor
+        tensor = -tensor if flags.get("neg") else tensor
+    return tensor.requires_grad_(bool(requires_grad))
+
+
 def _parameter(data: Tensor, requires_grad: bool, hooks: Any = None, state: Any = None) -> Tensor:
     return set_attributes(Parameter(data, bool(requires_grad)), state)
 
 
 def _subclass(rebuild: Callable[..., Any], cls: type[Tensor], arguments: tuple[Any, ...], state: Any) -> Tensor:
     # Only our own functions, or this would be a way to call anything with any arguments.
-    is_ours = rebuild is _meta_tensor or isinstance(getattr(rebuild, "__self__", None), Rebuilder)
+    is_ours = any(rebuild is own for own in (_meta_tensor, _tensor, _tensor_of_dtype))
     if not is_ours or type(arguments) is not tuple or not issubclass(cls, Tensor):
         raise damaged("a tensor subclass is not built from a tensor")
     plain = rebuild(*arguments)
@@ -55,13 +77,28 @@ def _meta_tensor(dtype: dtypes.dtype, size: Any, stride: Any, requires_grad: boo
     return made.requires_grad_(bool(requires_grad))
 
 
+def _layout(name: str) -> devices.layout:
+    return {"torch.strided": devices.strided}[name]
+
+
+REBUILDERS: dict[str, Callable[..., Any]] = {
+    "torch._utils._rebuild_tensor": _tensor,
+    "torch._utils._rebuild_tensor_v2": _tensor,
+    "torch._utils._rebuild_tensor_v3": _tensor_of_dtype,
+    "torch._utils._rebuild_parameter": _parameter,
+    "torch._utils._rebuild_parameter_with_state": _parameter,
+    "torch._utils._rebuild_meta_tensor_no_storage": _meta_tensor,
+    "torch._tensor._rebuild_from_type_v2": _subclass,
+    "torch.serialization._get_layout": _layout,
+}
+
+
 class Rebuilder:
     """The settings and the storages of one load. Without a `pickle_module`, no code from the file runs."""
 
     def __init__(self, map_location: Any, pickle_module: Any, options: dict[str, Any]) -> None:
         self.map_location, self.pickle_module, self.options = map_location, pickle_module, options
         self.storages: dict[str, UntypedStorage] = {}
-        self._dtypes: dict[UntypedStorage, dtypes.dtype] = {}
 
     def relocated(self, storage: UntypedStorage, location: str) -> UntypedStorage:
         where = self.map_location
@@ -103,16 +140,7 @@ class Rebuilder:
     def _known_names(self) -> dict[str, Any]:
         labels = {f"{label.module}.{label.name}": label for label in DTYPE_OF}
         labels |= {name.replace("torch.", "torch.cuda."): label for name, label in labels.items()}
-        return labels | {
-            "torch._utils._rebuild_tensor": self._tensor,
-            "torch._utils._rebuild_tensor_v2": self._tensor,
-            "torch._utils._rebuild_tensor_v3": self._tensor_of_dtype,
-            "torch._utils._rebuild_parameter": _parameter,
-            "torch._utils._rebuild_parameter_with_state": _parameter,
-            "torch._utils._rebuild_meta_tensor_no_storage": _meta_tensor,
-            "torch._tensor._rebuild_from_type_v2": _subclass,
-            "torch.serialization._get_layout": {"torch.strided": devices.strided}.__getitem__,
-        }
+        return labels | REBUILDERS
 
     def _referred_to(self, description: Any, fetch: Fetch) -> Any:
         match description:
@@ -130,33 +158,6 @@ class Rebuilder:
                 size = whole_numbers([count])[0] * dtype.itemsize
                 if key not in self.storages:
                     self.storages[key] = self.relocated(fetch(key, size, dtype.itemsize), location)
-                self._dtypes[self.storages[key]] = dtype
+                LABELS[self.storages[key]] = dtype
                 return self.storages[key]
         raise damaged("a reference to a storage is malformed")
-
-    def _tensor(
-        self,
-        storage: Any,
-        offset: Any,
-        size: Any,
-        stride: Any,
-        requires_grad: Any = False,
-        hooks: Any = None,
-        flags: Any = None,
-    ) -> Tensor:
-        return self._tensor_of_dtype(storage, offset, size, stride, requires_grad, hooks, self._dtypes[storage], flags)
-
-    def _tensor_of_dtype(
-        self,
-        storage: Any,
-        offset: Any,
-        size: Any,
-        stride: Any,
-        requires_grad: Any,
-        hooks: Any,
-        dtype: Any,
-        flags: Any = None,
-    ) -> Tensor:
-        if flags:
-            raise CheckpointError("a tensor was saved as a lazy negation or conjugate. Resolve it before saving.")
-        return checked_window(storage, dtype, offset, size, stride).requires_grad_(bool(requires_grad))

@@ -12,6 +12,8 @@ from typing import Any, ClassVar, TypeVar
 from evenflame._core import devices, dtypes
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import Size
+from evenflame._core.version_string import TorchVersion
+from evenflame._ops import return_types
 from evenflame.nn.parameter import Parameter
 from evenflame.serialization._errors import CheckpointError, damaged
 from evenflame.serialization._names import counterpart, is_pytorchs, stored_name
@@ -56,6 +58,8 @@ def _safe_by_name() -> dict[str, Any]:
             found[item[1]] = item[0]
             continue
         found[f"{item.__module__}.{item.__qualname__}"] = item
+        if item.__module__ == "evenflame":
+            found[f"torch.{item.__qualname__}"] = item
         if stored := stored_name(item, item.__name__):
             found[f"{stored.module}.{stored.name}"] = item
     return found
@@ -93,9 +97,16 @@ _CONSTRUCTORS: dict[str, Any] = {
     "collections.OrderedDict": _ordered_dict,
     "torch.Size": _from_plain(Size, tuple, list),
     "torch.device": _from_plain(devices.device, str, int),
+    **{
+        f"torch.return_types.{name}": _from_plain(cls, tuple, dict)
+        for name, cls in vars(return_types).items()
+        if hasattr(cls, "_fields")
+    },
 }
+
 _CONSTANTS = {str(dtype): dtype for dtype in dtypes.BY_NAME.values()} | {
     "torch.Tensor": Tensor,
+    "torch.torch_version.TorchVersion": TorchVersion,
     "torch.nn.parameter.Parameter": Parameter,
 }
 
@@ -167,6 +178,8 @@ class RestrictedUnpickler(pickle._Unpickler):
 
     def _check_call(self, depth: int = 2) -> None:
         function, arguments = self.stack[-depth], self.stack[1 - depth]
+        if function is TorchVersion and type(arguments) is tuple and list(map(type, arguments)) == [str]:
+            return
         if id(function) not in self._callable or type(arguments) is not tuple:
             raise damaged(f"its pickle tries to call a {type(function).__name__}")
 

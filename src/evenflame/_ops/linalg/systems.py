@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 from evenflame._core import dtypes
 from evenflame._core.operators import ops, overridable
@@ -12,11 +11,7 @@ from evenflame._core.tensor import Tensor
 from evenflame._ops.linalg.base import AssertFactored, as_float64, diagonal_of, identity_like
 from evenflame._ops.linalg.elimination import LU, TINY_PIVOT, Cholesky, Substitute, permuted
 from evenflame._ops.ordering.ranks import WITH_GRADIENT_OF
-
-
-def named(name: str, fields: str) -> type:
-    return NamedTuple(name, [(field, Tensor) for field in fields.split()])  # type: ignore[return-value]
-
+from evenflame._ops.return_types import _named as named
 
 _CholeskyEx, _InvEx = named("linalg_cholesky_ex", "L info"), named("linalg_inv_ex", "inverse info")
 _Factor, _FactorEx = named("linalg_lu_factor", "LU pivots"), named("linalg_lu_factor_ex", "LU pivots info")

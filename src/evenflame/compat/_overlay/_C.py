@@ -8,6 +8,7 @@ from typing import Any
 from evenflame._core.devices import get_default_device
 from evenflame._core.generator import Generator
 from evenflame._core.modes import modes
+from evenflame._core.operators import ops
 from evenflame._core.overrides import DisableTorchFunction, DisableTorchFunctionSubclass, disabled_torch_function
 from evenflame._core.tensor import Tensor
 from evenflame._ops.conversion import parse_to_arguments
@@ -16,6 +17,7 @@ __all__ = ["DisableTorchFunction", "DisableTorchFunctionSubclass", "DispatchKey"
 
 TensorBase = _TensorBase = Tensor
 _TensorMeta = type(Tensor)
+_VariableFunctionsClass = ops  # Pickles find the functions of `torch` through it.
 _disabled_torch_function_impl = disabled_torch_function
 
 # Only the wrappers of compiled operators use these.

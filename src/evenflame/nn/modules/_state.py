@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -25,6 +26,24 @@ class IncompatibleKeys(NamedTuple):
         return f"_IncompatibleKeys(missing_keys={self.missing_keys}, unexpected_keys={self.unexpected_keys})"
 
 
+class _WrappedHook:
+    """A hook for loading, which is given its module first if it has one. It pickles as PyTorch's does."""
+
+    def __init__(self, hook: Callable[..., Any], module: Stateful | None = None) -> None:
+        self.hook, self.with_module = hook, module is not None
+        if module is not None:
+            self.module = weakref.ref(module)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.hook(self.module(), *arguments) if self.with_module else self.hook(*arguments)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"module": self.module()} if self.with_module else vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        _WrappedHook.__init__(self, state["hook"], state.get("module"))
+
+
 class Stateful(Members):
     """The part of `Module` that saves and restores its tensors."""
 
@@ -32,7 +51,6 @@ class Stateful(Members):
     _state_dict_hooks: dict[int, Any]
     _state_dict_pre_hooks: dict[int, Any]
     _load_state_dict_pre_hooks: dict[int, Any]
-    """Each is a hook, and whether it takes the module."""
     _load_state_dict_post_hooks: dict[int, Any]
 
     def get_extra_state(self) -> Any:
@@ -60,7 +78,7 @@ class Stateful(Members):
     def _register_load_state_dict_pre_hook(
         self, hook: Callable[..., Any], with_module: bool = False
     ) -> RemovableHandle:
-        return RemovableHandle(self._load_state_dict_pre_hooks, (hook, with_module))
+        return RemovableHandle(self._load_state_dict_pre_hooks, _WrappedHook(hook, self if with_module else None))
 
     def register_load_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Call `hook(module, incompatible_keys)` after loading. It may edit the two lists."""
@@ -112,7 +130,8 @@ class Stateful(Members):
                     inner = f"{prefix}{name}."
                     load(child, {key: x for key, x in state.items() if key.startswith(inner)}, inner)
             for hook in module._load_state_dict_post_hooks.values():
-                hook(module, keys)
+                if hook(module, keys) is not None:
+                    raise AssertionError("a load_state_dict post-hook must return None, and edit the keys in place.")
 
         load(self, OrderedDict(state_dict), "")
         for kind, names in (("Unexpected", keys.unexpected_keys), ("Missing", keys.missing_keys)):
@@ -133,9 +152,11 @@ class Stateful(Members):
         error_msgs: list[str],
     ) -> None:
         """Load this module's own tensors. Subclasses override it to read older layouts."""
-        for hook, with_module in list(self._load_state_dict_pre_hooks.values()):
+        for hook in list(self._load_state_dict_pre_hooks.values()):
+            if isinstance(hook, tuple):  # As models stored by release 0.1 hold it.
+                hook = _WrappedHook(hook[0], self if hook[1] else None)
             arguments = state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
-            hook(*[self] * with_module, *arguments)
+            hook(*arguments)
         names = list(self._own_state())
         if type(self).set_extra_state is not Stateful.set_extra_state:
             names.append(EXTRA_STATE_KEY)

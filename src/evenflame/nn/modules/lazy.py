@@ -33,7 +33,11 @@ class LazyModuleMixin(Module):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._initialize_hook = self.register_forward_pre_hook(type(self)._infer_parameters, with_kwargs=True)
+        self._load_hook = self._register_load_state_dict_pre_hook(self._lazy_load_hook)
+        self._initialize_hook = self.register_forward_pre_hook(self._infer_parameters, with_kwargs=True)
+
+    def _lazy_load_hook(self, *arguments: Any) -> None:
+        """Loading shapes lazy tensors by itself, but PyTorch needs this hook in a model that was saved whole."""
 
     def initialize_parameters(self, *args: Any, **kwargs: Any) -> None:
         """Override to materialize the parameters, given the arguments of `forward`."""
@@ -43,12 +47,14 @@ class LazyModuleMixin(Module):
         """Return whether any of this module's own tensors has no shape yet."""
         return any(map(is_lazy, (self._parameters | self._buffers).values()))
 
-    def _infer_parameters(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _infer_parameters(self, *call: Any) -> None:
+        *_, args, kwargs = call  # The module comes before these, unless a stored model holds this method unbound.
         self.initialize_parameters(*args, **kwargs)
         if self.has_uninitialized_params():
             raise RuntimeError(f"module {self._get_name()} has not been fully initialized")
-        self._initialize_hook.remove()
-        del self._initialize_hook
+        for name in ("_initialize_hook", "_load_hook"):
+            if handle := vars(self).pop(name, None):
+                handle.remove()
         if self.cls_to_become is not None:
             self.__class__ = self.cls_to_become  # type: ignore[assignment]
 

@@ -15,7 +15,7 @@ from evenflame._core.tensor import Tensor
 from evenflame._ops.conversion import parse_to_arguments
 from evenflame.nn.modules._hooks import HOOK_TABLES, Hook, Hooked, call_with_hooks, every_module
 from evenflame.nn.modules._members import registration_hooks
-from evenflame.nn.modules._state import EXTRA_STATE_KEY, IncompatibleKeys, Stateful
+from evenflame.nn.modules._state import EXTRA_STATE_KEY, IncompatibleKeys, Stateful, _WrappedHook  # noqa: F401
 from evenflame.nn.parameter import Parameter
 
 __all__ = [

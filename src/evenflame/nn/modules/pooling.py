@@ -128,6 +128,8 @@ class MaxUnpool3d(_MaxUnpoolNd):
 
 
 class _AvgPoolNd(_SlidingPool):
+    divisor_override: int | None = None  # An AvgPool1d that PyTorch saved has none.
+
     def __init__(
         self,
         kernel_size: Sizes,

@@ -9,7 +9,13 @@ from evenflame.nn.modules.module import Module
 from evenflame.nn.utils._norms import PowerIteration
 from evenflame.nn.utils._recomputed import Recomputed
 
-__all__ = ["SpectralNorm", "remove_spectral_norm", "spectral_norm"]
+__all__ = [
+    "SpectralNorm",
+    "SpectralNormLoadStateDictPreHook",
+    "SpectralNormStateDictHook",
+    "remove_spectral_norm",
+    "spectral_norm",
+]
 
 
 class SpectralNorm(PowerIteration, Recomputed):
@@ -31,16 +37,47 @@ class SpectralNorm(PowerIteration, Recomputed):
         metadata.setdefault("spectral_norm", {})[f"{self.name}.version"] = 1
 
 
+class SpectralNormStateDictHook:
+    """Marks a state dict with the layout of the normalised weight."""
+
+    def __init__(self, fn: SpectralNorm) -> None:
+        self.fn = fn
+
+    def __call__(self, module: Module, state: dict[str, Any], prefix: str, metadata: dict[str, Any]) -> None:
+        self.fn.mark_version(module, state, prefix, metadata)
+
+
+class SpectralNormLoadStateDictPreHook:
+    """Is found in models that PyTorch saved whole, where it upgrades state dicts from before PyTorch 1.0.
+
+    Here it upgrades nothing, so loading one of those reports that `weight_v` is missing.
+    """
+
+    def __init__(self, fn: SpectralNorm) -> None:
+        self.fn = fn
+
+    def __call__(self, *arguments: Any) -> None:
+        pass
+
+
 def spectral_norm(
     module: Module, name: str = "weight", n_power_iterations: int = 1, eps: float = 1e-12, dim: int | None = None
 ) -> Module:
     """Replace the parameter `name` by `name_orig`, divided by its largest singular value."""
     hook, weight = SpectralNorm(module, n_power_iterations, eps, dim), getattr(module, name)
     hook.name = name
-    hook.attach(module, weight, *hook.first_vectors(weight)).register_state_dict_post_hook(hook.mark_version)
+    hook.attach(module, weight, *hook.first_vectors(weight)).register_state_dict_post_hook(
+        SpectralNormStateDictHook(hook)
+    )
     return module
 
 
 def remove_spectral_norm(module: Module, name: str = "weight") -> Module:
     """Make the weight an ordinary parameter again, with its present value."""
-    return SpectralNorm.detach(module, name)
+    SpectralNorm.detach(module, name)
+    for table in (module._state_dict_hooks, module._load_state_dict_pre_hooks):
+        for key, hook in list(table.items()):
+            own = getattr(hook, "hook", hook)
+            if isinstance(own, (SpectralNormStateDictHook, SpectralNormLoadStateDictPreHook)) and own.fn.name == name:
+                del table[key]
+    return module

@@ -1,0 +1,5 @@
+"""What plain pickles of tensors call."""
+
+from evenflame.compat._plain_pickles import functions_of
+
+globals().update(functions_of("torch._utils"))
