@@ -3,6 +3,7 @@
 from evenflame._core.operators import make_overridable as _make_overridable
 from evenflame._core.operators import with_common_keywords as _with_out
 from evenflame._ops.linalg import functions as _functions
+from evenflame._ops.linalg import least_squares as _least_squares
 from evenflame._ops.linalg import spectra as _spectra
 from evenflame._ops.linalg import systems as _systems
 from evenflame._ops.linalg.base import LinAlgError
@@ -28,7 +29,7 @@ vecdot = _with_out(_functions.vecdot)
 eigh = _with_out(_spectra.eigh)
 eigvalsh = _with_out(_spectra.eigvalsh)
 householder_product = _with_out(_spectra.householder_product)
-lstsq = _with_out(_spectra.lstsq)
+lstsq = _with_out(_least_squares.lstsq)
 matrix_rank = _with_out(_spectra.matrix_rank)
 pinv = _with_out(_spectra.pinv)
 qr = _with_out(_spectra.qr)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from evenflame._codegen.builder import (
     F64,
     I64,
     Pointer,
+    Span,
     Value,
     Variable,
     constant,
@@ -13,24 +16,38 @@ from evenflame._codegen.builder import (
     loop,
     maximum,
     select,
+    shuffle,
     spans,
     subroutine,
+    when,
 )
+from evenflame._kernels.matrices import Matrix
 
 LANES = 8
-"""Term i of a dot product goes to lane i % LANES on every CPU."""
+"""The lanes of a dot product, on every CPU."""
+_CHAINS = 4
 EPSILON = float.fromhex("0x1p-53")
 _EXPONENT_BITS = 0x7FF << 52
 
 
+def across_lanes(totals: Value, join: Callable[[Value, Value], Value] = Value.__add__) -> Value:
+    """Fold a vector in half until one lane is left."""
+    while half := totals.lanes // 2:
+        totals = join(shuffle(totals, totals, range(half)), shuffle(totals, totals, range(half, 2 * half)))
+    return totals
+
+
 def dot(x: Pointer, y: Pointer, length: Value) -> Value:
-    totals = Variable(constant(0, F64, LANES))
-    for span in spans(length, lanes=LANES):
+    chains = [Variable(constant(0, F64, LANES)) for _ in range(_CHAINS)]
+    whole = length & -(_CHAINS * LANES)
+    for start in loop(0, whole, _CHAINS * LANES):
+        for at, chain in enumerate(chains):
+            span = Span(start + at * LANES, LANES)
+            chain.value = fma(x[span], y[span], chain.value)
+    totals = Variable((chains[0].value + chains[1].value) + (chains[2].value + chains[3].value))
+    for span in spans(whole, length, lanes=LANES):
         totals.value = fma(x[span], y[span], totals.value)
-    terms = [totals.value.lane(at) for at in range(LANES)]
-    while half := len(terms) // 2:
-        terms = [left + right for left, right in zip(terms[:half], terms[half:], strict=True)]
-    return terms[0]
+    return across_lanes(totals.value)
 
 
 def subtract_multiple(row: Pointer, factor: Value, other: Pointer, length: Value) -> None:
@@ -51,25 +68,26 @@ def swap(x: Pointer, y: Pointer, length: Value) -> None:
 
 
 @subroutine
-def rotate(x: Pointer, y: Pointer, cosine: Value, sine: Value, length: Value) -> None:
-    for span in spans(length, lanes=LANES):
-        first, second = x[span], y[span]
-        x[span], y[span] = fma(cosine, first, -sine * second), fma(cosine, second, sine * first)
+def set_diagonal(matrix: Matrix, rows: Value, columns: Value, value: Value) -> None:
+    """All else becomes zero."""
+    for row in loop(rows):
+        for span in spans(columns, lanes=LANES):
+            matrix.at(row).data[span] = select(span.indices == row, value, 0)
 
 
 @subroutine
-def set_identity(matrix: Pointer, rows: Value, columns: Value) -> None:
+def copy_rows(source: Matrix, out: Matrix, rows: Value, columns: Value) -> None:
     for row in loop(rows):
         for span in spans(columns, lanes=LANES):
-            (matrix + row * columns)[span] = (span.indices == row).to(F64)
+            out.at(row).data[span] = source.at(row).data[span]
 
 
 def magnitude(x: Pointer, length: Value) -> Value:
     """A power of two near the largest element, to divide by before squaring. It is infinite if one is not finite."""
-    exponent = Variable(0)
-    for at in loop(length):
-        exponent.value = maximum(x[at].bits_as(I64) & _EXPONENT_BITS, exponent.value)
-    size = exponent.value.bits_as(F64)
+    exponents = Variable(constant(0, I64, LANES))
+    for span in spans(length, lanes=LANES):
+        exponents.value = maximum(x[span].bits_as(I64) & _EXPONENT_BITS, exponents.value)
+    size = across_lanes(exponents.value, maximum).bits_as(F64)
     return select(size == 0, 1, size)
 
 
@@ -77,7 +95,8 @@ def first_largest(x: Pointer, first: Value, stop: Value, stride: Value | int = 1
     def key(at: Value) -> Value:
         return abs(x[at * stride]) if by_size else x[at * stride]
 
-    best = Variable(first)
+    best, largest = Variable(first), Variable(key(first))
     for at in loop(first + 1, stop):
-        best.value = select(key(at) > key(best.value), at, best.value)
+        with when(key(at) > largest.value):
+            best.value, largest.value = at, key(at)
     return best.value

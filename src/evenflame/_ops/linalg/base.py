@@ -6,13 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from evenflame._codegen.builder import F64, Buffer, Plan
 from evenflame._core import dtypes
 from evenflame._core.operators import ops
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
-from evenflame._kernels.copy import copy
 from evenflame._ops.assertions import Assert
 
 
@@ -80,8 +78,3 @@ class PerMatrix(Primitive):
 def by_column(x: TensorType, rows: int, columns: int) -> TensorType:
     """Matrices in the batch of `x`, laid out as LAPACK's are, and so PyTorch's."""
     return x.new((*x.shape[:-2], rows, columns)).in_order((*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
-
-
-def working_copy(plan: Plan, x: Buffer) -> Buffer:
-    copy(plan, x, own := plan.temporary(F64, x.shape))
-    return own

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 from evenflame._codegen.builder import Buffer, Plan
@@ -12,8 +11,9 @@ from evenflame._core.operators import ops
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
-from evenflame._kernels.copy import contiguous, copy
+from evenflame._kernels.copy import contiguous
 from evenflame._kernels.factorizations import triangular
+from evenflame._kernels.matrices import swapped
 from evenflame._ops.linalg.base import PerMatrix, by_column, diagonal_of
 from evenflame._ops.views import axes_beside
 
@@ -35,11 +35,7 @@ class Substitute(PerMatrix):
         return sides.new()
 
     def lower(self, plan: Plan, triangle: Buffer, sides: Buffer, *, out: Buffer) -> None:
-        *batch, size, columns = out.shape
-        strips = -(-columns // triangular.WIDE)
-        copy(plan, sides, out)
-        call = triangular.substitute(contiguous(plan, triangle), out, size, columns, strips, self.upper, self.unit)
-        plan.launch(call, tasks=math.prod(batch) * strips, cost=2 * size * size)
+        triangular.substitute(plan, triangle, sides, out, upper=self.upper, unit=self.unit)
 
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor | None, Tensor]:
         of_sides = Substitute(not self.upper, self.unit)(call.operands[0].mT, grad)
@@ -64,9 +60,7 @@ class Cholesky(PerMatrix):
         return by_column(x, *x.shape[-2:]), x.new(x.shape[:-2], dtypes.int32)
 
     def lower(self, plan: Plan, x: Buffer, *, out: tuple[Buffer, Buffer]) -> None:
-        (factor, infos), size = out, x.shape[-1]
-        copy(plan, x, factor)
-        plan.launch(triangular.cholesky(factor, infos, size), tasks=infos.numel, cost=size**3 / 16 + 50 * size)
+        triangular.cholesky(plan, swapped(x), swapped(out[0]), out[1])
 
     def vjp(self, call: Call, grad: Tensor, _: None) -> tuple[Tensor]:
         factor = call.outputs[0]
@@ -119,12 +113,7 @@ class LU(PerMatrix):
         return x.new(), x.new((*batch, min(x.shape[-2:])), dtypes.int32), x.new(batch, dtypes.int32)
 
     def lower(self, plan: Plan, x: Buffer, *, out: tuple[Buffer, Buffer, Buffer]) -> None:
-        rows, columns = x.shape[-2:]
-        steps = min(rows, columns)
-        copy(plan, x, out[0])
-        plan.launch(
-            triangular.lu(*out, rows, columns, steps), tasks=out[2].numel, cost=rows * steps * (columns / 8 + 9)
-        )
+        triangular.lu(plan, x, *out)
 
     def vjp(self, call: Call, grad: Tensor, *_: None) -> tuple[Tensor]:
         factors, pivots, _info = call.outputs

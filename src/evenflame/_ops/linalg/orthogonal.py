@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from evenflame._codegen.builder import F64, Buffer, Plan
+from evenflame._codegen.builder import Buffer, Plan
 from evenflame._core.graph import Call
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
-from evenflame._kernels.copy import copy
+from evenflame._kernels.copy import contiguous, copy
 from evenflame._kernels.factorizations import exponential, householder, spectral
 from evenflame._kernels.matrices import swapped
-from evenflame._ops.linalg.base import LinAlgError, PerMatrix, by_column, identity_like, or_zeros, working_copy
+from evenflame._ops.linalg.base import LinAlgError, PerMatrix, by_column, identity_like, or_zeros
 from evenflame._ops.linalg.elimination import divided_on_the_right
 
 
@@ -36,10 +35,7 @@ class QR(PerMatrix):
         return by_column(x, rows, self.count), by_column(x, rows, columns), x.new((*batch, min(rows, columns)))
 
     def lower(self, plan: Plan, x: Buffer, *, out: tuple[Buffer, Buffer, Buffer]) -> None:
-        (basis, packed, taus), (*batch, rows, columns) = out, x.shape
-        copy(plan, x, packed)
-        call = householder.qr(packed, taus, basis, rows, columns, self.count)
-        plan.launch(call, tasks=math.prod(batch), cost=min(rows, columns) * columns * (rows / 2 + 40))
+        householder.qr(plan, swapped(x), swapped(out[0]), swapped(out[1]), out[2])
 
     def vjp(self, call: Call, of_q: Tensor | None, of_r: Tensor | None, _: None) -> tuple[Tensor]:
         q, packed, _taus = call.outputs
@@ -54,6 +50,24 @@ class QR(PerMatrix):
         return (ops.cat([of_first, q @ of_rest], -1),)
 
 
+@dataclass(frozen=True)
+class Reflect(PerMatrix):
+    """`Q @ x` or `Q.mT @ x`, for the complete Q that `QR` packed. `taus` is a matrix of one row."""
+
+    transposed: bool
+    differentiable = False
+
+    def results(self, packed: TensorType, taus: TensorType, x: TensorType) -> TensorType:
+        if taus.shape[-2:] != (1, min(packed.shape[-2:])) or x.shape[-2] != packed.shape[-2]:
+            raise RuntimeError(f"the reflectors {packed} and {taus} do not fit {x}.")
+        return by_column(x, *x.shape[-2:])
+
+    def lower(self, plan: Plan, packed: Buffer, taus: Buffer, x: Buffer, *, out: Buffer) -> None:
+        copy(plan, x, out)
+        reflectors, taus, vectors = (contiguous(plan, y) for y in (swapped(packed), taus, swapped(out)))
+        householder.apply_reflectors(plan, reflectors, taus, vectors, backward=not self.transposed)
+
+
 def _over_gaps(x: Tensor, values: Tensor) -> Tensor:
     """`x[i, j] / (values[j] - values[i])`, for an `x` whose diagonal is zero."""
     return x / (values.unsqueeze(-2) - values.unsqueeze(-1) + identity_like(x, x.shape[-1]))
@@ -65,7 +79,10 @@ def _skew(x: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Eigh(PerMatrix):
-    """Eigenvalues and eigenvectors of matrices that are symmetric."""
+    """Eigenvalues and eigenvectors of symmetric matrices, from their upper triangles.
+
+    As in PyTorch, the gradient is the symmetric one.
+    """
 
     is_square, saved_outputs = True, (0, 1)
     can_fail = True
@@ -74,9 +91,7 @@ class Eigh(PerMatrix):
         return x.new(x.shape[:-1]), by_column(x, *x.shape[-2:])
 
     def lower(self, plan: Plan, x: Buffer, *, out: tuple[Buffer, Buffer]) -> None:
-        *batch, size, _ = x.shape
-        call, cost = spectral.eigh(working_copy(plan, x), *out, size), size * size * (size + 100)
-        plan.launch(call, tasks=math.prod(batch), cost=cost, scratch=2 * size * F64.size, error=_not_finite("eigh"))
+        spectral.eigh(plan, x, out[0], swapped(out[1]), _not_finite("eigh"))
 
     def vjp(self, call: Call, of_values: Tensor | None, of_vectors: Tensor | None) -> tuple[Tensor]:
         values, vectors = call.outputs
@@ -101,14 +116,11 @@ class SVD(PerMatrix):
         return by_column(x, rows, rows if self.full else size), x.new((*batch, size)), by_column(x, size, size)
 
     def lower(self, plan: Plan, x: Buffer, *, out: tuple[Buffer, Buffer, Buffer]) -> None:
-        *batch, rows, size = x.shape
-        plan.launch(
-            spectral.svd(working_copy(plan, swapped(x)), *out, rows, size, out[0].shape[-1]),
-            tasks=math.prod(batch),
-            cost=size * size * (4 * rows + 300),
-            scratch=size * (size + 1) * F64.size,
-            error=_not_finite("svd"),
-        )
+        left, values, right = out
+        if values.numel:
+            spectral.svd(plan, x, values, (swapped(left), swapped(right)), _not_finite("svd"))
+        else:
+            householder.set_identity(plan, swapped(left).reshape(*left.shape))
 
     def vjp(self, call: Call, of_u: Tensor | None, of_s: Tensor | None, of_v: Tensor | None) -> tuple[Tensor]:
         u, s, v = call.outputs
@@ -121,6 +133,42 @@ class SVD(PerMatrix):
         within = u.mT @ (of_u := of_u[..., : s.shape[-1]])
         left = u @ (inner + _over_gaps(_skew(within), s * s) * as_row)
         return ((left + (of_u - u @ within) / as_row if u.shape[-2] > u.shape[-1] else left) @ v.mT,)
+
+
+@dataclass(frozen=True)
+class Eigenvalues(PerMatrix):
+    """Those of `Eigh`, in bits, without the cost of the vectors."""
+
+    is_square, saved_operands = True, (0,)
+    can_fail = True
+
+    def results(self, x: TensorType) -> TensorType:
+        return x.new(x.shape[:-1])
+
+    def lower(self, plan: Plan, x: Buffer, *, out: Buffer) -> None:
+        spectral.eigh(plan, x, out, None, _not_finite("eigh"))
+
+    def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
+        _, vectors = Eigh()(call.operands[0])
+        return (vectors * grad.unsqueeze(-2) @ vectors.mT,)
+
+
+@dataclass(frozen=True)
+class SingularValues(PerMatrix):
+    """Those of `SVD`, in bits, without the cost of the vectors."""
+
+    saved_operands = (0,)
+    can_fail = True
+
+    def results(self, x: TensorType) -> TensorType:
+        return SVD(False).results(x)[1]
+
+    def lower(self, plan: Plan, x: Buffer, *, out: Buffer) -> None:
+        spectral.svd(plan, x, out, None, _not_finite("svd"))
+
+    def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
+        u, _, v = SVD(False)(call.operands[0])
+        return (u * grad.unsqueeze(-2) @ v.mT,)
 
 
 @dataclass(frozen=True)
@@ -153,9 +201,7 @@ class MatrixExp(PerMatrix):
         return x.new()
 
     def lower(self, plan: Plan, x: Buffer, *, out: Buffer) -> None:
-        *batch, size, _ = x.shape
-        call = exponential.exponential(working_copy(plan, x), out, size)
-        plan.launch(call, tasks=math.prod(batch), cost=size * size * (4 * size + 100), scratch=size * size * F64.size)
+        exponential.exponential(plan, x, out)
 
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
         """The derivative in a direction is a corner of the exponential of a block matrix."""

@@ -7,13 +7,11 @@ from evenflame._core.operators import overridable
 from evenflame._core.tensor import Tensor
 from evenflame._ops.linalg.base import as_float64, identity_like
 from evenflame._ops.linalg.elimination import Substitute
-from evenflame._ops.linalg.orthogonal import QR, SVD, Eigh, Pseudoinverse
-from evenflame._ops.linalg.systems import holds_vectors, named
-from evenflame._ops.ordering.ranks import WITH_GRADIENT_OF
+from evenflame._ops.linalg.orthogonal import QR, SVD, Eigenvalues, Eigh, Pseudoinverse, SingularValues
+from evenflame._ops.linalg.systems import named
 
 _QR, _Geqrf = named("linalg_qr", "Q R"), named("geqrf", "a tau")
 _Eigh, _SVD = named("linalg_eigh", "eigenvalues eigenvectors"), named("linalg_svd", "U S Vh")
-_Lstsq = named("linalg_lstsq", "solution residuals rank singular_values")
 
 Tolerance = Tensor | float | None
 
@@ -25,7 +23,7 @@ def qr(A: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     if mode not in ("reduced", "complete", "r"):
         raise RuntimeError(f"qr: mode must be 'reduced', 'complete' or 'r', but got {mode!r}.")
     count = a.shape[-2] if mode == "complete" else min(a.shape[-2:])
-    q, packed, _ = QR(count)(a)
+    q, packed, _ = QR(0 if mode == "r" and not a._may_be_differentiated() else count)(a)
     return _QR(A.new_empty(0) if mode == "r" else q.to(A.dtype), packed[..., :count, :].triu().to(A.dtype))
 
 
@@ -50,28 +48,34 @@ def householder_product(input: Tensor, tau: Tensor) -> Tensor:
     return (identity[:, :columns] - v @ amounts).to(input.dtype)
 
 
-@overridable
-def eigh(A: Tensor, UPLO: str = "L") -> tuple[Tensor, Tensor]:
-    """Return the ascending eigenvalues and the eigenvectors of the symmetric matrix that has one triangle of `A`."""
+def _with_upper_triangle(A: Tensor, UPLO: str) -> Tensor:
     a = as_float64("eigh", A, square=True)
     if UPLO not in ("L", "U", "l", "u"):
         raise RuntimeError(f"eigh: UPLO must be 'L' or 'U', but got {UPLO!r}.")
-    lower = (a if UPLO.upper() == "L" else a.mT).detach().tril()
-    # As in PyTorch, the gradient is the symmetric one, whichever triangle is read.
-    return _Eigh(*(x.to(A.dtype) for x in Eigh()(WITH_GRADIENT_OF(lower + lower.tril(-1).mT, a))))
+    return a.mT if UPLO.upper() == "L" else a
+
+
+@overridable
+def eigh(A: Tensor, UPLO: str = "L") -> tuple[Tensor, Tensor]:
+    """Return the ascending eigenvalues and the eigenvectors of the symmetric matrix that has one triangle of `A`."""
+    return _Eigh(*(x.to(A.dtype) for x in Eigh()(_with_upper_triangle(A, UPLO))))
 
 
 @overridable
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     """Return the eigenvalues of `eigh`."""
-    return eigh(A, UPLO)[0]
+    return Eigenvalues()(_with_upper_triangle(A, UPLO)).to(A.dtype)
+
+
+def _check_no_driver(driver: None) -> None:
+    if driver is not None:
+        raise RuntimeError("svd: driver chooses among GPU methods, and must be None.")
 
 
 @overridable
 def svd(A: Tensor, full_matrices: bool = True, *, driver: None = None) -> tuple[Tensor, Tensor, Tensor]:
     """Return U, the descending singular values S, and Vh, with `U @ diag(S) @ Vh = A`."""
-    if driver is not None:
-        raise RuntimeError("svd: driver chooses among GPU methods, and must be None.")
+    _check_no_driver(driver)
     a = as_float64("svd", A)
     is_wide = a.shape[-2] < a.shape[-1]
     u, s, v = (x.to(A.dtype) for x in SVD(bool(full_matrices))(a.mT if is_wide else a))
@@ -81,10 +85,12 @@ def svd(A: Tensor, full_matrices: bool = True, *, driver: None = None) -> tuple[
 @overridable
 def svdvals(A: Tensor, *, driver: None = None) -> Tensor:
     """Return the singular values, in descending order."""
-    return svd(A, False, driver=driver)[1]
+    _check_no_driver(driver)
+    a = as_float64("svd", A)
+    return SingularValues()(a.mT if a.shape[-2] < a.shape[-1] else a).to(A.dtype)
 
 
-def _is_significant(sizes: Tensor, A: Tensor, atol: Tolerance, rtol: Tolerance) -> Tensor:
+def is_significant(sizes: Tensor, A: Tensor, atol: Tolerance, rtol: Tolerance) -> Tensor:
     floor, ratio = (x.detach().double().unsqueeze(-1) if isinstance(x, Tensor) else x for x in (atol, rtol))
     if ratio is None:
         ratio = finfo(A.dtype).eps * max(A.shape[-2:]) * (True if floor is None else floor <= 0)
@@ -99,10 +105,10 @@ def matrix_rank(
     """Count the singular values above both `atol` and `rtol` times the largest. `tol` is an older `atol`."""
     a = as_float64("matrix_rank", A).detach()
     sizes = eigvalsh(a).abs() if hermitian else svdvals(a)
-    return _is_significant(sizes, A, *((atol, rtol) if tol is None else (tol, 0.0))).sum(-1)
+    return is_significant(sizes, A, *((atol, rtol) if tol is None else (tol, 0.0))).sum(-1)
 
 
-def _pseudoinverse(A: Tensor, hermitian: bool, atol: Tolerance, rtol: Tolerance) -> tuple[Tensor, Tensor, Tensor]:
+def pseudoinverse(A: Tensor, hermitian: bool, atol: Tolerance, rtol: Tolerance) -> tuple[Tensor, Tensor, Tensor]:
     """In float64, with the singular values and which of them count."""
     a = as_float64("pinv", A)
     if hermitian:
@@ -110,7 +116,7 @@ def _pseudoinverse(A: Tensor, hermitian: bool, atol: Tolerance, rtol: Tolerance)
         vh = u.mT
     else:
         u, values, vh = svd(a.detach(), False)
-    counts = _is_significant(values.abs(), A, atol, rtol)
+    counts = is_significant(values.abs(), A, atol, rtol)
     inverse = vh.mT * values.reciprocal().where(counts, 0).unsqueeze(-2) @ u.mT
     return Pseudoinverse()(a.expand(*inverse.shape[:-2], -1, -1), inverse), values, counts
 
@@ -120,23 +126,4 @@ def pinv(
     A: Tensor, rcond: Tolerance = None, hermitian: bool = False, *, atol: Tolerance = None, rtol: Tolerance = None
 ) -> Tensor:
     """Return the pseudoinverse, with small singular values as zero: see `matrix_rank`. `rcond` is an older `rtol`."""
-    return _pseudoinverse(A, hermitian, atol, rtol if rcond is None else rcond)[0].to(A.dtype)
-
-
-@overridable
-def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None) -> tuple[Tensor, ...]:
-    """Return the shortest `X` that brings `A @ X` nearest to `B`. `driver` chooses which other results are filled."""
-    if (driver := (driver or "gelsy").lower()) not in ("gels", "gelsy", "gelsd", "gelss"):
-        raise RuntimeError(f"lstsq: driver must be 'gels', 'gelsy', 'gelsd' or 'gelss', but got {driver!r}.")
-    is_vector = holds_vectors(a := as_float64("lstsq", A), B)
-    b = as_float64("lstsq", B.unsqueeze(-1) if is_vector else B, like=A)
-    ratio = 0.0 if driver == "gels" else finfo(A.dtype).eps / 2 if rcond is not None and rcond < 0 else rcond
-    inverse, values, counts = _pseudoinverse(A, False, None, ratio)
-    x, rank, nothing = inverse @ b, counts.sum(-1), A.new_empty(0)
-    has_residuals = a.shape[-2] > a.shape[-1] and driver != "gelsy" and (driver == "gels" or bool(counts.all()))
-    return _Lstsq(
-        (x.squeeze(-1) if is_vector else x).to(A.dtype),
-        (a @ x - b).square().sum(-2).to(A.dtype) if has_residuals else nothing,
-        rank.new_empty(0) if driver == "gels" else rank,
-        values.to(A.dtype) if driver in ("gelsd", "gelss") else nothing,
-    )
+    return pseudoinverse(A, hermitian, atol, rtol if rcond is None else rcond)[0].to(A.dtype)
