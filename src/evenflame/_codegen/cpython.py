@@ -84,7 +84,7 @@ class Object:
 
     def slot(self, kind: Class, name: str) -> Object:
         """One of the `__slots__` of an instance of `kind`, whatever a subclass has put in its way."""
-        address = self._words[_slot_position(kind, name)]
+        address = self._words[slot_position(kind, name)]
         with when(address == 0):
             call_function("PyErr_SetObject", Object.known(AttributeError).address, Object.known(name).address)
             return_(0)
@@ -98,7 +98,7 @@ class Object:
         for name in (name for base in kind.__mro__ for name in vars(base).get("__slots__", ())):
             if not name.startswith("__"):
                 value = slots[name] if name in slots else Object.known(getattr(model, name)).owned()
-                made._words[_slot_position(kind, name)] = value.address
+                made._words[slot_position(kind, name)] = value.address
         return made
 
     # What follows is for tuples.
@@ -138,7 +138,7 @@ def return_known(thing: object) -> None:
     return_object(Object.known(thing).owned())
 
 
-def _slot_position(kind: type, name: str) -> int:
+def slot_position(kind: type, name: str) -> int:
     """In words. The last field of a slot's descriptor points to its definition."""
     descriptor = getattr(kind, name)
     last_field = ctypes.c_size_t.from_address(id(descriptor) + type(descriptor).__basicsize__ - 8)

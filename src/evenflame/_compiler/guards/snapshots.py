@@ -6,12 +6,17 @@ import ctypes
 import gc
 import sys
 from collections import OrderedDict
+from collections.abc import Sequence
 from itertools import chain, repeat
 from operator import is_
 from typing import Any
 
 import numpy as np
 
+from evenflame._codegen.cpython import slot_position
+from evenflame._core.tensor import Tensor
+
+_CLASS_OFFSET = object.__basicsize__ - 8
 _ABSENT = object()
 _END_OF_ITEMS = [_ABSENT]
 
@@ -19,12 +24,12 @@ _END_OF_ITEMS = [_ABSENT]
 _VERSION_OFFSET = object.__basicsize__ + 8 if sys.version_info < (3, 13) else None
 
 
-class _Versions:
-    """Reads the versions of many dicts at once, far sooner than their entries could be compared."""
+class _Words:
+    """Reads a word from each of many objects at once, far sooner than Python could visit them."""
 
-    def __init__(self, dicts: list[Any], offset: int) -> None:
-        self._dicts = list({id(x): x for x in dicts}.values())  # Alive, so that their addresses stay theirs.
-        addresses = np.array([id(x) + offset for x in self._dicts], np.int64)
+    def __init__(self, places: list[tuple[Any, int]]) -> None:
+        self._places = places  # Alive, so that their addresses stay theirs.
+        addresses = np.unique(np.array([id(x) + offset for x, offset in places], np.int64))
         first = int(addresses.min())
         self._positions = (addresses - first) // 8
         span: Any = (ctypes.c_uint64 * (int(self._positions.max()) + 1)).from_address(first)
@@ -45,6 +50,10 @@ class Snapshot:
         self._sized: list[dict[Any, Any]] = []
         self._scopes: list[dict[str, Any]] = []
         self._names: list[str] = []
+        self._fields: list[tuple[Any, int]] = []
+        self._field_values: list[Any] = []
+        self.generation = 0
+        """Grows whenever `holds` finds that some entry of a watched dict may have changed, even one not watched."""
 
     def watch(self, x: Any) -> None:
         """Its slots or its items."""
@@ -56,6 +65,11 @@ class Snapshot:
         else:
             self._objects += (x, _END_OF_ITEMS) if isinstance(x, dict | list | set) else (x,)
             self._ordered += [x] if isinstance(x, dict) else []  # Reordering one gives it no new version.
+
+    def watch_fields(self, x: Any, names: Sequence[str] = ()) -> None:
+        """Its class, and if it is a tensor, these of its slots."""
+        self._fields += [(x, _CLASS_OFFSET), *((x, 8 * slot_position(Tensor, name)) for name in names)]
+        self._field_values += [type(x), *(vars(Tensor)[name].__get__(x) for name in names)]
 
     def watch_keys(self, x: dict[Any, Any]) -> None:
         self.watch_size(x)
@@ -70,7 +84,9 @@ class Snapshot:
 
     def take(self) -> None:
         dicts = [*self._whole, *self._sized, *self._scopes]
-        self._versions = _Versions(dicts, _VERSION_OFFSET) if dicts and _VERSION_OFFSET else None
+        self._versions = _Words([(x, _VERSION_OFFSET) for x in dicts]) if dicts and _VERSION_OFFSET else None
+        self._pointers = _Words(self._fields) if self._fields else None
+        self._seen_pointers = self._pointers and self._pointers.read()
         self._seen = self._versions and self._versions.read()
         self._held, self._entries, self._shapes = self._read_objects(), self._read_entries(), self._read_shapes()
 
@@ -87,11 +103,14 @@ class Snapshot:
     def holds(self) -> bool:
         if not _are_same(self._read_objects(), self._held):
             return False
+        if self._pointers is not None and self._pointers.read() != self._seen_pointers:
+            return False
         versions = self._versions and self._versions.read()
         if versions is None or versions != self._seen:
             if self._read_shapes() != self._shapes or not _are_same(self._read_entries(), self._entries):
                 return False
             self._seen = versions
+            self.generation += 1
         return True
 
 

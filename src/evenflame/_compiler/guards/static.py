@@ -17,7 +17,7 @@ _DEEPEST_OBJECT = 5  # Counted from the nearest module or function.
 _LONGEST_CONTAINER = 5000
 _MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
 
-_state_of = attrgetter("_storage", "_offset", "_type", "_requires_grad", "_node")
+_TENSOR_FIELDS = ("_storage", "_offset", "_type", "_requires_grad", "_node")
 _training = attrgetter("training")
 
 
@@ -38,14 +38,16 @@ class StaticGuard:
         for root in roots:
             self._visit(root, 0)
         self._snapshot.take()
-        self._states = list(map(_state_of, self.tensors))
+        self._mode: tuple[int, bytes] = -1, b""
 
     def holds(self) -> bool:
-        return self._snapshot.holds() and list(map(_state_of, self.tensors)) == self._states
+        return self._snapshot.holds()
 
-    def mode(self) -> tuple[bool, ...]:
-        """Which of the modules are training."""
-        return tuple(map(_training, self.modules))
+    def mode(self) -> bytes:
+        """Which of the modules were training when `holds` was last asked."""
+        if self._mode[0] != (generation := self._snapshot.generation):
+            self._mode = generation, bytes(map(bool, map(_training, self.modules)))
+        return self._mode[1]
 
     def has_new_module_tensors(self) -> bool:
         """Whether some module's attribute, or a container that is one, holds a tensor that the guard has not seen."""
@@ -76,6 +78,7 @@ class StaticGuard:
         kind = type(x)
         if isinstance(x, Tensor):
             self.tensors.append(x)
+            self._snapshot.watch_fields(x, _TENSOR_FIELDS)
             return self._visit(x._base, depth)
         if isinstance(x, Module):
             return self._visit_module(x)
@@ -105,7 +108,7 @@ class StaticGuard:
     def _visit_module(self, module: Module) -> bool:
         self.modules.append(module)
         attributes = vars(module)
-        self._snapshot.watch(module)  # Its class.
+        self._snapshot.watch_fields(module)
         self._snapshot.watch_entries(attributes, list(_MEMBER_TABLES))
         for name in _MEMBER_TABLES:
             self._snapshot.watch(attributes[name])

@@ -7,7 +7,8 @@ import types
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from evenflame._compiler.guards.objects import goes_by_identity, is_value, layout_of
+from evenflame._compiler.guards.objects import Layout, goes_by_identity, is_value, layout_of
+from evenflame._compiler.jit.held_objects import FEWEST_PARTS, Walk, recall, remember
 from evenflame._core import devices, dtypes
 from evenflame._core.interpreters import EMPTY
 from evenflame._core.modes import modes
@@ -39,10 +40,12 @@ class Arguments:
         self._most_parts = 100_000 if static else 5000
         self._parts: list[Any] = [len(args), *kwargs]
         self._seen: dict[int, int] = {}
+        self._large: list[tuple[object, Walk]] = []
         self._walk(args, 0)
         if kwargs:
             self._walk(kwargs.values(), 0)
-        if len({id(x._storage) for x in self.tensors}) < len(self.tensors):
+        self.storages = {x._storage for x in self.tensors}
+        if len(self.storages) < len(self.tensors):
             self._describe_aliases()
         if modes.stack is not EMPTY or modes.saved_tensor_hooks or modes.function_modes:
             self._describe_modes()
@@ -104,13 +107,43 @@ class Arguments:
             self.obstacle = f"it is given a {kind.__name__}, whose state cannot be seen"
         elif layout.base is not object and layout.base is not types.SimpleNamespace and _is_long(x, layout.base):
             self.obstacle = "its arguments hold too many objects"
+        elif depth == 0 and layout.base is object and layout.has_dict and not layout.slots and kind.__weakrefoffset__:
+            self._open_holder(x, layout)
         else:
-            if kind is not tuple:  # Equal tuples may be one object or two.
-                self._seen[id(x)] = len(self._seen)
-                self.objects.append(x)
-            names, held = layout.parts(x)
-            parts.append((kind, len(held), names))
-            self._walk(held, depth + 1)
+            self._open(x, layout, depth)
+
+    def _open(self, x: Any, layout: Layout, depth: int) -> None:
+        if type(x) is not tuple:  # Equal tuples may be one object or two.
+            self._seen[id(x)] = len(self._seen)
+            self.objects.append(x)
+        names, held = layout.parts(x)
+        self._parts.append((type(x), len(held), names))
+        self._walk(held, depth + 1)
+
+    def _open_holder(self, x: Any, layout: Layout) -> None:
+        """As `_open`, from memory if it can."""
+        parts, seen = self._parts, self._seen
+        if (walk := recall(x)) and walk.seen[id(x)] == len(seen) and seen.keys().isdisjoint(walk.seen.keys()):
+            parts += walk.parts
+            seen |= walk.seen
+            self.tensors += walk.tensors
+            self.objects += x, *walk.objects
+            return
+        part, tensor, own, number = len(parts), len(self.tensors), len(self.objects), len(seen)
+        others = len(self.modules) + len(self.named)
+        self._open(x, layout, 0)
+        if len(parts) - part < FEWEST_PARTS or others < len(self.modules) + len(self.named):
+            return
+        walk = Walk(parts[part:], self.tensors[tensor:], self.objects[own + 1 :], dict(list(seen.items())[number:]))
+        self._large.append((x, walk))
+
+    def remember_objects(self) -> None:
+        """The call changed nothing in them, so the next is likely to find them as they are."""
+        for holder, walk in self._large:
+            # A bare number refers to something that was met before: perhaps the holder, or another argument.
+            is_closed = all(part > walk.seen[id(holder)] for part in walk.parts if type(part) is int)
+            if is_closed and all(type(x) is Tensor and x._base is None and not vars(x) for x in walk.tensors):
+                remember(holder, walk)
 
     def _describe_aliases(self) -> None:
         first: dict[int, int] = {}

@@ -73,6 +73,7 @@ class Compiled:
                 return self._trace(args, kwargs, arguments, None)
             if result is not DECLINED:
                 case.replayed += 1
+                arguments.remember_objects()
                 return result
             case.forget()
         return self._trace(args, kwargs, arguments, case)

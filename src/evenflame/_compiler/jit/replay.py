@@ -88,7 +88,10 @@ class Replay:
                     self.extents.append((owner, argument._offset, x._storage.size))
             elif x is not source:
                 self.escaped.append((at, make_tensor(x._storage, x._offset, x._type)))
-        self.own_storages = {id(x._storage) for x in self.sources if x is not None}
+        self.own_storages = {x._storage for x in self.sources if x is not None}
+        constant = set(self.choices.candidates)
+        self._variables = [None if at in constant else x for at, x in enumerate(self.sources)]
+        """A settled plan does not look at its constants, and even copying hundreds of references takes time."""
         self.has_constant_arguments = any(self.sources[at] is None for at in self.choices.candidates)
 
     def _trace_writes(
@@ -112,13 +115,15 @@ class Replay:
         tensors = arguments.tensors
         if not self._fits(arguments):
             return DECLINED
-        sources = list(self.sources)
+        checked_at, bound = self._settled
+        is_settled = checked_at == changes.value
+        sources = list(self._variables if is_settled else self.sources)
         for at, owner, skip, type in self.in_arguments:
             x = tensors[owner]
             sources[at] = x if x._type is type and not skip else make_tensor(x._storage, x._offset + skip, type)
         for at, original in self.escaped:
             sources[at] = self.private_copies.of(original)
-        if (bound := self._bound(sources)) is None:
+        if (bound := bound if is_settled else self._bound(sources)) is None:
             return DECLINED
 
         draws = {draw: next_draw() for draw in self.draws}
@@ -137,7 +142,8 @@ class Replay:
             default_generator._draws -= len(draws)
             return FAILED
         for storage, _ in written:
-            storage.finish_write()
+            if storage.derived is not None:
+                storage.finish_write()
         made = [*map(storage_of, outputs, bound.asked_types)]
         return self.template.build(self.blueprint.build(tensors, made, draws), arguments.objects)
 
@@ -154,20 +160,18 @@ class Replay:
         if not (self.overwritten or self.overwritten_arguments):
             return True
         # The graph takes what it writes to lie apart from all else that it reads.
-        given = {id(x._storage) for x in tensors}
-        if any(storage.escaped or id(storage) in given for storage, _ in self.overwritten):
+        if any(storage.escaped or storage in arguments.storages for storage, _ in self.overwritten):
             return False
         written = [tensors[at]._storage for at, _ in self.overwritten_arguments]
-        return not any(x.escaped or x.read_only or id(x) in self.own_storages for x in written)
+        return self.own_storages.isdisjoint(written) and not [x for x in written if x.escaped or x.read_only]
 
     def _bound(self, sources: Sequence[Tensor]) -> Bound | None:
-        count, (checked_at, bound) = changes.value, self._settled
-        if count != checked_at:
-            bound = self.plan.bound(None, sources, self.numbers, self.choices)
-            # Weights that have escaped change without being counted, and so do those that are arguments.
-            has_escaped = self.escaped or any(sources[at]._storage.escaped for at in self.choices.candidates)
-            is_counted = not has_escaped and not self.has_constant_arguments
-            self._settled = (count, bound) if bound and not bound.changed and is_counted else (-1, None)
+        count = changes.value
+        bound = self.plan.bound(None, sources, self.numbers, self.choices)
+        # Weights that have escaped change without being counted, and so do those that are arguments.
+        has_escaped = self.escaped or any(sources[at]._storage.escaped for at in self.choices.candidates)
+        is_counted = not has_escaped and not self.has_constant_arguments
+        self._settled = (count, bound) if bound and not bound.changed and is_counted else (-1, None)
         return bound
 
 
