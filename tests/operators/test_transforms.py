@@ -16,7 +16,15 @@ SLICES = 2
 
 LOOPING_PRIMITIVES = {
     # With weights or class weights of each slice's own. Of convolutions, only Winograd's.
-    *("ChannelNorm", "Convolution", "LayerNorm", "Recurrence", "RecurrenceGradient", "Targets"),
+    *(
+        "ChannelNorm",
+        "Convolution",
+        "LayerNorm",
+        "LayerNormInputGradient",
+        "Recurrence",
+        "RecurrenceGradient",
+        "Targets",
+    ),
     *("DequantizeRows", "IntegerConvolution", "IntegerLinear", "QuantizeWeight", "QuantizedLinear"),
     # With sparse values of each slice's own.
     *("SampledMatMul", "SparseMatMul"),

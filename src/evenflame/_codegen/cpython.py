@@ -82,13 +82,38 @@ class Object:
         """As `getattr`, and owned."""
         return Object.made_by("PyObject_GetAttr", self, Object.known(name))
 
-    def slot(self, kind: Class, name: str) -> Object:
+    def slot(self, kind: Class, name: str, *, checked: bool = True) -> Object:
         """One of the `__slots__` of an instance of `kind`, whatever a subclass has put in its way."""
         address = self._words[slot_position(kind, name)]
+        if checked:
+            with when(address == 0):
+                call_function("PyErr_SetObject", Object.known(AttributeError).address, Object.known(name).address)
+                return_(0)
+        return Object(address)
+
+    def replace_slot(self, kind: Class, name: str, value: Object) -> None:
+        """Set a slot that is not empty. It takes the reference over."""
+        old = self.slot(kind, name, checked=False)
+        self._words[slot_position(kind, name)] = value.address
+        old.release()
+
+    def try_call(self, *arguments: Object) -> Value:
+        """The address of the owned result, or 0 if the call raised."""
+        given = local_array(I64, max(1, len(arguments)))
+        for position, argument in enumerate(arguments):
+            given[position] = argument.address
+        return call_function("PyObject_Vectorcall", self.address, given, len(arguments), 0)
+
+    def call(self, *arguments: Object) -> Object:
+        """The owned result. If the call raises, so does the builtin."""
+        address = self.try_call(*arguments)
         with when(address == 0):
-            call_function("PyErr_SetObject", Object.known(AttributeError).address, Object.known(name).address)
             return_(0)
         return Object(address)
+
+    def fill_list(self, position: Value | int, item: Object) -> None:
+        """Fill a place of a new list, which takes the reference over."""
+        call_function("PyList_SetItem", self.address, position, item.address, returns=I32)
 
     @staticmethod
     def like(model: object, **slots: Object) -> Object:
@@ -106,6 +131,10 @@ class Object:
     @property
     def length(self) -> Value:
         return self._words[_HEADER_WORDS]
+
+    @property
+    def items(self) -> Pointer:
+        return self._words + _FIRST_ITEM
 
     def __getitem__(self, position: Value | int) -> Object:
         return Object(self._words[_FIRST_ITEM + position])
@@ -149,7 +178,7 @@ class _MethodDefinition(ctypes.Structure):
     _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
 
 
-def _immortal_builtin(name: str, address: int) -> Any:
+def builtin_at(name: str, address: int) -> Any:
     definition = jit.keep_forever(_MethodDefinition(name.encode(), address, _METH_FASTCALL, None))
     create = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(("PyCFunction_NewEx", ctypes.pythonapi))
     return create(ctypes.addressof(definition), None, None)
@@ -166,7 +195,7 @@ def make_builtins(
             with define(name, 3, exported=True) as (_, arguments, _):
                 body(*(Object(Pointer.at(arguments, I64)[at]) for at in range(body.__code__.co_argcount)))
 
-    return list(map(_immortal_builtin, bodies, load_functions(define_all, list(bodies), libc)))
+    return list(map(builtin_at, bodies, load_functions(define_all, list(bodies), libc)))
 
 
 def load_functions(define_all: Callable[[], None], exports: Sequence[str], libc: Sequence[str] = ()) -> list[int]:

@@ -23,19 +23,19 @@ from evenflame._codegen.threads import pool
 
 _CYCLES_WORTH_A_THREAD = 6_000
 _CYCLES_WORTH_THE_GIL = 100_000
-_SPARE_WORKSPACE_BYTES = 0 if guard_pages.SIDE else 1 << 20
+SPARE_WORKSPACE_BYTES = 0 if guard_pages.SIDE else 1 << 20
 _NOWHERE = int(Slot.ZERO), 0
 _NO_WORKSPACE = None, 0
 
-_spare_workspaces: list[tuple[object, int]] = []
+spare_workspaces: list[tuple[object, int]] = []
 
 
 def _borrow_workspace() -> tuple[object, int]:
     """Allocating one takes longer than a small kernel does, and one that is reused is still in the cache."""
     try:
-        return _spare_workspaces.pop()
+        return spare_workspaces.pop()
     except IndexError:
-        return allocate(_SPARE_WORKSPACE_BYTES)
+        return allocate(SPARE_WORKSPACE_BYTES)
 
 
 _Kernel = TypeVar("_Kernel")
@@ -59,8 +59,11 @@ def encode(
 
 
 class _Stopwatch:
-    report: Callable[[str, tuple[str, str], float, float], None] | None = None
-    """If set, it is told each launch's kernel, label, start and end."""
+    __slots__ = ("report",)
+
+    def __init__(self) -> None:
+        self.report: Callable[[str, tuple[str, str], float, float], None] | None = None
+        """If set, it is told each launch's kernel, label, start and end."""
 
 
 stopwatch = _Stopwatch()
@@ -112,26 +115,36 @@ class Program:
             positions += [at for at in range(first, start, 2) if words[at] != _NOWHERE[0]]
         return words, positions
 
+    @property
+    def header_address(self) -> int:
+        """Where the words that the runtime executes begin, for as long as this object lives."""
+        return self._address
+
+    @property
+    def table_bytes(self) -> int:
+        own = sum(owner.data.nbytes for owner in self.owners if isinstance(owner, Table))
+        return own + sum(maker.table_bytes for _, maker in self.derived)
+
     def run(self, *arguments: float) -> None:
         self.run_on(arguments)
 
     def run_on(self, arguments: tuple[float, ...]) -> None:
         threads = pool.overrides.get(get_ident(), pool.threads) if pool.overrides else pool.threads
         size = self.temporaries_size + threads * self.scratch_size
-        is_borrowed = 0 < size <= _SPARE_WORKSPACE_BYTES
+        is_borrowed = 0 < size <= SPARE_WORKSPACE_BYTES
         workspace = _borrow_workspace() if is_borrowed else allocate(size) if size else _NO_WORKSPACE
         if stopwatch.report is not None:
             self._run_timed(stopwatch.report, pool.address, threads, workspace[1], arguments)
         elif failure := self._run(self._address, pool.address, threads, workspace[1], arguments):
-            raise self._error(*struct.unpack("qq", failure))
+            raise self.error(*struct.unpack("qq", failure))
         if is_borrowed:
-            _spare_workspaces.append(workspace)
+            spare_workspaces.append(workspace)
 
     def label(self, position: int) -> tuple[str, str]:
         """What a launch is for, and on which shapes, if that is known."""
         return "", ""
 
-    def _error(self, position: int, detail: int) -> Exception:
+    def error(self, position: int, detail: int) -> Exception:
         name, error = self.outlines[position]
         return error(detail) if error else RuntimeError(f"{name} failed.")
 
@@ -145,7 +158,7 @@ class Program:
         times = [time.perf_counter()]
         for position, words in enumerate(programs):
             if failure := self._run(words.buffer_info()[0], *arguments):
-                raise self._error(position, struct.unpack("qq", failure)[1])
+                raise self.error(position, struct.unpack("qq", failure)[1])
             times.append(time.perf_counter())
         for position, (name, _) in enumerate(self.outlines):
             report(name, self.label(position), *times[position : position + 2])

@@ -35,6 +35,7 @@ class BackwardPass:
         self._totals: dict[Node, list[Tensor | None]] = {}
         self._queue: list[tuple[int, Node]] = []
         self._useful: set[Node] | None = None
+        self._wanted_nodes = {node for node, _ in wanted or ()}
         self._roots: Sequence[Edge] = ()
         self._reached: set[Edge] | None = None
         self._refuses_nan = modes.detect_anomaly
@@ -53,7 +54,7 @@ class BackwardPass:
             function_modes=(),
         )
         with settings, ExitStack() as compiled:
-            self._send(roots, grads)
+            self._send(roots, grads, list(map(self.needs, roots)))
             while self._queue:
                 node = self._queue[0][1]
                 if node.shortcut is not None and not self._refuses_nan and node.shortcut(self, node):
@@ -97,37 +98,45 @@ class BackwardPass:
             return False
         return self._useful is None or edge[0] in self._useful or edge in (self.wanted or ())
 
-    def _send(self, edges: Sequence[Edge | None], grads: Gradients) -> None:
-        for edge, grad in zip(edges, grads, strict=True):
-            if edge is None or grad is None or (self._useful is not None and not self.needs(edge)):
+    def _send(self, edges: Sequence[Edge | None], grads: Gradients, needs: Sequence[Any]) -> None:
+        waiting = self._totals
+        for position, edge in enumerate(edges):
+            if not needs[position] or (grad := grads[position]) is None:
                 continue
-            node, index = edge
-            expected = node.output_types[index]
-            if grad._type is not expected:
-                grad = fitted(grad, expected)
-            if (totals := self._totals.get(node)) is None:
-                totals = self._totals[node] = [None] * len(node.output_types)
+            node, index = edge  # type: ignore[misc]
+            types = node.output_types
+            if grad._type is not types[index]:
+                grad = fitted(grad, types[index])
+            if node not in waiting:
+                totals = waiting[node] = [None] * len(types)
+                totals[index] = grad
                 heapq.heappush(self._queue, (-node.birth, node))
-            total = totals[index]
-            totals[index] = grad if total is None else total + grad
+            else:
+                total = (totals := waiting[node])[index]
+                totals[index] = grad if total is None else total + grad
 
     def _run_node(self, node: Node, grads: list[Tensor | None]) -> None:
-        hooks = node.hooks
-        if hooks is not None or self.wanted is not None:
+        hooks, useful, edges = node.hooks, self._useful, node.edges
+        if hooks is not None or node in self._wanted_nodes:
             self._visit_outputs(node, grads)
-            if self._useful is not None and node not in self._useful:
-                return
-        needs = list(map(bool if self._useful is None else self.needs, node.edges))
+        if useful is None:
+            needs = [*map(bool, edges)]
+        elif node in useful:
+            needs = [edge is not None and (edge[0] in useful or edge in self.wanted) for edge in edges]  # type: ignore[operator]
+        else:
+            return
         if hooks is None:
             results = node.backward(grads, needs)
         else:
             results = _between_hooks(hooks, grads, partial(_fitted_backward, node, needs))
+        if len(results) != len(edges):
+            raise RuntimeError(f"{node.name()} gave {len(results)} gradients for {len(edges)} inputs.")
         if self._refuses_nan:
             _refuse_nan(node, results)
         if not self.retain_graph:
             node.release()
         grads.clear()
-        self._send(node.edges, results)
+        self._send(edges, results, needs)
 
     def _visit_outputs(self, node: Node, grads: list[Tensor | None]) -> None:
         hooks = node.hooks or _NO_HOOKS

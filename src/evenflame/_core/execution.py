@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from evenflame._codegen.buffers import Argument, Number
 from evenflame._codegen.forking import cached_property
-from evenflame._codegen.plan import Plan
+from evenflame._codegen.plan import Derived, Plan
 from evenflame._codegen.program import Program
 from evenflame._codegen.symbolic import Symbol
 from evenflame._codegen.targets import Target, host_target
 from evenflame._codegen.threads import thread_count_listeners
+from evenflame._codegen.weak import WeakValues
 from evenflame._core import dtypes
 from evenflame._core.mapped_files import release_pages
 from evenflame._core.native import native
 from evenflame._core.operators import ops
+from evenflame._core.runner_cache import RunnerCache
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, make_tensor, uninitialised
 from evenflame._core.types import CPU, META, NUMBER_TYPES, TensorType
 
 if TYPE_CHECKING:
     from evenflame._core.primitive import Primitive, View
-
-_MOST_RUNNERS = 8192
 
 Destination = tuple[TensorType, int | None]
 """An existing tensor to write to: its type, and which operand it is, if any."""
@@ -38,8 +38,10 @@ class Runner:
     def __init__(self, inferred: TensorType | tuple[TensorType, ...]) -> None:
         self.single = inferred if isinstance(inferred, TensorType) else None
         self.output_types = (inferred,) if isinstance(inferred, TensorType) else inferred
-        self.overwriting: dict[tuple[int, ...], Runner | None] = {}
-        """The same call into an existing tensor of the inferred type, by which of the operands that is."""
+        self.overwriting: dict[tuple[Any, ...], Runner | None] = {}
+        """The same call into an existing tensor, by its type and which of the operands it is."""
+        self.callers: dict[int, object] = {}
+        """The equal primitives that have made this call, by their ids, for `shortcuts`."""
         self.batched: dict[tuple[int, tuple[bool, ...]], Callable[..., Any]] = {}
         """The same call under `vmap`, by the number of slices and which operands are mapped."""
 
@@ -67,7 +69,9 @@ class KernelRunner(Runner):
     @cached_property
     def program(self) -> Program:
         # Late, since a call that ends up writing in place needs only the inferred types.
-        return self.link()
+        program = self.link()
+        runners.count_tables(program.table_bytes)
+        return program
 
     def link(self) -> Program:
         return Program(lower_call(host_target(), *self.recipe), len(self.recipe[1]) + len(self.output_types))
@@ -94,16 +98,30 @@ class KernelRunner(Runner):
         program.run_on(words)
 
 
+class _Recipe:
+    """Stands for the key of a `Derived`, and is quicker to look up."""
+
+
+_recipes: WeakValues[Hashable, _Recipe] = WeakValues()
+
+
+def derivation(region: Derived) -> tuple[int, int, _Recipe]:
+    """Which operand a region is made from, from how many bytes into it, and how."""
+    assert isinstance(region.source.region, Argument)
+    recipe = _recipes.get(region.key) or _recipes.setdefault(region.key, _Recipe())
+    return region.source.region.position, region.source.offset, recipe
+
+
 def derive_all(program: Program, operands: Sequence[Any]) -> list[tuple[object, int]]:
     """The owner and address of each derived region, from its operand's storage if it is still there."""
     kept = []
     for region, maker in program.derived:
-        assert isinstance(region.source.region, Argument)
-        tensor = operands[region.source.region.position]
+        position, skip, recipe = derivation(region)
+        tensor = operands[position]
         storage: Storage = tensor._storage
-        offset = tensor._offset + region.source.offset
+        offset = tensor._offset + skip
         fill = functools.partial(_derive, maker, storage, offset)
-        kept.append(storage.derive((region.key, offset), region.size, fill))
+        kept.append(storage.derive((recipe, offset), region.size, fill))
     return kept
 
 
@@ -161,7 +179,7 @@ def lower_call(
     return plan
 
 
-runners: dict[tuple[Any, ...], Runner] = {}
+runners = RunnerCache()
 dtypes.default_dtype_listeners.append(runners.clear)
 thread_count_listeners.append(runners.clear)
 
@@ -172,10 +190,7 @@ def runner_for(signature: tuple[Any, ...], destinations: tuple[Destination, ...]
     if (runner := runners.get(key)) is None:
         types = [x if isinstance(x, TensorType) else NUMBER_TYPES.get(x) for x in signature[1:]]
         runner = plan_runner(signature[0], types, destinations)
-        if len(runners) >= _MOST_RUNNERS:
-            for oldest in list(runners)[: _MOST_RUNNERS // 4]:
-                runners.pop(oldest, None)
-        runners[key] = runner
+        runners.add(key, runner)
     return runner
 
 

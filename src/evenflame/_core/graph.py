@@ -19,7 +19,7 @@ Edge = tuple["Node", int]
 """A node and one of its outputs: where a gradient goes."""
 Gradients = Sequence[Tensor | None]
 
-_clock = itertools.count()
+clock = itertools.count()
 _UNWATCHED = VersionCounter()
 
 
@@ -29,7 +29,7 @@ class RemovableHandle:
     def __init__(self, hooks_dict: dict[int, Any], hook: Any = None, *, extra_dict: Any = ()) -> None:
         self._tables = [hooks_dict, *([extra_dict] if isinstance(extra_dict, dict) else extra_dict or ())]
         # An unpickled table holds ids that another process gave out.
-        self.id = max(next(_clock), max(hooks_dict, default=-1) + 1)
+        self.id = max(next(clock), max(hooks_dict, default=-1) + 1)
         if hook is not None:
             hooks_dict[self.id] = hook
 
@@ -72,7 +72,7 @@ class Node:
     """`shortcut(backward_pass, node)` may do the work of this node and others at once, and says whether it did."""
 
     def __init__(self, edges: Sequence[Edge | None], output_types: Sequence[TensorType] = ()) -> None:
-        self.edges, self.output_types, self.birth = edges, output_types, next(_clock)
+        self.edges, self.output_types, self.birth = edges, output_types, next(clock)
         self.hooks: NodeHooks | None = None
         self.tracing = None if (tracer := modes.stack.tracer) is None else tracer.for_backward()
 
@@ -245,8 +245,10 @@ class PrimitiveNode(Node):
         operands, outputs = self.operands, self.outputs
         if self.holds_tensors:
             operands = [x.get(self) if type(x) is Saved else x for x in operands]
-            outputs = [x.get(self) if type(x) is Saved else x for x in outputs]
-        return self.primitive.vjp(Call(operands, outputs, needs), *grads)
+            if outputs is not self.output_types:
+                outputs = [x.get(self) if type(x) is Saved else x for x in outputs]
+        # The tuple's own constructor takes a third of the time of the named tuple's.
+        return self.primitive.vjp(tuple.__new__(Call, (operands, outputs, needs)), *grads)
 
     def release(self) -> None:
         if self.holds_tensors:

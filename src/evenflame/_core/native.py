@@ -18,10 +18,12 @@ from evenflame._codegen.pointers import Pointer, local_array
 from evenflame._codegen.scalars import F64, I64
 from evenflame._codegen.system import call_function, define
 from evenflame._codegen.values import Value, select
+from evenflame._codegen.vectorcall import NativeCallable, with_vectorcall
 from evenflame._core import devices, dtypes
+from evenflame._core.purity import pure
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, make_tensor
-from evenflame._core.types import Size, TensorType
+from evenflame._core.types import TensorType
 
 _NUMBERS = (float, int, NoneType, bool, complex)
 _KEYED_BY_ADDRESS = (TensorType, NoneType, bool, str, dtypes.dtype, devices.memory_format, EllipsisType)
@@ -31,7 +33,7 @@ _MOST_REMEMBERED = 2048
 _Reading = TypeVar("_Reading")
 
 
-def _is_among(kind: Object, kinds: tuple[type, ...]) -> Value:
+def is_among(kind: Object, kinds: tuple[type, ...]) -> Value:
     return functools.reduce(Value.__or__, map(kind.is_, kinds))
 
 
@@ -42,7 +44,7 @@ def _signature(primitive: Object, operands: Object) -> None:
     for position, x in operands.enumerated():
         for is_tensor in branches(x.is_instance(Tensor)):
             if not is_tensor:
-                with when(~_is_among(x.type, _NUMBERS)):
+                with when(~is_among(x.type, _NUMBERS)):
                     key.release()
                     return_known(None)
             key[position + 1] = (x.slot(Tensor, "_type") if is_tensor else x.type).owned()
@@ -108,6 +110,10 @@ def _checked_number(x: Object, words: Object) -> Object:
 
 
 def _new_tensor(type: Object, extent: Object) -> None:
+    return_object(fresh_tensor(type, extent))
+
+
+def fresh_tensor(type: Object, extent: Object) -> Object:
     """`make_tensor(Storage(extent), 0, type)`."""
     (size, fits), owner, address = extent.signed(), Variable(0), Variable(0)
     for is_small in branches(fits & (size < heap.SMALLEST_POOLED)):
@@ -121,7 +127,7 @@ def _new_tensor(type: Object, extent: Object) -> None:
             memory.release()
     model = make_tensor(Storage(0, (None, 0)), 0, None)  # type: ignore[arg-type]
     storage = Object.like(model._storage, owner=Object(owner.value), address=Object(address.value), size=extent.owned())
-    return_object(Object.like(model, _storage=storage, _counter=storage.owned(), _type=type.owned()))
+    return Object.like(model, _storage=storage, _counter=storage.owned(), _type=type.owned())
 
 
 def _plain_key(arguments: Object) -> None:
@@ -149,7 +155,7 @@ def _spell(x: Object, key: Pointer, count: Value) -> None:
     with when(x.type.is_(int)):
         value[0], fits = x.signed()
         return_(select(fits, total.value, refused))
-    with when(_is_among(x.type, _KEYED_BY_ADDRESS)):
+    with when(is_among(x.type, _KEYED_BY_ADDRESS) | x.type.is_(Interned) | x.type.type.is_(Interned)):
         value[0] = x.address
         return_(total.value)
     with when(x.type.is_(float)):
@@ -159,7 +165,7 @@ def _spell(x: Object, key: Pointer, count: Value) -> None:
         for end in ("start", "stop", "step"):
             follow_with(x.slot(slice, end))
         return_(total.value)
-    with when(_is_among(x.type, (tuple, Size))):
+    with when(x.is_instance(tuple)):
         value[0] = x.length
         for _, item in x.enumerated():
             follow_with(item)
@@ -199,21 +205,82 @@ def _first_call(name: str, *arguments: Any) -> Any:
 native = SimpleNamespace(**{name: functools.partial(_first_call, name) for name in _BODIES})
 
 
+@with_vectorcall
+class Remembered(NativeCallable):
+    """A function with the results that it has given, by the `plain_key` of their arguments."""
+
+    __slots__ = ("known", "read", "is_kept", "__dict__")
+
+    def __init__(self, read: Callable[..., Any], is_kept: Callable[[Any], bool] | None = None) -> None:
+        functools.update_wrapper(self, read, updated=())
+        self.read, self.is_kept, self._entry = read, is_kept, _recall_entry[0]
+        self.known: dict[bytes, tuple[Any, Any]] = {}
+        _all_remembered.append(self)
+
+    @pure
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if keywords or (key := native.plain_key(arguments)) is None:
+            return self.read(*arguments, **keywords)
+        if (entry := self.known.get(key)) is None:
+            entry = self.read(*arguments), arguments
+            if len(self.known) >= _MOST_REMEMBERED:
+                self.known.clear()
+            if self.is_kept is None or self.is_kept(entry[0]):
+                self.known[key] = entry
+        return entry[0]
+
+    @staticmethod
+    def use_entry(entry: int) -> None:
+        """From now on, `define_recall`'s code answers what is known. What is known so far is not `Interned`."""
+        _recall_entry[0] = entry
+        for function in _all_remembered:
+            function._entry = entry
+            function.known.clear()
+
+
+_all_remembered: list[Remembered] = []
+_recall_entry = [0]
+
+
+def define_recall() -> None:
+    """Define `recall`, a vectorcall entry for `Remembered` that leaves only unknown arguments to its `__call__`."""
+    _define_spell()
+    with define("recall", 4, exported=True) as (address, first, flagged_count, keyword_names):
+        function, count = Object(address), flagged_count & (1 << 63) - 1
+        with when(keyword_names == 0):
+            key, total = local_array(I64, 2 * _MOST_KEYED), Variable(1)
+            key[0], key[1] = Object.known(tuple).address, count
+            for position in loop(count):
+                total.value = call_function("spell", Pointer.at(first, I64)[position], key, total.value)
+            with when(total.value <= _MOST_KEYED):
+                spelling = Object.made_by("PyBytes_FromStringAndSize", key, 16 * total.value)
+                entry = call_function("PyDict_GetItem", function.slot(Remembered, "known").address, spelling.address)
+                spelling.release()
+                with when(entry != 0):
+                    return_object(Object(entry)[0].owned())
+        method = Object.made_by("PyMethod_New", Object.known(Remembered.__call__), function)
+        result = call_function("PyObject_Vectorcall", method.address, first, flagged_count, keyword_names)
+        method.release()
+        return_(result)
+
+
 def remembered(read: Callable[..., _Reading]) -> Callable[..., _Reading]:
     """For a pure function that reads an operator's arguments, and is given `TensorType`s in place of tensors.
 
     Unlike `lru_cache`, it tells `(2,)` from `(2.0,)`, takes lists and slices, and trusts no number that can change.
     """
-    known: dict[bytes, tuple[_Reading, Any]] = {}
+    return Remembered(read)
 
-    @functools.wraps(read, updated=())
-    def recall(*arguments: Any) -> _Reading:
-        if (key := native.plain_key(arguments)) is None:
-            return read(*arguments)
-        if (entry := known.get(key)) is None:
-            if len(known) >= _MOST_REMEMBERED:
-                known.clear()
-            entry = known[key] = read(*arguments), arguments
-        return entry[0]
 
-    return recall
+class Interned(type):
+    """The class of primitives' classes. Equal plain arguments give one frozen dataclass, which is then known by its
+    address. That is only ever a saving: equal primitives need not be the same object.
+    """
+
+
+def start_interning() -> None:
+    def is_frozen(made: Any) -> bool:
+        options = vars(type(made)).get("__dataclass_params__")
+        return options is not None and options.frozen and options.eq
+
+    Interned.__call__ = Remembered(type.__call__, is_frozen)  # type: ignore[method-assign]

@@ -11,7 +11,8 @@ from evenflame._core.execution import plain_operands, runner_for, runners
 from evenflame._core.graph import record
 from evenflame._core.interpreters import EMPTY
 from evenflame._core.modes import modes
-from evenflame._core.native import native
+from evenflame._core.native import Interned, native
+from evenflame._core.shortcuts import SETTLED, shortcuts
 from evenflame._core.tangents import linear_jvp, transposed_vjp
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
@@ -28,7 +29,7 @@ class Axis(NamedTuple):
     outputs: tuple[int | None, ...]
 
 
-class Primitive:
+class Primitive(metaclass=Interned):
     """An operation with its own kernel. Subclass it as a frozen dataclass whose fields are plain data.
 
     Operands are tensors, Python numbers or None. Whatever varies from call to call, such as a
@@ -142,6 +143,8 @@ class Primitive:
         result = runner.run(operands)
         if native.any_requires_grad(operands) and self.differentiable and modes.grad:
             record(self, operands, result if type(result) is tuple else (result,))
+        if runner.callers.get(id(self)) is not SETTLED:
+            shortcuts.note(self, operands, None, runner)
         return result
 
 
@@ -174,3 +177,6 @@ class View(Primitive):
                 if base._node is not None:
                     view._base_node = base._node
         return result
+
+
+shortcuts.classes = Primitive, View

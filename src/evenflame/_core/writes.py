@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
+from evenflame._codegen.symbolic import all_known_equal
 from evenflame._core import dtypes
 from evenflame._core.dispatch import chained, execute_write
 from evenflame._core.execution import Runner, runner_for
@@ -14,6 +15,7 @@ from evenflame._core.interpreters import EMPTY
 from evenflame._core.modes import modes
 from evenflame._core.native import native
 from evenflame._core.operators import method
+from evenflame._core.shortcuts import SETTLED, shortcuts
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import CPU, TensorType
 
@@ -37,6 +39,8 @@ def write(primitive: Primitive, operands: tuple[Any, ...], out: Any, signature: 
     if not (tracked and modes.grad) and (direct := _direct_runner(operands, out, signature, runner)):
         if stack is EMPTY:
             execute_write(primitive, operands, (out,), direct)
+            if direct.callers.get(id(primitive)) is not SETTLED:
+                shortcuts.note(primitive, operands, out, direct)
         else:
             chained(stack).write(primitive, operands, (out,), direct)
         return out
@@ -79,26 +83,28 @@ def write(primitive: Primitive, operands: tuple[Any, ...], out: Any, signature: 
 
 
 def _direct_runner(operands: Sequence[Any], out: Any, signature: tuple[Any, ...], runner: Runner) -> Runner | None:
-    """For the usual write, with nothing to convert, copy or record."""
-    if not isinstance(out, Tensor) or out._type is not runner.single:
+    """For the usual write, with nothing to resize, copy or record."""
+    if not isinstance(out, Tensor) or runner.single is None:
         return None
     storage = out._storage
-    if storage.escaped or storage.read_only or (native.any_requires_grad((out,)) and modes.grad):
+    if storage.read_only or (native.any_requires_grad((out,)) and modes.grad):
         return None
     if out._base is not None and out._base._requires_grad and modes.grad:
         return None  # The view may be older than its base's need for a gradient.
-    positions: tuple[int, ...] = ()
+    key: tuple[Any, ...] = (out._type,)
     for at, x in enumerate(operands):
         if x is out:
-            positions += (at,)
-        elif isinstance(x, Tensor) and x._storage is storage:
+            key += (at,)
+        elif isinstance(x, Tensor) and (x._storage is storage or (storage.escaped and x._storage.escaped)):
             return None
-    if positions not in runner.overwriting:
-        allowed = signature[0].overwritable(len(operands))
-        is_direct = out._type.is_dense and allowed is not None and all(at in allowed for at in positions)
-        destination = out._type, min(positions, default=None)
-        runner.overwriting[positions] = runner_for(signature, (destination,)) if is_direct else None
-    return runner.overwriting[positions]
+    if key not in runner.overwriting:
+        type, *positions = key
+        allowed, result = signature[0].overwritable(len(operands)), runner.single
+        fits = type.dtype is result.dtype and type.place is result.place and all_known_equal(type.shape, result.shape)
+        is_direct = fits and not type.repeats_elements and allowed is not None and set(positions) <= set(allowed)
+        destination = type, min(positions, default=None)
+        runner.overwriting[key] = runner_for(signature, (destination,)) if is_direct else None
+    return runner.overwriting[key]
 
 
 def write_each(primitive: Primitive, rows: Iterable[tuple[Tensor, ...]], numbers: Sequence[float], count: int) -> None:

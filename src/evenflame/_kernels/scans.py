@@ -29,6 +29,22 @@ def _recurrence(line: Line, out: Track, terms: Track, factors: Track) -> None:
         out[at] = total.value
 
 
+def _products_before(line: Line, out: Track, x: Track) -> None:
+    total = Variable(line.uniform(1, line.element))
+    for at in line:
+        out[at] = total.value
+        total.value *= x[at].to(line.element)
+
+
+def _recurrence_before(line: Line, out: Track, terms: Track, factors: Track) -> None:
+    total = Variable(line.uniform(0, line.element))
+    for at in line:
+        out[at] = total.value
+        # The first factor has nothing to multiply, and may be infinite.
+        factor = select(as_value(at.start) == 0, 0, factors[at].to(line.element))
+        total.value = fma(factor, total.value, terms[at].to(line.element))
+
+
 def _running_extreme(line: Line, values: Track, indices: Track, x: Track, *, greatest: bool) -> None:
     start = line.element.lowest if greatest else line.element.highest
     best, position = Variable(line.uniform(start, line.element)), Variable(line.uniform(0, I64))
@@ -48,6 +64,16 @@ def running_fold(plan: Plan, fold: Fold, x: Buffer, out: Buffer, dim: int) -> No
 def recurrence(plan: Plan, terms: Buffer, factors: Buffer, out: Buffer, dim: int) -> None:
     """Plan `out[i] = terms[i] + factors[i] * out[i - 1]`, from zero."""
     map_lines(plan, _recurrence, [out], [terms, factors], [dim], element=F64, in_order=True, cost=16)
+
+
+def products_before(plan: Plan, x: Buffer, out: Buffer, dim: int) -> None:
+    """Plan the exclusive scan `out[i] = x[0] * ... * x[i - 1]`."""
+    map_lines(plan, _products_before, [out], [x], [dim], element=F64, in_order=True, cost=16)
+
+
+def recurrence_before(plan: Plan, terms: Buffer, factors: Buffer, out: Buffer, dim: int) -> None:
+    """Plan the exclusive scan `out[i + 1] = terms[i] + factors[i] * out[i]`, from zero."""
+    map_lines(plan, _recurrence_before, [out], [terms, factors], [dim], element=F64, in_order=True, cost=16)
 
 
 def backwards(buffer: Buffer, dim: int) -> Buffer:

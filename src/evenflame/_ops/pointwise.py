@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, ClassVar
 
 from evenflame._codegen.builder import Buffer, Number, Plan, Scalar, Value
@@ -109,6 +110,7 @@ class Pointwise(Primitive):
         # Each derivative's parameters, as positions in (*operands, grad, result).
         names = (*parameter_names(formula), "grad", "result") if derivatives else ()
         self._reads = [[names.index(x) for x in parameter_names(rule)] if rule else [] for rule in derivatives]
+        self._rules = [(at, rule, _selector(self._reads[at])) for at, rule in enumerate(derivatives) if rule]
         self._saves: dict[tuple[bool, ...], tuple[Sequence[int], Sequence[int]]] = {}
 
     def __repr__(self) -> str:
@@ -137,11 +139,12 @@ class Pointwise(Primitive):
         return known
 
     def vjp(self, call: Call, grad: Tensor) -> list[Tensor | None]:
-        known = (*call.operands, grad, call.outputs[0])
-        grads: list[Tensor | None] = [None] * len(call.operands)
-        for at, rule in enumerate(self.derivatives):
-            if rule is not None and call.needs[at]:
-                grads[at] = rule(*[known[position] for position in self._reads[at]])
+        operands, outputs, needs = call
+        known = (*operands, grad, outputs[0])
+        grads: list[Tensor | None] = [None] * len(operands)
+        for at, rule, select in self._rules:
+            if needs[at]:
+                grads[at] = rule(*select(known))
         return grads
 
     def jvp(self, call: Call, *tangents: Tensor | None) -> Tensor | None:
@@ -176,6 +179,13 @@ class Pointwise(Primitive):
 
     def overwritable(self, count: int) -> range:
         return range(count)
+
+
+def _selector(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """As `itemgetter`, but the result is a sequence however few the positions are."""
+    if len(positions) > 1:
+        return itemgetter(*positions)
+    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
 
 def type_of(operand: Buffer | Number) -> TensorType:

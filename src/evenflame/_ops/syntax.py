@@ -33,7 +33,7 @@ def _forms(apply: Callable[..., Tensor], in_place_name: str) -> dict[str, Callab
 
 
 # The commonest four go straight to their primitives.
-_DIRECT = {"add": ADD.__call__, "sub": SUB.__call__, "mul": MUL.__call__, "div": DIV.__call__}
+_DIRECT = {"add": ADD, "sub": SUB, "mul": MUL, "div": DIV}
 _ARITHMETIC = {
     "add": "add",
     "sub": "sub",

@@ -27,10 +27,6 @@ def _delayed(x: Tensor, dim: int, first: float) -> Tensor:
     return ops.cat([front, x], dim).narrow(dim, 0, x.shape[dim])
 
 
-def products_before(x: Tensor, dim: int) -> Tensor:
-    return Cumprod(dim)(_delayed(x, dim, 1))
-
-
 def _carried_back(grad: Tensor, factors: Tensor, dim: int) -> Tensor:
     """`result[i] = grad[i] + factors[i + 1] * result[i + 1]`."""
     return Recurrence(dim)(grad.flip(dim), _delayed(factors.flip(dim), dim, 0)).flip(dim)
@@ -73,11 +69,11 @@ class Cumprod(_Scan):
 
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
         x = widened(call.operands[0])
-        return (products_before(x, self.dim) * _carried_back(widened(grad), x, self.dim),)
+        return (ProductsBefore(self.dim, False)(x) * _carried_back(widened(grad), x, self.dim),)
 
     def jvp(self, call: Call, tangent: Tensor) -> Tensor:
         x = widened(call.operands[0])
-        return Recurrence(self.dim)(widened(tangent) * products_before(x, self.dim), x)
+        return Recurrence(self.dim)(widened(tangent) * ProductsBefore(self.dim, False)(x), x)
 
 
 @dataclass(frozen=True)
@@ -98,6 +94,50 @@ class Recurrence(_Scan):
     def jvp(self, call: Call, of_terms: Tensor | None, of_factors: Tensor | None) -> Tensor:
         carried = None if of_factors is None else of_factors * _delayed(call.outputs[0], self.dim, 0)
         return self(total(of_terms, carried), call.operands[1])
+
+
+@dataclass(frozen=True)
+class _ExclusiveScan(_Scan):
+    """Each result depends on the elements before its own, or with `backwards` on those after it."""
+
+    backwards: bool
+
+    def in_order(self, *buffers: Buffer) -> list[Buffer]:
+        return [scans.backwards(x, self.dim) if self.backwards else x for x in buffers]
+
+
+@dataclass(frozen=True)
+class ProductsBefore(_ExclusiveScan):
+    saved_operands = saved_outputs = (0,)
+
+    def lower(self, plan: Plan, x: Buffer, out: Buffer) -> None:
+        x, out = self.in_order(x, out)
+        scans.products_before(plan, x, out, self.dim)
+
+    def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
+        return (call.outputs[0] * RecurrenceBefore(self.dim, not self.backwards)(grad, call.operands[0]),)
+
+    def jvp(self, call: Call, tangent: Tensor) -> Tensor:
+        return RecurrenceBefore(self.dim, self.backwards)(tangent * call.outputs[0], call.operands[0])
+
+
+@dataclass(frozen=True)
+class RecurrenceBefore(_ExclusiveScan):
+    """`result[i + 1] = terms[i] + factors[i] * result[i]`, from zero."""
+
+    saved_operands = (1,)
+    saved_outputs = (0,)
+
+    def lower(self, plan: Plan, terms: Buffer, factors: Buffer, out: Buffer) -> None:
+        terms, factors, out = self.in_order(terms, factors, out)
+        scans.recurrence_before(plan, terms, factors, out, self.dim)
+
+    def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor, Tensor | None]:
+        carried = RecurrenceBefore(self.dim, not self.backwards)(grad, call.operands[1])
+        return carried, carried * call.outputs[0] if call.needs[1] else None
+
+    def jvp(self, call: Call, of_terms: Tensor | None, of_factors: Tensor | None) -> Tensor:
+        return self(total(of_terms, None if of_factors is None else of_factors * call.outputs[0]), call.operands[1])
 
 
 @dataclass(frozen=True)

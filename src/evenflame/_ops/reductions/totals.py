@@ -16,7 +16,7 @@ from evenflame._kernels.copy import copy
 from evenflame._kernels.lines import GREATEST, LEAST, PRODUCT
 from evenflame._kernels.reductions import reduce, sum_over
 from evenflame._ops.reductions.base import Reduction, converted, reduced_dims, widened
-from evenflame._ops.reductions.scans import products_before
+from evenflame._ops.reductions.scans import ProductsBefore
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ class Prod(_Total):
             return (grad,)
         # The product of the other elements: dividing the whole product would fail at a zero.
         lines, dim = widened(x).flatten(self.dims[0], self.dims[-1]), self.dims[0]
-        others = products_before(lines, dim) * products_before(lines.flip(dim), dim).flip(dim)
-        return (self.aligned(grad, x.shape) * others.reshape(x.shape),)
+        others = ProductsBefore(dim, False)(lines) * ProductsBefore(dim, True)(lines)
+        return (self.aligned(grad, x.shape) * (others if others.ndim == x.ndim else others.reshape(x.shape)),)
 
 
 def _truth(x: Value) -> Value:

@@ -1,0 +1,38 @@
+"""The plans of the calls that have been made, bounded by their number and by their bytes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evenflame._core.execution import Runner
+
+_MOST_RUNNERS = 8192
+_MOST_TABLE_BYTES = 32 << 20
+
+
+class RunnerCache(dict[tuple[Any, ...], "Runner"]):
+    """When it is full it starts again, which costs the calls in use one more planning among thousands."""
+
+    def __init__(self) -> None:
+        self.shortcuts: dict[bytes, Any] = {}
+        """What generated code needs to repeat a call. See `shortcuts`."""
+        self._table_bytes = self._largest_tables = 0
+
+    def add(self, key: tuple[Any, ...], runner: Runner) -> None:
+        if len(self) >= _MOST_RUNNERS or len(self.shortcuts) >= 2 * _MOST_RUNNERS:
+            self.clear()
+        self[key] = runner
+
+    def count_tables(self, size: int) -> None:
+        """A plan has been made with `size` bytes of tables, such as an interpolation's weights."""
+        self._table_bytes += size
+        self._largest_tables = max(self._largest_tables, size)
+        # A few plans must fit however large they are, or a model that has them would plan on every call.
+        if self._table_bytes > max(_MOST_TABLE_BYTES, 8 * self._largest_tables):
+            self.clear()
+
+    def clear(self) -> None:
+        self._table_bytes = self._largest_tables = 0
+        self.shortcuts.clear()
+        super().clear()
