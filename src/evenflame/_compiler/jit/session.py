@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from evenflame._compiler.ir.primitives import stays_within
 from evenflame._compiler.jit.early_checks import check_early
+from evenflame._compiler.jit.families import Member
 from evenflame._compiler.jit.pending_writes import guard_address, release_addresses
 from evenflame._compiler.jit.plan_cache import PlanCache
 from evenflame._compiler.jit.private_copies import PrivateCopies
@@ -46,7 +47,7 @@ class GraphBreakError(RuntimeError):
 class Run(NamedTuple):
     """A recording that has been run."""
 
-    plan: Specialization
+    plan: Specialization | Member
     choices: ConstantChoices
     sources: Sequence[Tensor]
     numbers: Sequence[float]
@@ -336,7 +337,8 @@ class Session(LazyTracer):
         if watching.names:
             copies = {key: watching.names.get(id(x._storage), "") for key, x in self.originals.items()}
             recording.names = watching.names | copies
-        plan = self.cache.find(recording, alive, layout, keeps_layouts=self.is_training and not self.is_backward)
+        keeps_layouts = self.is_training and not self.is_backward
+        plan = self.cache.find(recording, alive, layout, keeps_layouts, self.parameters)
         choices = self._choices(recording, sources)
         bound = plan.bound(recording, sources, recording.numbers, choices)
         assert bound is not None

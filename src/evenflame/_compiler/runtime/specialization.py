@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evenflame._codegen.forking import Lock
 from evenflame._compiler.ir.graph import Constant, Graph, Operand, Value
@@ -39,8 +39,9 @@ class ConstantChoices(NamedTuple):
     """
 
 
-class _Variant(NamedTuple):
-    executable: Executable
+class Variant(NamedTuple):
+    executable: Any
+    """An `Executable`, or in a family of sizes a `DynamicExecutable`."""
     constants: dict[int, Constant]
     inputs: list[int]
     """For each of the graph's inputs: a source's position, or the complement of a number's."""
@@ -49,7 +50,7 @@ class _Variant(NamedTuple):
 class Bound(NamedTuple):
     """An executable with its constants as they were at one run."""
 
-    variant: _Variant
+    variant: Variant
     bindings: list[Binding]
     candidates: list[int]
     contents: list[tuple[Contents, int]]
@@ -60,11 +61,13 @@ class Bound(NamedTuple):
 
     @property
     def asked_types(self) -> Sequence[TensorType]:
-        return self.variant.executable.asked_types
+        types: Sequence[TensorType] = self.variant.executable.asked_types
+        return types
 
     def run(self, sources: Sequence[Tensor], numbers: Sequence[float]) -> list[Tensor]:
         inputs = [sources[at] if at >= 0 else numbers[~at] for at in self.variant.inputs]
-        return self.variant.executable.run(inputs, self.bindings)
+        outputs: list[Tensor] = self.variant.executable.run(inputs, self.bindings)
+        return outputs
 
 
 def _texts(numbers: Sequence[float], positions: Sequence[int]) -> list[str]:
@@ -80,7 +83,7 @@ class Specialization:
         draws = set(self.draw_positions)
         self._fixed = [at for at in range(len(trace.numbers)) if at not in draws]
         self._literals = _texts(trace.numbers, self._fixed)
-        self._variants: dict[frozenset[int], _Variant] = {}
+        self._variants: dict[frozenset[int], Variant] = {}
         self._last: dict[weakref.ref[Storage] | None, Bound] = {}
         self._lock = Lock()
 
@@ -99,7 +102,7 @@ class Specialization:
             gone = [self._last.pop(key) for key in list(self._last) if key is not None and key() is None]
             if len(self._last) > _MOST_OWNERS:
                 self._last.clear()
-            self._release_numbers(numbers)
+            self.release_numbers(numbers)
             if bound := self._adapt(trace, sources, choices, contents, last or next(iter(gone), None)):
                 self._last[owner] = bound
             return bound
@@ -137,13 +140,21 @@ class Specialization:
             bindings = variant.executable.bindings
         return Bound(variant, bindings, candidates, contents, changed, self._fixed, self._literals)
 
-    def _release_numbers(self, numbers: Sequence[float]) -> None:
+    def release_numbers(self, numbers: Sequence[float]) -> None:
+        """Make inputs of the numbers that differ from these."""
         if (texts := _texts(numbers, self._fixed)) != self._literals:
             self._fixed = [at for at, new, old in zip(self._fixed, texts, self._literals, strict=True) if new == old]
             self._literals = _texts(numbers, self._fixed)
             self._variants.clear()
 
-    def _compile(self, trace: Trace, sources: Sequence[Tensor], constant: Collection[int]) -> _Variant:
+    def _compile(self, trace: Trace, sources: Sequence[Tensor], constant: Collection[int]) -> Variant:
+        graph, types, constants, inputs = self._graph_of(trace, sources, constant)
+        return Variant(Executable(graph, self.backend, types, self.keeps_layouts), constants, inputs)
+
+    def _graph_of(
+        self, trace: Trace, sources: Sequence[Tensor], constant: Collection[int]
+    ) -> tuple[Graph, list[TensorType], dict[int, Constant], list[int]]:
+        """With the types that its results must have, and the last two fields of a `Variant`."""
         constants: dict[int, Constant] = {}
         inputs: list[int] = []
         fixed = set(self._fixed)
@@ -164,5 +175,4 @@ class Specialization:
         functional = Functional(trace, source, number)
         ends = [functional.storage(slot) for slot in self.alive]
         functional.graph.outputs = [value for value, _ in ends]
-        executable = Executable(functional.graph, self.backend, [type for _, type in ends], self.keeps_layouts)
-        return _Variant(executable, constants, inputs)
+        return functional.graph, [type for _, type in ends], constants, inputs

@@ -1,0 +1,95 @@
+"""Split a recording into its integers and all the rest, so that calls which differ only in sizes can be matched."""
+
+from __future__ import annotations
+
+import array
+import dataclasses
+import functools
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+from evenflame._compiler.ir.sizes import field_names
+from evenflame._core.execution import KernelRunner, ViewRunner
+from evenflame._core.types import TensorType, tensor_type
+from evenflame._ops.pointwise import Pointwise
+
+_LARGEST_SIZE = 1 << 40
+
+
+def _is_size(x: Any) -> bool:
+    return type(x) is int and -_LARGEST_SIZE < x < _LARGEST_SIZE
+
+
+def _has_fields(x: Any) -> bool:
+    return hasattr(type(x), "__dataclass_fields__") and type(x) is not Pointwise
+
+
+def _order_of(x: TensorType) -> tuple[int, ...] | None:
+    """The order of a dense type's dimensions, from which its strides follow. Those of other types are sizes too."""
+    return tuple(range(x.ndim)) if x.is_contiguous else x.dim_order if x.is_dense else None
+
+
+def _without_integers(x: Any, integers: list[int]) -> Hashable:
+    if _is_size(x):
+        integers.append(x)
+        return int
+    if isinstance(x, tuple):
+        return tuple([_without_integers(part, integers) for part in x])
+    if isinstance(x, TensorType):
+        order = _order_of(x)
+        integers += x.shape if order is not None else (*x.shape, *x.strides)
+        return x.dtype, x.place, x.ndim, order
+    if _has_fields(x):
+        return type(x), *[_without_integers(getattr(x, name), integers) for name in field_names(type(x))]
+    return (type(x), repr(x)) if isinstance(x, float) else x  # type: ignore[no-any-return]
+
+
+def with_integers(x: Any, integers: Iterator[Any]) -> Any:
+    """A primitive or a window with other integers, which may be symbols, in the order that `outline_of` gives."""
+    if _is_size(x):
+        return next(integers)
+    if isinstance(x, tuple):
+        parts = [with_integers(part, integers) for part in x]
+        return x._make(parts) if hasattr(x, "_make") else tuple(parts)
+    if isinstance(x, TensorType):
+        shape = [next(integers) for _ in x.shape]
+        if (order := _order_of(x)) is not None:
+            return tensor_type(x.dtype, shape, place=x.place).in_order(order)
+        return tensor_type(x.dtype, shape, [next(integers) for _ in x.shape], x.place)
+    if _has_fields(x) and (names := field_names(type(x))):
+        return dataclasses.replace(x, **{name: with_integers(getattr(x, name), integers) for name in names})
+    return x
+
+
+@functools.lru_cache(maxsize=8192)
+def _token(outline: Hashable) -> object:
+    """Stands for an outline, and is quicker to hash."""
+    return object()
+
+
+def _split(data: Any, *rest: Hashable) -> tuple[object, bytes]:
+    integers: list[int] = []
+    return _token((_without_integers(data, integers), *rest)), array.array("q", integers).tobytes()
+
+
+@functools.lru_cache(maxsize=4096)
+def split_head(head: KernelRunner | ViewRunner | TensorType) -> tuple[object, bytes]:
+    """The outline and the integers of what a step starts with."""
+    if isinstance(head, TensorType):
+        return _split(head)
+    if isinstance(head, ViewRunner):
+        return _split(head.view)
+    primitive, types, _, destinations = head.recipe
+    operands = tuple([x if x is None or x.is_number else True for x in types])
+    return _split(primitive, operands, destinations is None, *[x.dtype for x in head.output_types])
+
+
+def outline_of(steps: list[tuple[Any, ...]]) -> tuple[Hashable, bytes]:
+    """The steps without their integers, and those as 64-bit words.
+
+    They are the integers in the primitives' fields and in the windows. The types of results follow from those.
+    """
+    heads = [split_head(step[0]) for step in steps]
+    # A window's offset into a result of the same recording stays in the outline.
+    rests = [step[1:] for step in steps]
+    return (tuple([head[0] for head in heads]), tuple(rests)), b"".join([head[1] for head in heads])
