@@ -1,5 +1,6 @@
-"""An exported program must equal eager mode at sizes far from its example, with one plan for all of them."""
+"""Exported and compiled code must equal eager mode at sizes far from the first, with one plan for all of them."""
 
+import copy
 import os
 import random
 
@@ -7,6 +8,7 @@ import pytest
 
 import evenflame as ef
 from evenflame import nn
+from evenflame._compiler.jit.compiled import compiled_of
 from evenflame._compiler.runtime import dynamic
 from evenflame.export import DataDependentError, Dim, export
 from tests.compiler.models import Attention, Residual, bits
@@ -41,9 +43,7 @@ STEPS = (
 FIRST_SEED, LAST_SEED = map(int, os.environ.get("SIZE_SEEDS", "0:12").split(":"))
 
 
-@pytest.mark.parametrize("seed", range(FIRST_SEED, LAST_SEED))
-def test_random_programs_over_sizes(seed):
-    chooser = random.Random(seed)
+def random_program(chooser):
     steps = [(chooser.choice(STEPS), chooser.randrange(1, 5)) for _ in range(chooser.randrange(2, 6))]
 
     def function(x):
@@ -51,6 +51,13 @@ def test_random_programs_over_sizes(seed):
             x = step(x, number)
         return x
 
+    return function
+
+
+@pytest.mark.parametrize("seed", range(FIRST_SEED, LAST_SEED))
+def test_random_programs_over_sizes(seed):
+    chooser = random.Random(seed)
+    function = random_program(chooser)
     program = export(function, (ef.randn(6, 9),), dynamic_shapes=[(Dim("rows"), Dim("columns"))])
     for shape in [(1, 1), *((chooser.randrange(1, most), chooser.randrange(1, most)) for most in (5, 40, 150, 400))]:
         assert bits(program(x := ef.randn(shape))) == bits(function(x)), shape
@@ -123,3 +130,52 @@ def test_an_error_and_a_report_speak_of_the_sizes_at_hand():
     with ef.compiler.profile() as run:
         program(*inputs)
     assert len(run.events) == ef.compiler.explain(program, *inputs).launches > 0
+
+
+@pytest.mark.parametrize("seed", range(FIRST_SEED, LAST_SEED, 2))
+def test_compiled_random_programs_over_sizes(seed):
+    chooser = random.Random(seed)
+    function = random_program(chooser)
+    compiled = ef.compile(function)
+    for most in (40, 40, 40, 3, 3, 150):
+        x = ef.randn(chooser.randrange(1, most), chooser.randrange(1, most))
+        expected, actual = function(x), compiled(x)
+        assert (bits(actual), actual.stride()) == (bits(expected), expected.stride()), x.shape
+
+
+def test_compile_plans_once_for_a_growing_cache(passes):
+    layer, positions = nn.Linear(8, 8), ef.randn(50, 8)
+
+    def step(x, cache):
+        cache = ef.cat([cache, layer(x) + positions[len(cache)]])
+        return nn.functional.scaled_dot_product_attention(x, cache, cache) / len(cache), cache
+
+    compiled, x, cache = ef.compile(step), ef.randn(1, 8), ef.randn(2, 8)
+    for _ in range(40):
+        expected, (x, cache) = step(x, cache), compiled(x, cache)
+        assert bits([x, cache]) == bits(expected)
+    assert len(passes) == 1 and compiled_of(compiled).cache.misses == 2
+    layer.weight.mul_(2)
+    assert bits(compiled(x, cache)) == bits(step(x, cache))
+
+
+def test_sizes_that_were_equal_so_far_may_part():
+    def function(x, y):
+        return x.sum(0) * len(y) + y[: len(x)].sum(0)
+
+    compiled = ef.compile(function)
+    for rows, other_rows in ((3, 3), (4, 4), (5, 5), (5, 9), (1, 2), (0, 4), (7, 2)):
+        x, y = ef.randn(rows, 2), ef.randn(other_rows, 2)
+        assert bits(compiled(x, y)) == bits(function(x, y))
+
+
+def test_training_on_batches_of_many_sizes():
+    model = Residual()
+    twin = copy.deepcopy(model)
+    compiled = ef.compile(twin)
+    with ef.enable_grad():
+        for shape in ((2, 3, 6, 6), (3, 3, 6, 6), (5, 3, 6, 6), (4, 3, 7, 9)):
+            x = ef.randn(shape)
+            model(x).square().sum().backward()
+            compiled(x).square().sum().backward()
+    assert bits([x.grad for x in twin.parameters()]) == bits([x.grad for x in model.parameters()])

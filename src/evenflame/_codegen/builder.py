@@ -15,7 +15,7 @@ from evenflame._codegen.kernel import Fixed, fail, kernel, scratch, subroutine, 
 from evenflame._codegen.plan import Plan
 from evenflame._codegen.pointers import Pointer, Span, constant_array, first_lanes, local_array
 from evenflame._codegen.scalars import BF16, BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Scalar
-from evenflame._codegen.symbolic import sym_max, sym_min
+from evenflame._codegen.symbolic import sym_float, sym_max, sym_min
 from evenflame._codegen.values import (
     Operand,
     Value,

@@ -225,7 +225,11 @@ class SymInt(Symbol):
     __floor__ = __ceil__ = __trunc__ = Symbol.__pos__
 
     def bit_length(self) -> int:
-        return self.__index__().bit_length()
+        """A plain number, on condition that the symbol stays between the same two powers of two."""
+        length = int(self.hint).bit_length()
+        if not (1 << length >> 1) <= abs(self) < 1 << length:
+            raise AssertionError("a hint lies outside its own range")
+        return length
 
 
 class SymFloat(Symbol):

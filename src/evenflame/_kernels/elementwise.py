@@ -18,6 +18,7 @@ from evenflame._codegen.builder import (
     minimum,
     spans,
     split_index,
+    sym_min,
     target,
     tasks,
 )
@@ -119,8 +120,8 @@ def map_elements(
         dims.sort(key=lambda dim: dim.strides[crossing] == 1)
     rows = dims.pop() if dims else Dim(1, (0,) * len(buffers))
 
-    width = min(columns.size, 64 if "strided" in accesses and rows.size > 1 else _ELEMENTS_PER_TASK)
-    height = min(rows.size, _ELEMENTS_PER_TASK // width)
+    width = sym_min(columns.size, 64 if "strided" in accesses and rows.size > 1 else _ELEMENTS_PER_TASK)
+    height = sym_min(rows.size, _ELEMENTS_PER_TASK // width)
     tile_counts = -(-rows.size // height), -(-columns.size // width)
     call = _elementwise(
         [_Stream(*fields) for fields in zip(buffers, rows.strides, columns.strides, strict=True)],

@@ -23,6 +23,7 @@ from evenflame._codegen.builder import (
     select,
     spans,
     split_index,
+    sym_min,
     target,
     tasks,
     when,
@@ -131,7 +132,7 @@ def gather(plan: Plan, source: Buffer, dim: int, positions: Buffer, out: Buffer)
     dims = merged_dims(data, range(out.ndim))
     columns = dims.pop() if dims else Dim(1, (1, 1, 1))
     rows = dims.pop() if dims else Dim(1, (0, 0, 0))
-    band, chunks = min(rows.size, 1 + _GATHERED_PER_TASK // columns.size), -(-columns.size // _GATHERED_PER_TASK)
+    band, chunks = sym_min(rows.size, 1 + _GATHERED_PER_TASK // columns.size), -(-columns.size // _GATHERED_PER_TASK)
     tile_counts, accesses = (-(-rows.size // band), chunks), _accesses(columns)
     strides = _Operands(*rows.strides), _Operands(*columns.strides), source.strides[dim]
     tiling = (rows.size, columns.size), band, tile_counts

@@ -21,6 +21,7 @@ from evenflame._codegen.builder import (
     spans,
     split_index,
     subroutine,
+    sym_min,
     target,
     tasks,
 )
@@ -125,7 +126,7 @@ def _plan_packing(plan: Plan, source: Buffer, out: Buffer) -> None:
     plan.launch(
         _pack_panels(Matrix.of(source), out, Odometer.over(plan, dims), (rows, columns), width=width, layout=layout),
         tasks=math.prod(batch) * -(-rows // height) * -(-columns // chunk),
-        cost=min(height, rows) * min(chunk, columns) / 2,
+        cost=sym_min(height, rows) * sym_min(chunk, columns) / 2,
     )
 
 

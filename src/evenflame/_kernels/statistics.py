@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from evenflame._codegen.builder import F64, Buffer, Plan, Scalar, Value, sqrt
+from evenflame._codegen.builder import F64, Buffer, Plan, Scalar, Value, sqrt, sym_float
 from evenflame._kernels.elementwise import Formula, map_elements
 from evenflame._kernels.lines import SUM
 from evenflame._kernels.reductions import Input, reduce, temporary_like
@@ -20,7 +20,7 @@ def _total(
 
 
 def _count(x: Buffer, dims: Sequence[int]) -> float:
-    return float(math.prod(x.shape[dim] for dim in dims))
+    return sym_float(math.prod(x.shape[dim] for dim in dims))
 
 
 def _quotient(total: Value, count: Value) -> Value:

@@ -16,6 +16,8 @@ from evenflame._codegen.builder import (
     minimum,
     shuffle,
     split_index,
+    sym_max,
+    sym_min,
     tasks,
 )
 from evenflame._kernels.iteration import Dim, Odometer, merged_dims
@@ -105,8 +107,8 @@ def _launch(plan: Plan, source: Buffer, out: Buffer, rows: Dim, columns: Dim, pl
     widest = min(16, plan.target.lanes(source.element), rows.size, columns.size)
     side = 1 << widest.bit_length() - 1
     line = _LINE_BYTES // out.element.size
-    height = min(rows.size, max(line, _ELEMENTS_PER_TASK // min(columns.size, 64) // line * line))
-    width = min(columns.size, max(line, _ELEMENTS_PER_TASK // height // line * line))
+    height = sym_min(rows.size, sym_max(line, _ELEMENTS_PER_TASK // sym_min(columns.size, 64) // line * line))
+    width = sym_min(columns.size, sym_max(line, _ELEMENTS_PER_TASK // height // line * line))
     tile_counts = -(-rows.size // height), -(-columns.size // width)
     call = _transpose(
         source,

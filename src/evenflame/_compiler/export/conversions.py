@@ -76,6 +76,12 @@ _BUILTINS: dict[str, dict[str, Any]] = {
 }
 
 
+def _is_in_len(frame: FrameType) -> bool:
+    """Our own operators keep their sizes symbolic by other means, but for `len(tensor)`, which reads best as it is."""
+    is_operator = frame.f_globals["__name__"].startswith(("evenflame._ops.", "evenflame.nn."))
+    return is_operator and "len" in frame.f_code.co_names
+
+
 class Conversions:
     """The modules that asked a symbol for a plain number, and how they asked."""
 
@@ -88,6 +94,8 @@ class Conversions:
         method = ""
         while frame is not None and frame.f_globals.get("__name__", "").startswith("evenflame."):
             method = frame.f_code.co_name if frame.f_code.co_name in _BUILTINS else method
+            if method == "__index__" and _is_in_len(frame):
+                break
             if method and not frame.f_globals["__name__"].startswith(("evenflame._codegen.", "evenflame._core.")):
                 return
             frame = frame.f_back

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from evenflame._codegen.builder import round_up
+from evenflame._codegen.builder import round_up, sym_max, sym_min
 from evenflame._codegen.cpu_caches import cache_bytes
 from evenflame._codegen.threads import get_num_threads
 from evenflame._kernels.gemm.problem import Problem
@@ -48,14 +48,14 @@ class Blocking(NamedTuple):
 
 def choose_blocking(problem: Problem, shape: TileShape) -> tuple[Blocking, int]:
     """Return the blocking, and the number of elements of scratch that a thread needs."""
-    left, depth, keeps_sums = problem.left, max(min(problem.depth, BLOCK), 1), problem.depth > BLOCK
+    left, depth, keeps_sums = problem.left, sym_max(sym_min(problem.depth, BLOCK), 1), problem.depth > BLOCK
     cache = cache_bytes(2) // shape.element.size
     must_copy = left.element is not shape.element or layout_of(left) == "by_column"
     # Half of the cache goes to the sums or to a copy of `left`, and a fifth to the packed block of `right`.
     tallest = min(max(cache // (2 * BLOCK), _FEWEST_ROWS), _MOST_ROWS)
     down = -(-problem.rows // (tallest if keeps_sums or must_copy else _MOST_STREAMED_ROWS))
-    longest = max(min(cache // 5 // depth, _MOST_PACKED_COLUMNS) // shape.columns, 1) * shape.columns
-    widest = max(cache // 2 * down // problem.rows // longest, 1) * longest if keeps_sums else problem.columns
+    longest = sym_max(sym_min(cache // 5 // depth, _MOST_PACKED_COLUMNS) // shape.columns, 1) * shape.columns
+    widest = sym_max(cache // 2 * down // problem.rows // longest, 1) * longest if keeps_sums else problem.columns
     height, width = _shared_evenly(problem, shape, down, -(-problem.columns // widest))
     packed_columns = _even_part(width, -(-width // longest), shape.columns)
 
@@ -75,7 +75,7 @@ def choose_blocking(problem: Problem, shape: TileShape) -> tuple[Blocking, int]:
         stores_tiles=not keeps_sums and problem.out.numel <= _MOST_CACHES_OF_TILES * cache,
     )
     kept_sums = height // shape.rows * round_up(width, packed_columns) * blocking.sums_per_column
-    return blocking, blocking.sums_offset + max(kept_sums, shape.rows * packed_columns)
+    return blocking, blocking.sums_offset + sym_max(kept_sums, shape.rows * packed_columns)
 
 
 def suits_reading_in_place(problem: Problem) -> bool:

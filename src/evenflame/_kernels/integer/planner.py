@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from evenflame._codegen.builder import F32, I32, I64, U8, Buffer, Plan, Value, round_up
+from evenflame._codegen.builder import F32, I32, I64, U8, Buffer, Plan, Value, round_up, sym_max, sym_min
 from evenflame._codegen.cpu_caches import cache_bytes
 from evenflame._codegen.dot_products import factors_of
 from evenflame._kernels import convolution as floats
@@ -157,5 +157,5 @@ def _band(rows: int, panels: Buffer) -> int:
     tallest = _SHORT_BAND
     if panels.numel * I32.size > cache_bytes(2) // 4:
         tallest = max(tallest, cache_bytes(2) // 2 // (panels.shape[1] * I32.size))
-    bands = max(-(-rows // tallest), min(-(-_FEWEST_TASKS // panels.shape[0]), rows // _SHORT_BAND))
+    bands = sym_max(-(-rows // tallest), sym_min(-(-_FEWEST_TASKS // panels.shape[0]), rows // _SHORT_BAND))
     return round_up(-(-rows // bands), TILE_ROWS)

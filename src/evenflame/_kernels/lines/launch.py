@@ -18,6 +18,8 @@ from evenflame._codegen.builder import (
     loop,
     minimum,
     split_index,
+    sym_max,
+    sym_min,
     tasks,
 )
 from evenflame._kernels.copy import contiguous, copy
@@ -119,7 +121,7 @@ def map_lines(
     width = min(16, plan.target.lanes(leader.element))
     for walk, first, stop in _walks(along, across, guide, width, in_order, cost):
         step = 1 if walk.kind == "along" else walk.width
-        per_task = min(stop - first, step * max(1, _ELEMENTS_PER_TASK // (step * max(along.size, 16))))
+        per_task = sym_min(stop - first, step * sym_max(1, _ELEMENTS_PER_TASK // (step * sym_max(along.size, 16))))
         groups = -(-(stop - first) // per_task)
         sizes = along.size, (first, stop), per_task, groups
         fixed = {"body": body, "options": tuple(options.items()), "element": element or leader.element.computed}
@@ -169,7 +171,8 @@ def _walks(
     accesses = tuple(map(access_of, across.strides))
     wide = width if "strided" in accesses else _REGISTERS_ACROSS * width
     if wide > width and cost <= _LIGHT_COST and along.size > LANES:
-        wide = max(wide, math.gcd(across.size, _WIDEST_ACROSS))  # Memory sets the pace, and likes long runs.
+        while wide < _WIDEST_ACROSS and across.size % (2 * wide) == 0:  # Memory sets the pace, and likes long runs.
+            wide *= 2
     edge = across.size - across.size % wide
     rest = _Walk("across, masked" if across.size % width else "across", width, accesses)
     walks = [(_Walk("across", wide, accesses), 0, edge), (rest, edge, across.size)]

@@ -81,6 +81,12 @@ def _sweep(
 
 
 @kernel
+def _even_starts(starts: Pointer, count: Value, batch: Value) -> None:
+    for step in loop(count):
+        starts[step] = step * batch
+
+
+@kernel
 def _find_starts(sizes: Pointer, stride: Value, starts: Pointer, steps: Value, batch: Value, rows: Value) -> None:
     starts[0] = 0
     for step in loop(steps):
@@ -101,7 +107,9 @@ class Timeline(NamedTuple):
     def of(plan: Plan, rows: int, batch: int, batch_sizes: Buffer | None, is_reversed: bool) -> Timeline:
         """Without `batch_sizes`, every step has the whole batch."""
         if batch_sizes is None:
-            return Timeline(plan.table(range(0, rows + 1, batch)), rows // batch, is_reversed)
+            starts = plan.temporary(I64, (rows // batch + 1,))
+            plan.launch(_even_starts(starts, starts.numel, batch))
+            return Timeline(starts, rows // batch, is_reversed)
         (steps,), starts = batch_sizes.shape, plan.temporary(I64, (batch_sizes.numel + 1,))
         message = f"rnn: batch_sizes must lie between 0 and the batch of {batch}, and add up to the {rows} packed rows."
         call = _find_starts(batch_sizes, batch_sizes.strides[0], starts, steps, batch, rows)
