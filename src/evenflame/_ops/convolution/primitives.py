@@ -72,7 +72,7 @@ class _Sliding(Primitive):
             raise RuntimeError(f"{name}: the bias must have shape [{out_channels}], but got {list(bias.shape)}.")
         _check_dtypes(name, x, weight=weight, bias=bias)
         space = self.out_space(x.shape[2:], weight.shape[2:])
-        if min(space) < 1:
+        if any(size < 1 for size in space):
             raise RuntimeError(
                 f"{name}: an input of size {list(x.shape[2:])} is too small for a kernel of size "
                 f"{list(weight.shape[2:])} with dilation {list(self.window.dilation)} and padding "
