@@ -6,6 +6,7 @@ import typing as _typing
 from math import e, inf, nan, pi
 from types import ModuleType as _ModuleType
 
+from evenflame._codegen.symbolic import SymFloat, SymInt, sym_float, sym_int, sym_max, sym_min, sym_sqrt
 from evenflame._codegen.threads import get_num_threads, set_num_threads
 from evenflame._core.devices import (
     _mkldnn,

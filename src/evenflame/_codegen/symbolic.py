@@ -175,7 +175,7 @@ class Symbol:
         return self.tape.show(self)
 
     def __format__(self, spec: str) -> str:
-        return repr(self)
+        return format(self.tape.fix(self), spec) if spec else repr(self)
 
     def __copy__(self) -> Symbol:
         return self

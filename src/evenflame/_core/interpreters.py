@@ -166,6 +166,14 @@ class LazyTracer(Interpreter):
         """A symbol for the one element of such a tensor, which lies within any bounds that are given."""
         raise NotImplementedError
 
+    def trace_cond(self, truth: Tensor, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+        """Record both sides of a branch on such a tensor."""
+        raise NotImplementedError
+
+    def trace_loop(self, condition: Callable[..., Any], body: Callable[..., Any], carried: Sequence[Any]) -> Any:
+        """Record a loop whose condition gives such a tensor."""
+        raise NotImplementedError
+
     def finish(self) -> None:
         """Run all that is waiting, because calls that are not traced follow."""
         raise NotImplementedError("this step cannot be frozen into a graph.")

@@ -55,7 +55,7 @@ class Methods:
     def __radd__(self, /, other: Any) -> Tensor: ...
     def __rand__(self, /, other: Any) -> Tensor: ...
     def __rdiv__(self, /, other: Any) -> Tensor: ...
-    def __reduce_ex__(self, /, protocol: Any) -> builtins.tuple[Any, ...]: ...
+    def __reduce_ex__(self, /, protocol: Any) -> Any: ...
     def __repr__(self, /) -> builtins.str: ...
     def __reversed__(self, /) -> Tensor: ...
     def __rfloordiv__(self, /, other: Any) -> Tensor: ...
@@ -587,7 +587,7 @@ class Methods:
     def is_set_to(self, /, tensor: Tensor) -> builtins.bool:
         'Return whether two tensors are the same window on the same memory.'
     def is_shared(self, /) -> builtins.bool:
-        "Return whether `share_memory_` has been called on this tensor's storage."
+        "Return whether this tensor's storage is in shared memory."
     def is_signed(self, /) -> builtins.bool:
         'Return whether the elements can be negative.'
     def isclose(self, /, other: Tensor, rtol: builtins.float = ..., atol: builtins.float = ..., equal_nan: builtins.bool = ...) -> Tensor:
@@ -937,7 +937,7 @@ class Methods:
     def sgn_(self, /) -> Tensor:
         'Return -1, 0 or 1 for each element.'
     def share_memory_(self, /) -> Tensor:
-        'Move this tensor and its views to memory that processes forked from now on can also write.'
+        'Move this tensor and its views to memory that other processes can write.'
     def short(self, /, memory_format: Any = ...) -> Tensor:
         'Return this tensor as int16.'
     def sigmoid(self, /, *, out: Tensor | None = ...) -> Tensor:

@@ -36,6 +36,7 @@ Polynomial = dict[tuple[int, ...], int]
 NO_LIMIT = 1 << 40
 """The most that a size may be when nothing else bounds it."""
 
+_USUAL_DATA_HINT = 2
 _HUGE = 1 << 400
 _ANYTHING = -_HUGE, _HUGE
 _LARGEST_EXACT_RATIO = 1 << 10  # A size times such a fraction of a power of two is not rounded.
@@ -64,6 +65,10 @@ class SizeEnvironment(Tape):
         self.ignores_ones = ignores_ones
         self.ranges: dict[str, Interval] = {}
         self.dims: dict[str, Any] = {}
+        self.data_dims: list[str] = []
+        """Those that a graph reads from its tensors, in order. None is known before it has been read."""
+        self.data_hints: Mapping[str, Any] = {}
+        """The hints to give them, where the usual ones are not wanted."""
         self.decisions: list[Decision] = []
         self.find_origin: Callable[[bool], Any] | None = None
         """Called for each new condition, from where it arises, and told whether it fixes a size."""
@@ -87,6 +92,22 @@ class SizeEnvironment(Tape):
             self.ranges[name] = least, NO_LIMIT if most is None else most
         self.dims[name] = self._atom(("dim", name), hint) if type(hint) is int else super().symbol(name, hint)
         return self.dims[name]
+
+    def data_symbol(self, kind: type, least: int = -NO_LIMIT, most: Any = NO_LIMIT) -> Any:
+        """A new dim for an int or a float that is read from a tensor. `most` may be a symbol."""
+        name = f"u{len(self.data_dims)}"
+        while name in self.dims:
+            name += "_"
+        self.data_dims.append(name)
+        if kind is float:
+            return self.symbol(name, float(self.data_hints.get(name, 0.5)))
+        highest = max(min(self.bounds(most)[1], NO_LIMIT), least)
+        hint = int(self.data_hints.get(name, min(_USUAL_DATA_HINT, typical(most))))
+        return self.symbol(name, min(max(hint, least), highest), least, highest)
+
+    def _known_since(self, x: Any) -> int:
+        """How many dims must have been read from data before a number is known."""
+        return max((self.data_dims.index(name) + 1 for name in names_in([x]) if name in self.data_dims), default=0)
 
     def show(self, x: Symbol) -> str:
         return text_of(x)
@@ -288,6 +309,8 @@ class SizeEnvironment(Tape):
             if len(product) == 1 and abs(factor) == 1:
                 atom = self.atom(product[0])
                 rest = {other: -value * factor for other, value in zero.items() if other != product}
+                if self.data_dims and self._known_since(self._number(rest)) > self._known_since(atom):
+                    continue
                 if not any(x is atom for x in in_order([self._number(rest)])):
                     is_a_sum = all(value > 0 for other, value in rest.items() if other)
                     choices.append(((atom.definition[0] != "dim", is_a_sum, product), atom, rest))

@@ -418,9 +418,17 @@ class Tensor(Methods):
     def __bool__(self) -> bool:
         if self._type.numel != 1:
             raise RuntimeError(f"the truth of a tensor with {self._type.numel} elements is ambiguous. Use any or all.")
+        if (tracer := modes.stack.tracer) is not None and tracer.has_symbols_for(self):
+            tracer.read(self)  # A graph holds both sides of a branch only if it is written with `cond`.
+            return bool(self._readable().item())
         if self.item():
             return True
         return self._type.dtype._has_gradient and _denormals_are_flushed() and self.detach().bool().item()
+
+    def _tracer_of_values(self) -> Any:
+        """The tracer for which this tensor's values are symbols, since they are not known until a graph runs."""
+        tracer = modes.stack.tracer
+        return tracer if tracer is not None and tracer.has_symbols_for(self) else None
 
     def __int__(self) -> int:
         return int(self._only_element())

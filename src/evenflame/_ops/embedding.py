@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from evenflame._codegen.symbolic import sym_int, sym_max
 from evenflame._core import dtypes
 from evenflame._core.grad_mode import no_grad
 from evenflame._core.modes import modes
@@ -151,7 +152,7 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     if num_classes == -1:
         if not tensor.numel():
             raise RuntimeError("one_hot: an empty tensor does not tell the number of classes. Pass num_classes.")
-        num_classes = max(int(tensor.max()), 0) + 1
+        num_classes = sym_max(sym_int(tensor.max()), 0) + 1
     classes = CheckedIndex("one_hot", tensor.ndim, num_classes)(tensor)
     return (classes.unsqueeze(-1) == ops.arange(num_classes, device=tensor.device)).long()
 

@@ -17,9 +17,9 @@ from evenflame._core.primitive import View
 from evenflame._core.shapes import broadcast_shape
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
-from evenflame._ops.construction import copied_from
 from evenflame._ops.conversion import check_fits
 from evenflame._ops.gathering import CheckedIndex, Gather, Scatter
+from evenflame._ops.nonzero import nonzero
 from evenflame._ops.scattering import spread
 from evenflame._ops.slicing import slicing
 from evenflame._ops.views import Reshape, Select, replaced
@@ -210,21 +210,6 @@ def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumul
 def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
     """Return a copy of `input` after `index_put_`."""
     return index_put_(input.clone(), indices, values, accumulate)
-
-
-@operator
-def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
-    """Return the indices of the nonzero elements: one row for each, or one vector for each dimension."""
-    truths = input.detach().bool()
-    if as_tuple:
-        return tuple(map(copied_from, np.nonzero(np.atleast_1d(truths._array()))))
-    return copied_from(np.argwhere(truths._array()).astype(np.int64, copy=False))
-
-
-@operator
-def argwhere(input: Tensor) -> Tensor:
-    """Return the indices of the nonzero elements, one row for each."""
-    return nonzero(input)
 
 
 def _broadcast_mask(name: str, input: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:

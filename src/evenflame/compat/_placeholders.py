@@ -16,7 +16,7 @@ _FSDP1 = (
 )
 _FLOAT8 = "float8_e4m3fn float8_e5m2 float8_e8m0fnu"
 _NAMES = {
-    "torch": "qint8 Event PyTorchFileReader ScriptModule Stream SymBool SymFloat SymInt TensorType " + _FLOAT8,
+    "torch": "qint8 Event PyTorchFileReader ScriptModule Stream SymBool TensorType " + _FLOAT8,
     "torch._C": "Graph Value",
     "torch._custom_ops": "get_ctx",
     "torch._dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",

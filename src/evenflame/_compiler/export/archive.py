@@ -136,7 +136,7 @@ def _program(description: dict[str, Any], file: Any, tensor_bytes: int) -> Expor
     templates, count = [Template(**x) for x in description["templates"]], len(description["constants"])
     results = Results(decode_structure(description["results"]), tuple(description.get("number_results", ())))
     program = ExportedProgram(signature, results, templates, tensors[:count], tensors[count:], description["example"])
-    program._graph_at(program._example)
+    program.graph  # noqa: B018  Decoding it checks it.
     return program
 
 

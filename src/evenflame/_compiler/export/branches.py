@@ -65,7 +65,7 @@ def _witness(environment: SizeEnvironment, position: int) -> dict[str, Any] | No
             sizes = candidate | {name: substituted(x, candidate, known) for name, x in decision.solved.items()}
             is_within = all(least <= sizes[name] <= most for name, (least, most) in ranges.items())
             if is_within and meets_all(sizes) is not None:
-                return {name: sizes[name] for name in ranges}
+                return {name: size for name, size in sizes.items() if name in ranges or type(size) is float}
         except (ArithmeticError, ValueError):
             continue
     return None
@@ -79,6 +79,12 @@ def _candidates(wanted: Condition, ranges: Mapping[str, Interval], hints: dict[s
 
     names = [name for name in names_in(wanted[1:]) if name in ranges]
     ordinary = clamped({name: hints[name] if hints[name] > 1 else 2 + at for at, name in enumerate(ranges)})
+    for name in (name for name in names_in(wanted[1:]) if name not in ranges):
+        # A float that is read from data. The numbers in the condition are where its answer is likely to change.
+        written = [y for x in in_order(wanted[1:]) for y in x.definition[1:]] + list(wanted[1:])
+        for edge in (0.0, *(float(y) for y in written if type(y) in (int, float))):
+            for value in (edge + 1, edge - 1, edge, edge / 2, -edge, 1e6 * (edge + 1), -1e6 * (edge + 1)):
+                yield clamped(hints) | {name: value}
     starts = [ordinary] if ordinary == clamped(hints) else [ordinary, clamped(hints)]
     for start in starts:
         yield start

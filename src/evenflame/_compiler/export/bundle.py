@@ -49,6 +49,8 @@ def bundle(
     """
     if not isinstance(program, ExportedProgram):
         raise TypeError(f"bundle: expected a program from evenflame.export, but got {type(program).__name__}.")
+    if program._depends_on_data:
+        raise NotImplementedError("bundle: the program's sizes or branches depend on data, and a bundle's cannot.")
     if target is not None and target not in _TARGETS:
         raise ValueError(f"bundle: there is no target {target!r}. Choose from: {', '.join(_TARGETS)}.")
     if not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name):

@@ -10,6 +10,7 @@ from typing import Any
 from evenflame._codegen import scalars
 from evenflame._codegen.symbolic import SymFloat, SymInt
 from evenflame._compiler.export.operator_names import class_named, name_in_version_1, name_of
+from evenflame._compiler.ir.control import subgraphs
 from evenflame._compiler.ir.graph import Constant, Graph, Value
 from evenflame._core import devices, dtypes
 from evenflame._core.primitive import Primitive
@@ -95,9 +96,18 @@ def encode_graph(graph: Graph, constant: Callable[[Constant], int], number: Call
             return {"constant": constant(x)}
         return {"value": numbers[x]} if isinstance(x, Value) else encode(x, number)
 
+    def primitive(x: Primitive) -> Any:
+        if not (inner := subgraphs(x)):
+            return encode(x, number)
+        graphs = {
+            name: [[encode(y.type, number) for y in part.inputs], encode_graph(part, constant, number)]
+            for name, part in inner.items()
+        }
+        return {"op": name_of(type(x)), "graphs": graphs}
+
     nodes = []
     for node in graph.nodes:
-        nodes.append([encode(node.primitive, number), *map(operand, node.operands)])
+        nodes.append([primitive(node.primitive), *map(operand, node.operands)])
         numbers.update({x: at for at, x in enumerate(node.results, len(numbers))})
     updates = [[operand(target), operand(x)] for target, x in graph.updates.items()]
     return {"nodes": nodes, "outputs": [operand(x) for x in graph.outputs], "updates": updates, "draws": graph.draws}
@@ -119,7 +129,16 @@ def decode_graph(
     def operand(x: Any) -> Any:
         if isinstance(x, dict) and x.keys() & {"value", "constant"}:
             return values[x["value"]] if "value" in x else constants[x["constant"]]
+        if isinstance(x, dict) and "graphs" in x:
+            return class_named(x["op"])(**{name: subgraph(*part) for name, part in x["graphs"].items()})
         return decode(x, lambda index: number(index, values))
+
+    def subgraph(types: list[Any], inner: dict[str, Any]) -> Graph:
+        made = decode_graph(inner, [(operand(type), "") for type in types], constants, number)
+        if made.draws or made.updates:
+            raise ValueError("a branch or a loop's body can neither draw random numbers nor overwrite its inputs")
+        made.verify()
+        return made
 
     for primitive, *operands in data["nodes"]:
         if not isinstance(primitive := operand(primitive), Primitive):

@@ -17,6 +17,7 @@ from evenflame._compiler.export.signature import Range, Signature, Sizes
 from evenflame._compiler.export.templates import DynamicShapeError, Template, sizes_text
 from evenflame._compiler.ir.graph import Graph
 from evenflame._compiler.jit.compiled import OptimizedModule
+from evenflame._compiler.tracing.capture import DataDependentError
 from evenflame._core.interpreters import LazyTracer
 from evenflame._core.modes import bypassing
 from evenflame._core.pytree import TreeSpec, flatten, rebuild, tensor_paths
@@ -73,7 +74,7 @@ def _exported(call: _Call) -> ExportedProgram:
     with bypassing(LazyTracer, grad=False):
         try:
             return _freeze(call, Shapes(call.paths, call.tensors, call.declared))
-        except TooManyBranchesError:
+        except (TooManyBranchesError, DataDependentError):
             if not any(Dim.AUTO in declared.values() for declared in call.declared):
                 raise
         without_auto = [{at: x for at, x in declared.items() if x is not Dim.AUTO} for declared in call.declared]
@@ -140,7 +141,8 @@ class _Call:
 def _freeze(call: _Call, shapes: Shapes) -> ExportedProgram:
     freezer = Freezer(call.owner, call, shapes.slots, shapes.declare, call.named, call.rewrite)
     sides = [freezer.side_at(shapes.example)]
-    if (error := sides[0].error) is not None:
+    # What is read from data has made-up hints, so then the model may raise on the first side and not on another.
+    if (error := sides[0].error) is not None and not sides[0].environment.data_dims:
         raise error
 
     def trace(sizes: Sizes) -> SizeEnvironment:
@@ -164,6 +166,8 @@ def _freeze(call: _Call, shapes: Shapes) -> ExportedProgram:
 
     other_sides(sides[0].environment, trace, is_explored)
     templates = [side.template for side in sides if side.template is not None]
+    if error is not None and not any(template.covers(shapes.example) for template in templates):
+        raise error
     ranges = {name: _allowed(name, templates) for name in shapes.dims}
     _check_ranges(ranges, shapes, sides)
     assert freezer.results is not None
@@ -179,16 +183,27 @@ def _is_taken_size_by_size(side: Side, decision: Decision, shapes: Shapes) -> bo
     names = names_in([symbol])
     if side.error is not None or shapes.optional.issuperset(names):
         return False
+    if not decision.ranges.keys() >= set(names):
+        raise _needs_plain_data(decision)
     least, most = Bounds(side.environment, decision.ranges, {}).of(symbol)
     counts = [decision.ranges[name][1] - decision.ranges[name][0] + 1 for name in names]
     if math.prod(counts) <= _MOST_SIZES_ONE_BY_ONE or (
         isinstance(symbol, int) and most - least < _MOST_SIZES_ONE_BY_ONE
     ):
         return True
+    if not set(names).isdisjoint(side.environment.data_dims):
+        raise _needs_plain_data(decision)
     raise DynamicShapeError(
         f"export: {' and '.join(names)} cannot be dynamic, because {decision.origin.line} needs {text_of(symbol)} as "
         "a plain number. The model may loop over that size, or make Python data from it. Narrow its range, leave it "
         "static, or use evenflame.compile."
+    )
+
+
+def _needs_plain_data(decision: Decision) -> DataDependentError:
+    return DataDependentError(
+        f"{decision.origin.line}: this needs a plain number that depends on the values of the inputs, so it cannot be "
+        "frozen into one graph. Use while_loop in place of a loop over it, or use evenflame.compile."
     )
 
 

@@ -95,7 +95,7 @@ class Freezer:
                 self._conversions.notice()
             return Origin(user_line(), is_running("infer"))
 
-        environment.find_origin = find_origin
+        environment.find_origin, environment.data_hints = find_origin, sizes
         try:
             graph = self._capture(environment, sizes)
             return Side(environment, self._template(graph, environment), None)
@@ -118,7 +118,7 @@ class Freezer:
         symbols = self.declare(environment, sizes)
         with restoring(self.model), self._conversions.symbolic():
             types, names = [slot.type_at(symbols) for slot in self.slots], [slot.name for slot in self.slots]
-            captured = capture(flat_call, types, names, self.named)
+            captured = capture(flat_call, types, names, self.named, environment=environment)
         self._ignores_ones &= not captured.depends_on_layouts
         if self.rewrite:
             self.rewrite(captured.graph)
@@ -141,9 +141,8 @@ class Freezer:
         skeleton = encode_graph(graph, self._position_of, number)
         conditions = [[x.relation, *map(writer.formula_of, x[1:])] for x in environment.conditions_beyond_ranges()]
         box = {dim: (least, None if most == NO_LIMIT else most) for dim, (least, most) in environment.ranges.items()}
-        return Template(
-            box, skeleton, writer.formulas, conditions, {dim: x.hint for dim, x in environment.dims.items()}
-        )
+        example = {dim: x.hint for dim, x in environment.dims.items()}
+        return Template(box, skeleton, writer.formulas, conditions, example, environment.data_dims)
 
     def _position_of(self, constant: Constant) -> int:
         """A tensor that each call makes anew from Python data is known again by its contents."""

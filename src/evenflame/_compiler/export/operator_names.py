@@ -28,7 +28,7 @@ _RECORDS: dict[str, type] = {
 }
 """Plain data that is not itself a primitive. A new kind of field gets a line here."""
 
-_SAVED_MODULES = ("evenflame._ops.", "evenflame._compiler.ir.primitives")
+_SAVED_MODULES = ("evenflame._ops.", "evenflame._compiler.ir.primitives", "evenflame._compiler.ir.control")
 """Primitives from elsewhere, such as fused ones, are made after loading and never saved."""
 
 # fmt: off

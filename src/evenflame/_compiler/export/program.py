@@ -12,10 +12,13 @@ from evenflame._compiler.export.signature import Range, Results, Signature, Size
 from evenflame._compiler.export.templates import Template, sizes_text
 from evenflame._compiler.ir.graph import Constant, Graph
 from evenflame._compiler.ir.interpreter import interpret
+from evenflame._compiler.runtime.control_flow import ControlFlowExecutable, UnmetCondition
 from evenflame._compiler.runtime.dynamic import DynamicExecutable
 from evenflame._compiler.runtime.executable import Executable, Runnable
 from evenflame._core import graph as autograd
-from evenflame._core.modes import changed_modes, modes
+from evenflame._core.generator import default_generator
+from evenflame._core.interpreters import LazyTracer
+from evenflame._core.modes import bypassing, changed_modes, modes
 from evenflame._core.size_algebra import SizeEnvironment
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
@@ -47,6 +50,9 @@ class ExportedProgram:
         self._plans: list[DynamicExecutable] = []
         self._recent: dict[tuple[TensorType, ...], Runnable] = {}
         self._lock = Lock()
+        self._depends_on_data = any(map(_depends_on_data, templates))
+        self._controlled: dict[int, ControlFlowExecutable] = {}
+        """By the position of its template."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         from evenflame._compiler.export.archive import from_bytes, to_bytes
@@ -55,7 +61,11 @@ class ExportedProgram:
 
     @property
     def graph(self) -> Graph:
-        """The graph for the example inputs' sizes, before any optimisation."""
+        """The graph for the example inputs' sizes, before any optimisation. Sizes that depend on data are symbols."""
+        if (template := self._template_for(self._example)).data_dims:
+            graph, environment = self._symbolic_graph(template.nearest(self._example), template)
+            environment.close()
+            return graph
         return self._graph_at(self._example)
 
     @property
@@ -96,7 +106,7 @@ class ExportedProgram:
             template.skeleton,
             inputs + [(x.type, x.name) for x in self._state],
             self._constants,
-            FormulaReader(template.formulas, sizes).number,
+            FormulaReader(template.formulas, template.completed(sizes)).number,
         )
         graph.verify()
         return graph
@@ -118,25 +128,49 @@ class ExportedProgram:
         for plan in self._plans:
             if (found := plan.at(sizes)) is not None:
                 return found
-        plan = DynamicExecutable(*self._symbolic_graph(sizes))
+        plan = DynamicExecutable(*self._symbolic_graph(sizes, self._template_for(sizes)))
         self._plans = [plan, *self._plans[: _MOST_PLANS - 1]]
         found = plan.at(sizes)
         assert found is not None
         return found
 
-    def _symbolic_graph(self, sizes: Sizes) -> tuple[Graph, SizeEnvironment]:
-        """The graph of the side that these sizes take, and an environment that holds all that side's conditions."""
-        template, environment = self._template_for(sizes), SizeEnvironment()
+    def _symbolic_graph(self, sizes: Sizes, template: Template) -> tuple[Graph, SizeEnvironment]:
+        """A template's graph, with these sizes for hints, and an environment that holds all its conditions."""
+        environment = SizeEnvironment()
         try:
             return self._graph_at(template.declare(environment, sizes), template), environment
         except BaseException:
             environment.close()
             raise
 
+    def _run_on_data(self, inputs: Sequence[Tensor], sizes: dict[str, Any]) -> Sequence[Tensor]:
+        """Where a size that is read turns out to take another side of a branch, start again with that side's graph."""
+        if modes.stack.transforms:
+            raise NotImplementedError("a program whose sizes or branches depend on data cannot run under a transform.")
+        if modes.stack.tracer is not None:
+            modes.stack.tracer.finish()
+        for position, template in enumerate(self._templates):
+            if not template.covers(sizes):
+                continue
+            with self._lock, bypassing(LazyTracer):
+                if position not in self._controlled:
+                    graph, environment = self._symbolic_graph(template.example or sizes, template)
+                    self._controlled[position] = ControlFlowExecutable(graph, environment)
+            draws = default_generator._draws
+            try:
+                return self._controlled[position](inputs, sizes)
+            except UnmetCondition:
+                default_generator._draws = draws
+        self._template_for(sizes)  # It raises, with the condition.
+        raise RuntimeError(f"the exported program has no graph for {sizes_text(sizes)}.")
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         tensors = self._signature.tensors_of(args, kwargs)
         inputs = [*tensors, *(x.data for x in self._state)]
-        if modes.stack.tracer is None and not modes.stack.transforms:
+        outputs: Sequence[Tensor]
+        if self._depends_on_data:
+            outputs = self._run_on_data(inputs, self._signature.sizes_of(tensors))
+        elif modes.stack.tracer is None and not modes.stack.transforms:
             outputs = self._executable_for(tensors)(*inputs)
         else:
             with changed_modes(grad=False):
@@ -146,6 +180,10 @@ class ExportedProgram:
             for at, x in enumerate(outputs):
                 autograd.attach(x, node, at)
         return self._results.made_from(outputs)
+
+
+def _depends_on_data(template: Template) -> bool:
+    return bool(template.data_dims) or any("graphs" in node[0] for node in template.skeleton["nodes"])
 
 
 class _Frozen(autograd.Node):

@@ -114,4 +114,4 @@ def _renamed(template: Template, names: Mapping[str, str]) -> Template:
 
     conditions = [x for x in template.conditions if x[0] != "==" or text(x[1]) != text(x[2])]
     example = {name: size for name, size in (template.example or {}).items() if name not in names}
-    return Template(_merged(template.box, names), template.skeleton, formulas, conditions, example)
+    return Template(_merged(template.box, names), template.skeleton, formulas, conditions, example, template.data_dims)

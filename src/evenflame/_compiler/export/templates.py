@@ -27,6 +27,8 @@ class Template(NamedTuple):
     """What must hold beyond the ranges, in order: each is a relation and two formulas."""
     example: dict[str, Any] | None = None
     """Sizes at which all that holds. Version 1 files have none."""
+    data_dims: Sequence[str] = ()
+    """The dims that the graph reads from its tensors, in order."""
 
     def covers(self, sizes: Sizes) -> bool:
         return self.objection(sizes) is None
@@ -47,9 +49,15 @@ class Template(NamedTuple):
             return position, str(self.condition(position))
         return None
 
+    def completed(self, sizes: Sizes) -> dict[str, Any]:
+        """With the example's value for each dim that is read from data, where none is given."""
+        return {dim: self.example[dim] for dim in self.data_dims if self.example} | dict(sizes)
+
     def declare(self, environment: SizeEnvironment, sizes: Sizes) -> dict[str, Any]:
         """A symbol for each dim, under this template's ranges and conditions. It must cover `sizes`, the hints."""
-        symbols = {dim: environment.symbol(dim, sizes[dim], *limits) for dim, limits in self.box.items()}
+        hints = self.completed(sizes)
+        environment.data_dims += self.data_dims
+        symbols = {dim: environment.symbol(dim, hints[dim], *self.box.get(dim, ())) for dim in {**self.box, **hints}}
         reader = FormulaReader(self.formulas, symbols)
         for relation, *sides in self.conditions:
             RELATIONS[relation](*map(reader.evaluate, sides))

@@ -34,6 +34,8 @@ def with_sizes(x: _Data, value_of: Callable[[Symbol], Any]) -> _Data:
     data: Any = x
     if isinstance(x, Symbol):
         return value_of(x)  # type: ignore[no-any-return]
+    if type(x) is Graph:
+        return graph_with_sizes(x, value_of, infers=False)  # type: ignore[return-value]
     if (parts := _parts(x)) is None:
         return x
     new = [part if type(part) is int else with_sizes(part, value_of) for part in parts]
@@ -51,6 +53,8 @@ def with_sizes(x: _Data, value_of: Callable[[Symbol], Any]) -> _Data:
 def symbols_in(x: Any) -> list[Symbol]:
     if isinstance(x, Symbol):
         return [x]
+    if type(x) is Graph:
+        return [symbol for node in x.nodes for symbol in symbols_of(node)]
     return [symbol for part in _parts(x) or () if type(part) is not int for symbol in symbols_in(part)]
 
 

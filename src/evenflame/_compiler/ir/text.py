@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import textwrap
 from typing import Any
 
+from evenflame._compiler.ir.control import subgraphs
 from evenflame._compiler.ir.graph import Graph, Node, Value
 from evenflame._compiler.ir.primitives import Opaque, same_layout
 from evenflame._core.types import TensorType
@@ -45,6 +47,8 @@ def as_text(graph: Graph) -> str:
     for node in graph.nodes:
         operands = [names.get(x, "?") if isinstance(x, Value) else repr(x) for x in node.operands]
         call = f"{node.primitive.name}({', '.join(operands + settings(node))})"
+        inner = [f"{name}:\n{textwrap.indent(as_text(x), '    ')}" for name, x in subgraphs(node.primitive).items()]
+        call = "\n".join([call, *(textwrap.indent(text, "    ") for text in inner)])
         lines.append(f"{'folded ' * node.is_folded}{', '.join(map(declared, node.results))} = {call}")
     lines += [f"update {names[target]} = {names.get(x, '?')}" for target, x in graph.updates.items()]
     return "\n".join([*lines, f"return {', '.join(names.get(x, '?') for x in graph.outputs)}"])

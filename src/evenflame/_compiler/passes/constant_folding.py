@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from evenflame._compiler.ir.control import Control
 from evenflame._compiler.ir.graph import Graph, Node
 from evenflame._compiler.ir.primitives import Opaque
 from evenflame._compiler.ir.sizes import symbols_of
@@ -18,7 +19,7 @@ def fold_constants(graph: Graph) -> None:
 
 def _is_worth_keeping(node: Node) -> bool:
     """A result much larger than its operands, such as a filled buffer, is as quick to make as to read."""
-    if isinstance(node.primitive, View | Opaque):
+    if isinstance(node.primitive, View | Opaque | Control):
         return isinstance(node.primitive, View)
     made, read = sum(x.type.extent for x in node.results), sum(x.type.extent for x in node.values)
     return made <= 2 * read + _MOST_BYTES_GROWN

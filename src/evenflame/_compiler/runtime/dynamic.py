@@ -16,11 +16,12 @@ from typing import Any
 from evenflame._codegen import jit
 from evenflame._codegen.buffers import ALIGNMENT, round_up
 from evenflame._codegen.builtin import MAX_ARGUMENTS, Header
+from evenflame._codegen.bytecode import word_of
 from evenflame._codegen.forking import Lock, cached_property
 from evenflame._codegen.plan import Derived, Launch
 from evenflame._codegen.program import Program
 from evenflame._codegen.relocation import Block, address_of, builtins
-from evenflame._codegen.symbolic import Evaluator, substituted
+from evenflame._codegen.symbolic import Evaluator, names_in, substituted
 from evenflame._codegen.targets import host_target
 from evenflame._compiler.ir.graph import Constant, Graph, Node
 from evenflame._compiler.ir.primitives import Opaque
@@ -61,7 +62,8 @@ class DynamicExecutable:
     """Runs a graph at any sizes that meet the conditions of `environment`, which is closed here.
 
     The other arguments are those of `Executable`. A foreign back end compiles for fixed sizes, so with one, each size
-    gets an `Executable` of its own.
+    gets an `Executable` of its own. `is_part` is for a part of a larger graph, whose owner tests the conditions and
+    closes the environment.
     """
 
     def __init__(
@@ -71,6 +73,8 @@ class DynamicExecutable:
         backend: Backend | None = None,
         output_types: Sequence[TensorType] | None = None,
         keeps_layouts: bool = False,
+        *,
+        is_part: bool = False,
     ) -> None:
         self._backend, self._keeps_layouts = backend, keeps_layouts
         self.is_native = backend is None and not any(isinstance(node.primitive, Opaque) for node in graph.nodes)
@@ -83,12 +87,13 @@ class DynamicExecutable:
             self._asked_types = with_sizes(tuple(asked), environment.simplified)
             if self.is_native:
                 self._plan()
-            self.conditions = environment.conditions_beyond_ranges()
+            self.conditions = [] if is_part else environment.conditions_beyond_ranges()
             self._evaluator = Evaluator(self.conditions, self.schedule.numbers if self.is_native else ())
         finally:
-            environment.close()
-        self.ranges = dict(environment.ranges)
-        self._dims = list(environment.dims)
+            if not is_part:
+                environment.close()
+        self.ranges = {} if is_part else dict(environment.ranges)
+        self._dims = names_in(self.schedule.numbers) if is_part else list(environment.dims)
 
     def _plan(self) -> None:
         self.graph = optimized(self.source)
@@ -113,7 +118,7 @@ class DynamicExecutable:
 
     def at(self, sizes: Mapping[str, Any]) -> Runnable | None:
         """The program for a value of each dim, or None if the graph does not hold there."""
-        key = tuple([sizes[name] for name in self._dims])
+        key = tuple([word_of(sizes[name]) for name in self._dims])  # As bits, since 0.0 equals -0.0.
         if (found := self._recent.get(key)) is not None:
             return found
         if not all(least <= sizes[name] <= most for name, (least, most) in self.ranges.items()):

@@ -93,14 +93,15 @@ class Stencil:
 
     def block_at(self, sizes: tuple[Any, ...]) -> array.array[int]:
         """Its launches, as a block for `relocate`."""
-        if (block := self._single_sizes.get(sizes) or self.block_of_a_variant(sizes)) is not None:
+        key = tuple(map(word_of, sizes))  # As bits, since 0.0 equals -0.0.
+        if (block := self._single_sizes.get(key) or self.block_of_a_variant(sizes)) is not None:
             return block
         if self.add_variant(sizes) and (block := self.block_of_a_variant(sizes)) is not None:
             return block
         block = self.block_for_one_size(sizes)
         if len(self._single_sizes) >= _MOST_SINGLE_SIZES or len(block) > _MOST_WORDS_OF_SINGLE_SIZES:
             self._single_sizes.clear()
-        self._single_sizes[sizes] = block
+        self._single_sizes[key] = block
         return block
 
     def block_of_a_variant(self, sizes: tuple[Any, ...]) -> array.array[int] | None:

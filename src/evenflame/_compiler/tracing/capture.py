@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from evenflame._codegen.symbolic import fixed
+from evenflame._codegen.symbolic import fixed, names_in
+from evenflame._compiler.ir.control import ReadNumber
 from evenflame._compiler.ir.graph import Constant, Graph, Input, Value
 from evenflame._compiler.ir.interpreter import evaluate
 from evenflame._compiler.ir.primitives import Relayout
@@ -13,17 +14,23 @@ from evenflame._compiler.ir.sizes import graph_with_sizes, symbols_of, with_size
 from evenflame._compiler.passes.dead_code import remove_dead_code
 from evenflame._compiler.tracing.callers import user_line
 from evenflame._compiler.tracing.functionalization import Functional, sources_of
+from evenflame._compiler.tracing.subgraphs import trace_cond, trace_loop
 from evenflame._compiler.tracing.trace import Pending, Trace, pending_tensor
+from evenflame._core import dtypes
 from evenflame._core.devices import preserve_format
 from evenflame._core.execution import KernelRunner, Runner, SymbolStorage, ViewRunner
 from evenflame._core.generator import Generator, default_generator
 from evenflame._core.interpreters import EMPTY, LazyTracer, Observer
 from evenflame._core.modes import changed_modes
+from evenflame._core.primitive import Primitive
+from evenflame._core.size_algebra import NO_LIMIT, SizeEnvironment
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, make_tensor
 from evenflame._core.types import CPU, NUMBER_TYPES, TensorType
 from evenflame._ops.conversion import Convert
 from evenflame._ops.views import AsStrided
+
+_MOST_NUMBERS_READ = 256
 
 
 class DataDependentError(RuntimeError):
@@ -46,18 +53,21 @@ def capture(
     input_names: Sequence[str] = (),
     constant_names: Mapping[str, Tensor] | None = None,
     draws: Sequence[tuple[int, int]] = (),
+    environment: SizeEnvironment | None = None,
+    outer: _Capturing | None = None,
 ) -> Captured:
     """The graph of `function(*tensors)`, for tensors of the examples' types. It returns a sequence of tensors.
 
     Every other tensor that it reads becomes a `Constant`, which shares that tensor's memory. It may read the values
     of whatever does not depend on the inputs. Nothing that it overwrites really changes. `draws` are earlier
-    ones that it uses, which become inputs as its own do.
+    ones that it uses, which become inputs as its own do. With an `environment`, a number that it reads from a tensor
+    that depends on the inputs becomes a new dim there, and `cond` and `while_loop` become nodes. `outer` is for those.
     """
-    trace, unknown = _Capturing(), _Unknown()
+    trace, unknown = _Capturing(environment, outer), _Unknown()
     trace.earlier_draws = draws
     types = [x if isinstance(x, TensorType) else x._type for x in examples]
     inputs = [pending_tensor(type.changed(place=CPU), unknown) for type in types]
-    trace.names = {window_key(x): name for name, x in (constant_names or {}).items()}
+    trace.names = {window_key(x): name for name, x in (constant_names or {}).items()} | (outer.names if outer else {})
     trace.input_names = {id(x._storage): name for x, name in zip(inputs, input_names, strict=False)}
     trace.inputs = {id(x._storage) for x in inputs}
     for x in inputs:
@@ -82,7 +92,7 @@ def window_key(x: Tensor) -> tuple[Any, ...]:
 def _refuse() -> DataDependentError:
     return DataDependentError(
         f"{user_line()}: this needs the values of a tensor that depends on the inputs, so it cannot be frozen into "
-        "one graph. Use operators such as where in place of control flow, or use evenflame.compile."
+        "one graph. Use cond, while_loop or where in place of control flow, or use evenflame.compile."
     )
 
 
@@ -116,8 +126,9 @@ class _Draws(Observer):
 class _Capturing(Trace):
     """Tells tensors apart by identity where it can: windows that coincide at one size may not at another."""
 
-    def __init__(self) -> None:
+    def __init__(self, environment: SizeEnvironment | None, outer: _Capturing | None) -> None:
         super().__init__()
+        self.environment, self.outer = environment, outer
         self.kept: list[Tensor] = []
         self.draws = _Draws()
         self.earlier_draws: Sequence[tuple[int, int]] = ()
@@ -193,17 +204,84 @@ class _Capturing(Trace):
         functional.graph.draws = len(draws)
         return functional, state
 
-    def settle(self, storage: Storage) -> None:
-        if id(storage) in self.inputs or (self.slots.get(id(storage)) in self.written and not self.made(storage)):
-            raise _refuse()
-        if not self.made(storage):
-            return
-        assert isinstance(storage, Pending)
+    def _is_input_or_state(self, storage: Storage) -> bool:
+        return id(storage) in self.inputs or (self.slots.get(id(storage)) in self.written and not self.made(storage))
+
+    def _graph_of(self, storage: Storage) -> tuple[Graph, TensorType]:
+        """The nodes that give what a storage made here holds now, and its layout."""
         functional, _ = self.functional()
         graph, (value, type) = functional.graph, functional.storage(self.slots[id(storage)])
         graph.outputs, graph.updates = [*graph.add(Relayout(type.strides), value)], {}
         remove_dead_code(graph, keep_effects=False)
+        return graph, type
+
+    def _reads_inputs(self, graph: Graph) -> bool:
         if any(isinstance(x, Input) for node in graph.nodes for x in node.operands):
+            return True
+        if self.environment and self.environment.data_dims:
+            symbols = [x for node in graph.nodes for x in symbols_of(node)]
+            if not set(self.environment.data_dims).isdisjoint(names_in(symbols)):
+                return True
+        return self.outer is not None and any(self.outer.has_symbols_for(x.data) for x in graph.constants)
+
+    def has_symbols_for(self, x: Tensor) -> bool:
+        if self.environment is None or x._type.place is not CPU or x.dtype.is_complex:
+            return False
+        if not self.made(x._storage):
+            return self._is_input_or_state(x._storage) or (self.outer is not None and self.outer.has_symbols_for(x))
+        graph, _ = self._graph_of(x._storage)
+        return self._reads_inputs(graph) or any(map(symbols_of, graph.nodes))
+
+    def symbol_for(self, x: Tensor, least: int | None = None, most: int | None = None) -> Any:
+        assert self.environment is not None
+        if len(self.environment.data_dims) >= _MOST_NUMBERS_READ:
+            raise DataDependentError(
+                f"{user_line()}: the model reads over {_MOST_NUMBERS_READ} numbers from its tensors. Write a loop on "
+                "them with while_loop, or use evenflame.compile."
+            )
+        if x.dtype is dtypes.bool:
+            least, most = 0, 1
+        kind = float if x.dtype.is_floating_point else int
+        symbol = self.environment.data_symbol(
+            kind, -NO_LIMIT if least is None else least, NO_LIMIT if most is None else most
+        )
+        self.add_node(ReadNumber(symbol.definition[1], symbol), [x.view(())])
+        return symbol != 0 if x.dtype is dtypes.bool else symbol
+
+    def add_node(self, primitive: Primitive, operands: Sequence[Tensor]) -> Any:
+        """Not through the dispatch point, whose cache of runners would keep a subgraph's weights alive."""
+        types = [x._type for x in operands]
+        return self.trace(KernelRunner(primitive, types, primitive.infer(*types), None), operands)
+
+    def changes(self, x: Tensor) -> bool:
+        storage = x._storage
+        return (
+            self.made(storage) or self._is_input_or_state(storage) or (self.outer is not None and self.outer.changes(x))
+        )
+
+    def subgraph(self, function: Callable[..., Sequence[Tensor]], types: Sequence[TensorType], name: str) -> Graph:
+        graph = capture(function, types, environment=self.environment, outer=self).graph
+        if graph.updates or graph.draws:
+            raise NotImplementedError(
+                f"{user_line()}: under export, the functions of {name} can neither draw random numbers nor write to "
+                "tensors that they did not make."
+            )
+        return graph
+
+    def trace_cond(self, truth: Tensor, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+        return trace_cond(self, truth, (if_true, if_false))
+
+    def trace_loop(self, condition: Callable[..., Any], body: Callable[..., Any], carried: Sequence[Any]) -> Any:
+        return trace_loop(self, condition, body, carried)
+
+    def settle(self, storage: Storage) -> None:
+        if self._is_input_or_state(storage):
+            raise _refuse()
+        if not self.made(storage):
+            return self.outer.settle(storage) if self.outer else None
+        assert isinstance(storage, Pending)
+        graph, type = self._graph_of(storage)
+        if self._reads_inputs(graph):
             raise _refuse()
         if any(map(symbols_of, graph.nodes)):
             graph, type = graph_with_sizes(graph, fixed), with_sizes(type, fixed)

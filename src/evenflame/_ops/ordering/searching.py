@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.symbolic import sym_int, sym_max
 from evenflame._core import dtypes
 from evenflame._core.operators import function, operator, ops
 from evenflame._core.primitive import Axis, Primitive
@@ -110,7 +111,7 @@ def _owners(repeats: Tensor, output_size: int | None) -> Tensor:
         raise RuntimeError(f"repeat_interleave: repeats must be a vector of int64 or int32, but got {repeats._type}.")
     Assert("repeat_interleave: repeats must not be negative.")(repeats >= 0)
     if output_size is None:
-        output_size = int(repeats.sum())
+        output_size = sym_max(sym_int(repeats.sum()), 0)
     Assert("repeat_interleave: output_size must be the sum of repeats.")(repeats.sum() == output_size)
     return Search(right=True)(repeats.cumsum(0), ops.arange(output_size, device=repeats.device))
 

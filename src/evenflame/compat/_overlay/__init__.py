@@ -19,7 +19,6 @@ from evenflame.futures import Future
 globals().update(FOREACH)
 
 # Sizes are always plain numbers.
-sym_int, sym_float, sym_max, sym_min = int, float, max, min
 
 
 class OutOfMemoryError(RuntimeError):

@@ -14,7 +14,7 @@ from evenflame._core.tensor import Tensor
 from evenflame._kernels.recurrent import CELLS, Weights
 from evenflame.nn.modules._rnn_base import Recurrent, elman_mode
 from evenflame.nn.modules._rnn_cells import GRUCell, LSTMCell, RNNCell, RNNCellBase
-from evenflame.nn.utils.rnn import PackedSequence
+from evenflame.nn.utils.rnn import PackedSequence, _batch_of
 
 __all__ = ["GRU", "GRUCell", "LSTM", "LSTMCell", "RNN", "RNNBase", "RNNCell", "RNNCellBase"]
 
@@ -108,7 +108,7 @@ class RNNBase(Recurrent):
         def reordered(states: Sequence[Tensor], order: Tensor | None) -> Sequence[Tensor]:
             return states if order is None else [state.index_select(1, order) for state in states]
 
-        states = reordered(self._states(hx, input.data, int(input.batch_sizes[0])), input.sorted_indices)
+        states = reordered(self._states(hx, input.data, _batch_of(input)), input.sorted_indices)
         output, states = self._run(input.data, input.batch_sizes, states)
         return input._replace(data=output), reordered(states, input.unsorted_indices)
 

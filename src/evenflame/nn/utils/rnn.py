@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from evenflame._codegen.symbolic import sym_int
 from evenflame._core import dtypes
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
@@ -87,7 +88,9 @@ def invert_permutation(permutation: Tensor | None) -> Tensor | None:
     """Return the order that undoes `permutation`."""
     if permutation is None:
         return None
-    return ops.empty_like(permutation).scatter(0, permutation, ops.arange(len(permutation), device=permutation.device))
+    return ops.empty_like(permutation).scatter(
+        0, permutation, ops.arange(permutation.shape[0], device=permutation.device)
+    )
 
 
 def _padded_positions(batch_sizes: np.ndarray, order: np.ndarray, strides: tuple[int, int]) -> Tensor:
@@ -103,10 +106,13 @@ def pack_padded_sequence(
 
     `enforce_sorted` asks that the longest come first already.
     """
-    sizes = ops.as_tensor(lengths, dtype=dtypes.int64, device="cpu")._array()
+    given = ops.as_tensor(lengths, dtype=dtypes.int64, device="cpu")
     if input.ndim < 2 or not input.numel():
         raise RuntimeError(f"pack_padded_sequence: expected steps and a batch, neither empty, but got {input._type}.")
     steps, batch = input.shape[1::-1] if batch_first else input.shape[:2]
+    if given._tracer_of_values():
+        return _traced_pack(input.transpose(0, 1) if batch_first else input, given, enforce_sorted)
+    sizes = given._array()
     if sizes.shape != (batch,) or sizes.min() < 1 or sizes.max() > steps:
         raise RuntimeError(f"pack_padded_sequence: expected {batch} lengths from 1 to {steps}, but got {sizes}.")
     if enforce_sorted and (sizes[1:] > sizes[:-1]).any():
@@ -118,14 +124,56 @@ def pack_padded_sequence(
     return PackedSequence(data, _indices(batch_sizes), None if enforce_sorted else _indices(order))
 
 
+def _traced_pack(input: Tensor, lengths: Tensor, enforce_sorted: bool) -> PackedSequence:
+    """Under export, in operators, since the lengths are not known yet. `input` has its steps first."""
+    steps, batch = input.shape[:2]
+    if lengths.shape != (batch,):
+        raise RuntimeError(f"pack_padded_sequence: expected {batch} lengths, but got {lengths._type}.")
+    are_valid = (lengths >= 1) & (lengths <= steps)
+    ops._assert_async(are_valid, "pack_padded_sequence: each length must be from 1 to the number of steps.")
+    falling, order = lengths.sort(descending=True, stable=True)
+    if enforce_sorted:
+        message = "pack_padded_sequence: lengths must be in decreasing order, unless enforce_sorted=False."
+        ops._assert_async(falling == lengths, message)
+    longest = lengths._tracer_of_values().symbol_for(falling[0], 1, steps)
+    is_active = ops.arange(longest).unsqueeze(1) < falling
+    step, rank = is_active.nonzero(as_tuple=True)
+    data = input.flatten(0, 1).index_select(0, step * batch + order[rank])
+    batch_sizes = is_active.sum(1)
+    batch_sizes._first = batch
+    return PackedSequence(data, batch_sizes, None if enforce_sorted else order)
+
+
+def _batch_of(sequence: PackedSequence) -> int:
+    """The number of sequences. Under export it is the size that was packed, where reading it would make a new one."""
+    sizes = sequence.batch_sizes
+    batch: int = sizes._first if hasattr(sizes, "_first") else sym_int(sizes[0])
+    return batch
+
+
+def _traced_pad(sequence: PackedSequence, steps: int, padding_value: float) -> tuple[Tensor, Tensor]:
+    data, batch = sequence.data, _batch_of(sequence)
+    is_active = ops.arange(batch) < sequence.batch_sizes.unsqueeze(1)
+    is_active = ops.constant_pad_nd(is_active, (0, 0, 0, steps - is_active.shape[0])).flatten()
+    # An inactive place reads the row of padding that follows the data.
+    rows = ops.where(is_active, is_active.cumsum(0) - 1, data.shape[0]).view(steps, batch)
+    lengths = is_active.view(steps, batch).sum(0)
+    if (order := sequence.unsorted_indices) is not None:
+        rows, lengths = rows[:, order], lengths[order]
+    return ops.cat([data, data.new_full((1, *data.shape[1:]), padding_value)])[rows], lengths
+
+
 def pad_packed_sequence(
     sequence: PackedSequence, batch_first: bool = False, padding_value: float = 0.0, total_length: int | None = None
 ) -> tuple[Tensor, Tensor]:
     """Undo `pack_padded_sequence`: return the padded batch in its first order, and the lengths."""
-    data, batch_sizes = sequence.data, sequence.batch_sizes._array()
-    steps, batch = len(batch_sizes) if total_length is None else total_length, int(batch_sizes[0])
-    if steps < len(batch_sizes):
-        raise ValueError(f"pad_packed_sequence: total_length is {steps}, but a sequence has {len(batch_sizes)} steps.")
+    longest = sequence.batch_sizes.shape[0]
+    if (steps := longest if total_length is None else total_length) < longest:
+        raise ValueError(f"pad_packed_sequence: total_length is {steps}, but a sequence has {longest} steps.")
+    if sequence.batch_sizes._tracer_of_values():
+        padded, counts = _traced_pad(sequence, steps, padding_value)
+        return padded.transpose(0, 1).contiguous() if batch_first else padded, counts
+    data, batch_sizes, batch = sequence.data, sequence.batch_sizes._array(), _batch_of(sequence)
     order = np.arange(batch) if sequence.sorted_indices is None else sequence.sorted_indices._array()
     lengths = np.count_nonzero(np.argsort(order, kind="stable") < batch_sizes[:, None], axis=0)
     shape, strides = ((batch, steps), (1, steps)) if batch_first else ((steps, batch), (batch, 1))
