@@ -58,9 +58,13 @@ def training_step(t, work, style):
         for module in model.to_empty(device="cpu").modules():
             getattr(module, "reset_parameters", lambda: None)()
     optimizer = make_optimizer(model.parameters())
+    if style == "shard_optimizer":
+        dist.shard_optimizer(optimizer)
 
     def step():
-        inputs, labels = dist.shard_batch(x, y) if style in ("shard_batch", "fully_shard") else (x, y)
+        inputs, labels = (
+            dist.shard_batch(x, y) if style in ("shard_batch", "shard_optimizer", "fully_shard") else (x, y)
+        )
         optimizer.zero_grad()
         loss = t.nn.functional.cross_entropy(model(inputs).flatten(0, -2), labels.flatten())
         loss.backward()

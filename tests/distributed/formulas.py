@@ -13,30 +13,30 @@ def all_reduce(n, size):
     return 2 * gather(n, size)
 
 
-def ordered_sum(n, terms, result, operands):
+def ordered_sum(n, terms, result, operands, is_gathered):
     """A product whose `terms` are cut evenly, into a number for each rank that is a power of two."""
     smaller, larger = sorted(operands)
-    recut = gather(n, smaller) + gather(n, larger) / n
-    if terms // n < BLOCK:
-        return recut
+    recut, afterwards = gather(n, smaller) + gather(n, larger) / n, is_gathered * gather(n, result)
     m = min(n, max(1, GROUP * n // terms))
-    return min(recut, gather(m, result) + gather(n, result) / m)
+    if terms // n < BLOCK or recut <= (branches := gather(m, result) + gather(n, result) / m):
+        return recut + afterwards
+    return result if n == m == 2 else branches + afterwards
 
 
-def weight_gradient(n, rows, width):
-    return ordered_sum(n, rows * n, FLOAT * width * width, [FLOAT * rows * n * width] * 2)
+def weight_gradient(n, rows, width, is_gathered):
+    return ordered_sum(n, rows * n, FLOAT * width * width, [FLOAT * rows * n * width] * 2, is_gathered)
 
 
 def shard_batch(n, rows, width):
     """A square Linear, with `rows` on each rank."""
-    return weight_gradient(n, rows, width) + gather(n, FLOAT * width * width)
+    return weight_gradient(n, rows, width, is_gathered=True)
 
 
 def fully_shard(n, rows, width):
-    return weight_gradient(n, rows, width) + 2 * gather(n, FLOAT * width * width)
+    return weight_gradient(n, rows, width, is_gathered=False) + 2 * gather(n, FLOAT * width * width)
 
 
 def tensor_parallel(n, rows, width, hidden):
     """A Colwise and a Rowwise Linear, on `rows` in all."""
-    result = FLOAT * rows * width
-    return 2 * (ordered_sum(n, hidden, result, [FLOAT * rows * hidden, FLOAT * width * hidden]) + gather(n, result))
+    operands = FLOAT * rows * hidden, FLOAT * width * hidden
+    return 2 * ordered_sum(n, hidden, FLOAT * rows * width, operands, is_gathered=True)

@@ -41,8 +41,8 @@ def training_report(ranks, *checks):
 @pytest.mark.parametrize(
     ("ranks", "checks"),
     [
-        (2, ["compiling", "holds_only_shards"]),
-        (3, ["fully_shard_changes", "tensor_parallelism", "local_batches", "replicas"]),
+        (2, ["compiling", "holds_only_shards", "share_messages"]),
+        (3, ["fully_shard_changes", "tensor_parallelism", "local_batches", "replicas", "sharded_optimizer"]),
         (4, ["two_dimensional"]),
     ],
 )

@@ -233,7 +233,10 @@ def _accumulate(leaf: Tensor, holder: list[Any]) -> Gradients:
         layout = leaf._type if leaf._type.is_dense else leaf._type.new()
         same_layout = grad._type is layout or (grad._type.is_contiguous and layout.is_contiguous)
         is_ours = not grad._storage.escaped and grad._storage.size == grad._type.extent and _sharers(grad) <= _ALONE
-        state.grad = grad if same_layout and is_ours else ops.empty_like(leaf).copy_(grad)
+        if state.grad_place is not None:
+            state.grad = grad if is_ours and grad._type.is_dense else grad.clone()
+        else:
+            state.grad = grad if same_layout and is_ours else ops.empty_like(leaf).copy_(grad)
     if state.post_accumulate_hooks:
         for hook in list(state.post_accumulate_hooks.values()):
             hook(leaf)

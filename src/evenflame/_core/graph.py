@@ -117,11 +117,12 @@ class Node:
 class AccumulateGrad(Node):
     """Where a leaf's gradient ends up."""
 
-    __slots__ = ("variable",)
+    __slots__ = ("variable", "variable_type")
 
     def __init__(self, variable: Tensor) -> None:
-        super().__init__((), (variable._type,))
-        self.variable = variable
+        place = variable._autograd.grad_place
+        super().__init__((), (variable._type if place is None else variable._type.changed(place=place),))
+        self.variable, self.variable_type = variable, variable._type
 
 
 class GradientEdge(NamedTuple):
@@ -142,7 +143,7 @@ def edge_of(x: Any) -> Edge | None:
         return None
     accumulator = x._autograd.accumulator
     leaf = accumulator and accumulator()
-    if leaf is None or leaf.output_types[0] is not x._type:
+    if leaf is None or leaf.variable_type is not x._type:
         leaf = AccumulateGrad(x)
         x._own_autograd().accumulator = weakref.ref(leaf)
     return leaf, 0

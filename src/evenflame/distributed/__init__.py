@@ -69,7 +69,12 @@ _SUBMODULES = (
     "optim",
     "tensor",
 )
-_DEFINED_IN = {"DeviceMesh": "device_mesh", "init_device_mesh": "device_mesh", "shard_batch": "tensor._batches"}
+_DEFINED_IN = {
+    "DeviceMesh": "device_mesh",
+    "init_device_mesh": "device_mesh",
+    "shard_batch": "tensor._batches",
+    "shard_optimizer": "tensor._batches",
+}
 
 
 def __getattr__(name: str) -> _Any:

@@ -25,9 +25,9 @@ listeners: list[Callable[[str, str, int | None], None]] = []
 
 
 class Round(NamedTuple):
-    """Tensors by rank in the group. A None among `incoming` is replaced by bytes, however many come."""
+    """Tensors or parcels by rank in the group. A None among `incoming` is replaced by bytes, however many come."""
 
-    outgoing: Mapping[int, Tensor]
+    outgoing: Mapping[int, Tensor | Parcel]
     incoming: MutableMapping[int, Any]
 
 
@@ -40,8 +40,30 @@ class Note(NamedTuple):
 
 
 class Parcel:
-    """A tensor as one run of bytes."""
+    """A run of bytes, and whatever keeps its memory alive."""
 
+    def __init__(self, address: int, nbytes: int, owner: object) -> None:
+        self.address, self.nbytes, self.owner = address, nbytes, owner
+
+    def note(self, label: str, rank: int, expects: int | None = None) -> Note:
+        fits = self.nbytes <= LARGEST_ENCLOSURE
+        contents = ctypes.string_at(self.address, self.nbytes) if fits else post().new_tag(rank)
+        return Note(label, self.nbytes, contents, expects)
+
+    def send(self, rank: int, note: Note) -> list[Any]:
+        return post().send(rank, note.contents, self.address, self.nbytes) if isinstance(note.contents, int) else []
+
+    def receive(self, rank: int, note: Note) -> list[Any]:
+        if isinstance(note.contents, int):
+            return post().receive(rank, note.contents, self.address, self.nbytes)
+        ctypes.memmove(self.address, note.contents, self.nbytes)
+        return []
+
+    def unpack(self) -> None:
+        """Called once the bytes have arrived."""
+
+
+class TensorParcel(Parcel):
     def __init__(self, tensor: Tensor, *, incoming: bool) -> None:
         self.tensor = self.dense = tensor
         if not tensor._type.is_contiguous:
@@ -49,21 +71,7 @@ class Parcel:
         self.dense._expose()
         if incoming:
             tensor._storage.mark_written()
-        self.address, self.size = self.dense._storage.address + self.dense._offset, tensor.nbytes
-
-    def note(self, label: str, rank: int, expects: int | None = None) -> Note:
-        fits = self.size <= LARGEST_ENCLOSURE
-        contents = ctypes.string_at(self.address, self.size) if fits else post().new_tag(rank)
-        return Note(label, self.size, contents, expects)
-
-    def send(self, rank: int, note: Note) -> list[Any]:
-        return post().send(rank, note.contents, self.address, self.size) if isinstance(note.contents, int) else []
-
-    def receive(self, rank: int, note: Note) -> list[Any]:
-        if isinstance(note.contents, int):
-            return post().receive(rank, note.contents, self.address, self.size)
-        ctypes.memmove(self.address, note.contents, self.size)
-        return []
+        super().__init__(self.dense._storage.address + self.dense._offset, tensor.nbytes, self.dense)
 
     def unpack(self) -> None:
         self.tensor._storage.mark_written()
@@ -98,35 +106,45 @@ def tell_listeners(name: str, label: str, size: int | None = None) -> None:
         listener(name, label, size)
 
 
-def start(group: ProcessGroup, name: str, details: str, rounds: Iterable[Round | Work], results: Any = ()) -> Work:
-    """Start a collective. Every rank must give the same `name` and `details`. Other work among `rounds` is awaited."""
+def start(
+    group: ProcessGroup,
+    name: str,
+    details: str,
+    rounds: Iterable[Round | Work],
+    results: Any = (),
+    can_wait: bool = False,
+) -> Work:
+    """Start a collective. Every rank must give the same `name` and `details`. Other work among `rounds` is awaited.
+
+    If it `can_wait`, small tensors are kept back to share a message with others, until this rank next waits.
+    """
     label, turn, numbers = f"{name}({details})", group._next_turn(), itertools.count()
 
     def steps() -> Steps:
         for round in rounds:
             if isinstance(round, Round):
-                yield from _exchange(group, name, label, (*turn, next(numbers)), round)
+                yield from _exchange(group, name, label, (*turn, next(numbers)), round, can_wait)
             else:
-                while round._awaited is not None:
-                    yield round._awaited
-                round.wait()
+                yield from round._as_steps()
 
     if group.size() > 1:
         tell_listeners(name, label)
     return Work(label, steps(), group._timeout, results)
 
 
-def _exchange(group: ProcessGroup, name: str, label: str, key: Hashable, round: Round) -> Steps:
+def _exchange(group: ProcessGroup, name: str, label: str, key: Hashable, round: Round, can_wait: bool) -> Steps:
     me, (outgoing, incoming) = group.rank(), round
     peers = {rank: member for member, rank in enumerate(group._ranks) if member != me}
-    leaving, written, requests = {}, {}, []
-    packed = {id(x): Parcel(x, incoming=False) for x in {id(x): x for at, x in outgoing.items() if at != me}.values()}
+    leaving, written, requests, packed = {}, {}, [], dict[int, Parcel]()
     for rank, member in peers.items():
         expects = 0 if member not in incoming else None if incoming[member] is None else incoming[member].nbytes
-        if member in outgoing:
-            leaving[rank] = packed[id(outgoing[member])]
+        if (x := outgoing.get(member)) is not None:
+            if id(x) not in packed:
+                packed[id(x)] = x if isinstance(x, Parcel) else TensorParcel(x, incoming=False)
+            leaving[rank] = packed[id(x)]
         written[rank] = leaving[rank].note(label, rank, expects) if rank in leaving else Note(label, 0, b"", expects)
-        requests.append(post().write(rank, key, tuple(written[rank])))
+        is_small = expects is not None and max(expects, written[rank].size) <= LARGEST_ENCLOSURE
+        requests.append(post().write(rank, key, tuple(written[rank]), can_wait and is_small))
     if me in incoming and incoming[me] is not outgoing[me]:
         incoming[me] = outgoing[me] if incoming[me] is None else incoming[me].copy_(outgoing[me])
     if not peers:
@@ -139,11 +157,12 @@ def _exchange(group: ProcessGroup, name: str, label: str, key: Hashable, round: 
         if member in incoming:
             if incoming[member] is None:
                 incoming[member] = ops.empty(notes[rank].size, dtype=dtypes.uint8, device="cpu")
-            arriving.append(Parcel(incoming[member], incoming=True))
+            y = incoming[member]
+            arriving.append(y if isinstance(y, Parcel) else TensorParcel(y, incoming=True))
             requests += arriving[-1].receive(rank, notes[rank])
         if rank in leaving:
             requests += leaving[rank].send(rank, written[rank])
-    tell_listeners(name, label, sum(parcel.size for parcel in leaving.values()))
+    tell_listeners(name, label, sum(parcel.nbytes for parcel in leaving.values()))
     yield from await_transfers(requests, list(peers))
     for parcel in arriving:
         parcel.unpack()

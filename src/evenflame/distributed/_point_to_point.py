@@ -10,7 +10,7 @@ from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame.distributed._collectives import members_of, plain
 from evenflame.distributed._errors import DistError
-from evenflame.distributed._exchange import Parcel, await_notes, await_transfers, tell_listeners
+from evenflame.distributed._exchange import TensorParcel, await_notes, await_transfers, tell_listeners
 from evenflame.distributed._groups import ProcessGroup, member_named
 from evenflame.distributed._job import post
 from evenflame.distributed._work import Steps, Work
@@ -32,7 +32,7 @@ def isend(
     label = f"send({x._type}, dst={rank})"
 
     def steps() -> Steps:
-        parcel = Parcel(x, incoming=False)
+        parcel = TensorParcel(x, incoming=False)
         note = parcel.note(x.dtype._name, rank)
         requests = [post().write(rank, (members._key, tag), tuple(note)), *parcel.send(rank, note)]
         if isinstance(note.contents, int):
@@ -62,7 +62,7 @@ class Reception(Work):
         x = ops.empty(note.size, dtype=dtypes.uint8, device="cpu") if x is None else x
         if (note.label, note.size) != (x.dtype._name, x.nbytes):
             raise DistError(f"mismatched {self._label}: rank {rank} sent {note.size} bytes of {note.label}.")
-        parcel, self._sender, self._results = Parcel(x, incoming=True), rank, [x]
+        parcel, self._sender, self._results = TensorParcel(x, incoming=True), rank, [x]
         requests = parcel.receive(rank, note)
         if requests:
             requests.append(post().write(rank, ("ready", note.contents), tuple(note)))

@@ -2,6 +2,7 @@
 
 Ranks speak in small *notes*, filed on arrival under their sender and a key. A note may announce a bulk transfer.
 So groups need no communicators of their own, and no call into MPI ever blocks.
+Notes that are in no hurry collect in a bucket, and go as one message with the next that is, or when this rank waits.
 """
 
 from __future__ import annotations
@@ -16,7 +17,16 @@ from evenflame.distributed._startup import library
 _NOTE_TAG = 0
 _BULK_TAGS = range(1, 32768)  # All that the standard promises.
 _LARGEST_MESSAGE = 1 << 30  # Before MPI 4, counts are 32 bits.
+_NOTES_IN_A_BUCKET = 16
 _FAREWELL = "farewell"
+
+
+class _Bucket:
+    """Notes for one rank. `request` is None until they have been sent."""
+
+    def __init__(self) -> None:
+        self.notes: list[tuple[Hashable, Any]] = []
+        self.request: Any = None
 
 
 class Post:
@@ -34,18 +44,30 @@ class Post:
         """The ranks that have finished. All that they ever wrote has been filed."""
         self._filed: dict[tuple[int, Hashable], collections.deque[Any]] = {}
         self._tags_used = [0] * self.seat.size
+        self._buckets: dict[int, _Bucket] = collections.defaultdict(_Bucket)
 
-    def write(self, rank: int, key: Hashable, note: Any) -> Any:
-        return self._world.isend((key, note), rank, _NOTE_TAG)
+    def write(self, rank: int, key: Hashable, note: Any, can_wait: bool = False) -> _Bucket:
+        (bucket := self._buckets[rank]).notes.append((key, note))
+        if not can_wait or len(bucket.notes) == _NOTES_IN_A_BUCKET:
+            self._send_bucket(rank)
+        return bucket
+
+    def _send_bucket(self, rank: int) -> None:
+        bucket = self._buckets.pop(rank)
+        bucket.request = self._world.isend(bucket.notes, rank, _NOTE_TAG)
+
+    def flush(self) -> None:
+        for rank in list(self._buckets):
+            self._send_bucket(rank)
 
     def collect(self) -> None:
         while (message := self._world.improbe(self._mpi.ANY_SOURCE, _NOTE_TAG, self._status)) is not None:
             sender = self._status.source
-            key, note = message.recv()
-            if key == _FAREWELL:
-                self.departed.add(sender)
-            else:
-                self._filed.setdefault((sender, key), collections.deque()).append(note)
+            for key, note in message.recv():
+                if key == _FAREWELL:
+                    self.departed.add(sender)
+                else:
+                    self._filed.setdefault((sender, key), collections.deque()).append(note)
 
     def take(self, rank: int, key: Hashable) -> Any:
         """The oldest note from `rank` under `key`, or None."""
@@ -70,7 +92,9 @@ class Post:
         return [self._mpi.buffer.fromaddress(address + at, min(size - at, _LARGEST_MESSAGE)) for at in starts]
 
     def are_done(self, requests: list[Any]) -> bool:
-        return self._mpi.Request.Testall(requests)
+        """They are what `write`, `send` and `receive` returned."""
+        started = [x.request if type(x) is _Bucket else x for x in requests]
+        return all(x is not None for x in started) and self._mpi.Request.Testall(started)
 
     def say_farewell(self) -> list[Any]:
         return [self.write(rank, _FAREWELL, None) for rank in range(self.seat.size)]

@@ -52,13 +52,19 @@ class Work:
         self._error: Exception | None = None
         with _lock:
             _unfinished.queue.append(self)
-        _advance_all()
+        _advance_all(flushes=False)
 
     def _advance(self) -> None:
         try:
             self._awaited = next(self._steps, None)
         except Exception as error:
             self._awaited, self._error = None, error
+
+    def _as_steps(self) -> Steps:
+        """For other work that depends on this."""
+        while self._awaited is not None:
+            yield self._awaited
+        self.wait()
 
     def is_completed(self) -> bool:
         """Return whether the operation has ended, without waiting."""
@@ -112,9 +118,11 @@ class Work:
         return future
 
 
-def _advance_all() -> None:
+def _advance_all(flushes: bool = True) -> None:
     with _lock, unrecorded():
         if is_joined() and failure() is None:
+            if flushes:
+                post().flush()
             post().collect()
         for work in _unfinished.queue[:]:
             # A step that needs a tensor which is still arriving waits in turn, and so comes back here.

@@ -44,6 +44,7 @@ class DeviceMesh:
         """The mesh that this was cut from, and which of its dimensions these are."""
         self._submeshes = {self._root_dims: self}
         self._layouts: dict[Any, Any] = {}
+        self._members: dict[tuple[int, ...], tuple[int, ...]] = {}
         self._flattened: dict[str, DeviceMesh] = {}
 
     @property
@@ -116,7 +117,9 @@ class DeviceMesh:
         return self._ranks[tuple(slice(None) if dim in dims else at for dim, at in enumerate(self._own_coordinate()))]
 
     def _group(self, dims: Sequence[int]) -> ProcessGroup:
-        return shared_group(tuple(self._ranks_along(dims).ravel().tolist()))
+        if (ranks := self._members.get(key := tuple(dims))) is None:
+            ranks = self._members[key] = tuple(self._ranks_along(dims).ravel().tolist())
+        return shared_group(ranks)
 
     def _own_coordinate(self) -> tuple[int, ...]:
         if self._coordinate is None:

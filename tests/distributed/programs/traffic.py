@@ -9,7 +9,7 @@ from evenflame.distributed.fsdp import fully_shard
 from evenflame.distributed.tensor.debug import CommDebugMode
 from evenflame.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from tests.distributed import formulas
-from tests.distributed.programs.checks import run_checks
+from tests.distributed.programs.checks import assert_same, run_checks
 
 dist.init_process_group("gloo")
 SIZE, WIDTH = dist.get_world_size(), 64
@@ -40,6 +40,38 @@ def check_one_batch():
         assert_sends(formulas.shard_batch(SIZE, rows, WIDTH), layer(), x)
         assert_sends(formulas.fully_shard(SIZE, rows, WIDTH), fully_shard(layer(), reshard_after_forward=True), x)
     assert formulas.shard_batch(SIZE, 4096, WIDTH) == formulas.all_reduce(SIZE, WEIGHT)
+
+
+def sent_for_gradients(model, x):
+    """The most bytes that any rank sends. The gradients must be the one-process ones."""
+    grad, parameters = ef.randn_like(y := model(x)), list(model.parameters())
+    expected = ef.autograd.grad(y, parameters, grad)
+    x, grad = dist.shard_batch(x, grad)
+    with CommDebugMode() as mode:
+        assert_same(ef.autograd.grad(model(x), parameters, grad), expected)
+    dist.all_reduce(most := ef.tensor(mode.get_total_bytes()), dist.ReduceOp.MAX)
+    return most.item()
+
+
+def check_embeddings_and_narrow_weights_send_no_more_for_a_larger_batch():
+    half = ef.bfloat16 if SIZE == 2 else ef.float16
+    for model, make in (
+        (nn.Embedding(9, 7, padding_idx=1), lambda rows: ef.randint(9, (rows,))),
+        (nn.Embedding(9, 3, dtype=half), lambda rows: ef.randint(9, (rows,))),
+        (
+            nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 40)).to(half),
+            lambda rows: ef.randn(rows, WIDTH, dtype=half),
+        ),
+        (nn.Conv1d(3, 5, 1, bias=False, dtype=half), lambda rows: ef.randn(rows // 64, 3, 64, dtype=half)),
+    ):
+        assert sent_for_gradients(model, make(4096 * SIZE)) == sent_for_gradients(model, make(16384 * SIZE)), model
+        sent_for_gradients(model, make(768 * SIZE + 64))
+
+
+def check_ranks_share_a_weight_that_outweighs_the_batch():
+    model, x = nn.Linear(1024, 512), ef.randn(SIZE, 1024)
+    assert model(dist.shard_batch(x)).placements[0].is_shard(1)
+    sent_for_gradients(model, x)
 
 
 def check_tensor_parallelism():

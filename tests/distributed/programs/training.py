@@ -1,11 +1,13 @@
 """Train small models in each parallel way, and compare each run's digest with the plain run's."""
 
 import functools
+import unittest.mock
 
 import evenflame as ef
 import evenflame.distributed as dist
 import evenflame.nn.functional as F
 from evenflame import nn
+from evenflame.distributed._job import post
 from evenflame.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from evenflame.distributed.tensor import DTensor, Replicate, Shard, init_device_mesh
 from evenflame.distributed.tensor.parallel import (
@@ -134,6 +136,39 @@ def check_sharding_the_batch_changes_no_bit():
 def check_fully_shard_changes_no_bit():
     for build in (mlp, cnn, Recurrent, GPT):
         assert trained(build, shard_layers, dist.shard_batch) == trained(build), build
+
+
+def check_a_sharded_optimizer_changes_no_bit():
+    def run(make_optimizer, is_sharded):
+        ef.manual_seed(1)
+        model = nn.Sequential(nn.Linear(7, 131), nn.ReLU(), nn.Linear(131, 130), nn.Linear(130, CLASSES))
+        optimizer, weight = make_optimizer(model.parameters()), model[2].weight
+        if is_sharded:
+            dist.shard_optimizer(optimizer)
+        take_steps(mlp, model, optimizer, dist.shard_batch if is_sharded else unchanged, 2)
+        optimizer.load_state_dict(optimizer.state_dict())
+        for feed in (dist.shard_batch if is_sharded else unchanged, unchanged):  # These two gradients accumulate.
+            loss_of(model, *feed(*batch_for(mlp))).backward()
+        optimizer.step()
+        shares = [weight.grad, *(x for x in optimizer.state[weight].values() if x.shape == weight.shape)]
+        assert type(weight) is nn.Parameter and all(isinstance(x, DTensor) == is_sharded for x in shares)
+        return ef.digest([model, optimizer])
+
+    for make_optimizer in (ef.optim.AdamW, ef.optim.SGD, ef.optim.Adafactor):
+        assert run(make_optimizer, True) == run(make_optimizer, False), make_optimizer
+
+
+def check_small_gradients_share_messages():
+    model, mail, sizes = nn.Sequential(*(nn.LayerNorm(4) for _ in range(6))), post(), []
+    loss = model(dist.shard_batch(ef.randn(512 * SIZE, 4))).sum()
+
+    def send_bucket(rank, send=mail._send_bucket):
+        sizes.append(len(mail._buckets[rank].notes))
+        send(rank)
+
+    with unittest.mock.patch.object(mail, "_send_bucket", send_bucket):
+        loss.backward()
+    assert max(sizes) >= 6
 
 
 def check_tensor_parallelism_changes_no_bit():

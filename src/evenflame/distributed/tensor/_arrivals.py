@@ -6,9 +6,10 @@ import threading
 from typing import Any
 
 from evenflame._core.modes import modes
+from evenflame._core.operators import ops
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, make_tensor
-from evenflame.distributed._work import Work, limit_unfinished
+from evenflame.distributed._work import Steps, Work, limit_unfinished
 
 _MOST_ON_THEIR_WAY = 32  # Each holds on to the memory that it sends.
 
@@ -43,10 +44,14 @@ class _Background(threading.local):
 background = _Background()
 
 
+def can_wait() -> bool:
+    """Whether what starts now has until the end of a backward pass to arrive."""
+    return background.is_entered and modes.stack.tracer is None and modes.after_backward is not None
+
+
 def once_done(work: Work, x: Tensor) -> Tensor:
-    """`x`, which `work` fills. In the background of a backward pass, it has until the end of that to do so."""
-    may_wait = background.is_entered and modes.stack.tracer is None and work._awaited is not None
-    if not may_wait or modes.after_backward is None:
+    """`x`, which `work` fills."""
+    if work._awaited is None or modes.after_backward is None or not can_wait():
         work.wait()
         return x
     modes.after_backward.append(work.wait)
@@ -59,3 +64,17 @@ def unawaited(x: Tensor) -> tuple[Tensor, Work | None]:
     if not isinstance(storage := x._storage, ArrivingStorage):
         return x, None
     return make_tensor(storage.filled, x._offset, x._type), storage.work
+
+
+def cloned(x: Tensor) -> Tensor:
+    """`x.clone()`, which is on its way for as long as `x` is."""
+    memory, maker = unawaited(x)
+    if maker is None:
+        return x.clone()
+    copy = ops.empty_like(memory)
+
+    def steps() -> Steps:
+        yield from maker._as_steps()
+        copy.copy_(memory)
+
+    return once_done(Work(maker._label, steps(), maker._timeout), copy)

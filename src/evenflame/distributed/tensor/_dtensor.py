@@ -21,6 +21,7 @@ from evenflame.distributed._collectives import broadcast
 from evenflame.distributed._objects import from_everyone
 from evenflame.distributed._unrecorded import unrecorded
 from evenflame.distributed.device_mesh import DeviceMesh, _mesh_or_default
+from evenflame.distributed.tensor._arrivals import cloned
 from evenflame.distributed.tensor._geometry import (
     REPLICATE,
     Placements,
@@ -219,8 +220,10 @@ def local_of(x: Tensor) -> Tensor:
 
 def laid_out(local: Tensor, wanted: TensorType) -> Tensor:
     """`local`, or if its strides are not the wanted ones, a copy."""
+    if local._type is wanted:
+        return local
     steps = zip(wanted.shape, wanted.strides, local._type.strides, strict=True)
-    if local._type is wanted or not wanted.numel or all(size == 1 or x == y for size, x, y in steps):
+    if not wanted.numel or all(size == 1 or x == y for size, x, y in steps):
         return local
     with unrecorded():
         return uninitialised(wanted).copy_(local)
@@ -280,7 +283,7 @@ def relocate(x: Tensor, target: Place) -> Any:
             moved = move(local)
             # A piece of a larger tensor would keep all of it alive.
             is_part = moved._storage is local._storage and moved.shape != local.shape and any(moved.stride())
-            local = moved.clone() if is_part else moved
+            local = cloned(moved) if is_part else moved
     is_one_number = x.numel() > 1 and not any(x.stride())
     if is_one_number and isinstance(target, Layout) and _has_no_partial(x._type.place, target):
         # The gradient of a sum is one number expanded, and writing it out would only cost time.

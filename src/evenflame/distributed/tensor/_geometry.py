@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -86,7 +87,8 @@ def checked_placements(given: Sequence[Placement] | None, mesh: DeviceMesh, ndim
     return tuple(x._on(wrap_dim("Shard", x.dim, ndim)) if isinstance(x, Shard) else x for x in given)
 
 
-def piece_type(whole: TensorType, shape: Sequence[int]) -> TensorType:
+@functools.lru_cache(maxsize=4096)
+def piece_type(whole: TensorType, shape: tuple[int, ...]) -> TensorType:
     """A dense plain tensor whose dimensions lie in the order of the whole's, so that it allows the same views."""
     dense = tensor_type(whole.dtype, shape, place=place_of(whole.place.device))
     return dense if whole.is_contiguous or len(shape) != whole.ndim else dense.in_order(whole.dim_order)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from evenflame._core import devices
 from evenflame._core.execution import Runner
+from evenflame._core.modes import modes
 from evenflame._core.primitive import Primitive
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import META, Place, TensorType
@@ -38,7 +39,11 @@ class Layout(Place):
         if isinstance(place, Layout):
             place = layout_of(place.mesh, without_partial(place.placements), place.device)
         with background:
-            return grad if grad._type.place is place else Layout.relocate(grad, place)
+            moved = grad if grad._type.place is place else Layout.relocate(grad, place)
+        if not (isinstance(place, Layout) or modes.grad):
+            # Through a shared counter it would keep the DTensor alive, and a leaf would then have to copy it.
+            moved._counter = moved._storage
+        return moved
 
 
 def layout_of(mesh: DeviceMesh, placements: Placements, device: devices.device = devices.CPU_DEVICE) -> Layout:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 
 from evenflame._core.tensor import Tensor, uninitialised
@@ -11,7 +12,7 @@ from evenflame.distributed import _algorithms as algorithms
 from evenflame.distributed._algorithms import FaithfulMean, ReduceOp, Reduction
 from evenflame.distributed._exchange import Round, start
 from evenflame.distributed.device_mesh import DeviceMesh
-from evenflame.distributed.tensor._arrivals import once_done, unawaited
+from evenflame.distributed.tensor._arrivals import can_wait, once_done, unawaited
 from evenflame.distributed.tensor._geometry import (
     REPLICATE,
     Box,
@@ -26,6 +27,7 @@ from evenflame.distributed.tensor._geometry import (
     window,
     within,
 )
+from evenflame.distributed.tensor._routes import Route
 from evenflame.distributed.tensor.placement_types import Partial, Shard
 
 Move = Callable[[Tensor], Tensor]
@@ -105,15 +107,15 @@ def _reshard(whole: TensorType, mesh: DeviceMesh, source: Placements, target: Pl
     if not stirred:
         return functools.partial(window, box=within(wanted, held))
     if not (thin := _repeated_dims(whole, source)):
-        return _Transfer(whole, mesh, stirred, source, target)
+        return Transfer(whole, mesh, stirred, source, target)
     once = whole.new(1 if dim in thin else size for dim, size in enumerate(whole.shape))
     uncut = tuple(REPLICATE if isinstance(cut, Shard) and cut.dim in thin else cut for cut in target)
-    transfer = _Transfer(once, mesh, stirred, source, uncut)
+    transfer = Transfer(once, mesh, stirred, source, uncut)
     first = tuple(map(range, local_shape(once.shape, mesh, source)))
     return lambda x: transfer(window(x, first)).expand(sizes_of(wanted))
 
 
-class _Transfer:
+class Transfer:
     """Each rank sends each other whatever it holds of what that one wants."""
 
     def __init__(
@@ -124,8 +126,10 @@ class _Transfer:
         self.name = "all_gather_into_tensor" if gathers else "all_to_all_single"
         held, wanted = (box_of(whole.shape, mesh, placements) for placements in (source, target))
         self.result = piece_type(whole, sizes_of(wanted))
+        self.own = within(held, wanted) if gathers and overlap(held, wanted) == held else None
+        """For a gather, where in the result this rank's piece belongs."""
         # Bytes travel in the order in which they lie, so that long runs need no packing.
-        self.order = None if whole.is_contiguous else whole.dim_order
+        self.order = range(whole.ndim) if whole.is_contiguous else whole.dim_order
         self.sends: dict[int, Box] = {}
         self.receives: dict[int, Box] = {}
         for member, coordinate in enumerate(coordinates_along(mesh, mesh_dims)):
@@ -133,15 +137,20 @@ class _Transfer:
                 self.sends[member] = within(box, held)
             if (box := overlap(wanted, box_of(whole.shape, mesh, source, coordinate))) is not None:
                 self.receives[member] = within(box, wanted)
-
-    def _windows(self, x: Tensor, boxes: dict[int, Box]) -> dict[int, Tensor]:
-        made = {box: window(x, box) for box in set(boxes.values())}
-        if self.order is not None:
-            made = {box: part.permute(self.order) for box, part in made.items()}
-        return {member: made[box] for member, box in boxes.items()}
+        self.routes: dict[TensorType, Route] = {}
 
     def __call__(self, x: Tensor) -> Tensor:
-        out = uninitialised(self.result)
-        (x, maker), group = unawaited(x), self.mesh._group(self.mesh_dims)
-        round = Round(self._windows(x, self.sends), self._windows(out, self.receives))
-        return once_done(start(group, self.name, self.details, [maker, round] if maker else [round]), out)
+        out, (x, maker), group = uninitialised(self.result), unawaited(x), self.mesh._group(self.mesh_dims)
+        if (route := self.routes.get(x._type)) is None:
+            route = Route(x._type, self.result, self.order, self.sends, self.receives, group.rank())
+            self.routes[x._type] = route
+        rounds = itertools.chain([maker], route.rounds(x, out)) if maker else route.rounds(x, out)
+        return once_done(start(group, self.name, self.details, rounds, can_wait=can_wait()), out)
+
+    def complete(self, result: Tensor) -> None:
+        """Gather into `result`, in which this rank's piece is at `own` already."""
+        group = self.mesh._group(self.mesh_dims)
+        incoming = {member: window(result, box).permute(*self.order) for member, box in self.receives.items()}
+        start(
+            group, self.name, self.details, [Round(dict.fromkeys(self.sends, incoming[group.rank()]), incoming)]
+        ).wait()

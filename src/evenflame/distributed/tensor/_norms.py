@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,15 +15,21 @@ from evenflame._ops.normalization.base import statistic_type
 from evenflame._ops.normalization.channels import ChannelNorm, ChannelNormGradients
 
 
+@functools.cache
+def _shared(kind: type[Primitive], *fields: Any) -> Primitive:
+    """Plans are found sooner for the very same primitive than for an equal one."""
+    return kind(*fields)
+
+
 def batch_norm(primitive: ChannelNorm, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Any:
-    return _NormFromMoments(None, primitive.eps)(x, weight, bias, _ImageMoments()(x))
+    return _shared(_NormFromMoments, None, primitive.eps)(x, weight, bias, _shared(_ImageMoments)(x))
 
 
 def norm_gradients(primitive: ChannelNormGradients, *operands: Any) -> Any:
     (grad, x, _, mean, scale), groups = operands, primitive.groups
-    sums = _ImageSums(groups)(grad, x, mean)
+    sums = _shared(_ImageSums, groups)(grad, x, mean)
     if groups is None:
-        return _GradientsFromSums(None, primitive.eps)(*operands, sums)
+        return _shared(_GradientsFromSums, None, primitive.eps)(*operands, sums)
     moments, totals = sums.unbind(1)
     of_weight = (moments.unflatten(1, (groups, -1)) * scale.unsqueeze(2)).flatten(1).sum(0)
     return _GroupInputGradient(groups, primitive.eps)(*operands)[0], of_weight, totals.sum(0)

@@ -12,8 +12,9 @@ from evenflame._core.types import TensorType
 from evenflame.distributed._unrecorded import unrecorded
 from evenflame.distributed.device_mesh import DeviceMesh
 from evenflame.distributed.tensor._dtensor import DTensor, assemble, laid_out, local_of
-from evenflame.distributed.tensor._geometry import Placements, box_of, local_shape, piece_type, sizes_of
+from evenflame.distributed.tensor._geometry import Placements, box_of, local_shape, piece_type, sizes_of, window
 from evenflame.distributed.tensor._layout import Layout, move_between
+from evenflame.distributed.tensor._moves import Transfer
 
 
 def run_unseen(primitive: Primitive, operands: Sequence[Any]) -> Any:
@@ -74,7 +75,10 @@ class PieceRunner(WritingRunner):
         if not self.is_idle:
             self.primitive = own_part(primitive, first.shape, layout.mesh, layout.placements)
         targets = zip(self.output_types, destinations or (), strict=False)
-        self.writes_directly = not any(move_between(x, x.place, target.place) for x, (target, _) in targets)
+        onward = [(at, move_between(x, x.place, target.place)) for at, (x, (target, _)) in enumerate(targets)]
+        self.gathers = [(at, move) for at, move in onward if isinstance(move, Transfer) and move.own is not None]
+        """A target that is to be whole gets this rank's piece in place, and the other ranks' pieces around it."""
+        self.writes_directly = len(self.gathers) == sum(move is not None for _, move in onward)
 
     def pieces(self, operands: Sequence[Any]) -> list[Any]:
         pieces = [(x._local if x._mirror is None else x._local_tensor) if type(x) is DTensor else x for x in operands]
@@ -100,8 +104,13 @@ class PieceRunner(WritingRunner):
             super().fill(operands, results)
             return
         pieces, targets = self.pieces(operands), tuple(map(local_of, results))
-        if not self.is_idle:
-            with unrecorded():
-                self.primitive(*pieces, out=targets)
+        with unrecorded():
+            windows = list(targets)
+            for at, gather in self.gathers:
+                windows[at] = window(targets[at], gather.own or ())
+            if not self.is_idle:
+                self.primitive(*pieces, out=tuple(windows))
+            for at, gather in self.gathers:
+                gather.complete(targets[at])
         for target in results:
             note_write(target)

@@ -8,11 +8,15 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from evenflame._core import devices
+from evenflame._core import devices, dtypes
 from evenflame._core.execution import Destination, Runner
 from evenflame._core.primitive import Axis, Primitive, View
 from evenflame._core.types import CPU, META, TensorType
+from evenflame._ops.convolution.primitives import Convolution, TransposedConvolution, WeightGradient
+from evenflame._ops.products.primitive import MatMul
 from evenflame._ops.views import AsStrided
+from evenflame.distributed._exchange import LARGEST_ENCLOSURE
+from evenflame.distributed._job import seat
 from evenflame.distributed.device_mesh import DeviceMesh
 from evenflame.distributed.tensor._geometry import REPLICATE, Placements, common_mesh, is_well_formed
 from evenflame.distributed.tensor._layout import Layout, layout_of, placements_on
@@ -23,6 +27,11 @@ from evenflame.distributed.tensor._sums import TreeRunner
 from evenflame.distributed.tensor._views import AsStridedRunner, ViewRunner
 from evenflame.distributed.tensor.placement_types import Placement, Shard, _shard_at, _ShardAt
 
+# A product packs each operand before it multiplies. For one that outgrows the cache, that is much of the work, which
+# ranks share only if they cut that operand. These are the costs of packing a byte, beside that of sending one.
+_LARGE_OPERAND = 1 << 21
+_PACKING_WITHIN_A_MACHINE, _PACKING_ACROSS_MACHINES = 1 / 4, 1 / 32
+
 
 class Way(NamedTuple):
     """How operands and results lie along one dimension of the mesh."""
@@ -31,6 +40,16 @@ class Way(NamedTuple):
     results: Placements
     division: Division | None = None
     bytes_of_branches: float = 0
+
+
+def _distinct_bytes(x: TensorType) -> int:
+    return math.prod(size for size, stride in zip(x.shape, x.strides, strict=True) if stride) * x.dtype.itemsize
+
+
+def _packing_cost(primitive: Primitive) -> float:
+    if not isinstance(primitive, (MatMul, Convolution, TransposedConvolution, WeightGradient)):
+        return 0
+    return _PACKING_WITHIN_A_MACHINE if seat().local_size == seat().size else _PACKING_ACROSS_MACHINES
 
 
 class Line(NamedTuple):
@@ -43,18 +62,27 @@ class Line(NamedTuple):
     """How each operand lies now."""
     wished: Sequence[Placement | None]
     """How each result must lie in the end, if that is given."""
+    packing_cost: float
+    is_weight_gradient: bool
 
     def cost(self, way: Way) -> float:
         inward = zip(self.operands, self.held, way.operands, strict=True)
         outward = zip(self.results, way.results, self.wished, strict=True)
         moves = (*inward, *outward)
-        return way.bytes_of_branches + sum(self._bytes_sent(x, old, new) for x, old, new in moves if x and new)
+        sent = way.bytes_of_branches + sum(self._bytes_sent(x, old, new) for x, old, new in moves if x and new)
+        uncut = (
+            _distinct_bytes(x) for x, cut in zip(self.operands, way.operands, strict=True) if x and not cut.is_shard()
+        )
+        repeated = sum(size for size in uncut if size >= _LARGE_OPERAND) * (self.ranks - 1) / self.ranks
+        # A weight's gradient is about to be gathered, and pieces that are not runs of memory are copied twice more.
+        result, cut = self.results[0], way.results[0]
+        is_strided = self.is_weight_gradient and cut.is_shard() and not cut.is_shard(result.dim_order[0])
+        return sent + self.packing_cost * (repeated + is_strided * _distinct_bytes(result) / self.ranks)
 
     def _bytes_sent(self, x: TensorType, old: Placement, new: Placement) -> float:
         if not isinstance(old, Shard) or old == new or not x.numel:
             return 0
-        distinct = math.prod(size for size, stride in zip(x.shape, x.strides, strict=True) if stride)
-        share = distinct * x.dtype.itemsize / self.ranks
+        share = _distinct_bytes(x) / self.ranks
         if not isinstance(new, Shard):
             return share * (self.ranks - 1)
         if new.dim != old.dim:
@@ -93,10 +121,15 @@ class Line(NamedTuple):
         if (held := next((x for x, dim in cuts if isinstance(x, Shard) and x.dim == dim), None)) is None:
             return
         result = self.results[0]
-        finisher = next((Shard(dim) for dim, size in enumerate(result.shape) if size >= self.ranks), REPLICATE)
-        size = sum(x.numel * x.dtype.itemsize for x in self.results)
-        spread = (self.ranks - 1) / (self.ranks if finisher.is_shard() else 1)
+        scattered = next((Shard(dim) for dim, size in enumerate(result.shape) if size >= self.ranks), REPLICATE)
+        size = sum(x.numel * dtypes.at_least_float32(x.dtype).itemsize for x in self.results)
+        is_small = size * self.ranks <= 2 * LARGEST_ENCLOSURE * len(self.results)
         for division in divisions(series, self.runs(held, series.size)):
+            # Most sums are wanted whole. A small one saves a collective if every rank finishes all of it, and where
+            # one of two ranks ends up with the total, it may as well send that as send half and get that half back.
+            has_one_holder = self.ranks == 2 and sum(len(share.branches) for share in division.shares) == 1
+            finisher = REPLICATE if is_small or has_one_holder else scattered
+            spread = (self.ranks - 1) / (self.ranks if scattered.is_shard() else 1)
             cut = _shard_at(0, (series.indices(share.terms) for share in division.shares))
             sent = size * max(share.traffic(spread) for share in division.shares)
             yield Way(
@@ -167,8 +200,9 @@ def plan_call(
         return StagedRunner(inferred, stages)
     imitated = imitated if imitated and isinstance(imitated.place, Layout) else None
     wishes = [_wish(mesh, x) for x in targets] or [_wish(mesh, imitated)] * len(results)
+    kind = _packing_cost(primitive), isinstance(primitive, WeightGradient)
     lines = [
-        Line(ranks, plain, results, tuple(x[mesh_dim] for x in held), [x[mesh_dim] for x in wishes])
+        Line(ranks, plain, results, tuple(x[mesh_dim] for x in held), [x[mesh_dim] for x in wishes], *kind)
         for mesh_dim, ranks in enumerate(mesh.shape)
     ]
     ways = _cheapest(lines, primitive.independent_dims(*plain), series_of(primitive, plain) if has_values else None)

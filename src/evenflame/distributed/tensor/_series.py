@@ -40,8 +40,8 @@ class Series(NamedTuple):
 
 def series_of(primitive: Primitive, operands: Sequence[Any]) -> Series | None:
     x = operands[0] if operands else None
-    if x is None or x.dtype is not dtypes.at_least_float32(x.dtype):
-        return None  # A 16-bit branch would be rounded too early.
+    if x is None:
+        return None
     products, sums = (microkernel.BLOCK, microkernel.GROUP), (lines.BLOCK, lines.BLOCK)
     match primitive:
         case MatMul(transposes_left=left, transposes_right=right) if operands[2] is None:
@@ -49,7 +49,7 @@ def series_of(primitive: Primitive, operands: Sequence[Any]) -> Series | None:
             return Series(dims, x.shape[dims[0]], 1, *products)
         case WeightGradient():
             return Series((0, 0), x.shape[0], math.prod(operands[1].shape[2:]), *products, splits_indices=True)
-        case Sum(dims=(dim,)):
+        case Sum(dims=(dim,)) if x.dtype is dtypes.at_least_float32(x.dtype):
             return Series((dim,), x.shape[dim], 1, *sums)
         case LayerNormParameterGradients(shape=shape) if x.ndim > len(shape):
             return Series((0, 0, None, 0, 0), x.shape[0], math.prod(x.shape[1 : -len(shape)]), *sums)

@@ -16,6 +16,7 @@ from evenflame._core.primitive import Primitive
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 from evenflame._kernels.reductions import adjacent_runs
+from evenflame._ops.gathering import Scatter
 from evenflame._ops.normalization.channels import ChannelNorm, ChannelNormGradients
 from evenflame._ops.products.primitive import MatMul
 from evenflame._ops.reductions.base import Reduction, widened
@@ -38,6 +39,7 @@ from evenflame.distributed.tensor._geometry import (
 from evenflame.distributed.tensor._layout import placements_on
 from evenflame.distributed.tensor._norms import batch_norm, norm_gradients
 from evenflame.distributed.tensor._pieces import WritingRunner
+from evenflame.distributed.tensor._relay import relay_dim, relayed_scatter
 from evenflame.distributed.tensor.placement_types import Shard
 
 
@@ -55,7 +57,13 @@ class StagedRunner(WritingRunner):
 def _fresh(x: DTensor, type: TensorType) -> DTensor:
     """With the strides of the one-process result, and not a view."""
     local = x._local_tensor
-    return assemble(type.changed(place=x._layout), laid_out(local, piece_type(type, local.shape)))
+    whole, piece = _fresh_types(type, x._type, local._type)
+    return assemble(whole, laid_out(local, piece))
+
+
+@functools.lru_cache(maxsize=4096)
+def _fresh_types(wanted: TensorType, whole: TensorType, piece: TensorType) -> tuple[TensorType, TensorType]:
+    return wanted.changed(place=whole.place), piece_type(wanted, piece.shape)
 
 
 def stages_of(
@@ -74,6 +82,8 @@ def stages_of(
             return functools.partial(_in_any_order, primitive)
         case MatMul(caller="linear") if is_wide and (cuts := cuts_of(held[0], x.ndim - 1)):
             return functools.partial(_linear_of_cut_features, primitive, mesh, [mesh_dim for mesh_dim, _ in cuts])
+        case Scatter(combine="sum") if (mesh_dim := relay_dim(primitive, operands, mesh, held[2])) is not None:
+            return functools.partial(relayed_scatter, primitive, mesh, mesh_dim)
         case ChannelNorm(groups=None) if type(primitive) is ChannelNorm and cuts_of(held[0], 0):
             return functools.partial(batch_norm, primitive)
         case ChannelNormGradients() if type(primitive) is ChannelNormGradients and cuts_of(held[0] + held[1], 0):

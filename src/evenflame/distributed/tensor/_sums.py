@@ -11,6 +11,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from evenflame._core import dtypes
 from evenflame._core.execution import Destination
 from evenflame._core.modes import modes
 from evenflame._core.primitive import Primitive
@@ -23,7 +24,7 @@ from evenflame.distributed._groups import ProcessGroup
 from evenflame.distributed._point_to_point import Reception, isend
 from evenflame.distributed._unrecorded import unrecorded
 from evenflame.distributed._work import Work
-from evenflame.distributed.tensor._arrivals import background, once_done
+from evenflame.distributed.tensor._arrivals import background, can_wait, once_done
 from evenflame.distributed.tensor._dtensor import assemble
 from evenflame.distributed.tensor._geometry import (
     REPLICATE,
@@ -86,12 +87,17 @@ class TreeRunner(PieceRunner):
         assert isinstance(layout, Layout)
         self.mesh, self.mesh_dim, (self.series, self.shares) = layout.mesh, mesh_dim, division
         self.writes_directly, self.details = False, f"{primitive.name}, {result}"
+        self.name = "reduce_scatter_tensor" if layout.placements[mesh_dim].is_shard() else "all_reduce"
         uncut = replaced(layout.placements, mesh_dim, REPLICATE)
         box, self.primitive = (
             box_of(result.shape, self.mesh, uncut),
             own_part(primitive, result.shape, self.mesh, uncut),
         )
-        self.branch_types = [piece_type(x, sizes_of(box)) for x in self.output_types]
+        self.branch_types = [
+            piece_type(x.changed(dtypes.at_least_float32(x.dtype)), sizes_of(box)) for x in self.output_types
+        ]
+        self.widens = self.branch_types[0].dtype is not result.dtype
+        """Sixteen-bit floats are summed in float32 and rounded once, so that is how their branches travel."""
         coordinates = coordinates_along(self.mesh, [mesh_dim])
         self.parts = [within(box_of(result.shape, self.mesh, layout.placements, at), box) for at in coordinates]
         """What each rank finishes."""
@@ -108,7 +114,12 @@ class TreeRunner(PieceRunner):
             counted = range(terms.start - first * each, terms.stop - first * each)
             primitive = dataclasses.replace(primitive, terms=counted)  # type: ignore[type-var]
         at, cuts = first - self.series.indices(self.own.terms)[0], zip(pieces, self.series.operands, strict=True)
-        made = run_unseen(primitive, [x if dim is None else x.narrow(dim, at, stop - first) for x, dim in cuts])
+        operands = [
+            x if dim is None or x.shape[dim] == stop - first else x.narrow(dim, at, stop - first) for x, dim in cuts
+        ]
+        if self.widens:
+            operands = [x if x is None else x.to(dtypes.at_least_float32(x.dtype)) for x in operands]
+        made = run_unseen(primitive, operands)
         return (made,) if self.single else made
 
     def _steps(
@@ -123,7 +134,10 @@ class TreeRunner(PieceRunner):
         if self.own.opened:
             yield from [isend(x, None, group, tag, self.next) for x in sums.pop()]  # type: ignore[misc]
         for output, total in enumerate(totals):
-            yield from self._finish([x[output] for x in sums], total)
+            wide = total.new_empty(total.shape, dtype=dtypes.at_least_float32(total.dtype)) if self.widens else total
+            yield from self._finish([x[output] for x in sums], wide)
+            if self.widens:
+                total.copy_(wide)
 
     def _finish(self, own: Sequence[Tensor], total: Tensor) -> Iterator[Round]:
         """In round i, each rank hands out its branch i. The first of all arrives where the total is to be."""
@@ -144,13 +158,12 @@ class TreeRunner(PieceRunner):
         runs = [*self.own.branches, *filter(None, [self.own.opened])][bool(self.own.blocks) :]
         # Blocks that are made only once the running total has come are added while they are still in the cache.
         blocks: Iterable[Sums] = (self._sum(pieces, terms) for terms in self.own.blocks)
-        can_wait = _will_keep_their_values(operands)
+        are_stable = _will_keep_their_values(operands)
         with unrecorded():
-            sums, blocks = [self._sum(pieces, terms) for terms in runs], blocks if can_wait else list(blocks)
+            sums, blocks = [self._sum(pieces, terms) for terms in runs], blocks if are_stable else list(blocks)
         group = self.mesh.get_group(self.mesh_dim)
-        work = start(
-            group, "reduce_scatter_tensor", self.details, self._steps(group, group._next_turn(), blocks, sums, totals)
-        )
+        steps = self._steps(group, group._next_turn(), blocks, sums, totals)
         with background:
+            work = start(group, self.name, self.details, steps, can_wait=can_wait())
             results = tuple(map(assemble, self.output_types, [once_done(work, total) for total in totals]))
         return results[0] if self.single else results
