@@ -41,7 +41,7 @@ class Host:
         for interface in ("lo", INTERFACE):
             _ip(f"-n {self.name} link set dev {interface} up")
         for namespace, interface in ((self.name, INTERFACE), (self.switch, self.port)) if megabits else ():
-            limit = f"tbf rate {megabits}mbit burst 128kb latency 5ms"
+            limit = f"tbf rate {megabits}mbit burst {max(megabits // 8, 4)}kb latency 20ms"  # Bursts last 1 ms.
             _ip(f"netns exec {namespace} tc qdisc add dev {interface} root {limit}")
 
     def command(self, *words):

@@ -1,25 +1,41 @@
 """Several ranks on this machine, with one thread each. `benchmarks/ranks.py` is what they run."""
 
+import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 
+from benchmarks.hosts import INTERFACE, hosts
 from benchmarks.workload import Workload
 
 
-def _commands(framework, ranks, program):
-    if framework == "evenflame":
-        return [([sys.executable, "-m", "evenflame", "run", "--nproc", str(ranks), *program], {})]
-    common = {"WORLD_SIZE": str(ranks), "GLOO_SOCKET_IFNAME": "lo"}
-    return [([sys.executable, *program], common | {"RANK": str(rank)}) for rank in range(ranks)]
+@contextlib.contextmanager
+def _commands(framework, ranks, program, megabits):
+    def variables(rank, interface):
+        return {"WORLD_SIZE": str(ranks), "RANK": str(rank), "GLOO_SOCKET_IFNAME": interface}
+
+    if megabits:
+        with hosts(ranks, megabits) as machines:
+            yield [(x.command(sys.executable, *program), variables(rank, INTERFACE)) for rank, x in enumerate(machines)]
+    elif framework == "evenflame":
+        yield [([sys.executable, "-m", "evenflame", "run", "--nproc", str(ranks), *program], {})]
+    else:
+        yield [([sys.executable, *program], variables(rank, "lo")) for rank in range(ranks)]
 
 
-def job(framework, ranks, work, style):
+def job(framework, ranks, work, style, megabits=None):
+    """With `megabits`, each rank is on a host of its own, whose link is that fast."""
+
     def run():
-        with tempfile.TemporaryDirectory() as folder:
-            commands = _commands(framework, ranks, ["-m", "benchmarks.ranks", framework, work, style, folder])
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            _commands(
+                framework, ranks, ["-m", "benchmarks.ranks", framework, work, style, folder], megabits
+            ) as commands,
+        ):
             processes = [subprocess.Popen(x, env=os.environ | more, stdout=subprocess.PIPE) for x, more in commands]
             first, *_ = [process.communicate()[0] for process in processes]
         return json.loads(first.splitlines()[-1])
@@ -33,21 +49,31 @@ def row(name, ours, peer, theirs, **options):
     )
 
 
-def training_rows(work, title):
+def training_rows(work, title, target):
     ours, replicas = (2, work, "shard_batch"), (2, work, "DistributedDataParallel")
     one_rank, theirs = ("evenflame", 1, work, "plain"), ("torch", *replicas)
+    name = f"{title} on 2 hosts at 1 Gbit/s by shard_batch, beside DDP"
+    linked = row(name, (*ours, 1000), "torch DDP", (*theirs, 1000), target=1.1, tolerance=None)
     return [
-        row(f"{title} on 2 ranks by shard_batch, beside one rank", ours, "one rank", one_rank, target=1.6),
+        row(f"{title} on 2 ranks by shard_batch, beside one rank", ours, "one rank", one_rank, target=target),
+        row(
+            f"{title} on 2 ranks with shard_optimizer, beside one rank",
+            (2, work, "shard_optimizer"),
+            "one rank",
+            one_rank,
+            target=target,
+        ),
         # The peer's loss is that of half of the batch.
         row(f"{title} on 2 ranks by shard_batch, beside DDP", ours, "torch DDP", theirs, tolerance=None),
         row(f"{title} on 2 ranks by DistributedDataParallel", replicas, "torch DDP", theirs),
+        *[linked] * (os.geteuid() == 0 and shutil.which("tc") is not None),
     ]
 
 
 WORKLOADS = [
-    *training_rows("resnet", "ResNet-18 training, 16x224x224,"),
-    *training_rows("small resnet", "ResNet-18 training, 16x64x64,"),
-    *training_rows("gpt", "GPT training, 16x128 tokens,"),
+    *training_rows("resnet", "ResNet-18 training, 16x224x224,", 1.75),
+    *training_rows("small resnet", "ResNet-18 training, 16x64x64,", 1.4),
+    *training_rows("gpt", "GPT training, 16x128 tokens,", 1.75),
     *(
         row(
             f"DTensor {x} of 8x8, no communication",

@@ -2,7 +2,7 @@ import functools
 
 import pytest
 
-from tests.distributed import formulas
+from benchmarks import traffic_formulas as formulas
 from tests.distributed.jobs import ROOT, assert_checks_pass
 
 WIDTH, MIB = 1024, 1 << 20

@@ -4,11 +4,11 @@ from fractions import Fraction
 
 import evenflame as ef
 import evenflame.distributed as dist
+from benchmarks import traffic_formulas as formulas
 from evenflame import nn
 from evenflame.distributed.fsdp import fully_shard
 from evenflame.distributed.tensor.debug import CommDebugMode
 from evenflame.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
-from tests.distributed import formulas
 from tests.distributed.programs.checks import assert_same, run_checks
 
 dist.init_process_group("gloo")
