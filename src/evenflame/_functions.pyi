@@ -10,17 +10,27 @@ import numpy as np
 from evenflame._core.dtypes import dtype as DType
 from evenflame._core.tensor import Tensor
 
+BFloat16Storage: Any
 BFloat16Tensor: Any
+BoolStorage: Any
 BoolTensor: Any
+ByteStorage: Any
 ByteTensor: Any
+CharStorage: Any
 CharTensor: Any
 ComplexDoubleStorage: Any
 ComplexFloatStorage: Any
+DoubleStorage: Any
 DoubleTensor: Any
+FloatStorage: Any
 FloatTensor: Any
+HalfStorage: Any
 HalfTensor: Any
+IntStorage: Any
 IntTensor: Any
+LongStorage: Any
 LongTensor: Any
+ShortStorage: Any
 ShortTensor: Any
 TypedStorage: Any
 def _assert(condition: Any, message: builtins.str) -> None:
@@ -797,6 +807,8 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
     'Return the matrix of each element of `input` times each of `vec2`.'
 def pairwise_distance(x1: Tensor, x2: Tensor, p: builtins.float = ..., eps: builtins.float = ..., keepdim: builtins.bool = ...) -> Tensor:
     'Return the norm of `x1 - x2 + eps` along the last dimension.'
+def pca_lowrank(A: Tensor, q: builtins.int | None = ..., center: builtins.bool = ..., niter: builtins.int = ...) -> builtins.tuple[Tensor, Tensor, Tensor]:
+    'Return `svd_lowrank` of samples `(..., m, n)` less their mean. The columns of `V` are the principal axes.'
 def pdist(input: Tensor, p: builtins.float = ...) -> Tensor:
     'Return the distances between the rows of a matrix: the part of `cdist` above the diagonal, row by row.'
 def permute(input: Tensor, *order: Any, dims: Sequence[builtins.int] | None = ...) -> Tensor:
@@ -1017,6 +1029,8 @@ def sum(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., 
     'Add the elements along `dim`, or all of them. Integers and bools give int64 unless `dtype` is given.'
 def svd(input: Tensor, some: builtins.bool = ..., compute_uv: builtins.bool = ...) -> builtins.tuple[Tensor, Tensor, Tensor]:
     "Return U, S and V, which is the transpose of `linalg.svd`'s Vh. Without `compute_uv`, U and V are zeros."
+def svd_lowrank(A: Tensor, q: builtins.int | None = ..., niter: builtins.int | None = ..., M: Tensor | None = ...) -> builtins.tuple[Tensor, Tensor, Tensor]:
+    'Return `U`, `S` and `V` of rank `q`, with `U @ diag(S) @ V.mH` near `A - M`. It draws random numbers.'
 def swapaxes(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:
     'Swap two dimensions.'
 def swapdims(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:
@@ -1053,16 +1067,6 @@ def to_dlpack(tensor: Tensor) -> Any:
     "Return a DLPack capsule that shares the tensor's memory. It can be used once."
 def topk(input: Tensor, k: builtins.int, dim: builtins.int = ..., largest: builtins.bool = ..., sorted: builtins.bool = ...) -> Any:
     'Return the first `k` results of `sort`, so the earliest of equal elements. They are always sorted.'
-torch.bfloat16Storage: Any
-torch.boolStorage: Any
-torch.float16Storage: Any
-torch.float32Storage: Any
-torch.float64Storage: Any
-torch.int16Storage: Any
-torch.int32Storage: Any
-torch.int64Storage: Any
-torch.int8Storage: Any
-torch.uint8Storage: Any
 def trace(input: Tensor) -> Tensor:
     "Return the sum of a matrix's diagonal."
 def transpose(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:

@@ -3,6 +3,7 @@
 from evenflame._core.operators import make_overridable as _make_overridable
 from evenflame._core.operators import with_common_keywords as _with_out
 from evenflame._ops.linalg import functions as _functions
+from evenflame._ops.linalg import general_spectra as _general_spectra
 from evenflame._ops.linalg import least_squares as _least_squares
 from evenflame._ops.linalg import spectra as _spectra
 from evenflame._ops.linalg import systems as _systems
@@ -13,7 +14,8 @@ from evenflame._ops.reductions.matrix_norms import matrix_norm, norm
 from evenflame._ops.reductions.norms import vector_norm
 
 __all__ = [
-    "LinAlgError", "cholesky", "cholesky_ex", "cond", "cross", "det", "diagonal", "eigh", "eigvalsh",
+    "LinAlgError", "cholesky", "cholesky_ex", "cond", "cross", "det", "diagonal", "eig", "eigh", "eigvals",
+    "eigvalsh",
     "householder_product", "inv", "inv_ex", "lstsq", "lu", "lu_factor", "lu_factor_ex", "lu_solve", "matmul",
     "matrix_exp", "matrix_norm", "matrix_power", "matrix_rank", "multi_dot", "norm", "pinv", "qr", "slogdet", "solve",
     "solve_ex", "solve_triangular", "svd", "svdvals", "tensorinv", "tensorsolve", "vander", "vecdot", "vector_norm",
@@ -26,6 +28,8 @@ matrix_exp = _with_out(_functions.matrix_exp)
 matrix_power = _with_out(_functions.matrix_power)
 vander = _with_out(_functions.vander)
 vecdot = _with_out(_functions.vecdot)
+eig = _with_out(_general_spectra.eig)
+eigvals = _with_out(_general_spectra.eigvals)
 eigh = _with_out(_spectra.eigh)
 eigvalsh = _with_out(_spectra.eigvalsh)
 householder_product = _with_out(_spectra.householder_product)

@@ -127,7 +127,6 @@ def test_pickles_with_its_parameters():
         (lambda p: ef.optim.SGD([p], nesterov=True), ValueError, "momentum"),
         (lambda p: ef.optim.Adam([p], lr=-1), ValueError, "lr -1"),
         (lambda p: ef.optim.Adam([p], betas=(0.9, 1)), ValueError, "betas"),
-        (lambda p: ef.optim.Adam([p], differentiable=True), NotImplementedError, "differentiable"),
         (lambda p: ef.optim.SGD([p]).load_state_dict({"param_groups": []}), ValueError, "sizes"),
     ],
 )

@@ -28,6 +28,8 @@ LOOPING_PRIMITIVES = {
     *("DequantizeRows", "IntegerConvolution", "IntegerLinear", "QuantizeWeight", "QuantizedLinear"),
     # With sparse values of each slice's own.
     *("SampledMatMul", "SparseMatMul"),
+    # Each region names its image, and boxes suppress each other.
+    *("NonMaximumSuppression", "RoiAlign", "RoiAlignTransposed", "RoiMaxima"),
     # Sums over a slice, into the gradients of a norm's weights.
     *("ChannelNormGradients", "LayerNormParameterGradients"),
 }
@@ -35,7 +37,7 @@ LOOPING_PRIMITIVES = {
 
 UNBATCHED_OPERATORS = {
     # The result's shape depends on values, or the rows use a mask.
-    *("bincount", "getitem", "histogramdd", "nonzero", "unique", "unique_consecutive"),
+    *("bincount", "getitem", "histogramdd", "nms", "nonzero", "unique", "unique_consecutive"),
     # These reach a whole storage, or write each slice's statistics to one buffer.
     *("as_strided_scatter", "batch_norm"),
 }

@@ -1,6 +1,6 @@
 """What is public is listed, so that nothing becomes a commitment by accident."""
 
-import importlib
+import importlib.util
 from pathlib import Path
 
 import pytest
@@ -12,7 +12,8 @@ def public_modules():
     root = Path(ef.__file__).parent
     for file in sorted(root.rglob("*.py")):
         parts = [part for part in file.relative_to(root).with_suffix("").parts if part != "__init__"]
-        if not any(part.startswith("_") for part in parts):
+        is_installed = "tensorboard" not in parts or importlib.util.find_spec("tensorboard")
+        if is_installed and not any(part.startswith("_") for part in parts):
             yield importlib.import_module(".".join(["evenflame", *parts]))
 
 

@@ -21,6 +21,13 @@ def eigh(t, x):
     return values, vectors * vectors[..., :1, :]  # A vector's sign is arbitrary.
 
 
+def eig(t, x, *imag):
+    """Through sums over the eigenvalues, whose order is arbitrary, as is each vector's phase."""
+    values, vectors = t.linalg.eig(t.complex(x, *imag) if imag else x)
+    weights = values.real.sin() + values.imag.square() + values.imag
+    return weights.sum(-1), ((vectors.real.square() + vectors.imag.square()) * weights.unsqueeze(-2)).sum(-1)
+
+
 def svd(t, x):
     u, s, vh = t.linalg.svd(x, full_matrices=False)
     return u * u[..., :1, :], s, vh * u[..., 0, :, None]
@@ -43,6 +50,15 @@ CASES = [
     ),
     *(of_matrices(f"svd-{name}", svd, shape) for name, shape in SHAPES.items()),
     of_matrices("svdvals-long", lambda t, x: t.linalg.svdvals(x), (40, 21), reference=lambda x: np.linalg.svd(x)[1]),
+    of_matrices("eig-real", eig, (5, 5)),
+    of_matrices("eig-complex", eig, (3, 3), (3, 3)),
+    of_matrices(
+        "eigvals-radius",
+        lambda t, x: t.linalg.eigvals(x).abs().amax(-1),
+        (19, 19),
+        reference=lambda x: abs(np.linalg.eigvals(x)).max(-1),
+        grad=0,
+    ),
     of_matrices("eigh-batch", eigh, (10, 10)),
     of_matrices("eigvalsh-lower", lambda t, x: t.linalg.eigvalsh(x), (21, 21), reference=np.linalg.eigvalsh, grad=0),
     of_matrices("solve-two_strips", lambda t, x, b: t.linalg.solve(heavy(t, x), b), (6, 6), (6, 19)),

@@ -101,7 +101,7 @@ class TypedStorage:
 
 
 ops.TypedStorage = TypedStorage
-for _dtype, _name in (SHORT_NAMES | {dtypes.complex64: "ComplexFloat", dtypes.complex128: "ComplexDouble"}).items():
+for _name, _dtype in (SHORT_NAMES | {"ComplexFloat": dtypes.complex64, "ComplexDouble": dtypes.complex128}).items():
     setattr(
         ops, f"{_name}Storage", type(f"{_name}Storage", (TypedStorage,), {"dtype": _dtype, "__module__": "evenflame"})
     )

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from evenflame._codegen.builder import Value, fma, select
 from evenflame._core import dtypes
 from evenflame._core.grad_mode import enable_grad
 from evenflame._core.interpreters import LazyTracer
@@ -17,6 +16,7 @@ from evenflame._core.types import TensorType
 from evenflame._core.writes import write_each
 from evenflame._ops.arithmetic import ADD
 from evenflame._ops.pointwise import Pointwise
+from evenflame.optim._arithmetic import Value, fma, select
 from evenflame.optim.optimizer import Optimizer, ParamsT
 
 Group = dict[str, Any]
@@ -35,10 +35,10 @@ _NOT_NEGATIVE = (
 
 class Stepwise(Optimizer):
     _takes_sparse_gradients = False
+    _differentiable_settings: tuple[str, ...] = ("lr", "weight_decay", "eps")
+    """With `differentiable=True`, these may be tensors that get gradients."""
 
     def __init__(self, params: ParamsT, **defaults: Any) -> None:
-        if defaults.get("differentiable"):
-            raise NotImplementedError(f"{type(self).__name__}: differentiable=True is not supported.")
         for name in _NOT_NEGATIVE:
             if name in defaults and not isinstance(defaults[name], tuple):
                 self._require(name, defaults[name], 0 <= defaults[name] <= math.inf, "must not be negative")
@@ -64,10 +64,22 @@ class Stepwise(Optimizer):
         loss = None if closure is None else enable_grad()(closure)()
         if modes.stack.tracer is not None:
             modes.stack.tracer.finish()  # Each update is one kernel already, so recording it would only cost time.
-        with bypassing(LazyTracer, grad=False):
+        with bypassing(LazyTracer, grad=bool(self.defaults.get("differentiable"))):
             for group in self.param_groups:
-                self._step_group({name: x.item() if isinstance(x, Tensor) else x for name, x in group.items()})
+                self._step_group({name: self._setting(name, x) for name, x in group.items()})
         return loss
+
+    def _setting(self, name: str, value: Any) -> Any:
+        """A plain number, unless it is to get a gradient."""
+        if name == "betas":
+            return [self._setting("beta", x if isinstance(x, Tensor) else float(x)) for x in value]
+        if not isinstance(value, Tensor):
+            return value
+        if not (value.requires_grad and modes.grad):
+            return value.item()
+        if name not in self._differentiable_settings:
+            raise NotImplementedError(f"{type(self).__name__} has no derivative with respect to its {name}.")
+        return value.reshape(())
 
     def _step_group(self, group: Group) -> None:
         parameters = [parameter for parameter in group["params"] if parameter._autograd.grad is not None]
@@ -116,10 +128,23 @@ class Stepwise(Optimizer):
         sign, decay, shrink = -1 if group["maximize"] else 1, group.get("weight_decay", 0), 1
         if group.get("decoupled_weight_decay"):
             decay, shrink = 0, 1 - group["lr"] * decay
+        if modes.grad:
+            for row, grad in [*((row[:-1], row[-1]) for row in rows), *sparse_rows]:
+                _apply_differentiably(rule, row, grad.to_dense(), (sign, decay, shrink, *numbers))
+            return
         operands = [float(number) for number in (sign, decay, shrink, *numbers)]
         write_each(rule.primitive, rows, operands, 1 + len(rule.buffers))
         for row, grad in sparse_rows:
             _apply_at_entries(rule, row, grad, operands)
+
+
+def _apply_differentiably(rule: FusedRule, tensors: Sequence[Tensor], grad: Tensor, numbers: Sequence[Any]) -> None:
+    sign, decay, shrink, *others = (ops.as_tensor(x, grad.dtype) for x in numbers)
+    # Copies, since the graph keeps the old values while the new ones are written in their place.
+    parameter, *buffers = (x.clone() for x in tensors)
+    updated = rule.rule(parameter * shrink, grad * sign + parameter * decay, *buffers, *others)
+    for x, new in zip(tensors, updated, strict=True):
+        x.copy_(new)
 
 
 def _apply_at_entries(rule: FusedRule, tensors: list[Tensor], grad: Tensor, operands: list[float]) -> None:
@@ -164,7 +189,7 @@ class FusedRule:
             grad = select(decay == 0, grad * sign, fma(parameter, decay, grad * sign))
             return rule(parameter * shrink, grad, *others[: len(buffers)], *numbers)
 
-        self.moves_without_gradient = moves_without_gradient
+        self.rule, self.moves_without_gradient = rule, moves_without_gradient
         self.buffers, count = buffers, 1 + len(buffers)
         self.primitive = Pointwise(
             f"{name}_step", formula, promotion=_in_parameters_precision, cost=5 * count, outputs=count

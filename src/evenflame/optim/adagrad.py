@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from evenflame._codegen.builder import Value, fma, sqrt
 from evenflame._core.tensor import Tensor
+from evenflame.optim._arithmetic import Value, fma, sqrt
 from evenflame.optim._stepwise import FusedRule, Group, Stepwise
 from evenflame.optim.optimizer import ParamsT
 

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import math
-
-from evenflame._codegen.builder import Value, fma, maximum, sqrt
 from evenflame._core.tensor import Tensor
-from evenflame._ops import scalar_math
+from evenflame.optim._arithmetic import Value, fma, maximum, power, sqrt
 from evenflame.optim._stepwise import FusedRule, Group, Stepwise, average, average_square
 from evenflame.optim.optimizer import ParamsT
 
@@ -56,6 +53,8 @@ _ADAM, _AMSGRAD = (
 class Adam(Stepwise):
     """Step by the gradient's moving average over the root of its square's."""
 
+    _differentiable_settings = ("lr", "weight_decay", "eps", "beta")
+
     def __init__(
         self,
         params: ParamsT,
@@ -88,7 +87,7 @@ class Adam(Stepwise):
         )
 
     def _update(self, parameters: list[Tensor], group: Group, step: float) -> None:
-        beta1, beta2 = map(float, group["betas"])
-        size, unbias = group["lr"] / (1 - scalar_math.pow(beta1, step)), 1 / math.sqrt(1 - scalar_math.pow(beta2, step))
+        beta1, beta2 = group["betas"]
+        size, unbias = group["lr"] / (1 - power(beta1, step)), 1 / sqrt(1 - power(beta2, step))
         rule = _AMSGRAD if group["amsgrad"] else _ADAM
         self._apply(rule, parameters, group, 1 - beta1, beta2, 1 - beta2, size, unbias, group["eps"])

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from evenflame._codegen.builder import Value, maximum
 from evenflame._core.tensor import Tensor
 from evenflame._ops import scalar_math
+from evenflame.optim._arithmetic import Value, maximum
 from evenflame.optim._stepwise import FusedRule, Group, Stepwise, average
 from evenflame.optim.optimizer import ParamsT
 
@@ -50,6 +50,6 @@ class Adamax(Stepwise):
         )
 
     def _update(self, parameters: list[Tensor], group: Group, step: float) -> None:
-        beta1, beta2 = map(float, group["betas"])
+        beta1, beta2 = group["betas"]
         size = group["lr"] / (1 - scalar_math.pow(beta1, step))
         self._apply(_ADAMAX, parameters, group, 1 - beta1, beta2, size, group["eps"])

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from evenflame._codegen.builder import Value, fma, select
 from evenflame._core.tensor import Tensor
 from evenflame._ops import scalar_math
+from evenflame.optim._arithmetic import Value, fma, select
 from evenflame.optim._stepwise import FusedRule, Group, Stepwise, average, counter
 from evenflame.optim.optimizer import ParamsT
 
@@ -21,6 +21,8 @@ _ASGD = FusedRule("asgd", _asgd, "ax")
 
 class ASGD(Stepwise):
     """Descend at a falling rate, and from step `t0` on keep the parameters' mean in the state "ax"."""
+
+    _differentiable_settings = ("weight_decay",)
 
     def __init__(
         self,

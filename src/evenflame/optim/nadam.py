@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from evenflame._codegen.builder import Value, fma, sqrt
 from evenflame._core.tensor import Tensor
 from evenflame._ops import scalar_math
+from evenflame.optim._arithmetic import Value, fma, sqrt
 from evenflame.optim._stepwise import FusedRule, Group, Stepwise, average, average_square, counter
 from evenflame.optim.optimizer import ParamsT
 
@@ -74,7 +74,7 @@ class NAdam(Stepwise):
         return stages
 
     def _update(self, parameters: list[Tensor], group: Group, stage: tuple[float, float]) -> None:
-        (step, product), (beta1, beta2), lr = stage, map(float, group["betas"]), group["lr"]
+        (step, product), (beta1, beta2), lr = stage, group["betas"], group["lr"]
         mu, next_mu = _momentum(group, step), _momentum(group, step + 1)
         weights = lr * (1 - mu) / (1 - product), lr * next_mu / (1 - product * next_mu)
         unbias = 1 / math.sqrt(1 - scalar_math.pow(beta2, step))

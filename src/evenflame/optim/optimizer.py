@@ -125,7 +125,7 @@ class Optimizer:
         for parameter in parameters:
             if not isinstance(parameter, Tensor):
                 raise TypeError(f"optimizer can only optimize Tensors, but one of the params is {type(parameter)}.")
-            if not (parameter.is_leaf or parameter.retains_grad):
+            if not (parameter.is_leaf or parameter.retains_grad or self.defaults.get("differentiable")):
                 raise ValueError("can't optimize a non-leaf Tensor")
         named = "param_names" in self.param_groups[0] if self.param_groups else bool(names)
         if len(names) != named * len(parameters):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from evenflame._codegen.builder import Value, select, sqrt
 from evenflame._core.tensor import Tensor
 from evenflame._ops import scalar_math
+from evenflame.optim._arithmetic import Value, select, sqrt
 from evenflame.optim._stepwise import FusedRule, Group, Stepwise, average, average_square
 from evenflame.optim.optimizer import ParamsT
 
@@ -63,7 +63,7 @@ class RAdam(Stepwise):
         )
 
     def _update(self, parameters: list[Tensor], group: Group, step: float) -> None:
-        beta1, beta2 = map(float, group["betas"])
+        beta1, beta2 = group["betas"]
         size, bias = group["lr"] / (1 - scalar_math.pow(beta1, step)), scalar_math.pow(beta2, step)
         longest = 2 / (1 - beta2) - 1
         length = longest - 2 * step * bias / (1 - bias)

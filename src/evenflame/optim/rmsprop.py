@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 
-from evenflame._codegen.builder import Value, fma, sqrt
 from evenflame._core.tensor import Tensor
+from evenflame.optim._arithmetic import Value, fma, sqrt
 from evenflame.optim._stepwise import FusedRule, Group, Stepwise, average, average_square
 from evenflame.optim.optimizer import ParamsT
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from evenflame._codegen.builder import Value, maximum, minimum, select
 from evenflame._core.tensor import Tensor
+from evenflame.optim._arithmetic import Value, maximum, minimum, select
 from evenflame.optim._stepwise import FusedRule, Group, Stepwise
 from evenflame.optim.optimizer import ParamsT
 
@@ -31,6 +31,8 @@ _RPROP = FusedRule("rprop", _rprop, "prev", "step_size")
 
 class Rprop(Stepwise):
     """Step by the gradient's sign, further while that stays the same and less far when it flips."""
+
+    _differentiable_settings = ()
 
     def __init__(
         self,

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from evenflame._codegen.builder import Value, fma, select
 from evenflame._core.tensor import Tensor
+from evenflame.optim._arithmetic import Value, fma, select
 from evenflame.optim._stepwise import FusedRule, Group, Stepwise
 from evenflame.optim.optimizer import ParamsT
 
@@ -29,6 +29,7 @@ class SGD(Stepwise):
     """Step against the gradient, or against a decaying sum of gradients if `momentum` is set."""
 
     _takes_sparse_gradients = True
+    _differentiable_settings = ("lr", "weight_decay", "momentum", "dampening")
 
     def __init__(
         self,

@@ -61,7 +61,7 @@ def make_reflector(x: Pointer, tau: Pointer, length: Value) -> None:
 
 
 @subroutine
-def _reflect(rows: Matrix, count: Value, v: Pointer, tau: Value, length: Value) -> None:
+def reflect(rows: Matrix, count: Value, v: Pointer, tau: Value, length: Value) -> None:
     for at in loop(count):
         x = rows.at(at).data
         amount = tau * (x[0] + dot(v + 1, x + 1, length - 1))
@@ -143,7 +143,7 @@ def _qr(reflectors: _Reflectors, rows: Value, count: Value, bands: Value) -> Non
         with when((first >= top) & (first < minimum(top + _TASK_ROWS, steps))):
             for k in loop(first, minimum(first + _BLOCK, steps)):
                 make_reflector(matrix.at(k, k).data, taus + k, length - k)
-                _reflect(matrix.at(k + 1, k), stop - k - 1, matrix.at(k, k).data, taus[k], length - k)
+                reflect(matrix.at(k + 1, k), stop - k - 1, matrix.at(k, k).data, taus[k], length - k)
             if reflectors.blocks:
                 with when(stop < rows):
                     reflectors.prepare(member, step)
@@ -182,7 +182,7 @@ def _apply(
             for turn in loop(steps):
                 k = select(backward != 0, steps - 1 - turn, turn)
                 v, tau = reflectors.packed.member(member).at(k, k).data, reflectors.taus[member * steps + k]
-                _reflect(matrix.at(first_changed(k), k), stop - first_changed(k), v, tau, length - k)
+                reflect(matrix.at(first_changed(k), k), stop - first_changed(k), v, tau, length - k)
             continue
         blocks = split_index(steps + (_BLOCK - 1), _BLOCK)[0]
         for prepares in branches(band == 0):

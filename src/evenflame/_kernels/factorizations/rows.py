@@ -82,13 +82,13 @@ def copy_rows(source: Matrix, out: Matrix, rows: Value, columns: Value) -> None:
             out.at(row).data[span] = source.at(row).data[span]
 
 
-def magnitude(x: Pointer, length: Value) -> Value:
+def magnitude(x: Pointer, length: Value, if_zero: int = 1) -> Value:
     """A power of two near the largest element, to divide by before squaring. It is infinite if one is not finite."""
     exponents = Variable(constant(0, I64, LANES))
     for span in spans(length, lanes=LANES):
         exponents.value = maximum(x[span].bits_as(I64) & _EXPONENT_BITS, exponents.value)
     size = across_lanes(exponents.value, maximum).bits_as(F64)
-    return select(size == 0, 1, size)
+    return select(size == 0, if_zero, size)
 
 
 def first_largest(x: Pointer, first: Value, stop: Value, stride: Value | int = 1, *, by_size: bool = False) -> Value:

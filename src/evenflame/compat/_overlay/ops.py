@@ -31,11 +31,13 @@ class Operator:
         self._name, self.default = name, self
         self._kernel: Callable[..., Any] | None = None
         self._differentiable: Callable[..., Any] | None = None
+        self._is_ours = False
+        """Our replacement for a compiled operator has its own derivative, so its library's is not used."""
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if self._kernel is None:
-            raise NotImplementedError(cannot_work(self._name))
-        if self._differentiable is None:
+            raise NotImplementedError(lacks(self._name) if self._is_ours else cannot_work(self._name))
+        if self._differentiable is None or self._is_ours:
             return self._kernel(*arguments, **keywords)
         return self._differentiable(self._kernel, arguments, keywords)
 
@@ -115,7 +117,7 @@ def load_library(path: str | os.PathLike[str]) -> None:
     if operators is None:
         raise OSError(cannot_work(f"loading {path}"))
     for name, function in operators.items():
-        _named(name)._kernel = function
+        _named(name)._kernel, _named(name)._is_ours = function, True
     loaded_libraries.add(str(path))
 
 

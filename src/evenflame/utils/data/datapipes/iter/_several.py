@@ -51,7 +51,7 @@ class Multiplexer(_Joined):
         return len(self.datapipes) * min(map(len, self.datapipes))
 
 
-class _Splitter(IterDataPipe[Any]):
+class _Splitter:
     """One pass over a source, shared by several branches. A branch that starts again starts a new pass."""
 
     def __init__(self, datapipe: Any, count: int, buffer_size: int) -> None:
