@@ -1,7 +1,7 @@
 # Each target sets up the environment that it needs. `.venv` never holds PyTorch; `.venv-peers` does.
 PYTHON ?= python3
 
-.PHONY: demo test test-peers bench golden operators lint stubs
+.PHONY: demo test test-peers test-newest bench golden operators lint stubs
 
 demo: .venv/demo.ready
 	.venv/bin/evenflame demo $(ARGS)
@@ -11,6 +11,9 @@ test: .venv/test.ready
 
 test-peers: .venv-peers/ready
 	.venv-peers/bin/pytest -n auto --dist worksteal --peers -m peers $(ARGS)
+
+test-newest: .venv-newest/ready
+	.venv-newest/bin/pytest -n auto --dist worksteal tests/core tests/compiler tests/system/test_interrupts.py $(ARGS)
 
 bench: .venv-peers/ready
 	.venv-peers/bin/python -m benchmarks $(ARGS)
@@ -44,4 +47,10 @@ stubs: .venv/demo.ready
 	.venv-peers/bin/pip install --quiet --no-compile --editable '.[test,peers]'
 	# These ask for a PyTorch of their own.
 	.venv-peers/bin/pip install --quiet --no-compile --no-deps torchvision==0.28.0 timm==1.0.32
+	touch $@
+
+# Generated code and the compiler's guards depend on the interpreter, so their tests also run on the newest one.
+.venv-newest/ready: pyproject.toml
+	"$$(.ci/newest-python)" -m venv --clear .venv-newest
+	.venv-newest/bin/pip install --quiet --editable . pytest pytest-xdist hypothesis mpmath
 	touch $@

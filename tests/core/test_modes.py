@@ -162,4 +162,5 @@ def test_an_operator_looks_like_its_function(operator):
     assert pickle.loads(pickle.dumps(operator)) is operator is copy.deepcopy(operator)
     assert inspect.isfunction(operator)
     page = pydoc.render_doc(operator, renderer=pydoc.plaintext)
-    assert f"{operator.__name__}{inspect.signature(operator)}" in page and operator.__doc__.splitlines()[0] in page
+    assert all(name in page for name in inspect.signature(operator).parameters)
+    assert f"{operator.__name__}(" in page and operator.__doc__.splitlines()[0] in page

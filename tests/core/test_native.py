@@ -7,6 +7,7 @@ import tracemalloc
 import pytest
 
 import evenflame as ef
+from evenflame._codegen import cpython_layouts
 from evenflame._core.native import native, remembered
 
 
@@ -76,3 +77,19 @@ def test_a_size_that_changes_is_read_again():
     assert x.view(size, -1).shape == x.view(sizes).shape == (3, 4)
     with pytest.raises(TypeError):
         x.view([3.0, 4])
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "assumption"),
+    [
+        ("HEADER_WORDS", 1, "header ends with its type"),
+        ("FIRST_TUPLE_ITEM", 1, "tuple ends with its items"),
+        ("TYPE_FLAGS", 20, "flags are where"),
+        ("FUNCTION_FLAGS", 1 << 9, "flags mean"),
+        ("_DESCRIPTOR_FIELDS", 3, "descriptor has its usual fields"),
+    ],
+)
+def test_a_python_with_other_layouts_is_refused(name, value, assumption, monkeypatch):
+    monkeypatch.setattr(cpython_layouts, name, value)
+    with pytest.raises(ImportError, match=f"cannot run on this CPython.*{assumption}"):
+        cpython_layouts.check_interpreter()

@@ -1,7 +1,9 @@
 """Sparse tensors against their dense equals."""
 
 import copy
+import io
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -239,8 +241,52 @@ def test_compiled_graph_networks_keep_their_bits_and_see_new_graphs(is_argument)
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_pickles_keep_layout_and_entries(form):
+def test_pickles_and_checkpoints_keep_layout_and_entries(form):
     x = FORMS[form](matrix()).requires_grad_()
-    twin = pickle.loads(pickle.dumps(x))
-    assert (twin.layout, twin._nnz(), twin.requires_grad) == (x.layout, x._nnz(), True)
-    assert ef.equal(twin.to_dense(), matrix())
+    x.note = "kept"
+    loaded = passed(ef, ef, [x, nn.Parameter(x)])
+    assert isinstance(loaded[1], nn.Parameter) and loaded[0].note == "kept"
+    for twin in (pickle.loads(pickle.dumps(x)), *loaded):
+        assert (twin.layout, twin._nnz(), twin.requires_grad) == (x.layout, x._nnz(), True)
+        assert ef.equal(twin.to_dense(), matrix())
+
+
+def passed(writer, reader, x):
+    writer.save(x, file := io.BytesIO())
+    return reader.load(io.BytesIO(file.getvalue()))
+
+
+def test_a_pickle_of_version_1_opens():
+    coo, csr = pickle.loads((Path(__file__).parents[1] / "fixtures" / "sparse_v1.pickle").read_bytes())
+    assert (coo.layout, csr.layout) == (ef.sparse_coo, ef.sparse_csr)
+    assert coo.to_dense().tolist() == csr.to_dense().tolist() == [[0, 1], [2, 3]]
+
+
+def test_a_checkpoint_with_an_index_out_of_bounds_is_refused():
+    x = ef.eye(2).to_sparse()
+    x._indices()[1, 1] = 9
+    with pytest.raises(ef.serialization.CheckpointError, match="index 9 is out of bounds"):
+        passed(ef, ef, x)
+
+
+@pytest.mark.peers
+@pytest.mark.filterwarnings("ignore:.*[Ss]parse")
+def test_pytorch_reads_our_checkpoints_and_resumes_sparse_adam_and_we_do_its(torch):
+    def stepped(t, state=None):
+        table = t.nn.Embedding.from_pretrained(t.arange(8.0).view(4, 2), freeze=False, sparse=True)
+        optimizer = t.optim.SparseAdam(table.parameters(), lr=0.1, eps=1e-3)
+        optimizer.load_state_dict(state or optimizer.state_dict())
+        for rows in ([0, 2, 2], [1, 2]):
+            optimizer.zero_grad()
+            table(t.tensor(rows)).square().sum().backward()
+            optimizer.step()
+        return table.weight.detach().numpy(), optimizer.state_dict()
+
+    for writer, reader in ((ef, torch), (torch, ef)):
+        dense = writer.tensor(matrix().tolist())
+        for x in (dense.to_sparse(), dense.to_sparse(1), dense.to_sparse_csr(), dense.to_sparse_csc()):
+            read = passed(writer, reader, x)
+            assert (str(read.layout), read.to_dense().tolist()) == (str(x.layout), dense.tolist())
+        state = stepped(writer)[1]
+        resumed = stepped(reader, passed(writer, reader, state))[0]
+        np.testing.assert_allclose(resumed, stepped(writer, state)[0], rtol=1e-5)

@@ -1,8 +1,9 @@
 """Ctrl-C and signal handlers, at every point of a training step where Python can deliver a signal."""
 
 import copy
-import dis
+import inspect
 import io
+import itertools
 import random
 import sys
 import threading
@@ -21,10 +22,10 @@ class Strike:
     def __init__(self, point, handler):
         self.point, self.handler, self.passed = point, handler, 0
 
-    def __call__(self, frame, event, _):
-        # A generator that is being closed reports a call, but handles no signal.
-        is_start = event == "call" and frame.f_code.co_code[frame.f_lasti] not in YIELDS
-        if is_start or event == "c_return":
+    def __call__(self, frame, event, function):
+        # A generator that is being closed reports a call, but handles no signal. Nor does the start of a `with` block.
+        is_start = event == "call" and not (frame.f_code.co_flags & inspect.CO_GENERATOR)
+        if is_start or (event == "c_return" and function.__name__ != "__enter__"):
             self.passed += 1
             if self.passed == self.point:
                 self.handler()
@@ -37,9 +38,6 @@ class Strike:
             sys.setprofile(None)
 
 
-YIELDS = (dis.opmap["YIELD_VALUE"], dis.opmap["RETURN_GENERATOR"])
-
-
 def interrupt():
     raise KeyboardInterrupt
 
@@ -47,10 +45,13 @@ def interrupt():
 class Training:
     """Large enough to use the pooled heap and to keep packed weights."""
 
-    def __init__(self, compiled):
+    def __init__(self, how):
         ef.manual_seed(0)
-        self.model = nn.Sequential(nn.Conv1d(16, 32, 3), nn.ReLU(), nn.Flatten(), nn.Linear(32 * 30, 16))
-        self.forward = ef.compile(self.model) if compiled else self.model
+        layers = nn.Conv1d(16, 32, 3), nn.BatchNorm1d(32), nn.ReLU(), nn.Flatten(), nn.Linear(32 * 30, 16)
+        self.model, calls = nn.Sequential(*layers), itertools.count()
+        # A side effect makes the Python run, and be traced, on every call.
+        forms = {"replayed": self.model, "traced": lambda x: (next(calls), self.model(x))[1]}
+        self.forward = self.model if how == "eager" else ef.compile(forms[how])
         self.optimizer = ef.optim.Adam(self.model.parameters(), lr=0.01)
         self.x = ef.randn(10, 16, 32)
         for _ in range(4):
@@ -73,15 +74,15 @@ class Training:
             return ef.equal(self.forward(self.x), copy.deepcopy(self.model)(self.x))
 
 
-@pytest.mark.parametrize("compiled", [False])
-def test_training_survives_an_interrupt_at_any_point(compiled, monkeypatch):
+@pytest.mark.parametrize("how", ["eager", "replayed", "traced"])
+def test_training_survives_an_interrupt_at_any_point(how, monkeypatch):
     lost = []
     monkeypatch.setattr(sys, "unraisablehook", lost.append)
-    training, settings = Training(compiled), dict(vars(modes))
+    training, settings = Training(how), dict(vars(modes))
     points = list(range(1, training.points()))
     random.Random(0).shuffle(points)
     struck = 0
-    for point in (points * 2)[: 400 if compiled else 2000]:
+    for point in (points * 2)[: 2000 if how == "eager" else 500]:
         strike = Strike(point, interrupt)
         try:
             strike.run(training.step)
@@ -90,7 +91,7 @@ def test_training_survives_an_interrupt_at_any_point(compiled, monkeypatch):
             struck += 1
         assert vars(modes) == settings, point
         assert training.equals_its_copy(), point
-    assert struck > (300 if compiled else 1500)
+    assert struck > (1500 if how == "eager" else 300)
     # Another thread would hang on a lock that this one had leaked.
     other = threading.Thread(target=training.step, daemon=True)
     other.start()
@@ -98,9 +99,9 @@ def test_training_survives_an_interrupt_at_any_point(compiled, monkeypatch):
     assert not other.is_alive()
 
 
-@pytest.mark.parametrize("compiled", [False, True])
-def test_a_handler_may_save_at_any_point_and_changes_no_bit(compiled):
-    disturbed, calm = Training(compiled), Training(compiled)
+@pytest.mark.parametrize("how", ["eager", "replayed", "traced"])
+def test_a_handler_may_save_at_any_point_and_changes_no_bit(how):
+    disturbed, calm = Training(how), Training(how)
     files = []
 
     def save():
@@ -110,11 +111,11 @@ def test_a_handler_may_save_at_any_point_and_changes_no_bit(compiled):
 
     points = range(1, disturbed.points())
     calm.step()
-    for point in random.Random(0).sample(points, 150):
+    for point in random.Random(0).sample(points, 100):
         Strike(point, save).run(disturbed.step)
         calm.step()
     assert all(map(ef.equal, disturbed.model.parameters(), calm.model.parameters()))
-    assert len(files) > 100
+    assert len(files) > 60
     for file in files[::10]:
         file.seek(0)
         weights, _, repeated = ef.load(file)

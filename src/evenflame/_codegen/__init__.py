@@ -4,3 +4,7 @@ import sys
 
 if sys.platform == "win32":
     raise ImportError("evenflame does not run on Windows: its threads and memory need POSIX. Run it under WSL 2.")
+
+from evenflame._codegen.cpython_layouts import check_interpreter
+
+check_interpreter()

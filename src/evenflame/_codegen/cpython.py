@@ -12,18 +12,16 @@ from typing import Any
 
 from evenflame._codegen import emitter, jit
 from evenflame._codegen.control import Variable, loop, return_, when
+from evenflame._codegen.cpython_layouts import FIRST_TUPLE_ITEM, HEADER_WORDS, slot_position
 from evenflame._codegen.pointers import Pointer, local_array
 from evenflame._codegen.scalars import I32, I64
 from evenflame._codegen.system import call_function, define
 from evenflame._codegen.targets import host_target
 from evenflame._codegen.values import Value
-from evenflame._codegen.vectorcall import MemberDefinition
 
 Class = type  # `Object.type` hides the name.
 
 _METH_FASTCALL = 0x80
-_HEADER_WORDS = object.__basicsize__ // 8
-_FIRST_ITEM = tuple.__basicsize__ // 8
 
 
 class Object:
@@ -54,7 +52,7 @@ class Object:
 
     @property
     def type(self) -> Object:
-        return Object(self._words[_HEADER_WORDS - 1])
+        return Object(self._words[HEADER_WORDS - 1])
 
     def is_(self, thing: object) -> Value:
         return self.address == Object.known(thing).address
@@ -130,18 +128,18 @@ class Object:
 
     @property
     def length(self) -> Value:
-        return self._words[_HEADER_WORDS]
+        return self._words[HEADER_WORDS]
 
     @property
     def items(self) -> Pointer:
-        return self._words + _FIRST_ITEM
+        return self._words + FIRST_TUPLE_ITEM
 
     def __getitem__(self, position: Value | int) -> Object:
-        return Object(self._words[_FIRST_ITEM + position])
+        return Object(self._words[FIRST_TUPLE_ITEM + position])
 
     def __setitem__(self, position: Value | int, item: Object) -> None:
         """Fill an empty place of a new tuple, which takes the reference over."""
-        self._words[_FIRST_ITEM + position] = item.address
+        self._words[FIRST_TUPLE_ITEM + position] = item.address
 
     def enumerated(self) -> Iterator[tuple[Value, Object]]:
         for position in loop(self.length):
@@ -165,13 +163,6 @@ def return_object(result: Object) -> None:
 
 def return_known(thing: object) -> None:
     return_object(Object.known(thing).owned())
-
-
-def slot_position(kind: type, name: str) -> int:
-    """In words. The last field of a slot's descriptor points to its definition."""
-    descriptor = getattr(kind, name)
-    last_field = ctypes.c_size_t.from_address(id(descriptor) + type(descriptor).__basicsize__ - 8)
-    return int(MemberDefinition.from_address(last_field.value).offset) // 8
 
 
 class _MethodDefinition(ctypes.Structure):

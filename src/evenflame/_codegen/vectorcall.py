@@ -6,26 +6,14 @@ import ctypes
 from types import FunctionType
 from typing import Any, TypeVar
 
+from evenflame._codegen.cpython_layouts import BASE_TYPE, FUNCTION_FLAGS, TYPE_FLAGS, MemberDefinition, word_of
 from evenflame._codegen.jit import keep_forever
 
 _Class = TypeVar("_Class", bound=type)
 
-# From CPython's typeslots.h, structmember.h and object.h.
+# From CPython's typeslots.h and structmember.h.
 _SLOT_DESCR_GET, _SLOT_MEMBERS = 54, 72
 _MEMBER_SSIZE_T, _READ_ONLY = 19, 1
-_IMMUTABLE, _BASE_TYPE, _HAS_VECTORCALL, _METHOD_DESCRIPTOR = 1 << 8, 1 << 10, 1 << 11, 1 << 17
-FLAGS_OFFSET = 21 * 8
-"""Where `tp_flags` is in a type object."""
-
-
-class MemberDefinition(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("type", ctypes.c_int),
-        ("offset", ctypes.c_ssize_t),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
 
 
 class _TypeSlot(ctypes.Structure):
@@ -54,7 +42,7 @@ def _make_base() -> Any:
         (_SLOT_MEMBERS, ctypes.addressof(keep_forever(members))),
         (_SLOT_DESCR_GET, get_slot(FunctionType, _SLOT_DESCR_GET)),
     )
-    spec = _TypeSpec(b"evenflame.NativeCallable", entry_offset + 8, 0, _BASE_TYPE, slots)
+    spec = _TypeSpec(b"evenflame.NativeCallable", entry_offset + 8, 0, BASE_TYPE, slots)
     return from_spec(ctypes.addressof(keep_forever(spec)))
 
 
@@ -71,6 +59,5 @@ def with_vectorcall(cls: _Class) -> _Class:
 
     `x.method()` is specialised by the interpreter only if the method's class is immutable, so it becomes so.
     """
-    flags = ctypes.c_ulong.from_address(id(cls) + FLAGS_OFFSET)
-    flags.value |= _HAS_VECTORCALL | _METHOD_DESCRIPTOR | _IMMUTABLE
+    word_of(cls, TYPE_FLAGS).value |= FUNCTION_FLAGS
     return cls

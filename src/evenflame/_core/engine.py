@@ -45,6 +45,7 @@ class BackwardPass:
         if self.wanted is not None:
             self._useful = nodes_leading_to(self.wanted, roots)
         callbacks: list[Callable[[], Any]] = []
+        profiler = modes.profiler
         settings = changed_modes(
             grad=create_graph,
             backward_pass=self,
@@ -52,6 +53,7 @@ class BackwardPass:
             autocast=None,
             overrides=False,
             function_modes=(),
+            stack=modes.stack,  # So that it is put back even if Ctrl-C stops a compiled part from leaving.
         )
         with settings, ExitStack() as compiled:
             self._send(roots, grads, list(map(self.needs, roots)))
@@ -63,10 +65,11 @@ class BackwardPass:
                 if node.tracing is not None and modes.stack.tracer is None:
                     compiled.enter_context(node.tracing())
                 totals = self._totals.pop(node)
-                if isinstance(node, AccumulateGrad):
-                    self._reach_leaf(node, totals)
+                step: Any = self._reach_leaf if isinstance(node, AccumulateGrad) else self._run_node
+                if profiler is None or modes.stack.tracer is not None:
+                    step(node, totals)
                 else:
-                    self._run_node(node, totals)
+                    profiler.timed(f"autograd::engine::evaluate_function: {node.name()}", partial(step, node, totals))
         for callback in callbacks:
             callback()
 

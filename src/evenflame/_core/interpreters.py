@@ -59,6 +59,8 @@ class Interpreter:
     rank: ClassVar[Rank]
     needs_eager_calls: ClassVar[bool] = False
     """Whether it must see each call with real results, so that compiled functions run as plain Python."""
+    sees_inside_graphs: ClassVar[bool] = False
+    """Whether an exported program must call its primitives one by one."""
 
     def run(self, below: Below, primitive: Primitive, operands: Operands, runner: Runner) -> Any:
         """Return the call's new tensor, or tuple of them. `runner` is the call's plan, and has the results' types."""
@@ -84,7 +86,7 @@ class Transform(Interpreter):
     """Changes what a function computes, by rewriting each of its calls as other calls."""
 
     rank = Rank.TRANSFORM
-    needs_eager_calls = True
+    needs_eager_calls = sees_inside_graphs = True
     makes_tangents: ClassVar[bool] = False
     gradients_inside = 0
     """How many of `func.grad` and its kin are running their function inside this transform."""
@@ -186,7 +188,15 @@ class LazyTracer(Interpreter):
 class Stack:
     """The interpreters that a thread has entered, from the bottom up. It never changes: `modes.stack` is replaced."""
 
-    __slots__ = ("interpreters", "tracer", "observers", "transforms", "needs_eager_calls", "entry")
+    __slots__ = (
+        "interpreters",
+        "tracer",
+        "observers",
+        "transforms",
+        "needs_eager_calls",
+        "sees_inside_graphs",
+        "entry",
+    )
 
     def __init__(self, interpreters: tuple[Interpreter, ...]) -> None:
         self.interpreters = interpreters
@@ -194,6 +204,7 @@ class Stack:
         self.observers = tuple(x for x in interpreters if isinstance(x, Observer))
         self.transforms = tuple(x for x in interpreters if isinstance(x, Transform))
         self.needs_eager_calls = any(x.needs_eager_calls for x in interpreters)
+        self.sees_inside_graphs = any(x.sees_inside_graphs for x in interpreters)
         self.entry: Below | None = None
         """All of them and autograd, chained. The dispatch point fills this in."""
 

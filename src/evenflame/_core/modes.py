@@ -29,6 +29,8 @@ class _Modes(threading.local):
         self.autocast: Any = None
         """The dtype that products are cast to, if any."""
         self.autocast_keeps_weights = True
+        self.profiler: Any = None
+        """The timeline that operators and backward passes report to, if any."""
         self.detect_anomaly = False
         self.overrides = True
         """Whether operators call the `__torch_function__` of their arguments."""

@@ -77,9 +77,10 @@ def _define_needs_routing(operator_class: type, tensor_class: type) -> None:
     """`needs_routing(operator, arguments, count, keyword_names)`."""
     with define("needs_routing", 4) as (address, arguments, count, keyword_names):
         operator, names = Object(address), Object(keyword_names)
-        with when(Object.known(entered_modes).length != 0):  # noqa: SIM117
-            with when(~_thread_setting_is(Object.known("function_modes"), ())):
-                return_(1)
+        with when(Object.known(entered_modes).length != 0):
+            for setting, when_off in (("function_modes", ()), ("profiler", None)):
+                with when(~_thread_setting_is(Object.known(setting), when_off)):
+                    return_(1)
         with when(~operator.slot(operator_class, "autocast_rule").is_(None)):  # noqa: SIM117
             with when(~_thread_setting_is(Object.known("autocast"), None)):
                 return_(1)

@@ -98,6 +98,8 @@ class Operator(NativeCallable):  # type: ignore[misc, valid-type]
         run = self.definition if self.special_keywords.isdisjoint(keywords) else self._with_special_keywords
         if (rule := sparse_rules.get(self.__name__)) and overrides.any_is_sparse((*arguments, *keywords.values())):
             run, keywords = rule, {self.renamed_keywords.get(name, name): x for name, x in keywords.items()}
+        if modes.profiler is not None and self.public is None:
+            run = functools.partial(modes.profiler.operator, self.__name__, run)
         if self.autocast_rule is not None and modes.autocast is not None:
             return autocast.call_with_rule(self.autocast_rule, run, arguments, keywords)
         return run(*arguments, **keywords)

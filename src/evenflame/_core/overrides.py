@@ -9,7 +9,7 @@ from evenflame._core.methods import Methods
 from evenflame._core.modes import changed_modes, modes
 
 entered_modes: list[None] = []
-"""An item for each mode that any thread has entered. While it is empty, operators skip the slower per-thread test."""
+"""An item for each mode or profile that any thread is in. While it is empty, operators skip the per-thread test."""
 
 
 class TorchFunctionMode:
@@ -80,7 +80,9 @@ def disabled_torch_function(func: Callable[..., Any], types: Any, args: Any = ()
 def has_override(cls: type) -> bool:
     handler = getattr(cls, "__torch_function__", disabled_torch_function)
     is_tensor_itself = Methods in cls.__bases__
-    return handler is not disabled_torch_function and not is_tensor_itself
+    # The handler of a real PyTorch's tensor switches off PyTorch's overrides, not ours, and so would be called forever.
+    is_pytorchs = any(base.__module__ == "torch._C" for base in cls.__mro__)
+    return handler is not disabled_torch_function and not is_tensor_itself and not is_pytorchs
 
 
 def refuse_torch_dispatch(cls: type) -> None:

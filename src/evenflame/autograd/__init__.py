@@ -6,7 +6,7 @@ from evenflame._core.differentiate import backward
 from evenflame._core.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 from evenflame._core.modes import modes as _modes
 from evenflame._core.tensor import Tensor as _Tensor
-from evenflame.autograd import forward_ad, function, functional, graph
+from evenflame.autograd import forward_ad, function, functional, graph, profiler, profiler_util
 from evenflame.autograd._grad import grad
 from evenflame.autograd._gradcheck import GradcheckError, gradcheck, gradgradcheck
 from evenflame.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
@@ -28,6 +28,8 @@ __all__ = [
     "graph",
     "inference_mode",
     "no_grad",
+    "profiler",
+    "profiler_util",
     "set_detect_anomaly",
     "set_grad_enabled",
 ]

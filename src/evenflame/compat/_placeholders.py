@@ -23,7 +23,6 @@ _NAMES = {
     "torch._higher_order_ops.associative_scan": "associative_scan",
     "torch._subclasses": "FakeTensor",
     "torch.ao.quantization": "DeQuantStub QuantStub",
-    "torch.autograd.profiler": "EventList emit_nvtx profile",
     "torch.classes": "",
     "torch.cuda": "CUDAGraph Event FloatTensor HalfTensor LongTensor Stream StreamContext graph",
     "torch.cuda.streams": "Event Stream",
@@ -44,8 +43,6 @@ _NAMES = {
     ),
     "torch.nn.parallel.scatter_gather": "gather scatter",
     "torch.onnx.symbolic_opset11": "",
-    "torch.profiler": "ProfilerAction ProfilerActivity profile schedule tensorboard_trace_handler",
-    "torch.utils.flop_counter": "FlopCounterMode",
 }
 
 

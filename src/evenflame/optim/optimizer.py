@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from evenflame._core.graph import RemovableHandle
+from evenflame._core.modes import modes
 from evenflame._core.tensor import Tensor
 from evenflame.utils.hooks import _add_hook
 
@@ -49,7 +50,10 @@ def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
             return step(*args, **kwargs)
         for hook in (*_global_optimizer_pre_hooks.values(), *self._hooks("step_pre").values()):
             args, kwargs = hook(self, args, kwargs) or (args, kwargs)
-        loss = step(*args, **kwargs)
+        if modes.profiler is None:
+            loss = step(*args, **kwargs)
+        else:
+            loss = modes.profiler.timed(f"Optimizer.step#{type(self).__name__}.step", step, *args, **kwargs)
         for hook in (*self._hooks("step_post").values(), *_global_optimizer_post_hooks.values()):
             hook(self, args, kwargs)
         return loss

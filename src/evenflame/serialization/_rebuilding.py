@@ -65,10 +65,12 @@ def _parameter(data: Tensor, requires_grad: bool, hooks: Any = None, state: Any 
 
 def _subclass(rebuild: Callable[..., Any], cls: type[Tensor], arguments: tuple[Any, ...], state: Any) -> Tensor:
     # Only our own functions, or this would be a way to call anything with any arguments.
-    is_ours = any(rebuild is own for own in (_meta_tensor, _tensor, _tensor_of_dtype))
+    is_ours = any(rebuild is own for own in (_meta_tensor, _sparse_tensor, _tensor, _tensor_of_dtype))
     if not is_ours or type(arguments) is not tuple or not issubclass(cls, Tensor):
         raise damaged("a tensor subclass is not built from a tensor")
     plain = rebuild(*arguments)
+    if cls is Tensor:
+        return set_attributes(plain, state)
     return set_attributes(Tensor._make_subclass(cls, plain, plain.requires_grad), state)
 
 
@@ -78,7 +80,30 @@ def _meta_tensor(dtype: dtypes.dtype, size: Any, stride: Any, requires_grad: boo
 
 
 def _layout(name: str) -> devices.layout:
-    return {"torch.strided": devices.strided}[name]
+    for layout in (devices.strided, devices.sparse_coo, devices.sparse_csr, devices.sparse_csc):
+        if name == str(layout):
+            return layout
+    raise CheckpointError(f"the file has a tensor whose layout is {name}, which evenflame lacks.")
+
+
+def _sparse_tensor(layout: Any, parts: Any) -> Tensor:
+    count = 2 if layout is devices.sparse_coo else 3
+    if type(parts) is not tuple or len(parts) <= count or not all(type(x) is Tensor for x in parts[:count]):
+        raise damaged("a sparse tensor is not made of indices, values and a shape")
+    *indices, values = parts[:count]
+    if any(x.nbytes > x._storage.size or x.is_meta for x in indices):  # Checking an expanded one would take for ever.
+        raise CheckpointError("a sparse tensor's indices are expanded, or mapped to the meta device.")
+    arguments = *indices, values.detach(), whole_numbers(parts[count])
+    try:
+        if layout is devices.sparse_coo:
+            made: Tensor = ops.sparse_coo_tensor(*arguments, is_coalesced=parts[count + 1 :] == (True,))
+        else:
+            made = ops.sparse_compressed_tensor(*arguments, layout=layout)
+    except NotImplementedError as error:
+        raise CheckpointError(str(error)) from None
+    except RuntimeError as error:
+        raise damaged(str(error).rstrip(".")) from None
+    return made.requires_grad_(values.requires_grad)
 
 
 REBUILDERS: dict[str, Callable[..., Any]] = {
@@ -88,6 +113,7 @@ REBUILDERS: dict[str, Callable[..., Any]] = {
     "torch._utils._rebuild_parameter": _parameter,
     "torch._utils._rebuild_parameter_with_state": _parameter,
     "torch._utils._rebuild_meta_tensor_no_storage": _meta_tensor,
+    "torch._utils._rebuild_sparse_tensor": _sparse_tensor,
     "torch._tensor._rebuild_from_type_v2": _subclass,
     "torch.serialization._get_layout": _layout,
 }

@@ -17,6 +17,7 @@ from evenflame._core.tensor import Tensor
 from evenflame._core.types import CPU, META, Size
 from evenflame._ops import return_types
 from evenflame._ops.pickling import user_attributes
+from evenflame._ops.sparse.tensor import SparseTensor
 from evenflame._ops.untyped_storage import UntypedStorage
 from evenflame.nn.modules.conv import _Conv
 from evenflame.serialization._names import Name, stored_name
@@ -78,6 +79,8 @@ def _attributes_that_pytorch_reads(module: nn.Module) -> dict[str, Any]:
 
 
 def _reduce_tensor(x: Tensor, is_labelled: IsLabelled) -> Reduction | None:
+    if isinstance(x, SparseTensor):
+        return _reduce_sparse(x)
     if x._type.place not in (CPU, META) or type(x).__reduce_ex__ is not Tensor.__reduce_ex__:
         return None
     state = user_attributes(x)
@@ -88,6 +91,21 @@ def _reduce_tensor(x: Tensor, is_labelled: IsLabelled) -> Reduction | None:
     if type(x) is Tensor and not state:
         return rebuild, arguments
     return Name("torch._tensor", "_rebuild_from_type_v2"), (rebuild, type(x), arguments, state)
+
+
+def _reduce_sparse(x: SparseTensor) -> Reduction:
+    state = user_attributes(x)
+    if state.pop("_is_param", False):
+        name = "_rebuild_parameter_with_state" if state else "_rebuild_parameter"
+        return _utility(name), (x.detach(), x.requires_grad, OrderedDict(), *[state] * bool(state))
+    values = x._stored.detach().requires_grad_(x.requires_grad)
+    parts = *x._pattern.arrays, values, x.shape, *[x._says_coalesced] * x.is_sparse
+    rebuild, arguments = _utility("_rebuild_sparse_tensor"), (x.layout, parts)
+    return (
+        (Name("torch._tensor", "_rebuild_from_type_v2"), (rebuild, Tensor, arguments, state))
+        if state
+        else (rebuild, arguments)
+    )
 
 
 def _reduce_window(x: Tensor, is_labelled: IsLabelled) -> tuple[Name, tuple[Any, ...]]:

@@ -6,7 +6,7 @@ from typing import Any as _Any
 
 from evenflame.utils._swapping import swap_tensors
 
-__all__ = ["checkpoint", "data", "dlpack", "hooks", "mkldnn", "swap_tensors"]
+__all__ = ["benchmark", "checkpoint", "data", "dlpack", "flop_counter", "hooks", "mkldnn", "swap_tensors"]
 
 
 def __getattr__(name: str) -> _Any:

@@ -170,7 +170,7 @@ class ExportedProgram:
         outputs: Sequence[Tensor]
         if self._depends_on_data:
             outputs = self._run_on_data(inputs, self._signature.sizes_of(tensors))
-        elif modes.stack.tracer is None and not modes.stack.transforms:
+        elif modes.stack.tracer is None and not modes.stack.sees_inside_graphs:
             outputs = self._executable_for(tensors)(*inputs)
         else:
             with changed_modes(grad=False):

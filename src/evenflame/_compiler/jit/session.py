@@ -393,9 +393,11 @@ class Session(LazyTracer):
 
     def _choices(self, recording: Recording, sources: Sequence[Tensor]) -> ConstantChoices:
         candidates, sample = [], None
+        # From the recording, since Ctrl-C may have come between logging a write and noting its targets.
+        written = {recording.storages[slot] for slot in recording.written}
         for at, x in enumerate(sources):
             storage = x._storage
-            if storage in self._to_be_written:
+            if storage in written:
                 continue
             if id(storage) in self.originals:
                 storage = self.originals[id(storage)]._storage

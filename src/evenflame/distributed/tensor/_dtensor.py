@@ -318,6 +318,3 @@ def _share_of_a_term(grad: Tensor, place: Place) -> Tensor:
                     raise NotImplementedError(f"the terms of {placement!r} have no gradient here.")
                 grad = grad / ranks
     return grad
-
-
-Layout.relocate = relocate

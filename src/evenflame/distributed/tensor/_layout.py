@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any
 
 from evenflame._core import devices
 from evenflame._core.execution import Runner
@@ -20,26 +20,26 @@ from evenflame.distributed.tensor._moves import Move, plan_move
 class Layout(Place):
     """Made by `layout_of`, which returns one object for equal arguments."""
 
-    plan: ClassVar[Callable[..., Runner]]
-    relocate: ClassVar[Callable[[Tensor, Place], Tensor]]
-    """These two are filled by the modules that need DTensor itself."""
-
     def __init__(self, mesh: DeviceMesh, placements: Placements, device: devices.device) -> None:
         super().__init__(device, META.priority + 1)
         self.mesh, self.placements = mesh, placements
 
     def runner(self, primitive: Primitive, operands: Sequence[Any], targets: Sequence[Any] | None) -> Runner:
-        return Layout.plan(self, primitive, operands, targets)
+        from evenflame.distributed.tensor._planning import plan_call  # It needs DTensor, which needs this class.
+
+        return plan_call(self, primitive, operands, targets)
 
     def on(self, device: devices.device) -> Layout:
         return layout_of(self.mesh, self.placements, device)
 
     def deliver(self, grad: Tensor, place: Place) -> Tensor:
         """A gradient lies as its tensor does, except that every term of a Partial gets all of it."""
+        from evenflame.distributed.tensor._dtensor import relocate
+
         if isinstance(place, Layout):
             place = layout_of(place.mesh, without_partial(place.placements), place.device)
         with background:
-            moved = grad if grad._type.place is place else Layout.relocate(grad, place)
+            moved = grad if grad._type.place is place else relocate(grad, place)
         if not (isinstance(place, Layout) or modes.grad):
             # Through a shared counter it would keep the DTensor alive, and a leaf would then have to copy it.
             moved._counter = moved._storage

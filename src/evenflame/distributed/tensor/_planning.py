@@ -216,6 +216,3 @@ def plan_call(
         if way.division is not None:
             return TreeRunner(*call, destinations, mesh_dim, way.division)
     return PieceRunner(*call, destinations)
-
-
-Layout.plan = plan_call
