@@ -31,6 +31,8 @@ class _Modes(threading.local):
         self.autocast_keeps_weights = True
         self.profiler: Any = None
         """The timeline that operators and backward passes report to, if any."""
+        self.module_tracer: Any = None
+        """What takes the calls of modules while `fx` traces."""
         self.detect_anomaly = False
         self.overrides = True
         """Whether operators call the `__torch_function__` of their arguments."""

@@ -33,10 +33,6 @@ _NAMES = {
     "torch.distributed.fsdp.wrap": "ModuleWrapPolicy transformer_auto_wrap_policy",
     "torch.distributed.rpc": "",
     "torch.distributed.tensor.placement_types": "_StridedShard",
-    "torch.fx": "Graph GraphModule Node Proxy Tracer symbolic_trace",
-    "torch.fx.graph_module": "GraphModule _CodeOnlyModule _USER_PRESERVED_ATTRIBUTES_KEY _copy_attr",
-    "torch.fx.node": "Node Target",
-    "torch.fx.proxy": "Proxy",
     "torch.jit": "RecursiveScriptModule ScriptFunction ScriptModule",
     "torch.nn.attention.flex_attention": (
         "AuxRequest BlockMask _DEFAULT_SPARSE_BLOCK_SIZE and_masks create_block_mask flex_attention or_masks"

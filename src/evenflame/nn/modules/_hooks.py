@@ -83,6 +83,13 @@ vars(every_module).update({table: OrderedDict() for table in HOOK_TABLES})
 
 @pure_method
 def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if modes.module_tracer is not None:
+        return modes.module_tracer.call_module(module, _run_between_hooks, args, kwargs)
+    return _run_between_hooks(module, args, kwargs)
+
+
+@pure_method
+def _run_between_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     holders = every_module, module
     pending = [(holder, key, hook) for holder in holders for key, hook in holder._forward_hooks.items()]
     result = None

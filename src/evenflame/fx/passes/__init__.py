@@ -1,0 +1,5 @@
+"""Analyses of graphs."""
+
+from evenflame.fx.passes import shape_prop
+
+__all__ = ["shape_prop"]
