@@ -25,14 +25,22 @@ def read(key: str) -> bytes | None:
         # Without O_NONBLOCK, a pipe left in the folder would hang us.
         with open(os.open(cache_folder() / key, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             status = os.fstat(file.fileno())
-            # This code will be run, so nobody else may have been able to write it.
-            if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+            # This code will be run, so nobody else but root may have been able to write it.
+            if status.st_uid not in (0, os.geteuid()) or status.st_mode & 0o022:
                 return None
             stored = file.read(status.st_size)
     except OSError:
         return None
     code = stored[_CHECKSUM_SIZE:]
     return code if stored[:_CHECKSUM_SIZE] == _checksum(key, code) else None
+
+
+def share_with_all_users() -> None:
+    """Let anyone read the cache. A container image is often built by root, and run by another user."""
+    folder = cache_folder()
+    for path in (folder, *folder.glob("[0-9a-f]" * 40)):
+        with contextlib.suppress(OSError):
+            path.chmod(path.stat().st_mode | (0o055 if path is folder else 0o044))
 
 
 def write(key: str, code: bytes) -> None:

@@ -11,8 +11,10 @@ import sys
 import time
 import types
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+from evenflame._codegen import cache
 from evenflame._codegen.kernel import Specialization
 from evenflame._codegen.targets import Target
 
@@ -40,7 +42,23 @@ def _source_stamp() -> str | None:
             found.append((status.st_ctime_ns, status.st_size, path))
     if not found or max(found)[0] > _IMPORTED_AT:
         return None
-    return hashlib.sha256(f"{sys.version} {sorted(found)}".encode()).hexdigest()
+    # Unpacking a container image changes the files' times, so those only lead to the digest of their contents.
+    by_times = hashlib.sha256(f"{sys.version} {sorted(found)}".encode()).hexdigest()[:40]
+    if (stamp := cache.read(by_times)) is None:
+        try:
+            stamp = _digest_of([path for _, _, path in found])
+        except OSError:
+            return None
+        cache.write(by_times, stamp)
+    return stamp.hex()
+
+
+def _digest_of(paths: list[str]) -> bytes:
+    digest = hashlib.sha256(repr(sys.version_info).encode())
+    for path in sorted(paths):
+        source = Path(path).read_bytes()
+        digest.update(f"{path.removeprefix(_PACKAGE)} {len(source)}".encode() + source)
+    return digest.digest()
 
 
 def _definition(x: Any) -> str:

@@ -16,7 +16,7 @@ from evenflame._codegen.cpython_layouts import FIRST_TUPLE_ITEM, HEADER_WORDS, s
 from evenflame._codegen.pointers import Pointer, local_array
 from evenflame._codegen.scalars import I32, I64
 from evenflame._codegen.system import call_function, define
-from evenflame._codegen.targets import host_target
+from evenflame._codegen.targets import Target, host_target
 from evenflame._codegen.values import Value
 
 Class = type  # `Object.type` hides the name.
@@ -189,11 +189,20 @@ def make_builtins(
     return list(map(builtin_at, bodies, load_functions(define_all, list(bodies), libc)))
 
 
+loaded_definitions: list[Callable[[], None]] = []
+"""What `load_functions` has been given, so that it can be generated for other targets too."""
+
+
+def module_of(define_all: Callable[[], None], target: Target) -> tuple[str, emitter.Module]:
+    with emitter.new_module(target) as module:
+        define_all()
+        return module.text(), module
+
+
 def load_functions(define_all: Callable[[], None], exports: Sequence[str], libc: Sequence[str] = ()) -> list[int]:
     """Generate functions that call Python's C API, link them into this process, and return those of `exports`."""
-    with emitter.new_module(host_target()) as module:
-        define_all()
-        source = module.text()
+    loaded_definitions.append(define_all)
+    source, module = module_of(define_all, host_target())
     process, called = ctypes.CDLL(None), [*libc, *(name for name in module.globals if name.startswith(("Py", "_Py")))]
     imports = {name: ctypes.cast(process[name], ctypes.c_void_p).value or 0 for name in called}
     imports |= {name: address for address, name in module.objects.items()}

@@ -100,7 +100,7 @@ def load(source: str, target: Target, exports: Sequence[str], imports: Mapping[s
     return run_in_llvm_thread(_link, _key(source, target), object_code(source, target), exports, imports)
 
 
-def _kernel_object(code: Specialization, target: Target) -> tuple[str, bytes]:
+def kernel_object(code: Specialization, target: Target) -> tuple[str, bytes]:
     """The cache holds machine code under its IR's key, and that key under the kernel's `source_key`."""
     alias = (text := source_key(code, target)) and _key(text, target)
     if alias and (key := (cache.read(alias) or b"").decode()) and (found := cache.read(key)):
@@ -114,5 +114,5 @@ def _kernel_object(code: Specialization, target: Target) -> tuple[str, bytes]:
 
 def kernel_address(code: Specialization, target: Target) -> int:
     if (address := _kernels.get((code, target))) is None:
-        address = _kernels[code, target] = run_in_llvm_thread(_link, *_kernel_object(code, target), [ENTRY], {})[0]
+        address = _kernels[code, target] = run_in_llvm_thread(_link, *kernel_object(code, target), [ENTRY], {})[0]
     return address

@@ -175,8 +175,18 @@ def lower_call(
     )
     plan = Plan(target)
     if any(type.numel for type, _ in destinations):
-        primitive.lower(plan, *operands, out=outputs[0] if single else outputs)
+        lower(plan, primitive, operands, outputs[0] if single else outputs)
     return plan
+
+
+lowering_listeners: list[Callable[[Primitive, Sequence[Any], Any, dict[str, Any]], None]] = []
+"""Told of every call that is planned, eagerly or in a graph."""
+
+
+def lower(plan: Plan, primitive: Primitive, operands: Sequence[Any], out: Any, **hints: Any) -> None:
+    primitive.lower(plan, *operands, out=out, **hints)
+    for listener in lowering_listeners:
+        listener(primitive, operands, out, hints)
 
 
 runners = RunnerCache()

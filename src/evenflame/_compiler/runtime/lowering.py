@@ -18,6 +18,7 @@ from evenflame._compiler.ir.primitives import is_same_place, same_layout, viewed
 from evenflame._compiler.passes.decoders import is_decoder
 from evenflame._compiler.passes.placement import fresh_buffer, is_copy, place_values
 from evenflame._compiler.passes.weight_packing import PackingPlan
+from evenflame._core.execution import lower
 from evenflame._core.primitive import Primitive, View
 from evenflame._core.types import TensorType
 from evenflame._kernels.copy import copy
@@ -55,7 +56,7 @@ class BufferCall(NamedTuple):
             if checks_layouts and not is_flexible(primitive, len(operands)):
                 outs = tuple(_as_inferred(outs, [inferred] if is_single else inferred))
         hints = {"weight_is_constant": weight_is_constant} if isinstance(main_of(primitive), MatMul) else {}
-        primitive.lower(plan, *operands, out=outs[0] if is_single else outs, **hints)
+        lower(plan, primitive, operands, outs[0] if is_single else outs, **hints)
         for written, out in zip(outs, self.outs, strict=True):
             if written.region is not out.region:
                 copy(plan, written, out)
