@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from evenflame._cli.warming.resizing import PlannedCall, Weights, concrete, resized_calls
-from evenflame._codegen import cpython, jit
+from evenflame._codegen import cpython, jit, relocation
 from evenflame._codegen.buffers import Buffer
 from evenflame._codegen.forking import cached_property
 from evenflame._codegen.kernel import Specialization
@@ -14,7 +14,10 @@ from evenflame._codegen.plan import Derived, Plan
 from evenflame._codegen.targets import WITH_BYTE_DOT, Target
 from evenflame._codegen.threads import get_num_threads, set_num_threads
 from evenflame._core import execution
+from evenflame._core.grad_mode import no_grad
+from evenflame._core.operators import ops
 from evenflame._core.primitive import Primitive
+from evenflame._core.shortcuts import shortcuts
 from evenflame._core.tensor import Tensor
 from evenflame.nn.modules.module import register_module_parameter_registration_hook
 
@@ -51,6 +54,7 @@ class Recorder:
 
     def generate(self, target: Target) -> int:
         """Put the target's kernels in the cache, and return how many there are."""
+        _load_builtins()
         for define_all in list(cpython.loaded_definitions):
             jit.object_code(cpython.module_of(define_all, target)[0], target)
         threads, generated = get_num_threads(), set()
@@ -75,6 +79,14 @@ class Recorder:
                     found |= new
                     waiting.append(other)
         return found
+
+
+def _load_builtins() -> None:
+    """These are generated only when first needed, which a short program may not have got to."""
+    shortcuts.start()
+    relocation.builtins()
+    with no_grad():
+        ops.zeros(1)
 
 
 def _kernels_of(call: PlannedCall, target: Target) -> Iterator[Specialization]:

@@ -15,6 +15,7 @@ from evenflame._ops.pointwise import type_of
 
 _SIZES = (*range(1, 10), 12, 13, 16, 17, 24, 32, 33, 48, 64, 100, 128, 256, 500, 2048)
 """Kernels differ most among small sizes, where a tile's height is fitted to the rows."""
+_RANK_OF_FILTERS = 4
 _MOST_ELEMENTS = 1 << 28
 
 _Dims = frozenset[tuple[int, int]]
@@ -70,11 +71,13 @@ def resized_calls(call: PlannedCall, weights: Weights) -> Iterator[PlannedCall]:
 
 def _changeable_dims(call: PlannedCall, weights: Weights) -> Collection[_Dims]:
     shapes = {at: x.shape for at, x in enumerate(call.operands) if isinstance(x, Buffer)}
+    # Images usually keep their size, and each new one would bring a convolution many tilings.
+    has_filter = any(len(shape) >= _RANK_OF_FILTERS and tuple(shape) in weights.shapes for shape in shapes.values())
     shapes = {at: shape for at, shape in shapes.items() if at == 0 or tuple(shape) not in weights.shapes}
     found: dict[_Dims, None] = {}
     for at, shape in shapes.items():
         for dim, size in enumerate(shape):
-            if dim and dim == len(shape) - 1 and size in weights.sizes:
+            if dim and (has_filter or (dim == len(shape) - 1 and size in weights.sizes)):
                 continue
             equal = [(i, j) for i, other in shapes.items() for j in range(len(other)) if other[j] == size]
             from_left = [(i, j) for i, j in equal if j == dim]

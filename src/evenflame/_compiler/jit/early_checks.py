@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from evenflame._codegen.buffers import Argument
 from evenflame._codegen.program import Program
 from evenflame._codegen.targets import host_target
@@ -15,6 +17,7 @@ from evenflame._codegen.weak import WeakKeys
 from evenflame._core.execution import KernelRunner, lower_call
 from evenflame._core.native import native
 from evenflame._core.tensor import Tensor
+from evenflame._ops.gathering import Gather, Scatter
 
 
 class _Check(NamedTuple):
@@ -33,9 +36,24 @@ def check_early(runner: KernelRunner, operands: Sequence[Any], has_values: Calla
     indices = (at for at, x in enumerate(operands) if isinstance(x, Tensor) and not x._type.dtype._has_gradient)
     if not any(known[at] for at in indices):
         return
+    primitive = runner.recipe[0]
+    if isinstance(primitive, Gather | Scatter) and (
+        not known[1] or _is_in_range(operands[1], operands[0], primitive.dim)
+    ):
+        return  # The usual case, which so needs no plan of its own for each length.
     (check,) = _checks.get(runner) or _checks.setdefault(runner, (_check_of(runner),))
     if check is not None and all(known[at] for at in check.reads):
         check.program.run_on(native.words(tuple([x if at in check.reads else None for at, x in enumerate(operands)])))
+
+
+def _is_in_range(index: Tensor, x: Tensor, dim: int) -> bool:
+    type = index._type
+    if not type.numel:
+        return True
+    distinct = [size if stride else 1 for size, stride in zip(type.shape, type.strides, strict=True)]
+    strides = [stride * type.dtype.itemsize for stride in type.strides]
+    values = np.ndarray(distinct, type.dtype._numpy, index._storage.as_bytes(), index._offset, strides)
+    return bool(values.min() >= 0 and values.max() < x._type.shape[dim])
 
 
 def _check_of(runner: KernelRunner) -> _Check | None:

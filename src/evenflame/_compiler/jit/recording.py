@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -19,6 +20,7 @@ Entry = tuple[Runner, Sequence[Place], Sequence[Place], Sequence[float]]
 """One call: its runner, its tensor operands followed by any targets, its new tensors, and its number operands."""
 
 _ALONE = next(map(sys.getrefcount, [object()]))
+_NO_STORAGE = Storage(0, (None, 0))
 
 
 class Recording:
@@ -76,6 +78,20 @@ class Recording:
             self.externals.append(make_tensor(storage, offset, type))
         else:
             self.steps.append(Window(type, slot, offset))
+
+    def without_tensors(self) -> Recording:
+        """The calls alone, which can be kept without keeping any memory alive."""
+        bare = copy.copy(self)
+        bare.externals, bare.slots, bare.storages = [], {}, [_NO_STORAGE] * len(self.storages)
+        return bare
+
+    def with_externals(self, externals: Sequence[Tensor]) -> Recording:
+        """The same calls on other tensors from outside, of the same types."""
+        filled = copy.copy(self)
+        slots = (step.storage for step in self.steps if type(step) is Window and step.offset is None)
+        filled.externals = list(externals)
+        filled.slots = {id(x._storage): slot for x, slot in zip(externals, slots, strict=True)}
+        return filled
 
     def name_of(self, x: Tensor) -> str:
         return self.names.get(id(x._storage), "")

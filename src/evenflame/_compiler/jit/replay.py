@@ -24,6 +24,8 @@ DECLINED = object()
 FAILED = object()
 """A kernel found a bad value. The Python must run, so as to raise just where eager mode does."""
 
+_UNSETTLED: tuple[int, None, list[Any]] = -1, None, []
+
 
 class Replay:
     """All that one call did, to be done again for other arguments of the same signature.
@@ -47,10 +49,12 @@ class Replay:
         self.draws = draws
         self.private_copies = session.cache.private_copies
         self.plan, self.choices, self.numbers = run.plan, run.choices, run.numbers
+        self.recording = run.recording and run.recording.without_tensors()
         self.draw_positions = run.plan.draw_positions[::2]
         if any(tuple(self.numbers[at : at + 2]) not in draws for at in self.draw_positions):
             raise UnprovableError("it draws from a generator of its own")
-        self._settled: tuple[int, Bound | None] = -1, None
+        self._settled: tuple[int, Bound | None, list[Any]] = _UNSETTLED
+        """The count of changes at which a plan was found steady, that plan, and the sources without its constants."""
 
         owners = {id(x._storage): at for at, x in enumerate(arguments.tensors)}
         held = {id(x._storage) for x in guard.seen.values() if isinstance(x, Tensor)}
@@ -89,9 +93,6 @@ class Replay:
             elif x is not source:
                 self.escaped.append((at, make_tensor(x._storage, x._offset, x._type)))
         self.own_storages = {x._storage for x in self.sources if x is not None}
-        constant = set(self.choices.candidates)
-        self._variables = [None if at in constant else x for at, x in enumerate(self.sources)]
-        """A settled plan does not look at its constants, and even copying hundreds of references takes time."""
         self.has_constant_arguments = any(self.sources[at] is None for at in self.choices.candidates)
 
     def _trace_writes(
@@ -115,9 +116,9 @@ class Replay:
         tensors = arguments.tensors
         if not self._fits(arguments):
             return DECLINED
-        checked_at, bound = self._settled
+        checked_at, bound, variables = self._settled
         is_settled = checked_at == changes.value
-        sources = list(self._variables if is_settled else self.sources)
+        sources = list(variables if is_settled else self.sources)
         for at, owner, skip, type in self.in_arguments:
             x = tensors[owner]
             sources[at] = x if x._type is type and not skip else make_tensor(x._storage, x._offset + skip, type)
@@ -168,10 +169,15 @@ class Replay:
     def _bound(self, sources: Sequence[Tensor]) -> Bound | None:
         count = changes.value
         bound = self.plan.bound(None, sources, self.numbers, self.choices)
+        if bound is None and self.recording is not None:  # Other tensors are constant now.
+            bound = self.plan.bound(self.recording.with_externals(sources), sources, self.numbers, self.choices)
         # Weights that have escaped change without being counted, and so do those that are arguments.
         has_escaped = self.escaped or any(sources[at]._storage.escaped for at in self.choices.candidates)
         is_counted = not has_escaped and not self.has_constant_arguments
-        self._settled = (count, bound) if bound and not bound.changed and is_counted else (-1, None)
+        self._settled = _UNSETTLED
+        if bound and not bound.changed and is_counted:
+            constant = set(bound.candidates)
+            self._settled = count, bound, [None if at in constant else x for at, x in enumerate(self.sources)]
         return bound
 
 

@@ -52,6 +52,8 @@ class Run(NamedTuple):
     sources: Sequence[Tensor]
     numbers: Sequence[float]
     results: list[Storage]
+    recording: Recording | None
+    """None if the sources are not its external tensors, since some of those overlap."""
 
 
 class _Flush:
@@ -363,7 +365,7 @@ class Session(LazyTracer):
                 storage.source = LazyRelayout(output, type)
         for storage in written:
             storage.finish_write()
-        self.last_run = Run(plan, choices, sources, recording.numbers, results)
+        self.last_run = Run(plan, choices, sources, recording.numbers, results, None if layout else recording)
 
     def _run_stepwise(self, flush: _Flush) -> None:
         flush.can_restart, flush.is_done = False, True
@@ -397,7 +399,7 @@ class Session(LazyTracer):
         written = {recording.storages[slot] for slot in recording.written}
         for at, x in enumerate(sources):
             storage = x._storage
-            if storage in written:
+            if storage in written or not x._type.numel:  # Empty ones are made afresh, as a cache's start.
                 continue
             if id(storage) in self.originals:
                 storage = self.originals[id(storage)]._storage
