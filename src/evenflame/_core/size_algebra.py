@@ -70,6 +70,8 @@ class SizeEnvironment(Tape):
         self.data_hints: Mapping[str, Any] = {}
         """The hints to give them, where the usual ones are not wanted."""
         self.decisions: list[Decision] = []
+        self.finals: dict[str, Any] = {}
+        """Once recording has ended, each dim in its simplest form."""
         self.find_origin: Callable[[bool], Any] | None = None
         """Called for each new condition, from where it arises, and told whether it fixes a size."""
         self._atoms: list[Any] = []
@@ -238,10 +240,11 @@ class SizeEnvironment(Tape):
 
     def are_equal(self, first: str, second: str) -> bool:
         """Whether the conditions made two dims equal. It may be asked after recording has ended."""
-        return text_of(self._finals[first]) == text_of(self._finals[second])
+        return text_of(self.finals[first]) == text_of(self.finals[second])
 
     def close(self) -> None:
-        self._finals = {name: self.simplified(x) for name, x in self.dims.items()}
+        if self.is_open:
+            self.finals = {name: self.simplified(x) for name, x in self.dims.items()}
         super().close()
 
     def fix(self, x: Symbol) -> Any:

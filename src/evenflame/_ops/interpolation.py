@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan
-from evenflame._codegen.symbolic import as_index, sym_float, sym_max, sym_min
+from evenflame._codegen.symbolic import as_index, known_equal, sym_float, sym_max, sym_min
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
 from evenflame._core.operators import overridable
@@ -128,7 +128,9 @@ def interpolate(
             if factor
             else old / new
         )
-        if old == new and (step == 1 or antialias or kind == "linear"):
+        # With a step of `old / new`, the nearest modes copy an unchanged size, so a dynamic one needs no branch here.
+        copies_anyway = kind.startswith("nearest") and not factor and not known_equal(old, new)
+        if not copies_anyway and old == new and (step == 1 or antialias or kind == "linear"):
             continue
         x = Resample(dim, Filter(kind, old, new, step, bool(align_corners), bool(antialias)))(x)
         if input.dtype is dtypes.uint8:

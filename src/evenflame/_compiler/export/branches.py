@@ -13,7 +13,7 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from evenflame._codegen.symbolic import Condition, Evaluator, in_order, names_in, substituted, typical
+from evenflame._codegen.symbolic import Condition, Evaluator, in_order, is_symbolic, names_in, substituted, typical
 from evenflame._core.size_algebra import Decision, Interval, SizeEnvironment
 
 _LARGEST_SIZE_TRIED = 1 << 30
@@ -57,15 +57,19 @@ def _witness(environment: SizeEnvironment, position: int) -> dict[str, Any] | No
         return None
     meets_it, meets_all = Evaluator([wanted], ()), Evaluator([*environment.conditions[:position], wanted], ())
     hints = {name: typical(x) for name, x in environment.dims.items()}
+    # Dims that this trace later found to be tied, as a cache's are, move together. Else each would raise in its turn.
+    named = set(names_in(wanted[1:]))
+    ties = {name: x for name, x in environment.finals.items() if is_symbolic(x) and name not in named}
     for candidate in _candidates(wanted, ranges, hints):
         try:
             if meets_it(candidate) is None:
                 continue
-            known: dict[object, Any] = {}
-            sizes = candidate | {name: substituted(x, candidate, known) for name, x in decision.solved.items()}
-            is_within = all(least <= sizes[name] <= most for name, (least, most) in ranges.items())
-            if is_within and meets_all(sizes) is not None:
-                return {name: size for name, size in sizes.items() if name in ranges or type(size) is float}
+            for solved in (ties | decision.solved, decision.solved):
+                known: dict[object, Any] = {}
+                sizes = candidate | {name: substituted(x, candidate, known) for name, x in solved.items()}
+                is_within = all(least <= sizes[name] <= most for name, (least, most) in ranges.items())
+                if is_within and meets_all(sizes) is not None:
+                    return {name: size for name, size in sizes.items() if name in ranges or type(size) is float}
         except (ArithmeticError, ValueError):
             continue
     return None

@@ -57,10 +57,11 @@ class Sliding:
     def has_empty_window(self, size: int) -> bool:
         """Whether one holds only padding. It lists no windows, since checking shapes must be cheap at any size."""
         last = (self.output_size(size) - 1) * self.stride - self.padding
-        if self.reach <= self.padding or last >= size:
+        if self.reach <= self.padding or (self.ceil_mode and last >= size):
             return True
-        early_starts = range(-self.padding, min(last + 1, 0), self.stride)
-        return size < self.dilation and any(start % self.dilation >= size for start in early_starts)
+        if size >= self.dilation:
+            return False
+        return any(start % self.dilation >= size for start in range(-self.padding, min(last + 1, 0), self.stride))
 
     def divisors(self, size: int) -> np.ndarray:
         if not self.counts_padding:
