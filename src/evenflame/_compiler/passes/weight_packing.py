@@ -20,7 +20,7 @@ class PackingPlan(Plan):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self.constant_regions: set[Region] = set()
-        self._derived: dict[Hashable, Buffer] = {}
+        self.packed_forms: dict[Hashable, Buffer] = {}
 
     def derived(
         self,
@@ -35,9 +35,9 @@ class PackingPlan(Plan):
             fill(self, source, result)
             return result
         identity = source, key, element, tuple(shape)
-        if identity not in self._derived:
-            self._derived[identity] = super().derived(source, key, element, shape, fill)
-        return self._derived[identity]
+        if identity not in self.packed_forms:
+            self.packed_forms[identity] = super().derived(source, key, element, shape, fill)
+        return self.packed_forms[identity]
 
 
 class Packed:

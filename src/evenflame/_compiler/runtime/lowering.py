@@ -50,7 +50,7 @@ class BufferCall(NamedTuple):
         if not any(out.numel for out in outs):
             return
         is_single = len(outs) == 1
-        if type(primitive) not in (Elementwise, WithEpilogue, Pointwise):
+        if type(primitive) not in (Elementwise, WithEpilogue, Pointwise) and not primitive.takes_epilogue:
             inferred = primitive.infer(*(x and type_of(x) for x in operands))
             is_single = not isinstance(inferred, tuple)
             if checks_layouts and not is_flexible(primitive, len(operands)):

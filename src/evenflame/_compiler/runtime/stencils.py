@@ -15,6 +15,8 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from evenflame._codegen.buffers import Argument, Buffer, Region, contiguous_strides
 from evenflame._codegen.bytecode import Routine, routine, word_of
 from evenflame._codegen.kernel import KernelCall, Specialization
@@ -51,11 +53,11 @@ class _SymbolicPlan(PackingPlan):
         super().launch(replace(call, code=with_sizes(call.code, fixed)), **options)
 
     def table(self, numbers: Any, element: Scalar = I64) -> Buffer:
-        is_plain_rows = element is I64 and type(numbers) is list and all(type(row) is tuple for row in numbers)
-        if not is_plain_rows or not any(map(is_symbolic, flat := [x for row in numbers for x in row])):
-            return super().table(numbers, element)
-        shape = len(numbers), len(numbers[0])
-        return Buffer(FormulaTable(flat), element, shape, contiguous_strides(shape))
+        if element is I64 and (type(numbers) is list or getattr(numbers, "dtype", None) == np.dtype(object)):
+            objects = np.array(numbers, object)
+            if any(map(is_symbolic, objects.flat)):
+                return Buffer(FormulaTable(list(objects.flat)), I64, objects.shape, contiguous_strides(objects.shape))
+        return super().table(numbers, element)
 
     def derived(self, source: Buffer, key: Hashable, element: Scalar, shape: Sequence[int], fill: Any) -> Buffer:
         if source.region in self.constant_regions:
@@ -88,6 +90,8 @@ class Stencil:
         self.variants: list[array.array[int]] = []
         self._joined = array.array("q"), 0, 0
         """The variants end to end, their count, and the most registers that one needs."""
+        self._has_symbolic_fields = bool(symbols_in(call.primitive))
+        self._packed_forms: dict[Hashable, Buffer] = {}
         self._single_sizes: dict[tuple[Any, ...], array.array[int]] = {}
         self._failures = 0 if self.symbols else _MOST_FAILURES_IN_A_ROW
 
@@ -121,8 +125,23 @@ class Stencil:
     def plan_at(self, sizes: Sequence[Any], plan: PackingPlan | None = None) -> Plan:
         plan = plan or PackingPlan(self._target)
         plan.constant_regions.update(self._constants)
+        plan.packed_forms = self._packed_forms
         by_key = {x.key: size for x, size in zip(self.symbols, sizes, strict=True)}
-        with_sizes(self.call, lambda x: by_key[x.key]).lower(plan, checks_layouts=True)
+
+        def plain(x: Any) -> Any:
+            return by_key[x.key] if isinstance(x, Symbol) else x
+
+        def sized(x: Any) -> Any:
+            if not isinstance(x, Buffer):
+                return x
+            return Buffer(
+                x.region, x.element, tuple(map(plain, x.shape)), tuple(map(plain, x.strides)), plain(x.offset)
+            )
+
+        primitive, operands, outs, weight_is_constant = self.call
+        primitive = with_sizes(primitive, plain) if self._has_symbolic_fields else primitive
+        call = BufferCall(primitive, tuple(map(sized, operands)), tuple(map(sized, outs)), weight_is_constant)
+        call.lower(plan, checks_layouts=True)
         return plan
 
     def add_variant(self, sizes: tuple[Any, ...]) -> bool:

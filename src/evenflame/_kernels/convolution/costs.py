@@ -12,6 +12,7 @@ from evenflame._kernels.convolution.pixel_tiles import PixelTiles
 from evenflame._kernels.convolution.planar import MOST_ROWS_IN_PLACE
 from evenflame._kernels.convolution.window import Sweep
 from evenflame._kernels.iteration import merged_dims
+from evenflame._kernels.progressions import length_of
 
 _WIDEST_STEP = 4
 _MOST_LANE_MASKS = 1 << 26
@@ -29,7 +30,7 @@ _MASKING_NARROW_VECTORS = 2.5
 def _taps_inside(axes: Sequence[Sequence[Sweep]], sizes: Sequence[int]) -> list[int]:
     """For each axis, how many pairs of an output and a tap do not lie in the padding."""
     return [
-        sum(len(sweep.inside(tap, size)) for sweep in sweeps for tap in sweep.shifts)
+        sum(length_of(sweep.inside(tap, size)) for sweep in sweeps for tap in sweep.shifts)
         for sweeps, size in zip(axes, sizes, strict=True)
     ]
 
@@ -52,9 +53,9 @@ def _taps_met(part: Sequence[Sweep], tiles: PixelTiles) -> float:
     """How many taps a tile multiplies. It can skip the padding only of the axes that it does not span."""
     taps, spanned = 1.0, 1
     for sweep, size in reversed(list(zip(part, tiles.sizes, strict=True))):
-        inside = _taps_inside([[sweep]], [size])[0] / len(sweep.outputs)
-        taps *= min(len(sweep.shifts), inside * (1 + tiles.shape.columns / spanned / len(sweep.outputs)))
-        spanned *= len(sweep.outputs)
+        inside = _taps_inside([[sweep]], [size])[0] / length_of(sweep.outputs)
+        taps *= min(len(sweep.shifts), inside * (1 + tiles.shape.columns / spanned / length_of(sweep.outputs)))
+        spanned *= length_of(sweep.outputs)
     return taps
 
 

@@ -10,10 +10,11 @@ from evenflame._codegen.buffers import contiguous_strides
 from evenflame._codegen.builder import Buffer, Plan
 from evenflame._kernels.convolution.implicit_gemm import Left, implicit_gemm
 from evenflame._kernels.convolution.layout import Tiling, destination, groups_last, left_operand, right_operand
-from evenflame._kernels.convolution.parts import MOST_TAPS_SKIPPED, Part, Runs, grid
+from evenflame._kernels.convolution.parts import MOST_TAPS_SKIPPED, Part, Runs, grid, symbolic_grid
 from evenflame._kernels.convolution.window import Sweep, overhang
 from evenflame._kernels.epilogue import Epilogue
 from evenflame._kernels.iteration import Dim
+from evenflame._kernels.progressions import length_of
 
 _MOST_SCATTERED_CHANNELS = 4
 
@@ -45,8 +46,9 @@ def _part(source: Buffer, sweeps: Sequence[Sweep], taps: Sequence[int], out_shap
     (images, *_, channels), (image_stride, *strides, _) = source.shape, source.strides
     dims, first_row = [Dim(images, (image_stride, math.prod(out_shape)))], 0
     for sweep, stride, row_stride in zip(sweeps, strides, contiguous_strides(out_shape), strict=True):
-        dims.append(Dim(len(sweep.outputs), (sweep.step * stride, sweep.outputs.step * row_stride)))
+        dims.append(Dim(length_of(sweep.outputs), (sweep.step * stride, sweep.outputs.step * row_stride)))
         first_row += sweep.outputs.start * row_stride
     shifts = [sweep.shifts if channels else {} for sweep in sweeps]
     terms = grid(map(list, shifts), contiguous_strides(taps)) * channels
-    return Part((0, first_row), dims, Runs(terms, grid((list(own.values()) for own in shifts), strides), channels))
+    offsets = symbolic_grid([own.values() for own in shifts], strides)
+    return Part((0, first_row), dims, Runs(terms, offsets, channels))

@@ -31,6 +31,8 @@ from evenflame._codegen.builder import (
     scratch,
     select,
     split_index,
+    sym_max,
+    sym_min,
     tasks,
     when,
 )
@@ -285,14 +287,14 @@ def _divide(shape: TileShape, tiles: int, problems: int, columns: int, length: i
     is_wide = not is_small and columns > tiles * shape.rows
     chunks = 1 if is_small else -(-panels // max(_CHUNK_COLUMNS // shape.columns, 1))
     if is_wide:
-        chunks = min(panels, max(chunks, -(-_ENOUGH_TASKS // (bands * problems))))
+        chunks = sym_min(panels, sym_max(chunks, -(-_ENOUGH_TASKS // (bands * problems))))
     chunk_panels = -(-panels // chunks)
     chunks = -(-panels // chunk_panels)
     others = chunks * problems
     if bands * others < 4 * _ENOUGH_TASKS:
-        wanted = max(bands, min(-(-_ENOUGH_TASKS // others), tiles // _FEWEST_BAND_TILES))
+        wanted = sym_max(bands, sym_min(-(-_ENOUGH_TASKS // others), tiles // _FEWEST_BAND_TILES))
         is_odd = wanted * others % 2 and (wanted * others == 1 or tiles >= (wanted + 1) * _FEWEST_BAND_TILES)
-        bands = min(tiles, wanted + is_odd)
+        bands = sym_min(tiles, wanted + is_odd)
     return _Division(tiles, bands, problems, columns, chunk_panels * shape.columns, chunks, is_wide)
 
 
@@ -303,7 +305,7 @@ def implicit_gemm(
     shape, (problems, panel_count, length, _) = tiling.shape, panels.shape
     table, columns = part_table(parts, shape.rows), out.data[0].shape[-1]
     tables = _Tables(plan.table(table), len(parts), *map(plan.table, run_tables(parts, length, left.term_stride)))
-    division = _divide(shape, int(table[:, Field.TILES].sum()), problems, columns, length)
+    division = _divide(shape, sum(row[Field.TILES] for row in table), problems, columns, length)
     task_count = division.bands * problems * division.chunks
     cycles = sum(part.products / 2 + 2 * part.rows for part in parts) * problems * panel_count * shape.vectors
     plan.launch(

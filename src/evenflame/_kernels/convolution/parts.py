@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from evenflame._codegen.symbolic import is_symbolic
 from evenflame._kernels.iteration import Dim
 from evenflame._kernels.microkernel import BLOCK
 
@@ -75,16 +76,25 @@ def grid(axes: Iterable[ArrayLike], strides: Iterable[int]) -> np.ndarray:
     return functools.reduce(np.add.outer, scaled).ravel()
 
 
-def part_table(parts: Sequence[Part], tile_rows: int) -> np.ndarray:
+def symbolic_grid(axes: Sequence[Iterable[int]], strides: Sequence[int]) -> np.ndarray:
+    """As `grid`, for a few numbers that may be symbols. The array then holds objects."""
+    offsets = [0]
+    for axis, stride in zip(axes, strides, strict=True):
+        scaled = [index * stride for index in axis]
+        offsets = [outer + inner for outer in offsets for inner in scaled]
+    return np.array(offsets, object if any(map(is_symbolic, offsets)) else np.int64)
+
+
+def part_table(parts: Sequence[Part], tile_rows: int) -> list[tuple[int, ...]]:
     """Share each part's rows evenly among tiles, since a tile of one or two rows waits on its own sums."""
-    table = np.zeros((len(parts), Field.END), np.int64)
+    table = []
     first_tile = 0
-    for entry, part in zip(table, parts, strict=True):
+    for part in parts:
         tiles = -(-part.rows // tile_rows)
         dims = [dim for dim in reversed(part.dims) if dim.size > 1] or [Dim(1, (0, 0))]
         fields = [first_tile, tiles, *divmod(part.rows, tiles), *part.origin, len(dims) - 1]
         fields += [number for dim in dims for number in (dim.size, *dim.strides)]
-        entry[: len(fields)] = fields
+        table.append((*fields, *[0] * (Field.END - len(fields))))
         first_tile += tiles
     return table
 
@@ -109,4 +119,6 @@ def run_tables(parts: Sequence[Part], length: int, step: int) -> tuple[np.ndarra
     first = np.maximum(np.repeat(starts, pieces), block * BLOCK) % span
     stop = np.minimum(np.repeat(stops, pieces), (block + 1) * BLOCK) % span
     runs = np.stack([np.repeat(origins, pieces) + first * step, first, stop], axis=1)
-    return np.pad(runs, [(0, 1), (0, 0)]), np.searchsorted(block, np.arange(len(parts) * blocks + 1))
+    return np.concatenate([runs, np.zeros((1, 3), np.int64)]), np.searchsorted(
+        block, np.arange(len(parts) * blocks + 1)
+    )

@@ -15,6 +15,7 @@ from evenflame._codegen.builder import Buffer, Plan, round_up
 from evenflame._kernels.convolution.parts import grid
 from evenflame._kernels.convolution.window import Sweep
 from evenflame._kernels.microkernel import TileShape
+from evenflame._kernels.progressions import length_of
 
 
 class Field:
@@ -59,10 +60,10 @@ class PixelTiles:
         self.shape, self.parts, self.sizes = shape, list(itertools.product(*axes)), x.shape[2:]
         self.step, self.out_step = axes[-1][0].step, axes[-1][0].outputs.step
         self.strides = x.strides[2:] if x.strides[-1] == 1 else contiguous_strides(self.sizes)
-        self.out_strides = contiguous_strides([sum(len(sweep.outputs) for sweep in sweeps) for sweeps in axes])
+        self.out_strides = contiguous_strides([sum(length_of(sweep.outputs) for sweep in sweeps) for sweeps in axes])
 
     def count(self, part: Sequence[Sweep]) -> int:
-        line, positions = self._line(part), math.prod(len(sweep.outputs) for sweep in part)
+        line, positions = self._line(part), math.prod(length_of(sweep.outputs) for sweep in part)
         return -(-(positions // line * round_up(line, self.shape.lanes)) // self.shape.columns)
 
     def tables(self, plan: Plan, taps: Sequence[int]) -> Tiles:
@@ -82,7 +83,7 @@ class PixelTiles:
         for sweep, stride, out_stride in reversed(list(zip(part, self.strides, self.out_strides, strict=True))):
             if (sweep.step * stride, sweep.outputs.step * out_stride) != (length * self.step, length * self.out_step):
                 break
-            length *= len(sweep.outputs)
+            length *= length_of(sweep.outputs)
         return length
 
     def _table(self, number: int, part: Sequence[Sweep], taps: Sequence[int]) -> np.ndarray:
@@ -96,7 +97,7 @@ class PixelTiles:
                 -1, tiles, vectors, lanes
             )
 
-        sources = grid((np.arange(len(sweep.outputs)) * sweep.step for sweep in part), self.strides)
+        sources = grid((np.arange(length_of(sweep.outputs)) * sweep.step for sweep in part), self.strides)
         starts = by_lane(np.stack([sources, grid((sweep.outputs for sweep in part), self.out_strides)]))[..., 0]
         present = by_lane(np.ones((1, len(sources)), bool))
         inside = functools.reduce(np.kron, map(_inside, part, taps, self.sizes))
@@ -108,7 +109,7 @@ class PixelTiles:
 
 def _inside(sweep: Sweep, taps: int, size: int) -> np.ndarray:
     """As [tap, output]."""
-    inside = np.zeros((taps, len(sweep.outputs)), bool)
+    inside = np.zeros((taps, length_of(sweep.outputs)), bool)
     for tap in sweep.shifts:
         span = sweep.inside(tap, size)
         inside[tap, span.start : span.stop] = True

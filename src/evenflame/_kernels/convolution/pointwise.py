@@ -8,6 +8,7 @@ from evenflame._kernels.epilogue import Epilogue
 from evenflame._kernels.gemm import matmul
 from evenflame._kernels.iteration import merged_dims
 from evenflame._kernels.microkernel import tile_shape
+from evenflame._kernels.progressions import progression
 
 _NARROW_TILE = 16  # Pixels: the planar kernel spends longer finding so few than multiplying them.
 
@@ -18,7 +19,7 @@ def suits_matmul(
     """`weight` is [*tap, in, group, out]. With wide tiles, the planar kernel applies an epilogue sooner."""
     if weight.numel != x.shape[1] * out.shape[1] or weight.shape[-2] != 1 or weight.element is not x.element:
         return False
-    if axes != [[Sweep(range(size), 1, {0: 0})] for size in x.shape[2:]]:
+    if axes != [[Sweep(progression(0, size), 1, {0: 0})] for size in x.shape[2:]]:
         return False
     pixels = merged_dims([x, *epilogue.buffers(out)], range(2, x.ndim))
     is_dense = len(pixels) == 1 and pixels[0].strides[:2] == (1, 1)

@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from evenflame._kernels.progressions import length_of, progression
+
 
 class Window(NamedTuple):
     """How a weight slides over its input. The output's shape implies the padding after each axis."""
@@ -29,7 +31,7 @@ class Window(NamedTuple):
     def sweeps(self, taps: Sequence[int], out_sizes: Sequence[int]) -> list[list[Sweep]]:
         """One for each axis."""
         return [
-            [Sweep(range(size), stride, dict(enumerate(shifts)))]
+            [Sweep(progression(0, size), stride, dict(enumerate(shifts)))]
             for shifts, stride, size in zip(self._shifts(taps), self.stride, out_sizes, strict=True)
         ]
 
@@ -37,7 +39,8 @@ class Window(NamedTuple):
         """Several for each axis: outputs that lie a stride apart receive from the same taps."""
         axes = []
         for shifts, stride, size in zip(self._shifts(taps), self.stride, out_sizes, strict=True):
-            axes.append([Sweep(range(phase, size, stride), 1, {}) for phase in range(min(stride, size))])
+            outputs = [progression(phase, -((phase - size) // stride), stride) for phase in range(min(stride, size))]
+            axes.append([Sweep(own, 1, {}) for own in outputs])
             for tap, (distance, phase) in enumerate(divmod(shift, stride) for shift in shifts):
                 if phase < size:
                     axes[-1][phase].shifts[tap] = -distance
@@ -64,7 +67,8 @@ class Sweep(NamedTuple):
     def inside(self, tap: int, size: int) -> range:
         """The n for which `tap` lies inside a source of `size`."""
         first, stop = (-((self.shifts[tap] - edge) // self.step) for edge in (0, size))
-        return range(len(self.outputs))[max(first, 0) : max(stop, 0)]
+        first = min(max(first, 0), count := length_of(self.outputs))
+        return progression(first, max(min(stop, count) - first, 0))
 
     def shifted(self, distance: int) -> Sweep:
         return self._replace(shifts={tap: shift + distance for tap, shift in self.shifts.items()})
@@ -72,16 +76,19 @@ class Sweep(NamedTuple):
     def clipped(self, size: int) -> list[Sweep]:
         """Split into sweeps that each keep only the taps inside a source of `size`."""
         inside = {tap: self.inside(tap, size) for tap in self.shifts}
-        edges = {0, len(self.outputs)}.union(*((span.start, span.stop) for span in inside.values() if span))
-        pieces = []
-        for first, stop in itertools.pairwise(sorted(edges)):
-            shifts = {tap: shift + first * self.step for tap, shift in self.shifts.items() if first in inside[tap]}
-            pieces.append(Sweep(self.outputs[first:stop], self.step, shifts))
+        edges = [edge for span in inside.values() if length_of(span) for edge in (span.start, span.stop)]
+        outputs, pieces = self.outputs, []
+        for first, stop in itertools.pairwise(sorted([0, *edges, length_of(outputs)])):
+            if first < stop:
+                taps = (tap for tap, span in inside.items() if span.start <= first < span.stop)
+                shifts = {tap: self.shifts[tap] + first * self.step for tap in taps}
+                own = progression(outputs.start + first * outputs.step, stop - first, outputs.step)
+                pieces.append(Sweep(own, self.step, shifts))
         return pieces
 
 
 def overhang(sweeps: Sequence[Sweep], size: int) -> tuple[int, int]:
     """How far the taps reach before and after a source of `size`."""
     firsts = [shift for sweep in sweeps for shift in sweep.shifts.values()]
-    lasts = [(len(sweep.outputs) - 1) * sweep.step + shift for sweep in sweeps for shift in sweep.shifts.values()]
+    lasts = [(length_of(sweep.outputs) - 1) * sweep.step + shift for sweep in sweeps for shift in sweep.shifts.values()]
     return -min([0, *firsts]), max([size - 1, *lasts]) + 1 - size

@@ -10,8 +10,6 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from evenflame._codegen.builder import (
     I64,
     Buffer,
@@ -32,6 +30,7 @@ from evenflame._codegen.builder import (
     spans,
     split_index,
     subroutine,
+    sym_min,
     target,
     tasks,
     when,
@@ -63,13 +62,15 @@ def with_best_method(window: Window, weight_shape: Sequence[int]) -> Window:
 
 class _Axis(NamedTuple):
     squares: Any
-    starts: Any
-    """The first output position of each square."""
     dilation: Any
     padding: Any
     size: Any
     stride: Any
     out_size: Any
+
+    def start(self, square: Value) -> Value:
+        """A square's first output position. Its second lies `dilation` further on."""
+        return square + split_index(square, self.dilation)[0] * self.dilation
 
     def patch(self, start: Value) -> list[tuple[Value, Value]]:
         """The offset of each source position that a square reads, and whether that exists."""
@@ -94,7 +95,7 @@ class _Grid(NamedTuple):
         """A square's image, top and left."""
         line, column = split_index(square, self.across.squares)
         image, row = split_index(line, self.down.squares)
-        return image, self.down.starts[row], self.across.starts[column]
+        return image, self.down.start(row), self.across.start(column)
 
 
 class _Workspace(NamedTuple):
@@ -196,12 +197,12 @@ def _winograd(
                         place.store(span, value)
 
 
-def _grid(plan: Plan, source: Buffer, out: Buffer, window: Window, band_height: int) -> _Grid:
+def _grid(source: Buffer, out: Buffer, window: Window, band_height: int) -> _Grid:
     axes = []
     for axis, (dilation, padding) in enumerate(zip(window.dilation, window.padding, strict=True)):
-        starts = np.flatnonzero(np.arange(out.shape[2 + axis]) // dilation % 2 == 0)
+        whole, rest = divmod(out.shape[2 + axis], 2 * dilation)
         sizes = source.shape[1 + axis], source.strides[1 + axis], out.shape[2 + axis]
-        axes.append(_Axis(len(starts), plan.table(starts), dilation, padding, *sizes))
+        axes.append(_Axis(whole * dilation + sym_min(rest, dilation), dilation, padding, *sizes))
     squares = out.shape[0] * axes[0].squares * axes[1].squares
     return _Grid(axes[0], axes[1], source.strides[0], squares, -(-squares // band_height))
 
@@ -213,7 +214,7 @@ def winograd(
     shape = Tiling.choose(plan, x.element, 1, out.shape[1], POINTS).shape
     source, filters = channels_last(plan, x), transformed_filters(plan, weight, shape, flipped=flipped)
     grid, chunks = (
-        _grid(plan, source, out, window, _BAND_TILES * shape.rows),
+        _grid(source, out, window, _BAND_TILES * shape.rows),
         -(-filters.columns // filters.chunk_width),
     )
     height, pixel = -(-grid.squares // grid.bands), skewed(filters.channels, shape)

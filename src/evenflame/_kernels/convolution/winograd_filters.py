@@ -32,7 +32,7 @@ class Filters(NamedTuple):
 def skewed(size: int, shape: TileShape) -> int:
     """Round up to an odd number of cache lines, so that arrays this far apart fall in different sets."""
     line = _LINE_BYTES // shape.element.size
-    return (-(-size // line) | 1) * line
+    return (-(-size // line) // 2 * 2 + 1) * line
 
 
 @kernel

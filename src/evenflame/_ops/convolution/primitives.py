@@ -59,15 +59,18 @@ class _Sliding(Primitive):
     def infer(self, x: TensorType, weight: TensorType, bias: TensorType | None) -> TensorType:
         rank, groups = len(self.padding_after), self.window.groups
         name = f"conv{'_transpose' * self.transposed}{rank}d"
-        got = f"but got input {list(x.shape)}, weight {list(weight.shape)} and groups={groups}."
+
+        def got() -> str:
+            return f"but got input {list(x.shape)}, weight {list(weight.shape)} and groups={groups}."
+
         if x.ndim != rank + 2 or weight.ndim != rank + 2:
-            raise RuntimeError(f"{name}: expected an input and a weight of {rank + 2} dimensions, {got}")
+            raise RuntimeError(f"{name}: expected an input and a weight of {rank + 2} dimensions, {got()}")
         if weight.shape[0] < groups or weight.shape[0] % groups or 0 in weight.shape[2:]:
-            raise RuntimeError(f"{name}: the weight needs taps, and a multiple of groups in dimension 0, {got}")
+            raise RuntimeError(f"{name}: the weight needs taps, and a multiple of groups in dimension 0, {got()}")
         channels = weight.shape[1] * groups, weight.shape[0]
         in_channels, out_channels = channels[::-1] if self.transposed else channels
         if x.shape[1] != in_channels:
-            raise RuntimeError(f"{name}: expected the input to have {in_channels} channels, not {x.shape[1]}, {got}")
+            raise RuntimeError(f"{name}: expected the input to have {in_channels} channels, not {x.shape[1]}, {got()}")
         if bias is not None and bias.shape != (out_channels,):
             raise RuntimeError(f"{name}: the bias must have shape [{out_channels}], but got {list(bias.shape)}.")
         _check_dtypes(name, x, weight=weight, bias=bias)
@@ -79,7 +82,7 @@ class _Sliding(Primitive):
                 f"{list(self.window.padding)}: the output would be {list(space)}."
             )
         if 0 in x.shape[2:] and 0 not in x.shape[:2]:
-            raise RuntimeError(f"{name}: only the batch or the channels may be empty, {got}")
+            raise RuntimeError(f"{name}: only the batch or the channels may be empty, {got()}")
         return _result(x, (x.shape[0], out_channels, *space), keeps_channels_last(x) or keeps_channels_last(weight))
 
     def lower(
