@@ -44,6 +44,11 @@ def test_a_released_trace_opens_however_it_was_saved(saved, tmp_path):
     assert comparison.identical and comparison.agreed == FIXTURE.read_text().count("\n[")
 
 
+def test_a_trace_of_version_2_opens_and_its_operators_compare_with_those_of_version_1():
+    comparison = compare(FIXTURE, FIXTURE.with_stem("version2"))
+    assert comparison.identical and comparison.agreed == FIXTURE.read_text().count("\n[")
+
+
 def test_every_prefix_of_a_trace_opens(tmp_path):
     whole = FIXTURE.read_bytes()
     for size in range(whole.index(b"\n"), len(whole) - 1, 7):

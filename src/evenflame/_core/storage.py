@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import weakref
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -42,6 +42,9 @@ class Storage(VersionCounter):
     """Memory shared by a tensor and its views. It is also their version counter, which saves an object."""
 
     __slots__ = ("owner", "address", "size", "escaped", "read_only", "derived", "__weakref__")
+
+    unset_byte: ClassVar[int | None] = None
+    """While a run is recorded, what a storage grows by is filled with this, so that its use can be noticed."""
 
     def __init__(self, size: int, memory: tuple[object, int] | None = None) -> None:
         self.owner, self.address = memory or allocate(size)
@@ -127,6 +130,8 @@ class Storage(VersionCounter):
         owner, address = allocate(size) if self.address else (None, 0)
         if address:
             ctypes.memmove(address, self.address, self.size)
+            if self.unset_byte is not None:
+                ctypes.memset(address + self.size, self.unset_byte, size - self.size)
         self.owner, self.address, self.size = owner, address, size
 
     def derive(self, key: Hashable, size: int, fill: Callable[[int], None]) -> tuple[object, int]:

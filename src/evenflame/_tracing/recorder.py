@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+import itertools
 import os
 import sys
+import threading
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -20,76 +22,118 @@ from evenflame._core.tensor import Tensor
 from evenflame._core.types import CPU
 from evenflame._ops.factories import Empty
 from evenflame._tracing.fingerprints import Fingerprinter
-from evenflame._tracing.format import Origin, Site, TraceWriter
-from evenflame._tracing.locating import Locator
+from evenflame._tracing.format import NO_EVENT, Kind, Origin, Site, TraceWriter
+from evenflame._tracing.locating import Locator, is_housekeeping
+from evenflame._tracing.variations import Variation
 from evenflame._version import __version__, numerics_version
-from evenflame.optim.optimizer import register_optimizer_step_post_hook
+from evenflame.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
-_UNSET_BYTE = 0xFF  # NaN in every floating-point type.
 _MOST_SITES_REMEMBERED = 1 << 16
 
 
 class Recorder(Observer):
+    """One serves every thread."""
+
     needs_eager_calls = True
 
-    def __init__(self, writer: TraceWriter) -> None:
+    def __init__(self, writer: TraceWriter, unset_byte: int) -> None:
         self._writer, self._fingerprint, self._locate = writer, Fingerprinter(), Locator()
+        self._unset_byte = unset_byte
         self._sites: dict[tuple[Any, ...], int] = {}
-        # As a WeakSet, but with no Python code to run for each tensor.
-        self._computed: set[weakref.ref[Storage]] = set()
-        self._forget = self._computed.discard
+        self._last_writers: dict[weakref.ref[Storage], tuple[int, str]] = {}
+        """The number and kind of the event that last wrote each storage."""
+        self._forget = self._last_writers.pop  # As a WeakKeyDictionary, but with no Python code to run for each tensor.
         self._step = 0
+        self.lock = threading.RLock()
 
-    def next_step(self, *unused: Any) -> None:
-        self._step += 1
-        self._writer.flush()
+    def stepped(self, optimizer: Optimizer, *unused: Any) -> None:
+        trained = [x for group in optimizer.param_groups for x in group["params"] if x.grad is not None]
+        if trained := [x for x in trained if x._type.place is CPU]:
+            self._record(Kind.TRAINED, type(optimizer).__name__, trained)
+        with self.lock:
+            self._step += 1
+            self._writer.flush()
+
+    def read(self, tensor: Tensor) -> None:
+        if tensor._type.place is CPU and modes.stack.tracer is None:
+            is_result = not is_housekeeping(of_new_memory=self._last_writer(tensor)[1] == Kind.EMPTY)
+            self._record(Kind.READ if is_result else Kind.CONSULTED, "read", [tensor])
 
     def ran(self, primitive: Primitive, operands: tuple[Any, ...], results: tuple[Tensor, ...], wrote: bool) -> None:
         if isinstance(primitive, View) or results[0]._type.place is not CPU or modes.stack.tracer is not None:
             return
         if isinstance(primitive, Empty):
-            # Or whatever the memory last held would look like a difference.
             storage = results[0]._storage
-            ctypes.memset(storage.address, results[0].dtype.itemsize == 1 or _UNSET_BYTE, storage.size)
-            self._computed.add(weakref.ref(storage, self._forget))
-            return
-        overwritten = [x._storage for x in results] if wrote else ()
-        inputs = [self._describe(x, overwritten) for x in operands]
-        if getattr(primitive, "takes_draw", False):
-            inputs[-2] = f"{Origin.SEED}{operands[-2]}"
-        self._record(primitive.name, inputs, results, wrote)
+            ctypes.memset(storage.address, self._filler(results[0]), storage.size)
+            self._record(Kind.EMPTY, primitive.name, (), results)
+        else:
+            self._record(Kind.OPERATOR, primitive.name, operands, results, primitive, wrote)
 
     def ran_graph(self, inputs: Sequence[Any], outputs: Sequence[Tensor]) -> None:
-        self._record("graph", [self._describe(x, ()) for x in inputs], outputs, False)
+        self._record(Kind.OPERATOR, "graph", inputs, outputs)
 
-    def _record(self, name: str, inputs: list[str], results: Sequence[Tensor], wrote: bool) -> None:
-        if not wrote:
+    def _record(
+        self,
+        kind: str,
+        name: str,
+        operands: Sequence[Any],
+        results: Sequence[Tensor] = (),
+        primitive: Primitive | None = None,
+        wrote: bool = False,
+    ) -> None:
+        with self.lock:
+            overwritten = results if wrote else ()
+            inputs = [self._describe(x, overwritten) for x in operands]
+            sources = [self._source(x, overwritten) for x in (*operands, *overwritten)]
+            if primitive and primitive.takes_draw and operands[-2] is not None:
+                inputs[-2] = f"{Origin.SEED}{operands[-2]}"
+            if primitive and primitive.is_copy:  # It takes only a type from its first operand.
+                inputs[0], sources[0] = inputs[0][0], NO_EVENT
+            site = self._site(kind, name, results or operands[:1])
+            found = f"{self._unset_byte:x}" if kind == Kind.EMPTY else " ".join(map(self._fingerprint, results))
+            number = self._writer.add_event(site, self._step, found, " ".join(inputs), sources)
             for x in results:
-                self._computed.add(weakref.ref(x._storage, self._forget))
-        found = " ".join(map(self._fingerprint, results))
-        self._writer.add_event(self._site(name, results), self._step, found, " ".join(inputs))
+                self._last_writers[weakref.ref(x._storage, self._forget)] = number, kind
 
-    def _describe(self, x: Any, overwritten: Any) -> str:
+    def _filler(self, x: Tensor) -> int:
+        return self._unset_byte & 1 if x.dtype.itemsize == 1 else self._unset_byte  # A bool must be 0 or 1.
+
+    def _source(self, x: Any, overwritten: Sequence[Tensor]) -> int:
+        number, kind = self._last_writer(x)
+        if kind == Kind.EMPTY and not any(x._storage is target._storage for target in overwritten):
+            # A file or a worker fills new memory without an operator.
+            data = x._storage.as_bytes()
+            return number if data.size and data[0] == data[-1] == data[data.size // 2] == self._filler(x) else NO_EVENT
+        return number
+
+    def _last_writer(self, x: Any) -> tuple[int, str]:
+        nobody = NO_EVENT, ""
+        return self._last_writers.get(weakref.ref(x._storage), nobody) if isinstance(x, Tensor) else nobody
+
+    def _describe(self, x: Any, overwritten: Sequence[Tensor]) -> str:
         if not isinstance(x, Tensor):
             return f"{Origin.NUMBER}{x}"
         storage = x._storage
-        is_computed = weakref.ref(storage) in self._computed
+        is_computed = self._source(x, overwritten) != NO_EVENT
         origin = Origin.SHARED if storage.escaped else Origin.COMPUTED if is_computed else Origin.OUTSIDE
         # The old values of a tensor that was overwritten are gone.
-        return origin if storage in overwritten or x._type.place is not CPU else origin + self._fingerprint(x)
+        is_gone = any(storage is target._storage for target in overwritten)
+        return origin if is_gone or x._type.place is not CPU else origin + self._fingerprint(x)
 
-    def _site(self, name: str, results: Sequence[Tensor]) -> int:
-        place, types = self._locate(), [x._type for x in results]
-        key = (name, place, *types)
+    def _site(self, kind: str, name: str, tensors: Sequence[Tensor]) -> int:
+        place, types = self._locate(), [x._type for x in tensors]
+        is_main = threading.current_thread() is threading.main_thread()
+        key = (kind, name, is_main, place, *types)
         if (number := self._sites.get(key)) is None:
             if len(self._sites) == _MOST_SITES_REMEMBERED:
                 self._sites.clear()
-            number = self._sites[key] = self._writer.add_site(Site(name, ", ".join(map(repr, types)), *place))
+            site = Site(name, ", ".join(map(repr, types)), *place, kind, is_main)
+            number = self._sites[key] = self._writer.add_site(site)
         return number
 
 
-def start_recording(path: str) -> None:
-    """Record the calling thread until the process ends."""
+def start_recording(path: str, variation: Variation) -> None:
+    """Record this thread and those that start later, until the process ends."""
     settings = {
         "evenflame": __version__,
         "numerics_version": numerics_version,
@@ -98,20 +142,34 @@ def start_recording(path: str) -> None:
         "hash_seed": os.environ.get("PYTHONHASHSEED", "random"),
         "command": sys.argv,
     }
-    writer, owner = TraceWriter(path, settings), os.getpid()
-    recorder = Recorder(writer)
+    writer, owner, threads = TraceWriter(path, settings), os.getpid(), itertools.count()
+    recorder = Recorder(writer, variation.unset_byte)
+    Storage.unset_byte = variation.unset_byte
     modes.stack = modes.stack.plus(recorder)
-    hook = register_optimizer_step_post_hook(recorder.next_step)
+    hook = register_optimizer_step_post_hook(recorder.stepped)
+
+    def enter_thread(*unused: Any) -> None:
+        sys.setprofile(None)
+        modes.stack = modes.stack.plus(recorder)
+        variation.delay_thread(next(threads) + (variation.thread_order < 0))
+
+    def before_fork() -> None:
+        recorder.lock.acquire()
+        writer.flush()
 
     def stop() -> None:
+        threading.setprofile(None)
         modes.stack = modes.stack.minus(recorder)
         hook.remove()
+        recorder.lock = threading.RLock()
 
     def finish() -> None:
-        stop()
-        if os.getpid() == owner:
-            writer.close()
+        with recorder.lock:
+            if os.getpid() == owner:
+                writer.close()
+            stop()
 
+    threading.setprofile(enter_thread)  # The one hook that every new thread calls before its own code.
     # A forked child must write neither its own operators nor a copy of our buffer.
-    os.register_at_fork(before=writer.flush, after_in_child=stop)
+    os.register_at_fork(before=before_fork, after_in_parent=lambda: recorder.lock.release(), after_in_child=stop)
     atexit.register(finish)

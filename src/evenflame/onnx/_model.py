@@ -89,6 +89,8 @@ class Model(Module):
         return results[0] if len(results) == 1 else results
 
     def _run(self, given: dict[str, Any], settings: RunSettings) -> tuple[Any, ...]:
+        if modes.stack.needs_eager_calls:
+            settings = settings._replace(compiles=False)
         results = self._program(given).run(given, settings)
         taken = {id(x._storage) for x in given.values() if isinstance(x, Tensor)}
         return tuple(_of_its_own(x, taken) for x in results)
