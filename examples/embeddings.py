@@ -1,6 +1,6 @@
 """Rank sentences by meaning with a published ONNX model. An embedding has the same bits alone and in any batch.
 
-pip install 'evenflame[onnx]' huggingface_hub tokenizers
+pip install onnx huggingface_hub tokenizers
 python examples/embeddings.py "a query" "a sentence" "another sentence"
 """
 

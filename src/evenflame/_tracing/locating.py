@@ -48,15 +48,16 @@ def is_housekeeping(of_new_memory: bool) -> bool:
     """Whether the values that are being read are no result.
 
     What a loader, initialiser or optimizer decides by them shows in later ones. An address may only be compared with
-    others, and memory that no operator has written is shared so that another library can fill it.
+    others. Memory that no operator has written is mostly reached in order to fill it, from a file or by NumPy.
     """
-    sharing = ("data_ptr", "numpy", "__dlpack__") if of_new_memory else ("data_ptr",)
+    is_shown = False
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        if frame.f_code.co_filename.startswith(_HOUSEKEEPING) or frame.f_code.co_name in sharing:
+        if frame.f_code.co_filename.startswith(_HOUSEKEEPING) or frame.f_code.co_name == "data_ptr":
             return True
+        is_shown = is_shown or frame.f_code.co_name in ("item", "tolist", "__repr__", "digest")
         frame = frame.f_back
-    return False
+    return of_new_memory and not is_shown
 
 
 class Locator:

@@ -83,7 +83,8 @@ class Recorder(Observer):
     ) -> None:
         with self.lock:
             overwritten = results if wrote else ()
-            inputs = [self._describe(x, overwritten) for x in operands]
+            # What is only consulted may be about to change unseen, so no fingerprint of it may be remembered.
+            inputs = [self._describe(x, operands if kind == Kind.CONSULTED else overwritten) for x in operands]
             sources = [self._source(x, overwritten) for x in (*operands, *overwritten)]
             if primitive and primitive.takes_draw and operands[-2] is not None:
                 inputs[-2] = f"{Origin.SEED}{operands[-2]}"

@@ -116,10 +116,13 @@ class Stepwise(Optimizer):
             state, row = self.state[parameter] if rule.buffers else {}, [parameter]
             for name in rule.buffers:
                 if (buffer := state.get(name)) is None:
-                    buffer = state[name] = ops.full_like(parameter, starts.get(name, 0))
+                    start = starts.get(name, 0) * (1 + 1j if parameter.dtype.is_complex else 1)
+                    buffer = state[name] = ops.full_like(parameter, start)
                 row.append(buffer)
             grad: Any = parameter._autograd.grad
-            if not grad._type.place.is_sparse:
+            if parameter.dtype.is_complex:  # As in PyTorch, each part is a parameter of its own.
+                rows.append(tuple(map(ops.view_as_real, (*row, grad.to_dense()))))
+            elif not grad._type.place.is_sparse:
                 rows.append((*row, grad))
             elif rule.moves_without_gradient:
                 rows.append((*row, grad.to_dense()))

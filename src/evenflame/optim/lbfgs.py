@@ -57,7 +57,8 @@ class LBFGS(Optimizer):
         def evaluate() -> tuple[Any, Tensor]:
             state["func_evals"] += 1
             loss = enable_grad()(closure)()
-            return loss, ops.cat([(ops.zeros_like(p) if p.grad is None else p.grad).reshape(-1) for p in self._params])
+            grads = (ops.zeros_like(p) if p.grad is None else p.grad for p in self._params)
+            return loss, ops.cat([_as_reals(grad).reshape(-1) for grad in grads])
 
         first_loss, grad = evaluate()
         loss, smallest = float(first_loss), group["tolerance_change"]
@@ -86,7 +87,8 @@ class LBFGS(Optimizer):
         return first_loss
 
     def _move(self, direction: Tensor, length: float) -> None:
-        for parameter, part in zip(self._params, direction.split([p.numel() for p in self._params]), strict=True):
+        parameters = [*map(_as_reals, self._params)]
+        for parameter, part in zip(parameters, direction.split([p.numel() for p in parameters]), strict=True):
             parameter.add_(part.view_as(parameter), alpha=length)
 
     def _search(
@@ -102,6 +104,10 @@ class LBFGS(Optimizer):
             return Trial(length, float(loss), grad.dot(direction).item(), grad)
 
         return strong_wolfe(probe, start, length, resolution, _MOST_PROBES)
+
+
+def _as_reals(x: Tensor) -> Tensor:
+    return ops.view_as_real(x) if x.is_complex() else x
 
 
 def _direction(state: dict[str, Any], grad: Tensor, history_size: int) -> Tensor:

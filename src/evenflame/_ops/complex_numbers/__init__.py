@@ -4,4 +4,4 @@ So gradients, compiling and sharding come from the real primitives. A gradient i
 PyTorch.
 """
 
-from evenflame._ops.complex_numbers import calls, operators
+from evenflame._ops.complex_numbers import calls, operators, reductions

@@ -14,8 +14,10 @@ from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import NUMBER_TYPES, TensorType, common_dtype
 from evenflame._ops.complex_numbers.formulas import FORMULAS, Parts
+from evenflame._ops.complex_numbers.functions import FUNCTIONS
 from evenflame._ops.complex_numbers.views import AS_REAL, from_pairs, from_parts
 from evenflame._ops.conversion import COPY, Convert, Copy
+from evenflame._ops.convolution.primitives import Convolution, TransposedConvolution
 from evenflame._ops.factories import Empty, Full
 from evenflame._ops.gathering import Gather, Scatter
 from evenflame._ops.joining import Concat, Flip
@@ -28,7 +30,9 @@ from evenflame._ops.reductions.statistics import Mean
 from evenflame._ops.reductions.totals import Quantifier, Sum
 from evenflame._ops.views import Surround
 
-_MASK_POSITIONS = {"where": 0, "masked_fill": 1}
+_FORMULAS = FORMULAS | FUNCTIONS
+_MASK_POSITIONS = {"where": 0, "masked_fill": 1, "with_gradient_of": -1}
+"""These only choose among their operands. The last has no mask."""
 
 
 def _parts(x: Any, dtype: DType | None = None) -> Parts:
@@ -58,7 +62,7 @@ def _common_dtype(operands: Sequence[Any]) -> DType:
 
 @real_form.register
 def _pointwise(primitive: Pointwise, *operands: Any) -> Tensor:
-    if (name := primitive.name) not in FORMULAS and name not in _MASK_POSITIONS:
+    if (name := primitive.name) not in _FORMULAS and name not in _MASK_POSITIONS:
         raise refusal(name)
     dtype = _common_dtype(operands[:1] if name == "masked_fill" else operands)
     if not dtype.is_complex:
@@ -67,7 +71,7 @@ def _pointwise(primitive: Pointwise, *operands: Any) -> Tensor:
         return _part_by_part(lambda *xs: primitive(*xs).to(dtype.to_real()), operands, dtype, _MASK_POSITIONS[name])
     if not any(isinstance(x, Tensor) for x in operands):
         operands = (ops.scalar_tensor(operands[0], dtype=dtype), *operands[1:])
-    result = FORMULAS[name](*(_parts(x, dtype) for x in operands))
+    result = _FORMULAS[name](*(_parts(x, dtype) for x in operands))
     return result if isinstance(result, Tensor) else _joined(result)
 
 
@@ -149,3 +153,13 @@ def _product(primitive: MatMul, left: Tensor, right: Tensor, bias: Tensor | None
     real = primitive(x.real, y.real, None) - primitive(x.imag, y.imag, None)
     result = Parts(real, primitive(x.real, y.imag, primitive(x.imag, y.real, None)))
     return _joined(result if bias is None else result + _parts(bias))
+
+
+@real_form.register
+def _convolution(primitive: Convolution | TransposedConvolution, x: Tensor, weight: Tensor, bias: Any) -> Tensor:
+    if any(y.dtype is not x.dtype for y in (weight, bias) if y is not None):
+        kinds = ", ".join(str(y.dtype) for y in (x, weight, bias) if y is not None)
+        raise RuntimeError(f"convolution: input, weight and bias must have one dtype, but got {kinds}.")
+    z, w, b = _parts(x), _parts(weight), Parts(None, None) if bias is None else _parts(bias)
+    real = primitive(z.real, w.real, b.real) - primitive(z.imag, w.imag, None)
+    return from_parts(real, primitive(z.real, w.imag, b.imag) + primitive(z.imag, w.real, None))

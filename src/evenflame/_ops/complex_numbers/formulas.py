@@ -41,6 +41,9 @@ class Parts:
     def __sub__(self, other: Parts) -> Parts:
         return Parts(self.real - other.real, self.imag - other.imag)
 
+    def __neg__(self) -> Parts:
+        return Parts(-self.real, -self.imag)
+
     def __mul__(self, other: Parts) -> Parts:
         a, b, c, d = self.real, self.imag, other.real, other.imag
         if other.is_real:
@@ -120,7 +123,7 @@ FORMULAS: dict[str, Callable[..., Parts | Tensor]] = {
     "addcmul": lambda x, y, z, value: x + y * z * value,
     "addcdiv": lambda x, y, z, value: x + y / z * value,
     "lerp": lambda start, end, weight: start + (end - start) * weight,
-    "neg": lambda z: Parts(-z.real, -z.imag),
+    "neg": Parts.__neg__,
     "abs": Parts.abs,
     "sign": Parts.sign,
     "square": lambda z: z * z,
@@ -133,12 +136,12 @@ FORMULAS: dict[str, Callable[..., Parts | Tensor]] = {
     "pow": Parts.pow,
     "exp": Parts.exp,
     "log": Parts.log,
-    "sin": lambda z: Parts(z.real.sin() * z.imag.cosh(), z.real.cos() * z.imag.sinh()),
-    "cos": lambda z: Parts(z.real.cos() * z.imag.cosh(), -z.real.sin() * z.imag.sinh()),
-    "sinh": lambda z: Parts(z.real.sinh() * z.imag.cos(), z.real.cosh() * z.imag.sin()),
-    "cosh": lambda z: Parts(z.real.cosh() * z.imag.cos(), z.real.sinh() * z.imag.sin()),
     "eq": lambda x, y: (x.real == y.real) & (x.imag == y.imag),
     "ne": lambda x, y: (x.real != y.real) | (x.imag != y.imag),
+    "logical_not": Parts.is_zero,
+    "logical_and": lambda x, y: ~(x.is_zero() | y.is_zero()),
+    "logical_or": lambda x, y: ~(x.is_zero() & y.is_zero()),
+    "logical_xor": lambda x, y: x.is_zero() ^ y.is_zero(),
     "isnan": lambda z: z.real.isnan() | z.imag.isnan(),
     "isinf": lambda z: z.real.isinf() | z.imag.isinf(),
     "isfinite": lambda z: z.real.isfinite() & z.imag.isfinite(),

@@ -81,8 +81,9 @@ def pow(input: Tensor | float, exponent: Tensor | float, *, out: Tensor | None =
 
 @operator(in_place=True)
 def float_power(input: Tensor | float, exponent: Tensor | float) -> Tensor:
-    """Return `input ** exponent`, computed and returned in float64."""
-    return pow(*(x.to(dtypes.float64) if isinstance(x, Tensor) else x for x in (input, exponent)))
+    """Return `input ** exponent`, computed and returned in float64, or complex128."""
+    dtype = dtypes.promote_types(ops.result_type(input, exponent), dtypes.float64)
+    return pow(*(x.to(dtype) if isinstance(x, Tensor) else x for x in (input, exponent)))
 
 
 @operator(in_place=True)

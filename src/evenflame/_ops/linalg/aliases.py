@@ -66,7 +66,7 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> tuple[Tens
     """Return U, S and V, which is the transpose of `linalg.svd`'s Vh. Without `compute_uv`, U and V are zeros."""
     u, s, vh = spectra.svd(input, compute_uv and not some)
     if compute_uv:
-        return _OlderSVD(u, s, vh.mT)
+        return _OlderSVD(u, s, vh.mH)
     left, right = (input.new_zeros(*input.shape[:-2], size, size) for size in input.shape[-2:])
     return _OlderSVD(left, s, right)
 

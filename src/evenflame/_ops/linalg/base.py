@@ -21,17 +21,22 @@ class LinAlgError(RuntimeError):
 
 
 def as_float64(name: str, x: Tensor, *, square: bool = False, like: Tensor | None = None) -> Tensor:
-    """Check a batch of matrices, and return it in float64."""
+    """Check a batch of matrices, and return it in float64, or complex128 if it is complex."""
     if not isinstance(x, Tensor):
         raise TypeError(f"{name}: expected a tensor, but got {type(x).__name__}.")
     if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
         raise RuntimeError(f"{name}: expected {'square ' * square}matrices, but got shape {list(x.shape)}.")
-    if x.dtype not in (dtypes.float32, dtypes.float64):
+    if x.dtype not in (dtypes.float32, dtypes.float64) and not x.dtype.is_complex:
         error = NotImplementedError if x.dtype._has_gradient else RuntimeError
-        raise error(f"{name} is implemented for float32 and float64, but got {x.dtype}.")
+        raise error(f"{name} is implemented for float32, float64 and complex numbers, but got {x.dtype}.")
     if like is not None and x.dtype is not like.dtype:
         raise RuntimeError(f"{name}: the tensors must have one dtype, but got {like.dtype} and {x.dtype}.")
-    return x.double()
+    return x.to(dtypes.complex128 if x.dtype.is_complex else dtypes.float64)
+
+
+def in_precision_of(A: Tensor, x: Tensor) -> Tensor:
+    """For a result that may be real although `A` is complex."""
+    return x.to(A.dtype if x.dtype.is_complex else A.dtype.to_real())
 
 
 def identity_like(x: Tensor, size: int) -> Tensor:

@@ -124,11 +124,11 @@ class LU(PerMatrix):
         of_lower, of_upper, beside = of_core.tril(-1), of_core.triu(), []
         # What lies outside the leading square was found by substitution with one of that square's factors.
         if columns > k:
-            beside = [Substitute(True, unit=True)(core.mT, grad[..., k:])]
-            of_lower = of_lower - (beside[0] @ factors[..., k:].mT).tril(-1)
+            beside = [Substitute(True, unit=True)(core.mH, grad[..., k:])]
+            of_lower = of_lower - (beside[0] @ factors[..., k:].mH).tril(-1)
         if rows > k:
-            beside = [divided_on_the_right(grad[..., k:, :], upper.mT, upper=False)]
-            of_upper = of_upper - (factors[..., k:, :].mT @ beside[0]).triu()
-        middle = (of_lower + core.tril(-1).mT @ of_lower).tril(-1) + (of_upper @ upper.mT).triu()
-        of_square = divided_on_the_right(Substitute(True, unit=True)(core.mT, middle), upper.mT, upper=False)
+            beside = [divided_on_the_right(grad[..., k:, :], upper.mH, upper=False)]
+            of_upper = of_upper - (factors[..., k:, :].mH @ beside[0]).triu()
+        middle = (of_lower + core.tril(-1).mH @ of_lower).tril(-1) + (of_upper @ upper.mH).triu()
+        of_square = divided_on_the_right(Substitute(True, unit=True)(core.mH, middle), upper.mH, upper=False)
         return (permuted(ops.cat([of_square, *beside], -1 if columns > k else -2), pivots, back=True),)

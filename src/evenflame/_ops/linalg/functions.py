@@ -36,15 +36,15 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
 @overridable
 def cond(A: Tensor, p: float | str | None = None) -> Tensor:
     """Return each matrix's norm times that of its inverse."""
-    a = as_float64("cond", A)
+    a, dtype = as_float64("cond", A), A.dtype.to_real()
     if p is None or p in (2, -2):
         if not (values := svdvals(a)).shape[-1]:
-            return A.new_zeros(A.shape[:-2])
-        return (values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]).to(A.dtype)
+            return A.new_zeros(A.shape[:-2], dtype=dtype)
+        return (values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]).to(dtype)
     inverse, info = inv_ex(a)
     is_singular = info != 0
     product = matrix_norm(a, p) * matrix_norm(inverse.masked_fill(is_singular[..., None, None], 0), p)
-    return product.masked_fill(is_singular, math.inf).to(A.dtype)
+    return product.masked_fill(is_singular, math.inf).to(dtype)
 
 
 @overridable

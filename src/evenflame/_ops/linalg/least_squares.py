@@ -47,7 +47,7 @@ def _solve_triangle(
     is_regular = counts.all(-1) & (diagonal_of(triangle) != 0).all(-1)
     if not _may_skip(is_regular):
         u, _, vh = svd(triangle)
-        shortest = vh.mT @ (values.reciprocal().where(counts, 0).unsqueeze(-1) * (u.mT @ b))
+        shortest = vh.mH @ (values.reciprocal().where(counts, 0).unsqueeze(-1) * (u.mH @ b))
         x = x.where(is_regular[..., None, None], shortest)
     return x, counts.sum(-1), values
 
@@ -58,12 +58,12 @@ def _shortest_solution(a: Tensor, b: Tensor, ratio: float, wants_values: bool) -
     if b.shape[-2] != rows:
         raise RuntimeError(f"lstsq: a system of shape {list(a.shape)} does not fit sides of shape {list(b.shape)}.")
     batch = broadcast_shape("lstsq", a.shape[:-2], b.shape[:-2])
-    _, packed, taus = QR(0)(a if rows >= columns else a.mT)
+    _, packed, taus = QR(0)(a if rows >= columns else a.mH)
     *reflectors, b = (x.expand(*batch, *x.shape[-2:]) for x in (packed, taus.unsqueeze(-2), b))
     r = packed[..., : min(rows, columns), :].triu()
     if rows >= columns:
         return _solve_triangle(r, Reflect(True)(*reflectors, b)[..., :columns, :], True, ratio, wants_values)
-    y, rank, values = _solve_triangle(r.mT, b, False, ratio, wants_values)
+    y, rank, values = _solve_triangle(r.mH, b, False, ratio, wants_values)
     return Reflect(False)(*reflectors, ops.constant_pad_nd(y, (0, 0, 0, columns - rows))), rank, values
 
 
@@ -81,12 +81,12 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
     x, rank, values = _shortest_solution(a.detach(), b.detach(), ratio, wants_values)
     if a._may_be_differentiated() or b._may_be_differentiated():
         x = WITH_GRADIENT_OF(x, pseudoinverse(A, False, None, ratio)[0] @ b)
-    nothing = A.new_empty(0)
+    nothing = A.new_empty(0, dtype=A.dtype.to_real())
     is_tall = a.shape[-2] > a.shape[-1]
     has_residuals = is_tall and driver != "gelsy" and (driver == "gels" or bool((rank == a.shape[-1]).all()))
     return _Lstsq(
         (x.squeeze(-1) if is_vector else x).to(A.dtype),
-        (a @ x - b).square().sum(-2).to(A.dtype) if has_residuals else nothing,
+        (a @ x - b).abs().square().sum(-2).to(nothing.dtype) if has_residuals else nothing,
         rank.new_empty(0) if driver == "gels" else rank,
-        values.to(A.dtype) if wants_values and values is not None else nothing,
+        values.to(nothing.dtype) if wants_values and values is not None else nothing,
     )

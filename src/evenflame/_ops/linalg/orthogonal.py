@@ -13,12 +13,18 @@ from evenflame._core.types import TensorType
 from evenflame._kernels.copy import contiguous, copy
 from evenflame._kernels.factorizations import exponential, householder, spectral
 from evenflame._kernels.matrices import swapped
-from evenflame._ops.linalg.base import LinAlgError, PerMatrix, by_column, identity_like, or_zeros
+from evenflame._ops.linalg.base import LinAlgError, PerMatrix, by_column, diagonal_of, identity_like, or_zeros
 from evenflame._ops.linalg.elimination import divided_on_the_right
 
 
 def _not_finite(name: str) -> Callable[[int], Exception]:
     return lambda at: LinAlgError(f"{name} did not converge: matrix {at} of the batch may have non-finite values.")
+
+
+def hermitian_from_lower(x: Tensor) -> Tensor:
+    if x.is_complex():
+        return x.tril(-1) + x.tril(-1).mH + diagonal_of(x).real.diag_embed()
+    return x.tril() + x.tril(-1).mT
 
 
 @dataclass(frozen=True)
@@ -44,9 +50,9 @@ class QR(PerMatrix):
         of_basis, of_packed = or_zeros((of_q, of_r), (q, packed))
         r, of_rest = packed[..., :k, :].triu(), of_packed[..., :k, k:]
         square, of_square = r[..., :k], of_packed[..., :k, :k].triu()
-        of_basis = of_basis + q @ (r[..., k:] @ of_rest.mT)
-        mixed = (square @ of_square.mT - of_basis.mT @ q).tril()
-        of_first = divided_on_the_right(of_basis + q @ (mixed + mixed.tril(-1).mT), square.mT, upper=False)
+        of_basis = of_basis + q @ (r[..., k:] @ of_rest.mH)
+        mixed = hermitian_from_lower(square @ of_square.mH - of_basis.mH @ q)
+        of_first = divided_on_the_right(of_basis + q @ mixed, square.mH, upper=False)
         return (ops.cat([of_first, q @ of_rest], -1),)
 
 
@@ -74,7 +80,7 @@ def _over_gaps(x: Tensor, values: Tensor) -> Tensor:
 
 
 def _skew(x: Tensor) -> Tensor:
-    return x - x.mT
+    return x - x.mH
 
 
 @dataclass(frozen=True)
@@ -95,10 +101,10 @@ class Eigh(PerMatrix):
 
     def vjp(self, call: Call, of_values: Tensor | None, of_vectors: Tensor | None) -> tuple[Tensor]:
         values, vectors = call.outputs
-        inner = or_zeros([of_values], [values])[0].diag_embed()
+        inner = or_zeros([of_values], [values])[0].diag_embed().to(vectors.dtype)
         if of_vectors is not None:
-            inner = inner + _over_gaps(0.5 * _skew(vectors.mT @ of_vectors), values)
-        return (vectors @ inner @ vectors.mT,)
+            inner = inner + _over_gaps(0.5 * _skew(vectors.mH @ of_vectors), values)
+        return (vectors @ inner @ vectors.mH,)
 
 
 @dataclass(frozen=True)
@@ -125,14 +131,14 @@ class SVD(PerMatrix):
     def vjp(self, call: Call, of_u: Tensor | None, of_s: Tensor | None, of_v: Tensor | None) -> tuple[Tensor]:
         u, s, v = call.outputs
         u, as_row = u[..., : s.shape[-1]], s.unsqueeze(-2)
-        inner = or_zeros([of_s], [s])[0].diag_embed()
+        inner = or_zeros([of_s], [s])[0].diag_embed().to(u.dtype)
         if of_v is not None:
-            inner = inner + s.unsqueeze(-1) * _over_gaps(_skew(v.mT @ of_v), s * s)
+            inner = inner + s.unsqueeze(-1) * _over_gaps(_skew(v.mH @ of_v), s * s)
         if of_u is None:
-            return (u @ inner @ v.mT,)
-        within = u.mT @ (of_u := of_u[..., : s.shape[-1]])
+            return (u @ inner @ v.mH,)
+        within = u.mH @ (of_u := of_u[..., : s.shape[-1]])
         left = u @ (inner + _over_gaps(_skew(within), s * s) * as_row)
-        return ((left + (of_u - u @ within) / as_row if u.shape[-2] > u.shape[-1] else left) @ v.mT,)
+        return ((left + (of_u - u @ within) / as_row if u.shape[-2] > u.shape[-1] else left) @ v.mH,)
 
 
 @dataclass(frozen=True)

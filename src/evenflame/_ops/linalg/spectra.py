@@ -5,7 +5,7 @@ from __future__ import annotations
 from evenflame._core.limits import finfo
 from evenflame._core.operators import overridable
 from evenflame._core.tensor import Tensor
-from evenflame._ops.linalg.base import as_float64, identity_like
+from evenflame._ops.linalg.base import as_float64, identity_like, in_precision_of
 from evenflame._ops.linalg.elimination import Substitute
 from evenflame._ops.linalg.orthogonal import QR, SVD, Eigenvalues, Eigh, Pseudoinverse, SingularValues
 from evenflame._ops.linalg.systems import named
@@ -44,7 +44,7 @@ def householder_product(input: Tensor, tau: Tensor) -> Tensor:
     identity, factors = identity_like(a, rows), as_float64("householder_product", tau.unsqueeze(-1), like=input)
     v = a[..., : tau.shape[-1]].tril(-1) + identity[:, : tau.shape[-1]]
     # The product is I - V T V^T, and T is the solution of a triangular system.
-    amounts = Substitute(True, unit=True)(factors * (v.mT @ v), factors * v.mT[..., :columns])
+    amounts = Substitute(True, unit=True)(factors * (v.mH @ v), factors * v.mH[..., :columns])
     return (identity[:, :columns] - v @ amounts).to(input.dtype)
 
 
@@ -52,19 +52,19 @@ def _with_upper_triangle(A: Tensor, UPLO: str) -> Tensor:
     a = as_float64("eigh", A, square=True)
     if UPLO not in ("L", "U", "l", "u"):
         raise RuntimeError(f"eigh: UPLO must be 'L' or 'U', but got {UPLO!r}.")
-    return a.mT if UPLO.upper() == "L" else a
+    return a.mH if UPLO.upper() == "L" else a
 
 
 @overridable
 def eigh(A: Tensor, UPLO: str = "L") -> tuple[Tensor, Tensor]:
     """Return the ascending eigenvalues and the eigenvectors of the symmetric matrix that has one triangle of `A`."""
-    return _Eigh(*(x.to(A.dtype) for x in Eigh()(_with_upper_triangle(A, UPLO))))
+    return _Eigh(*(in_precision_of(A, x) for x in Eigh()(_with_upper_triangle(A, UPLO))))
 
 
 @overridable
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     """Return the eigenvalues of `eigh`."""
-    return Eigenvalues()(_with_upper_triangle(A, UPLO)).to(A.dtype)
+    return Eigenvalues()(_with_upper_triangle(A, UPLO)).to(A.dtype.to_real())
 
 
 def _check_no_driver(driver: None) -> None:
@@ -78,8 +78,8 @@ def svd(A: Tensor, full_matrices: bool = True, *, driver: None = None) -> tuple[
     _check_no_driver(driver)
     a = as_float64("svd", A)
     is_wide = a.shape[-2] < a.shape[-1]
-    u, s, v = (x.to(A.dtype) for x in SVD(bool(full_matrices))(a.mT if is_wide else a))
-    return _SVD(v, s, u.mT) if is_wide else _SVD(u, s, v.mT)
+    u, s, v = (in_precision_of(A, x) for x in SVD(bool(full_matrices))(a.mH if is_wide else a))
+    return _SVD(v, s, u.mH) if is_wide else _SVD(u, s, v.mH)
 
 
 @overridable
@@ -87,7 +87,7 @@ def svdvals(A: Tensor, *, driver: None = None) -> Tensor:
     """Return the singular values, in descending order."""
     _check_no_driver(driver)
     a = as_float64("svd", A)
-    return SingularValues()(a.mT if a.shape[-2] < a.shape[-1] else a).to(A.dtype)
+    return SingularValues()(a.mH if a.shape[-2] < a.shape[-1] else a).to(A.dtype.to_real())
 
 
 def is_significant(sizes: Tensor, A: Tensor, atol: Tolerance, rtol: Tolerance) -> Tensor:
@@ -113,11 +113,11 @@ def pseudoinverse(A: Tensor, hermitian: bool, atol: Tolerance, rtol: Tolerance) 
     a = as_float64("pinv", A)
     if hermitian:
         values, u = eigh(a.detach())
-        vh = u.mT
+        vh = u.mH
     else:
         u, values, vh = svd(a.detach(), False)
     counts = is_significant(values.abs(), A, atol, rtol)
-    inverse = vh.mT * values.reciprocal().where(counts, 0).unsqueeze(-2) @ u.mT
+    inverse = vh.mH * values.reciprocal().where(counts, 0).unsqueeze(-2) @ u.mH
     return Pseudoinverse()(a.expand(*inverse.shape[:-2], -1, -1), inverse), values, counts
 
 

@@ -40,15 +40,15 @@ def solve_triangular(A: Tensor, B: Tensor, *, upper: bool, left: bool = True, un
 def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     """Return the Cholesky factor, and for each matrix 0 or the order of its first minor that is not positive."""
     a = as_float64("cholesky", input, square=True)
-    factor, info = Cholesky()(a.mT if upper else a)
+    factor, info = Cholesky()(a.mH if upper else a)
     if check_errors:
         AssertFactored("cholesky: the input is not positive-definite")(info == 0)
-    return _CholeskyEx((factor.mT if upper else factor).to(input.dtype), info)
+    return _CholeskyEx((factor.mH if upper else factor).to(input.dtype), info)
 
 
 @overridable
 def cholesky(input: Tensor, *, upper: bool = False) -> Tensor:
-    """Return the lower triangular `L` with `L @ L.mT = input`, or its transpose."""
+    """Return the lower triangular `L` with `L @ L.mH = input`, or its transpose."""
     return cholesky_ex(input, upper=upper, check_errors=True)[0]
 
 
@@ -56,8 +56,8 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
     """Solve `A @ X = input`, given the Cholesky factor of `A`."""
     name = "cholesky_solve"
     factor, sides = _in_one_batch(name, as_float64(name, input2, square=True), as_float64(name, input, like=input2))
-    lower = factor.mT if upper else factor
-    return Substitute(True)(lower.mT, Substitute(False)(lower, sides)).to(input.dtype)
+    lower = factor.mH if upper else factor
+    return Substitute(True)(lower.mH, Substitute(False)(lower, sides)).to(input.dtype)
 
 
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
@@ -110,12 +110,12 @@ def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoin
     factors, b = as_float64("solve", LU, square=True), as_float64("solve", B, like=LU)
     if pivots.shape != LU.shape[:-1]:
         raise ValueError(f"lu_solve: pivots of shape {list(pivots.shape)} do not fit factors of {list(LU.shape)}.")
-    factors, b = _in_one_batch("solve", factors, b if left else b.mT)
+    factors, b = _in_one_batch("solve", factors, b if left else b.mH)
     if left != adjoint:
         x = Substitute(True)(factors, Substitute(False, unit=True)(factors, permuted(b, pivots)))
     else:
-        x = permuted(Substitute(True, unit=True)(factors.mT, Substitute(False)(factors.mT, b)), pivots, back=True)
-    return (x if left else x.mT).to(B.dtype)
+        x = permuted(Substitute(True, unit=True)(factors.mH, Substitute(False)(factors.mH, b)), pivots, back=True)
+    return (x if left else x.mH).to(B.dtype)
 
 
 def holds_vectors(A: Tensor, B: Tensor) -> bool:
@@ -176,12 +176,14 @@ def det(A: Tensor) -> Tensor:
 def slogdet(A: Tensor) -> tuple[Tensor, Tensor]:
     """Return the determinant's sign, and the logarithm of its magnitude."""
     pivots = _signed_pivots("slogdet", A)
-    return _Slogdet((pivots.sign().prod(-1) + 0.0).to(A.dtype), pivots.abs().log().sum(-1).to(A.dtype))
+    return _Slogdet((pivots.sgn().prod(-1) + 0.0).to(A.dtype), pivots.abs().log().sum(-1).to(A.dtype.to_real()))
 
 
 def logdet(input: Tensor) -> Tensor:
     """Return the logarithm of the determinant, which is NaN if that is negative."""
     sign, size = slogdet(input)
+    if input.is_complex():
+        return ops.complex(size, sign.angle())
     return size + ops.zeros_like(size).masked_fill(sign < 0, math.nan)
 
 

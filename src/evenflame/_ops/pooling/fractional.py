@@ -42,6 +42,8 @@ def fractional_max_pool(
         ratios = output_ratio if isinstance(output_ratio, Sequence) else [output_ratio] * rank
         output_size = [int(size * ratio) for size, ratio in zip(space, ratios, strict=True)]
     phases = ops.rand(*planes, rank, dtype=x.dtype, device=x.device) if phases is None else phases
+    if phases.ndim == 3:  # As in PyTorch, there may be draws for more samples than the batch has.
+        phases = phases[: planes[0] if len(planes) == 2 else 1]
     phases = widened(phases.detach()).reshape(*planes, rank)
 
     # Laid side by side, the windows make an ordinary pool.

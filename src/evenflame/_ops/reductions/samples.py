@@ -62,10 +62,10 @@ def cov(
     """Return the covariances of the rows. Each column counts `fweights` times, with an importance of `aweights`."""
     if input.ndim > 2 or input.dtype is dtypes.bool:
         raise RuntimeError(f"cov: expected numbers in at most two dimensions, but got {input._type}.")
-    x = ops.atleast_2d(input if input.is_floating_point() else input.to(dtypes.get_default_dtype()))
+    x = ops.atleast_2d(input if input.dtype._has_gradient else input.to(dtypes.get_default_dtype()))
     # With `aweights` the degrees of freedom are a difference, which may cancel.
-    dtype, x = x.dtype, x if aweights is None else x.double()
-    weights = x.new_ones(x.shape[1])
+    dtype, x = x.dtype, x if aweights is None else x.to(dtypes.promote_types(x.dtype, dtypes.float64))
+    weights = x.real.new_ones(x.shape[1])
     for role, given, is_real in (("fweights", fweights, False), ("aweights", aweights, True)):
         if given is not None:
             if given.ndim > 1 or given.numel() != x.shape[1] or given.is_floating_point() != is_real:
@@ -76,7 +76,7 @@ def cov(
     total = weights.sum()
     freedom = total - (correction if aweights is None else correction * (weights * aweights).sum() / total)
     centred = x - (x * weights).sum(1, keepdim=True) / total
-    return (centred @ (centred * weights).T / freedom.clamp_min(0)).squeeze().to(dtype)
+    return (centred @ (centred * weights).mH / freedom.clamp_min(0)).squeeze().to(dtype)
 
 
 @operator
@@ -85,5 +85,6 @@ def corrcoef(input: Tensor) -> Tensor:
     covariances = cov(input)
     if not covariances.ndim:
         return covariances / covariances
-    spreads = covariances.diagonal().sqrt()
-    return (covariances / spreads.unsqueeze(1) / spreads).clamp(-1, 1)
+    spreads = covariances.diagonal().real.sqrt()
+    ratios = covariances / spreads.unsqueeze(1) / spreads
+    return ops.view_as_complex(ops.view_as_real(ratios).clamp(-1, 1)) if ratios.is_complex() else ratios.clamp(-1, 1)

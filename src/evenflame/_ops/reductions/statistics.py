@@ -78,7 +78,7 @@ def _variance(
     if correction is None:
         correction = 1 if unbiased is None else int(unbiased)
     primitive = Variance(reduced_dims(name, x, dim), keepdim, correction, root=name.startswith("std"))
-    check_floating(name, x)
+    check_floating(name, x.real)
     if primitive.count(x.shape) <= correction:
         message = f"{name}: degrees of freedom is <= 0, with {primitive.count(x.shape)} elements and {correction=}."
         warnings.warn(message, UserWarning, stacklevel=4)
@@ -143,10 +143,11 @@ def std_mean(
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """Return `log(sum(exp(input)))` along `dim`, without overflow."""
     dims = reduced_dims("logsumexp", input, dim)
-    dtype = input.dtype if input.dtype.is_floating_point else dtypes.get_default_dtype()
+    dtype = input.dtype if input.dtype._has_gradient else dtypes.get_default_dtype()
     x = widened(input.to(dtype))
     # The shift cancels out, so it needs no gradient.
-    shift = x.detach().amax(dims, keepdim=True) if x.numel() else x.detach().sum(dims, keepdim=True)
+    sizes = x.detach().real
+    shift = sizes.amax(dims, keepdim=True) if x.numel() else sizes.sum(dims, keepdim=True)
     shift = ops.where(shift.abs() == math.inf, 0, shift)
     result = ((x - shift).exp().sum(dims, keepdim=True).log() + shift).to(dtype)
     return result if keepdim else result.squeeze(dims)

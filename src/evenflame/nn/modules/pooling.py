@@ -271,7 +271,9 @@ class _FractionalMaxPoolNd(_Pool):
         super().__init__()
         if (output_size is None) == (output_ratio is None):
             raise ValueError(f"{type(self).__name__}: give either output_size or output_ratio.")
-        self.kernel_size, self.output_size, self.output_ratio = kernel_size, output_size, output_ratio
+        self.kernel_size, self.output_size, self.output_ratio = (
+            (x,) * self._rank if isinstance(x, (int, float)) else x for x in (kernel_size, output_size, output_ratio)
+        )
         self.return_indices = return_indices
         self.register_buffer("_random_samples", _random_samples)
 
