@@ -1,4 +1,4 @@
-"""Run ONNX's own node tests, and write the table of operators in docs/onnx-operators.md from the outcome."""
+"""Run ONNX's own node tests, and write from the outcome the docs' table of operators and the list of refused tests."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from evenflame.onnx._operators import TRANSLATIONS
 from evenflame.onnx._tensors import DTYPES
 
 PAGE = Path(__file__).parent.parent / "docs" / "onnx-operators.md"
+REFUSED = Path(__file__).parent.parent / "tests" / "onnx" / "refused_node_tests.txt"
 
 # These expect the rounding errors of ONNX's own reference: of sums in float16, and 1.9e-7 where the answer is 0.
 TWICE_THE_TOLERANCE = {"test_attention_4d_causal_fp16_expanded", "test_dft_inverse", "test_dft_inverse_opset19"}
@@ -28,6 +29,7 @@ class Outcome(NamedTuple):
     op: str
     is_counted: bool
     """Whether its inputs and outputs are all tensors of dtypes that we have."""
+    opset: int
     verdict: str
     """passed, refused, random or wrong."""
     detail: str = ""
@@ -76,12 +78,13 @@ def outcomes() -> Iterator[Outcome]:
         is_counted = all(x.type.tensor_type.elem_type in DTYPES for x in (*graph.input, *graph.output))
         compiles = is_counted and not expanded and op not in compiled
         compiled |= {op} if compiles else set()
+        opset = max(x.version for x in case.model.opset_import)
         try:
-            yield Outcome(case.name, op, is_counted, _verdict(case, compiles))
+            yield Outcome(case.name, op, is_counted, opset, _verdict(case, compiles))
         except NotImplementedError:
-            yield Outcome(case.name, op, is_counted, "refused")
+            yield Outcome(case.name, op, is_counted, opset, "refused")
         except Exception as error:
-            yield Outcome(case.name, op, is_counted, "wrong", repr(error))
+            yield Outcome(case.name, op, is_counted, opset, "wrong", repr(error))
 
 
 def _row(op: str, counts: Counter[tuple[bool, str]]) -> str:
@@ -114,5 +117,13 @@ Also built, with no test of their own there: {", ".join(untested)}.
 """ + "".join(_row(op, by_op[op]) + "\n" for op in sorted(by_op, key=lambda op: ("." in op, op)))
 
 
+def refusals(results: list[Outcome]) -> str:
+    """The first line is the newest operator set that the tests use."""
+    names = sorted(outcome.name for outcome in results if outcome.verdict == "refused")
+    return "".join(f"{line}\n" for line in (max(outcome.opset for outcome in results), *names))
+
+
 if __name__ == "__main__":
-    PAGE.write_text(page(list(outcomes())))
+    found = list(outcomes())
+    PAGE.write_text(page(found))
+    REFUSED.write_text(refusals(found))

@@ -24,16 +24,19 @@ def as_list(outputs):
     return list(outputs) if isinstance(outputs, tuple | list) else [outputs]
 
 
-def on_onnxruntime(model, /, optimizes=True, **inputs):
+def onnxruntime_session(model, optimizes=True):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
     if not optimizes:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
-    feed = {name: np.asarray(x) for name, x in inputs.items()}
-    return onnxruntime.InferenceSession(source, options).run(None, feed)
+    return onnxruntime.InferenceSession(source, options)
+
+
+def on_onnxruntime(model, /, optimizes=True, **inputs):
+    return onnxruntime_session(model, optimizes).run(None, {name: np.asarray(x) for name, x in inputs.items()})
 
 
 def on_the_reference(model, **inputs):

@@ -42,7 +42,7 @@ def test_inspect_describes_a_model_that_we_cannot_run(tmp_path, capsys):
 
 def test_inspect_reports_on_a_compiled_run(tmp_path, capsys):
     assert main(["inspect", saved(tmp_path), "--size", "n=5", "--svg", str(tmp_path / "g.svg")]) == 0
-    assert "linear+tanh" in capsys.readouterr().out and "float32[5, 3]" in (tmp_path / "g.svg").read_text()
+    assert "linear+tanh" in capsys.readouterr().out and "float32[n, 3]" in (tmp_path / "g.svg").read_text()
 
 
 def test_bench_prints_the_digest_of_the_given_inputs(tmp_path, capsys):
@@ -67,7 +67,7 @@ def test_a_bundle_gives_a_c_program_the_same_bits(tmp_path):
         ("vendor.Mystery", ["bench"], "vendor.Mystery (1)"),
         ("Tanh", ["bench", "--size", "m=2"], "no dimension 'm'"),
         ("Tanh", ["bench", "--backend", "nothing"], "no backend 'nothing'"),
-        ("NonZero", ["bundle", "-o", "out"], "follow its data. In the NonZero node"),
+        ("NonZero", ["bundle", "-o", "out"], "depend on data"),
     ],
 )
 def test_refusals(last, arguments, complaint, tmp_path, capsys, monkeypatch):

@@ -1,5 +1,4 @@
 import unittest
-from collections import Counter
 
 import numpy as np
 import onnx
@@ -13,10 +12,11 @@ from tools import onnx_conformance
 def test_the_standards_node_tests_pass_or_are_refused():
     results = list(onnx_conformance.outcomes())
     assert [outcome for outcome in results if outcome.verdict == "wrong"] == []
-    counted = Counter(outcome.verdict for outcome in results if outcome.is_counted)
-    assert counted["passed"] >= 0.85 * counted.total() > 0
+    newest, *listed = onnx_conformance.REFUSED.read_text().split()
+    refused = {x.name for x in results if x.verdict == "refused" and x.opset <= int(newest)}
+    assert refused - set(listed) == set()
     if f"onnx {onnx.__version__}." in (written := onnx_conformance.PAGE.read_text()):
-        assert written == onnx_conformance.page(results), "run tools/onnx_conformance.py"
+        assert (written, refused) == (onnx_conformance.page(results), set(listed)), "run tools/onnx_conformance.py"
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

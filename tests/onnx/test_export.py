@@ -1,5 +1,4 @@
 import io
-import itertools
 
 import onnx
 import pytest
@@ -7,12 +6,9 @@ import pytest
 import evenflame as ef
 from evenflame import nn
 from evenflame.nn import functional as F
-from tests.onnx.models import as_list, assert_all_match, on_onnxruntime
+from tests.onnx import exported_table
+from tests.onnx.models import assert_all_match, on_onnxruntime
 from tests.table import CASES
-
-# ONNX Runtime has its own way with NaN and with negative powers of integers, and lacks this output_padding.
-RUNTIME_DIFFERS = {"sign-awkward", "max_pool1d-nan_and_infinity", "amin-ties_and_nan", "argmax-ties_and_nan"}
-RUNTIME_DIFFERS |= {"pow-integers", "conv_transpose2d-grouped_dilated", "floor_divide-floats"}
 
 
 @pytest.fixture(autouse=True)
@@ -127,26 +123,9 @@ def test_a_refusal_writes_nothing(function, options, kind, complaint, tmp_path):
 
 @pytest.mark.peers
 @pytest.mark.parametrize("part", range(4))
-def test_the_operator_table_agrees_in_onnxruntime_or_is_refused(part):
-    cases = [case for case in CASES if case.meta and case.like_torch and case.name not in RUNTIME_DIFFERS][part::4]
-    agreed = 0
-    for case in cases:
-        inputs = dict(zip(map("x{}".format, itertools.count()), (x.detach() for x in case.tensors(ef)), strict=False))
-
-        def run(*tensors, case=case):
-            return as_list(case.run(ef, *(x.clone() for x in tensors)))
-
-        try:
-            model = ef.onnx.export(run, tuple(inputs.values()), input_names=list(inputs)).model_proto
-        except NotImplementedError:
-            continue
-        onnx.checker.check_model(model, full_check=True)
-        expected = run(*inputs.values())
-        if all(x.dtype is not ef.bfloat16 for x in (*inputs.values(), *expected)):
-            try:
-                assert_all_match(on_onnxruntime(model, **inputs), expected, max(case.tolerance, 1e-4))
-            except Exception as error:
-                error.add_note(case.name)
-                raise
-            agreed += 1
-    assert agreed > 0.6 * len(cases)
+def test_the_operator_table_agrees_in_onnxruntime_or_is_listed(part):
+    cases = CASES[part::4]
+    reasons, errors = exported_table.outcomes(cases)
+    assert errors == {}
+    listed = exported_table.pinned().keys() & {case.name for case in cases}
+    assert reasons.keys() == listed, "run python -m tests.onnx.exported_table"

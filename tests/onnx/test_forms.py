@@ -7,6 +7,7 @@ import pytest
 
 import evenflame as ef
 from evenflame.onnx._operators import TRANSLATIONS
+from evenflame.onnx._program import RunSettings
 from tests.onnx.forms import FORMS, drawn, versions_of
 
 SEEDS = range(*map(int, os.environ.get("ONNX_SEEDS", "0:2").split(":")))
@@ -20,6 +21,29 @@ WITHOUT_FORMS = """Bernoulli Multinomial RandomNormal RandomNormalLike RandomUni
 def test_every_operator_has_a_form():
     lacking = {op for op in TRANSLATIONS if op not in FORMS and not op.startswith("evenflame.")}
     assert lacking == set(WITHOUT_FORMS.split())
+
+
+def with_other_sizes(x):
+    yield x
+    for dim, size in enumerate(x.shape):
+        yield from (x.take(np.arange(other) % size, dim) for other in (2 * size + 3, size - 1) if size)
+
+
+@pytest.mark.peers  # For its time alone.
+@pytest.mark.parametrize("op", FORMS)
+def test_a_plan_is_right_at_other_sizes(op):
+    for seed in SEEDS[::2]:
+        model, feed = drawn(op, versions_of(op)[-1], seed)
+        model.graph.input[0].type.tensor_type.ClearField("shape")
+        module, ((name, example),) = ef.onnx.load(model), feed.items()
+        for x in map(ef.tensor, with_other_sizes(example)):
+            try:
+                expected = module._run({name: x}, RunSettings(compiles=False))
+            except (IndexError, RuntimeError, TypeError, ValueError) as error:
+                with pytest.raises(type(error)):
+                    module(x)
+            else:
+                assert ef.digest(module._run({name: x}, RunSettings())) == ef.digest(expected), (seed, x.shape)
 
 
 @pytest.mark.peers

@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 import evenflame as ef
+from evenflame._core.mapped_files import MappedFile
 from evenflame.onnx._lean import lean_model
 from tests.onnx.models import assert_all_match, floats, parse
 
@@ -63,6 +64,35 @@ def test_a_hubs_cache_of_links_is_one_folder(tmp_path):
     for name in ("model.onnx", "weights.bin"):
         (tmp_path / "snapshot" / name).symlink_to(tmp_path / "blobs" / name)
     assert ef.onnx.load(tmp_path / "snapshot" / "model.onnx")(floats(1, 4)).shape == (1, 300)
+
+
+def test_a_hubs_shared_blobs_are_its_own_but_no_other_folder_is(tmp_path):
+    made, snapshot = with_external_data(tmp_path / "made").parent, tmp_path / "hub/models--a--b/snapshots/0123/onnx"
+    expected = ef.onnx.load(made / "model.onnx")(floats(3, 4))
+    snapshot.mkdir(parents=True)
+    for name in ("model.onnx", "weights.bin"):
+        (blob := tmp_path / "hub/blobs" / name[:2] / name).parent.mkdir(parents=True)
+        blob.write_bytes((made / name).read_bytes())
+        (snapshot / name).symlink_to(blob)
+    assert ef.equal(ef.onnx.load(snapshot / "model.onnx")(floats(3, 4)), expected)
+    (snapshot / "weights.bin").unlink()
+    (snapshot / "weights.bin").symlink_to(made / "weights.bin")
+    with pytest.raises(ValueError, match="leaves the model's folder"):
+        ef.onnx.load(snapshot / "model.onnx")
+
+
+@pytest.mark.parametrize("shift", range(4))
+def test_a_read_only_file_is_mapped_and_another_may_be_overwritten(shift, tmp_path):
+    model, x = parse(LAYER.replace("300", "5000"), w=floats(4, 5000)), floats(7, 4)
+    model.doc_string = "x" * shift  # Weights lie at any offset in a file.
+    for name in ("mapped", "read"):
+        (tmp_path / name).write_bytes(model.SerializeToString())
+    (tmp_path / "mapped").chmod(0o444)
+    mapped, read = ef.onnx.load(tmp_path / "mapped"), ef.onnx.load(tmp_path / "read")
+    (tmp_path / "read").write_bytes(b"")
+    assert isinstance(mapped._graph.constants["w"]._storage.owner, MappedFile)
+    for rows in (x, x[:1]):
+        assert ef.digest(mapped(rows)) == ef.digest(read(rows)) == ef.digest(ef.onnx.load(model)(rows))
 
 
 @pytest.mark.parametrize("location", ["../outside.bin", "{parent}/outside.bin", "link.bin", "inner/../../outside.bin"])

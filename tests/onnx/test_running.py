@@ -61,7 +61,7 @@ def test_shapes_are_computed_while_planning_and_follow_the_input():
     module = ef.onnx.load(model)
     for rows in (*[2] * 4, 5, 2, *range(1, 200)):
         assert module(floats(rows, 3))[0].shape == (3, rows)
-    assert all(len(stage._plans) < 200 for stage, _ in module._program(()).steps)
+    assert [len(stage.plans) for stage, _ in module._program(()).steps] == [1]
 
 
 def test_what_is_computed_from_a_known_value_is_an_ordinary_tensor():
@@ -203,7 +203,7 @@ def test_the_fallback_runs_what_we_lack():
     for rows in (3, 1):
         assert_all_match(module(floats(rows, 4)), on_onnxruntime(model, x=floats(rows, 4)))
     engines = ef.compiler.explain(module, floats(3, 4)).engines
-    assert engines == {"onnxruntime": ["Binarizer", "Normalizer", "BiasGelu"], "evenflame": ["add", "mul"]}
+    assert engines == {"onnxruntime": ["Binarizer", "Normalizer"], "evenflame": ["add+add+gelu+mul"]}
     ef.use_deterministic_algorithms(True)
     try:
         with pytest.raises(RuntimeError, match="not deterministic"):

@@ -200,6 +200,17 @@ class PackedMatrix(NamedTuple):
         zeros = None if zeros is None else by_group(zeros)
         return PackedMatrix(packed, by_group(scales), zeros, bits, group_size, rows, columns)
 
+    def to_codes(self) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The codes, scales and zero points as `from_codes` takes them, but with whole groups of columns."""
+
+        def by_row(x: Tensor) -> Tensor:
+            return x.transpose(1, 2).flatten(0, 1)[: self.rows]
+
+        words = self.codes.unflatten(-1, (PANEL_ROWS, 1, WORD_BYTES)).permute(0, 3, 1, 2, 4, 5)
+        parts = words if self.bits == 8 else ops.cat([words & 15, words >> 4], -2)
+        codes = parts.flatten(2).flatten(0, 1)[: self.rows]
+        return codes, by_row(self.scales), None if self.zeros is None else by_row(self.zeros)
+
     def linear(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
         """`x @ matrix.T + bias`, with each group of each row of `x` rounded to int8."""
         return QuantizedLinear(*self[3:])(x, *self[:3], bias)

@@ -133,6 +133,8 @@ class Graph:
     nodes: list[Node]
     constants: dict[str, Any] = field(default_factory=dict)
     """Tensors, or TensorProtos where we lack the element type. One that is also an input is a default."""
+    is_ours: bool = False
+    """Whether we exported it. Then a formula is the model's own, and must not become a kernel that rounds otherwise."""
 
     @cached_property
     def captures(self) -> tuple[str, ...]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 import evenflame as ef
+from evenflame._codegen.symbolic import is_symbolic
 from evenflame._core.interpreters import EMPTY
 from evenflame._core.modes import changed_modes
 from evenflame._core.overrides import disabled_torch_function
@@ -26,9 +27,9 @@ class Known(Tensor):
     __slots__ = ()
     __torch_function__ = staticmethod(disabled_torch_function)
 
-    array: np.ndarray
     numbers: list[Any]
-    """The elements in one flat list."""
+    """The elements in one flat list. While a plan is made, some may be symbolic sizes."""
+    is_symbolic: bool
     key: Hashable
     """Equal for equal values."""
 
@@ -53,8 +54,19 @@ def known(source: Any) -> Known:
     with as_eager_code():
         result: Any = frozen(ef.tensor(array))
     result.__class__ = Known
-    result.array, result.numbers = array, array.ravel().tolist()
+    result.numbers, result.is_symbolic = array.ravel().tolist(), False
     result.key = array.dtype, array.shape, array.tobytes()
+    return result
+
+
+def known_numbers(numbers: Sequence[Any], shape: Sequence[int], dtype: ef.dtype) -> Known:
+    """With a symbol among the numbers, it is a value of the graph that is being captured."""
+    if not any(map(is_symbolic, numbers)):
+        return known(np.array(numbers, dtype._numpy).reshape(shape))
+    result: Any = ef.tensor(list(numbers), dtype=dtype).reshape(shape).detach()
+    result.__class__ = Known
+    result.numbers, result.is_symbolic = list(numbers), True
+    result.key = dtype, tuple(shape), *[x.key if is_symbolic(x) else repr(x) for x in numbers]
     return result
 
 

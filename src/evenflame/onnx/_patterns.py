@@ -210,10 +210,11 @@ _RULES: Mapping[str, Sequence[Callable[[Matcher, Node], list[Node] | None]]] = {
 }
 
 
-def recognise(nodes: Sequence[Node], outputs: Sequence[str], constants: dict[str, Any]) -> list[Node]:
+def recognise(nodes: Sequence[Node], outputs: Sequence[str], constants: dict[str, Any], keeps_bits: bool) -> list[Node]:
     match, result = Matcher(nodes, outputs, constants), []
+    rules = {"Add": (_linear,)} if keeps_bits else _RULES
     for node in nodes:
-        for new in next(filter(None, (rule(match, node) for rule in _RULES.get(node.op, ()))), [node]):
+        for new in next(filter(None, (rule(match, node) for rule in rules.get(node.op, ()))), [node]):
             match.makers.update(dict.fromkeys(new.outputs, new))
             result.append(new)
     return result

@@ -13,8 +13,9 @@ from evenflame._core.tensor import Tensor
 from evenflame.onnx._evaluation import evaluate
 from evenflame.onnx._graph import Definition, Graph, Node, ValueInfo
 from evenflame.onnx._known import as_eager_code, known
+from evenflame.onnx._shape_arithmetic import shape_arithmetic
 from evenflame.onnx._simplify import simplified
-from evenflame.onnx._stages import Stage, cut, shape_arithmetic, with_last_uses
+from evenflame.onnx._stages import Stage, cut, with_last_uses
 
 _MOST_DEFINITIONS = 64
 
@@ -40,7 +41,7 @@ class Program:
         self.outputs = outputs = [x.name for x in graph.outputs]
         with as_eager_code():
             nodes = engines.fallback(graph.nodes, outputs, constants) if engines.fallback else graph.nodes
-            self.nodes = nodes = simplified(nodes, outputs, constants)
+            self.nodes = nodes = simplified(nodes, outputs, constants, graph.is_ours)
             arithmetic = shape_arithmetic(nodes, constants)
             constants |= {x: known(constants[x]) for node in arithmetic for x in node.uses if x in constants}
         steps: list[Stage | LoneNode] = []
@@ -49,7 +50,7 @@ class Program:
             if isinstance(part, Node):
                 steps.append(LoneNode(part, constants, engines))
             else:
-                steps.append(Stage(part, arithmetic, wanted, constants, engines.backend))
+                steps.append(Stage(part, arithmetic, wanted, constants, graph.inputs, engines.backend))
             wanted.update(steps[-1].uses)
         self.steps = with_last_uses(steps[::-1], outputs)
         self.constants = {name: constants[name] for name in wanted if name in constants}

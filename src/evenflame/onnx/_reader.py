@@ -17,9 +17,11 @@ from google.protobuf.message import DecodeError
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, defs, helper
 
 from evenflame.onnx import _inlining, _schemas, _tensors
+from evenflame.onnx._external_data import ModelFiles
 from evenflame.onnx._graph import Definition, Graph, Header, ModelMetadata, Node, Translation, ValueInfo
 from evenflame.onnx._lean import lean_model
 from evenflame.onnx._operators import TRANSLATIONS
+from evenflame.onnx._provenance import with_primitives
 
 _MOST_BYTES = 1 << 31  # Protocol Buffers' own limit.
 
@@ -49,6 +51,7 @@ def read_model(source: Any, replaced: Mapping[str, np.ndarray] | None = None) ->
         graph = Reader(path, functions).graph(model.graph, opsets, ChainMap())
         if graph.captures:
             raise ValueError(f"nothing defines the value {graph.captures[0]!r}.")
+        graph = with_primitives(graph, model, opsets.get("", 0))
     except ValueError as error:
         raise ValueError(f"{path or 'this'} is not a valid ONNX model: {error}") from error
     return graph, _header(model, opsets)
@@ -99,7 +102,7 @@ def _parse(data: bytes) -> ModelProto:
 
 class Reader:
     def __init__(self, path: Path | None, functions: Mapping[_inlining.FunctionKey, Any]) -> None:
-        self.path, self.functions = path, functions
+        self.files, self.functions = ModelFiles(path), functions
         self.serials = itertools.count()
         self.depth = 0
 
@@ -107,9 +110,9 @@ class Reader:
         inputs, outputs = ([*map(_tensors.read_value_info, values)] for values in (proto.input, proto.output))
         graph, lacking = Graph(inputs, outputs, []), outer.new_child()
         for tensor in proto.initializer:
-            self._add_constant(graph, tensor.name, _tensors.read_tensor(tensor, self.path), lacking)
+            self._add_constant(graph, tensor.name, _tensors.read_tensor(tensor, self.files), lacking)
         for sparse in proto.sparse_initializer:
-            self._add_constant(graph, sparse.values.name, _tensors.read_sparse_tensor(sparse, self.path), lacking)
+            self._add_constant(graph, sparse.values.name, _tensors.read_sparse_tensor(sparse, self.files), lacking)
         for value in (*proto.input, *proto.value_info, *proto.output):
             if (code := value.type.tensor_type.elem_type) and code not in _tensors.DTYPES:
                 lacking[value.name] = _tensors.type_name(code)
@@ -157,9 +160,9 @@ class Reader:
             raise ValueError(f"the Constant node {proto.output[0]!r} needs exactly one value.")
         (attribute,) = proto.attribute
         if attribute.type == AttributeProto.TENSOR:
-            return _tensors.read_tensor(attribute.t, self.path)
+            return _tensors.read_tensor(attribute.t, self.files)
         if attribute.type == AttributeProto.SPARSE_TENSOR:
-            return _tensors.read_sparse_tensor(attribute.sparse_tensor, self.path)
+            return _tensors.read_sparse_tensor(attribute.sparse_tensor, self.files)
         value = helper.get_attribute_value(attribute)
         if attribute.type in (AttributeProto.STRING, AttributeProto.STRINGS):
             return onnx.numpy_helper.from_array(np.array(value, object))
@@ -199,7 +202,7 @@ class Reader:
         if proto.type == AttributeProto.GRAPH:
             return self.graph(proto.g, opsets, lacking)
         if proto.type == AttributeProto.TENSOR:
-            return _tensors.read_tensor(proto.t, self.path)
+            return _tensors.read_tensor(proto.t, self.files)
         value = helper.get_attribute_value(proto)
         return tuple(map(_schemas.decoded, value)) if isinstance(value, list) else _schemas.decoded(value)
 

@@ -15,15 +15,18 @@ from evenflame.onnx._patterns import recognise
 from evenflame.onnx._weight_only import with_packed_weights
 
 
-def simplified(nodes: Sequence[Node], outputs: Sequence[str], constants: dict[str, Any]) -> list[Node]:
-    """`constants` gains the values that are folded."""
+def simplified(
+    nodes: Sequence[Node], outputs: Sequence[str], constants: dict[str, Any], keeps_bits: bool
+) -> list[Node]:
+    """`constants` gains the values that are folded. With `keeps_bits`, no formula becomes a kernel of its own."""
     # Weights are not dequantized until it is known that their layers need floats.
     nodes = in_integers(_folded(_without_dead(nodes, outputs), constants, but="DequantizeLinear"), constants)
     nodes = with_packed_weights(nodes, constants)
     nodes = _without_dead(
         _without_repeats(_folded(_without_dead(nodes, outputs), constants), outputs, constants), outputs
     )
-    return _without_dead(_without_repeats(recognise(nodes, outputs, constants), outputs, constants), outputs)
+    nodes = recognise(nodes, outputs, constants, keeps_bits)
+    return _without_dead(_without_repeats(nodes, outputs, constants), outputs)
 
 
 def _without_dead(nodes: Sequence[Node], outputs: Collection[str]) -> list[Node]:

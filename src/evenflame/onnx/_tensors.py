@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,9 @@ from onnx import SparseTensorProto, TensorProto, TypeProto, ValueInfoProto, nump
 
 import evenflame as ef
 from evenflame._core.dtypes import dtype as DType
-from evenflame._core.tensor import Tensor
-from evenflame.onnx._external_data import extent_of
+from evenflame._core.tensor import Tensor, make_tensor
+from evenflame._core.types import tensor_type
+from evenflame.onnx._external_data import ModelFiles
 from evenflame.onnx._graph import ValueInfo
 from evenflame.onnx._known import MOST_KNOWN_ELEMENTS, frozen, known
 
@@ -83,16 +83,28 @@ def _read_size(dim: Any) -> int | str | None:
     return dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
 
 
-def read_tensor(proto: TensorProto, path: Path | None) -> Tensor | TensorProto:
-    """`path` is the model's file. An element type that we lack stays a TensorProto, with its data inside."""
+def read_tensor(proto: TensorProto, files: ModelFiles) -> Tensor | TensorProto:
+    """An element type that we lack stays a TensorProto, with its data inside."""
     if proto.data_type in DTYPES:
-        return constant(_read_array(proto, path))
+        if proto.data_location == TensorProto.EXTERNAL and (x := _read_in_place(proto, files)) is not None:
+            return x
+        return constant(_read_array(proto, files))
     kept = TensorProto()
     kept.CopyFrom(proto)
     if proto.data_location == TensorProto.EXTERNAL:
-        kept.raw_data, kept.data_location = extent_of(proto, path, None).read(), TensorProto.DEFAULT
+        kept.raw_data, kept.data_location = files.extent_of(proto, None).read(), TensorProto.DEFAULT
         del kept.external_data[:]
     return kept
+
+
+def _read_in_place(proto: TensorProto, files: ModelFiles) -> Tensor | None:
+    """A large tensor with no copy on the way, if its bytes need no checking."""
+    dtype, shape = DTYPES[proto.data_type], tuple(proto.dims)
+    count = _element_count(proto.name, shape)
+    extent = files.extent_of(proto, count * dtype.itemsize)
+    if count <= MOST_KNOWN_ELEMENTS or dtype is ef.bool or extent.length != count * dtype.itemsize:
+        return None
+    return frozen(make_tensor(extent.storage(), 0, tensor_type(dtype, shape)))
 
 
 def is_narrow_integer(x: object) -> bool:
@@ -113,13 +125,13 @@ def _converted_by_onnx(proto: TensorProto) -> np.ndarray:
         raise ValueError(f"the tensor {proto.name!r} does not hold {list(proto.dims)} values: {error}") from error
 
 
-def read_sparse_tensor(proto: SparseTensorProto, path: Path | None) -> Tensor:
+def read_sparse_tensor(proto: SparseTensorProto, files: ModelFiles) -> Tensor:
     name, shape = proto.values.name, tuple(proto.dims)
     if proto.values.data_type not in DTYPES or proto.indices.data_type != TensorProto.INT64:
         raise ValueError(f"the sparse tensor {name!r} needs numbers for values and int64 for indices.")
     if (count := _element_count(name, shape)) > _MOST_SPARSE_ELEMENTS:
         raise ValueError(f"the sparse tensor {name!r} has {count} elements, over the limit of {_MOST_SPARSE_ELEMENTS}.")
-    values, indices = _read_array(proto.values, path), _read_array(proto.indices, path)
+    values, indices = _read_array(proto.values, files), _read_array(proto.indices, files)
     dense = np.zeros(shape, values.dtype)
     try:
         dense.flat[np.ravel_multi_index(tuple(indices.T), shape) if indices.ndim == 2 else indices] = values
@@ -134,11 +146,11 @@ def _element_count(name: str, shape: tuple[int, ...]) -> int:
     return math.prod(shape)
 
 
-def _read_array(proto: TensorProto, path: Path | None) -> np.ndarray:
+def _read_array(proto: TensorProto, files: ModelFiles) -> np.ndarray:
     dtype, shape = DTYPES[proto.data_type], tuple(proto.dims)
     size = _element_count(proto.name, shape) * dtype.itemsize
     if proto.data_location == TensorProto.EXTERNAL:
-        data = extent_of(proto, path, size).read()
+        data = files.extent_of(proto, size).read()
     elif proto.HasField("raw_data"):
         data = proto.raw_data
     else:

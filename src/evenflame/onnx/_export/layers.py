@@ -1,26 +1,30 @@
-"""Products, convolutions, pools, resampling, attention and recurrent layers."""
+"""Products, convolutions, pools, resampling and attention."""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
+import numpy as np
+
 import evenflame as ef
+from evenflame._codegen.symbolic import is_symbolic, known_equal
 from evenflame._kernels.pooling import Adaptive
-from evenflame._kernels.recurrent import Weights
 from evenflame._ops.attention.primitives import Attend
 from evenflame._ops.convolution.primitives import Convolution, TransposedConvolution
 from evenflame._ops.interpolation import Resample
 from evenflame._ops.pooling.primitives import AveragePool, MaxPool, Place
 from evenflame._ops.products.primitive import MatMul
-from evenflame._ops.recurrent.primitives import Recurrence
-from evenflame.onnx._export.converters import Call, converts
+from evenflame.onnx._export.converters import Call, always, converts, in_16_bits
 from evenflame.onnx._export.reductions import reduced, softmax_of
 from evenflame.onnx._export.writer import Symbol
-from evenflame.onnx._operators.recurrent import GATE_ORDERS
 
 
-@converts(MatMul)
+def _adds_16_bit_bias(call: Call) -> bool:
+    return call.node.operands[2] is not None and in_16_bits(call)
+
+
+@converts(MatMul, noted=_adds_16_bit_bias)
 def matmul(call: Call, left: Symbol, right: Symbol, bias: Symbol | None) -> Symbol:
     product, ranks = call.fields, [x.ndim for x in call.types[:2]]
     if ranks == [2, 2] and left.dtype.is_floating_point:
@@ -34,7 +38,7 @@ def matmul(call: Call, left: Symbol, right: Symbol, bias: Symbol | None) -> Symb
 @converts(Convolution, TransposedConvolution)
 def convolution(call: Call, x: Symbol, weight: Symbol, bias: Symbol | None) -> Symbol:
     window, after = call.fields.window, call.fields.padding_after
-    if any(isinstance(amount, Symbol) for amount in (*window.padding, *after)) or min(window.padding) < 0:
+    if any(map(is_symbolic, (*window.padding, *after))) or min(window.padding) < 0:
         raise NotImplementedError("its padding is negative, or depends on a dynamic size")
     options = {"strides": window.stride, "dilations": window.dilation, "group": window.groups}
     options |= {"kernel_shape": call.types[1].shape[2:], "pads": [*window.padding, *(max(x, 0) for x in after)]}
@@ -49,14 +53,17 @@ def convolution(call: Call, x: Symbol, weight: Symbol, bias: Symbol | None) -> S
 
 
 def _window(call: Call) -> dict[str, Any]:
-    rules, source = call.fields.windows, call.node.operands[0]
+    """The attributes of ONNX's pools, or none if its windows cannot be those of this one."""
+    rules = call.fields.windows
     if not isinstance(rules[0], Adaptive):
         kernel, strides, pads = ([getattr(rule, name) for rule in rules] for name in ("kernel", "stride", "padding"))
+        if any(map(is_symbolic, (*kernel, *strides))):
+            return {}
         return {"kernel_shape": kernel, "strides": strides, "pads": pads * 2, "ceil_mode": int(rules[0].ceil_mode)}
     sizes = call.types[0].shape[2:]
     if all(
-        isinstance(rule.count, int) and size % rule.count == 0 and call.is_fixed(source, dim)
-        for dim, (rule, size) in enumerate(zip(rules, sizes, strict=True), 2)
+        type(rule.count) is type(size) is int and size % rule.count == 0
+        for rule, size in zip(rules, sizes, strict=True)
     ):
         kernel = [size // rule.count for rule, size in zip(rules, sizes, strict=True)]
         return {"kernel_shape": kernel, "strides": kernel}
@@ -64,14 +71,25 @@ def _window(call: Call) -> dict[str, Any]:
 
 
 def _is_global(call: Call) -> bool:
-    return all(isinstance(rule, Adaptive) and rule.count == 1 for rule in call.fields.windows)
+    def is_whole(rule: Any, size: Any) -> bool:
+        if isinstance(rule, Adaptive):
+            return known_equal(rule.count, 1)
+        return (rule.padding, rule.dilation) == (0, 1) and known_equal(rule.kernel, size)
+
+    return all(map(is_whole, call.fields.windows, call.types[0].shape[2:]))
 
 
-def _adaptive_windows(x: Symbol, dim: int, count: Any) -> Symbol:
+def _memberships(x: Symbol, dim: int, rule: Any) -> Symbol:
     """Which of the positions along `dim`, in rows, each window holds, in columns."""
-    size, ranks = x.size(dim), x.writer.count(count)
+    size = x.size(dim)
     places = x.writer.count(size).unsqueeze(1)
-    return ((places + 1) * count > ranks * size).op("And", places * count < (ranks + 1) * size)
+    if isinstance(rule, Adaptive):
+        ranks = x.writer.count(rule.count)
+        return ((places + 1) * rule.count > ranks * size).op("And", places * rule.count < (ranks + 1) * size)
+    if (rule.padding, rule.dilation, rule.ceil_mode) != (0, 1, False):
+        raise NotImplementedError("a window that depends on a dynamic size can have no padding, dilation or ceil_mode")
+    offsets = places - x.writer.count((size - rule.kernel) / rule.stride + 1) * rule.stride
+    return (offsets > -1).op("And", offsets < rule.kernel)
 
 
 def _plane_starts(x: Symbol, ndim: int, volume: Symbol) -> Symbol:
@@ -86,7 +104,7 @@ def max_pool(call: Call, x: Symbol) -> Symbol | list[Symbol]:
         return x.op("GlobalMaxPool")
     if not (window := _window(call)):
         for dim, rule in enumerate(rules, 2):
-            held = _adaptive_windows(x, dim, rule.count).where(x.swapped(call.ndim, dim).unsqueeze(-1), -math.inf)
+            held = _memberships(x, dim, rule).where(x.swapped(call.ndim, dim).unsqueeze(-1), -math.inf)
             x = reduced(held, "ReduceMax", [-2], keepdim=False).swapped(call.ndim, dim)
         return x
     window["dilations"] = [getattr(rule, "dilation", 1) for rule in rules]
@@ -97,16 +115,18 @@ def max_pool(call: Call, x: Symbol) -> Symbol | list[Symbol]:
     return [values, (places % volume).to(call.fields.index_dtype)]
 
 
-@converts(AveragePool)
+@converts(AveragePool, noted=always)
 def average_pool(call: Call, x: Symbol) -> Symbol:
     rules, divisor = call.fields.windows, call.fields.divisor
-    if _is_global(call):
+    if _is_global(call) and divisor is None:
         return x.op("GlobalAveragePool")
     if not (window := _window(call)):
         for dim, rule in enumerate(rules, 2):
-            held = _adaptive_windows(x, dim, rule.count).to(x.dtype)
-            x = x.swapped(call.ndim, dim).op("MatMul", held / reduced(held, "ReduceSum", [0])).swapped(call.ndim, dim)
-        return x
+            # Not a product with the memberships, in which one infinity would spoil every window.
+            held = _memberships(x, dim, rule)
+            x = reduced(held.where(x.swapped(call.ndim, dim).unsqueeze(-1), 0), "ReduceSum", [-2], keepdim=False)
+            x = (x / reduced(held.to(x.dtype), "ReduceSum", [0]) if divisor is None else x).swapped(call.ndim, dim)
+        return x if divisor is None else x / divisor
     if divisor is None:
         return x.op("AveragePool", count_include_pad=int(getattr(rules[0], "counts_padding", False)), **window)
     if rules[0].ceil_mode:
@@ -124,30 +144,51 @@ def max_unpool(call: Call, values: Symbol, places: Symbol) -> Symbol:
     return values.op("MaxUnpool", places, shape, kernel_shape=[1] * len(space))
 
 
-@converts(Resample)
+def _nearest(call: Call, x: Symbol) -> Symbol:
+    dim, rule = call.fields.dim, call.fields.filter
+    # Engines divide by the scale where we multiply by the step. Only for a power of two is that surely the same pixel.
+    if not is_symbolic(rule.step) and math.frexp(rule.step)[0] == 0.5:
+        is_exact = rule.kind == "nearest-exact"
+        options = {"nearest_mode": "round_prefer_ceil" if is_exact else "floor"}
+        return _by_scale(call, x, coordinate_transformation_mode="half_pixel" if is_exact else "asymmetric", **options)
+    centres = call.writer.count(rule.output_size).to(ef.float32) + (0.5 if rule.kind == "nearest-exact" else 0)
+    return x.op("Gather", (centres * rule.step).to(ef.int64).minimum(x.size(dim) - 1), axis=dim)
+
+
+def _by_scale(call: Call, x: Symbol, **options: Any) -> Symbol:
+    dim, rule = call.fields.dim, call.fields.filter
+    scale = np.float32(1 / rule.step)
+    is_exact = (256 / rule.step).is_integer()
+    # A scale that was rounded down could lose the last output, so it is rounded up, and an extra output is cut off.
+    scale = np.nextafter(scale, np.float32(np.inf)) if float(scale) < 1 / rule.step else scale
+    scales = call.writer.converted([float(scale) if at == dim else 1.0 for at in range(call.ndim)], ef.float32)
+    resized = x.op("Resize", _no_floats(call), scales, **options)
+    return resized if is_exact else resized.slice(dim, 0, rule.output_size)
+
+
+def _no_floats(call: Call) -> Symbol | None:
+    return call.writer.converted([], ef.float32) if call.writer.opset < 13 else None
+
+
+@converts(Resample, noted=lambda call: not call.fields.filter.kind.startswith("nearest"))
 def resample(call: Call, x: Symbol) -> Symbol:
-    dim, rule, example = call.fields.dim, call.fields.filter, call.node.primitive.filter  # type: ignore[attr-defined]
+    dim, rule = call.fields.dim, call.fields.filter
     if call.fields.transposed or rule.kind == "lanczos":
         raise NotImplementedError("ONNX has no such resampling")
-    by_kind: dict[str, dict[str, Any]] = {
-        "nearest": {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"},
-        "nearest-exact": {"nearest_mode": "round_prefer_ceil"},
-        "linear": {"mode": "linear"},
-        "cubic": {"mode": "cubic", "cubic_coeff_a": -0.5 if rule.antialias else -0.75},
-    }
-    options = by_kind[rule.kind]
+    if rule.kind.startswith("nearest"):
+        return _nearest(call, x)
+    options: dict[str, Any] = {"mode": rule.kind}
+    options |= {"cubic_coeff_a": -0.5 if rule.antialias else -0.75} if rule.kind == "cubic" else {}
     options |= {"coordinate_transformation_mode": "align_corners"} if rule.align_corners else {}
     options |= {"antialias": 1, "exclude_outside": 1} if rule.antialias else {}
-    nothing = call.writer.converted([], ef.float32) if call.writer.opset < 13 else None
-    follows_sizes = math.isclose(example.step * example.output_size, example.input_size, rel_tol=1e-6)
-    if rule.align_corners or isinstance(rule.step, Symbol) or (follows_sizes and isinstance(rule.input_size, int)):
+    are_fixed = type(rule.input_size) is type(rule.output_size) is int
+    if rule.align_corners or is_symbolic(rule.step) or (are_fixed and rule.step == rule.input_size / rule.output_size):
         sizes = [rule.output_size if at == dim else x.size(at) for at in range(call.ndim)]
-        return x.op("Resize", nothing, nothing, call.writer.sizes(sizes), **options)
-    scales = [float(f"{1 / rule.step:.7g}") if at == dim else 1.0 for at in range(call.ndim)]
-    return x.op("Resize", nothing, call.writer.converted(scales, ef.float32), **options)
+        return x.op("Resize", _no_floats(call), _no_floats(call), call.writer.sizes(sizes), **options)
+    return _by_scale(call, x, **options)
 
 
-@converts(Attend)
+@converts(Attend, noted=always)
 def attend(
     call: Call, query: Symbol, key: Symbol, value: Symbol, mask: Symbol | None, dropout: Any, *draw: Any
 ) -> Symbol:
@@ -166,25 +207,3 @@ def attend(
     if mask is not None:
         weights = weights.op("IsNaN", dtype=ef.bool).where(0, weights)  # A query that sees no key gets zeros.
     return weights.op("MatMul", value)
-
-
-@converts(Recurrence)
-def recurrence(call: Call, x: Symbol, batch_sizes: Any, h: Symbol, c: Symbol | None, *given: Any) -> list[Symbol]:
-    weights, (op, _, activation) = Weights(*given), call.fields.mode.partition("_")
-    if batch_sizes is not None or weights.projection is not None:
-        raise NotImplementedError("ONNX has no packed sequences, and no LSTM with a projection")
-    order, size = GATE_ORDERS[op], call.types[2].shape[1]
-    rows = [order.index(gate) * size + unit for gate in range(len(order)) for unit in range(size)]
-
-    def reordered(parameter: Symbol | None) -> Symbol:
-        return x.like([0.0] * len(rows)) if parameter is None else parameter.op("Gather", call.writer.sizes(rows))
-
-    biases = call.writer.op("Concat", reordered(weights.input_bias), reordered(weights.hidden_bias), axis=0)
-    parameters = [y.unsqueeze(0) for y in (reordered(weights.input), reordered(weights.hidden), biases)]
-    states = [state.unsqueeze(0) for state in (h, c) if state is not None]
-    options: dict[str, Any] = {"hidden_size": size, "direction": "reverse" if call.fields.is_reversed else "forward"}
-    options |= {"linear_before_reset": 1} if op == "GRU" else {}
-    options |= {"activations": [activation.title()]} if op == "RNN" else {}
-    inputs, dtypes = [x, *parameters, None, *states], [x.dtype] * (1 + len(states))
-    outputs, *lasts = call.writer.op_with_outputs(op, inputs, dtypes, **options)
-    return [*(state.squeeze(0) for state in lasts), outputs.squeeze(1)]

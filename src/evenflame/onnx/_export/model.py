@@ -2,43 +2,42 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from onnx import ModelProto, NodeProto, helper
 
-from evenflame._compiler.ir.graph import Constant, Graph, Node, Value
+from evenflame._compiler.ir.graph import Constant, Graph, Value
 from evenflame._version import __version__
-from evenflame.onnx._export import elementwise, layers, movement, reductions  # noqa: F401
-from evenflame.onnx._export.converters import CONVERTERS, Call
-from evenflame.onnx._export.writer import Symbol, Writer
+from evenflame.onnx._export import control, elementwise, layers, movement, quantized, recurrent, reductions  # noqa: F401
+from evenflame.onnx._export.converters import CONVERTERS, NOTED, Call
+from evenflame.onnx._export.provenance import entry_for
+from evenflame.onnx._export.writer import MICROSOFT, Symbol, Writer
 from evenflame.onnx._known import as_eager_code
+from evenflame.onnx._provenance import KEY, fingerprint, makers_in, note_of, uses_of
 from evenflame.onnx._tensors import CODES, as_proto
 
 DEFAULT_OPSET = 20
 _OLDEST_IR_VERSION = 7
+_LEAST_BYTES_SHARED = 1024
 
 Shape = Sequence[int | str]
 
 
 class Walk:
-    """Converts a graph node by node. Subclasses give symbols for the numbers that vary."""
+    """Converts a graph node by node. A subclass writes the formulas of the sizes that vary."""
 
     def __init__(self, graph: Graph, writer: Writer, input_names: Sequence[str]) -> None:
         self.graph, self.writer = graph, writer
         self.symbols: dict[Value, Symbol] = {
             x: Symbol(writer, name, x.type.dtype) for x, name in zip(graph.inputs, input_names, strict=False)
         }
+        self._input_names = input_names
         self._failures: dict[str, str] = {}
         """Why a value has no nodes. That matters only if an output needs it."""
-
-    def parts(self, position: int, node: Node) -> tuple[Any, Sequence[Any]]:
-        """The node's primitive and operands."""
-        return node.primitive, node.operands
-
-    def is_fixed(self, value: Value, dim: int) -> bool:
-        return True
+        self._calls: list[dict[str, Any]] = []
+        """The entries of the file's note."""
 
     def symbol_of(self, value: Value) -> Symbol:
         if value not in self.symbols and isinstance(value, Constant):
@@ -50,19 +49,36 @@ class Walk:
         self._failures[symbol.name] = reason
         return symbol
 
-    def convert(self) -> None:
-        for position, node in enumerate(self.graph.nodes):
-            fields, operands = self.parts(position, node)
-            call, reason = Call(self.writer, node, fields, self.symbol_of, self.is_fixed), "one of its results"
-            given = [self.symbol_of(x) if isinstance(x, Value) else x for x in operands]
+    def inline(self, graph: Graph, inputs: Sequence[Symbol]) -> list[Symbol]:
+        self.symbols.update(zip(graph.inputs, inputs, strict=True))
+        self.convert(graph)
+        return list(map(self.symbol_of, graph.outputs))
+
+    def convert(self, graph: Graph) -> None:
+        for node in graph.nodes:
+            call, reason = Call(self.writer, node, self.symbol_of, self.inline), "one of its results"
+            given = [self.symbol_of(x) if isinstance(x, Value) else x for x in node.operands]
             try:
-                results = CONVERTERS.get(type(node.primitive), _refuse)(call, *given)
+                results = self.converted(call, given)
             except NotImplementedError as error:
                 results, reason = [], str(error)
-            results = results if isinstance(results, list) else [results]
             self.symbols.update(zip(node.results, results, strict=False))
             for x in node.results[len(results) :]:
                 self._failed(x, f"{node.primitive.name} ({reason})")
+
+    def converted(self, call: Call, operands: Sequence[Any]) -> list[Symbol]:
+        writer, kind = self.writer, type(call.node.primitive)
+        entry = entry_for(writer, call.fields, operands) if kind in NOTED and NOTED[kind](call) else None
+        folds, first = writer.folds, len(writer.nodes)
+        writer.folds = folds and not entry  # The primitive will need its operands as they were.
+        try:
+            results = CONVERTERS.get(kind, _refuse)(call, *operands)
+        finally:
+            writer.folds = folds
+        results = results if isinstance(results, list) else [results]
+        if entry and {x.name for x in results} <= {name for node in writer.nodes[first:] for name in node.output}:
+            self._calls.append(entry | {"outputs": [x.name for x in results]})
+        return results
 
     def model(
         self,
@@ -77,20 +93,31 @@ class Walk:
         model = ModelProto(opset_import=opsets, producer_name="evenflame", producer_version=__version__)
         model.ir_version = max(helper.find_min_ir_version_for(opsets), _OLDEST_IR_VERSION)
         graph, model.graph.name = model.graph, "main"
-        self.convert()
+        self.convert(self.graph)
         for (name, shape), x in zip(outputs.items(), self.graph.outputs, strict=True):
             writer.nodes.append(helper.make_node("Identity", [self.symbol_of(x).name], [name], name=f"output {name}"))
             graph.output.append(helper.make_tensor_value_info(name, CODES[x.type.dtype], shape))
-        nodes, used = _needed(writer.nodes, outputs)
+        needed = _needed(writer.nodes, outputs)[1]
+        calls = [call for call in self._calls if not needed.isdisjoint(call["outputs"])]
+        for call in calls:
+            call["outputs"] = [name if name in needed else "" for name in call["outputs"]]
+        roots = [*outputs, *(name for call in calls for name in call["inputs"])]
+        unfolded = _copies_of_shared_weights(writer, _needed(writer.nodes, roots)[1])
+        nodes, used = _needed([*(writer.folded[name] for name in unfolded), *writer.nodes], roots)
         if failures := Counter(reason for name, reason in self._failures.items() if name in used):
             raise NotImplementedError(f"these cannot be written as ONNX: {'; '.join(failures)}.")
         graph.node.extend(nodes)
-        for x, shape in zip(self.graph.inputs, inputs, strict=False):
-            graph.input.append(helper.make_tensor_value_info(self.symbols[x].name, CODES[x.type.dtype], shape))
+        makers = makers_in(graph)
+        if any(node.domain for node in makers.values()):
+            model.opset_import.append(helper.make_opsetid(MICROSOFT, 1))
+        entries = [call | {"fingerprint": fingerprint(call, makers, writer.constants, writer.opset)} for call in calls]
+        model.metadata_props.add(key=KEY, value=note_of(entries))
+        for x, name, shape in zip(self.graph.inputs, self._input_names, inputs, strict=False):
+            graph.input.append(helper.make_tensor_value_info(name, CODES[x.type.dtype], shape))
         for name, data in writer.constants.items():
             if name in used and name in listed:
                 graph.input.append(helper.make_tensor_value_info(name, CODES[data.dtype], data.shape))
-            if name in used and name not in omitted:
+            if name in used and name not in omitted and name not in makers:
                 graph.initializer.append(as_proto(data, name))
         return model
 
@@ -104,8 +131,21 @@ def _needed(nodes: Sequence[NodeProto], outputs: Collection[str]) -> tuple[list[
     for node in reversed(nodes):
         if not used.isdisjoint(node.output):
             kept.append(node)
-            used.update(node.input)
+            used.update(uses_of(node))
     return kept[::-1], used
+
+
+def _copies_of_shared_weights(writer: Writer, used: Collection[str]) -> list[str]:
+    """The folded constants that would store a weight again, as the transpose of a tied embedding does."""
+    sources = {name: {name} for name, x in writer.constants.items() if x.nbytes >= _LEAST_BYTES_SHARED}
+    for name, node in writer.folded.items():
+        sources[name] = {source for x in node.input for source in sources.get(x, ())}
+    copies = defaultdict(list)
+    for name in sources.keys() & set(used):
+        for source in sources[name]:
+            copies[source].append(writer.constants[name].nbytes)
+    shared = {name for name, sizes in copies.items() if len(sizes) > 1 and sum(sizes) > writer.constants[name].nbytes}
+    return [name for name in writer.folded if not shared.isdisjoint(sources[name])]
 
 
 def static_model(graph: Graph) -> ModelProto:

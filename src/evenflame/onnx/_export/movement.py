@@ -7,8 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 import evenflame as ef
+from evenflame._codegen.symbolic import all_known_equal, is_symbolic, known_equal, sym_max, typical
 from evenflame._compiler.ir.graph import Node, Value, infer
 from evenflame._compiler.ir.primitives import Relayout, Update
+from evenflame._compiler.ir.sizes import with_sizes
 from evenflame._ops.assertions import Assert
 from evenflame._ops.conversion import Convert, Copy
 from evenflame._ops.factories import Count, Empty, Full
@@ -36,7 +38,9 @@ def copy(call: Call, old: Symbol, source: Any) -> Symbol:
 @converts(Reshape)
 def reshape(call: Call, x: Symbol) -> Symbol:
     shape = call.fields.shape
-    return x.op("Reshape", call.writer.sizes(shape), allowzero=1) if 0 in shape else x.reshape(shape)
+    # Without `allowzero`, which came with operator set 14, a size of 0 means the input's size.
+    may_be_empty = any(call.writer.opset >= 14 if is_symbolic(size) else size == 0 for size in shape)
+    return x.op("Reshape", call.writer.sizes(shape), allowzero=1) if may_be_empty else x.reshape(shape)
 
 
 @converts(Permute)
@@ -52,9 +56,7 @@ def expand(call: Call, x: Symbol) -> Symbol:
 @converts(Slice)
 def slice_of(call: Call, x: Symbol) -> Symbol:
     part = call.fields
-    return x.slice(
-        part.dim, part.start, part.start + (part.length if part.step == 1 else part.length * part.step), part.step
-    )
+    return x.slice(part.dim, part.start, part.start + part.length * part.step, part.step)
 
 
 @converts(Select)
@@ -77,8 +79,8 @@ def windows(call: Call, x: Symbol) -> Symbol:
 
 @converts(Diagonal)
 def diagonal(call: Call, x: Symbol) -> Symbol:
-    offset, dims = call.node.primitive.offset, (call.fields.rows, call.fields.columns)  # type: ignore[attr-defined]
-    top, left, width = max(-offset, 0), max(offset, 0), x.size(dims[1])
+    offset, dims = call.fields.offset, (call.fields.rows, call.fields.columns)
+    top, left, width = sym_max(-offset, 0), sym_max(offset, 0), x.size(dims[1])
     length = (x.size(dims[0]) - top).minimum(width - left)
     flat = x.op("Transpose", perm=[*_apart_from(call.ndim, *dims), *dims]).reshape([*[0] * (call.ndim - 2), -1])
     return flat.op("Gather", call.writer.count(length) * (width + 1) + (width * top + left), axis=-1)
@@ -88,28 +90,30 @@ def _apart_from(ndim: int, *dims: int) -> list[int]:
     return [dim for dim in range(ndim) if dim not in dims]
 
 
-def _overwritten(call: Call, whole: Symbol, part: Symbol, steps: Sequence[Any], fields: Sequence[Any]) -> Symbol:
+def _overwritten(call: Call, whole: Symbol, part: Symbol, steps: Sequence[Any]) -> Symbol:
     """The views that lead to the part are taken of the whole's positions, which then say where it goes."""
     places = call.writer.count(whole.op("Size", dtype=ef.int64)).reshape(whole.shape)
-    type = call.node.results[0].type.new()
-    for (view, result), (own_fields, _) in zip(steps, fields, strict=True):
+    # The converters of views read only their operand's rank, so its sizes may be the example's.
+    type = with_sizes(call.node.results[0].type, typical).new()
+    for view, result in steps:
         if view.__class__ not in CONVERTERS:
             raise NotImplementedError(f"ONNX cannot write through {view.name}")
-        views = CONVERTERS[view.__class__](replace(call, node=Node(view, [Value(type)]), fields=own_fields), places)
-        places, type = views[result] if isinstance(views, list) else views, infer(view, [type])[result]
+        types = infer(with_sizes(view, typical), [type])
+        views = CONVERTERS[view.__class__](replace(call, node=Node(view, [Value(type)], types)), places)
+        places, type = views[result] if isinstance(views, list) else views, types[result]
     updates = part.expand(places.shape).reshape([-1])
     return whole.reshape([-1]).op("ScatterElements", places.reshape([-1]), updates).reshape(whole.shape)
 
 
 @converts(Update)
 def update(call: Call, whole: Symbol, part: Symbol) -> Symbol:
-    return _overwritten(call, whole, part, call.node.primitive.steps, call.fields.steps)  # type: ignore[attr-defined]
+    return _overwritten(call, whole, part, call.fields.steps)
 
 
 @converts(Surround)
 def surround(call: Call, part: Symbol, filling: Any) -> Symbol:
     whole = part.like(filling).expand(call.fields.shape)
-    return _overwritten(call, whole, part, [(call.node.primitive.part, 0)], [(call.fields.part, 0)])
+    return _overwritten(call, whole, part, [(call.fields.part, 0)])
 
 
 @converts(Empty, Full)
@@ -151,7 +155,7 @@ def edge_pad(call: Call, x: Symbol) -> Symbol:
     if call.fields.mode != "circular":
         return x.op("Pad", _margins(call), mode="edge" if call.fields.mode == "replicate" else "reflect")
     for dim, (first, last) in enumerate(call.fields.margins):
-        if (first, last) != (0, 0):
+        if not all_known_equal((first, last), (0, 0)):
             x = x.op("Gather", (call.writer.count(x.size(dim) + first + last) - first) % x.size(dim), axis=dim)
     return x
 
@@ -165,7 +169,7 @@ def checked_index(call: Call, index: Symbol) -> Symbol:
 @converts(Gather)
 def gather(call: Call, x: Symbol, index: Symbol) -> Symbol:
     dim, source = call.fields.dim, before(call.node.operands[1], Expand)
-    is_spread = all(size == 1 and call.is_fixed(source, at) for at, size in enumerate(source.type.shape) if at != dim)
+    is_spread = all(known_equal(size, 1) for at, size in enumerate(source.type.shape) if at != dim)
     if call.fields.caller != "gather" and source.type.ndim == call.ndim and is_spread and _keeps_the_rest(call, source):
         return x.op("Gather", call.symbol_of(source).reshape([-1]), axis=dim)
     return x.op("GatherElements", index, axis=dim)
@@ -173,7 +177,7 @@ def gather(call: Call, x: Symbol, index: Symbol) -> Symbol:
 
 def _keeps_the_rest(call: Call, source: Value) -> bool:
     dim, (whole, index) = call.fields.dim, call.types
-    return index.shape == (*whole.shape[:dim], source.type.shape[dim], *whole.shape[dim + 1 :])
+    return all_known_equal(index.shape, (*whole.shape[:dim], source.type.shape[dim], *whole.shape[dim + 1 :]))
 
 
 @converts(Scatter)

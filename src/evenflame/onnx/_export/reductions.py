@@ -16,7 +16,7 @@ from evenflame._ops.reductions.norms import EuclideanNorm
 from evenflame._ops.reductions.scans import Cumsum
 from evenflame._ops.reductions.statistics import Mean, Variance
 from evenflame._ops.reductions.totals import Prod, Quantifier, Sum
-from evenflame.onnx._export.converters import Call, converts
+from evenflame.onnx._export.converters import Call, always, converts
 from evenflame.onnx._export.writer import Symbol
 
 _PLAIN = {Sum: "ReduceSum", Prod: "ReduceProd", Mean: "ReduceMean", EuclideanNorm: "ReduceL2"}
@@ -33,7 +33,7 @@ def _moments(x: Symbol, dims: Sequence[int]) -> tuple[Symbol, Symbol, Symbol]:
     return mean, centred, reduced(centred * centred, "ReduceMean", dims)
 
 
-@converts(*_PLAIN)
+@converts(*_PLAIN, noted=always)
 def plain(call: Call, x: Symbol) -> Symbol:
     return reduced(x.to(call.dtype), _PLAIN[type(call.fields)], call.fields.dims, call.fields.keepdim)
 
@@ -61,7 +61,7 @@ def indexed_extreme(call: Call, x: Symbol) -> list[Symbol]:
     return [values, places.unsqueeze(*dims) if call.fields.keepdim else places]
 
 
-@converts(Variance)
+@converts(Variance, noted=always)
 def variance(call: Call, x: Symbol) -> Symbol:
     dims, centred = call.fields.dims, _moments(x, call.fields.dims)[1]
     squares = reduced(centred * centred, "ReduceSum", dims, call.fields.keepdim)
@@ -70,7 +70,7 @@ def variance(call: Call, x: Symbol) -> Symbol:
     return result.op("Sqrt") if call.fields.root else result
 
 
-@converts(Cumsum)
+@converts(Cumsum, noted=always)
 def cumsum(call: Call, x: Symbol) -> Symbol:
     axis = call.writer.converted(call.fields.dim, ef.int64)
     return x.to(call.dtype).op("CumSum", axis, reverse=int(call.fields.backwards))
@@ -97,7 +97,7 @@ def softmax_of(x: Symbol, dim: int, ndim: int, op: str = "Softmax") -> Symbol:
     return x.swapped(ndim, dim).op(op, axis=ndim - 1).swapped(ndim, dim)
 
 
-@converts(Softmax)
+@converts(Softmax, noted=lambda call: call.fields.logarithm)
 def softmax(call: Call, x: Symbol) -> Symbol:
     return softmax_of(x, call.fields.dim, call.ndim, "LogSoftmax" if call.fields.logarithm else "Softmax")
 
@@ -107,7 +107,7 @@ def _affine(x: Symbol, weight: Symbol | None, bias: Symbol | None, *added_dims: 
     return x if bias is None else x + x.like(bias).unsqueeze(*added_dims)
 
 
-@converts(LayerNorm)
+@converts(LayerNorm, noted=always)
 def layer_norm(call: Call, x: Symbol, weight: Symbol | None, bias: Symbol | None) -> Symbol:
     norm, dims = call.fields, list(range(-len(call.fields.shape), 0))
     if norm.centres and call.writer.has("LayerNormalization"):
@@ -117,7 +117,7 @@ def layer_norm(call: Call, x: Symbol, weight: Symbol | None, bias: Symbol | None
     return _affine(centred / (spread + norm.eps).op("Sqrt"), weight, bias)
 
 
-@converts(ChannelNorm)
+@converts(ChannelNorm, noted=always)
 def channel_norm(call: Call, x: Symbol, weight: Symbol | None, bias: Symbol | None) -> list[Symbol]:
     groups, epsilon, space = call.fields.groups, call.fields.eps, list(range(2, call.ndim))
     mean, centred, spread = _moments(x, [0, *space]) if groups is None else _moments(x.reshape([0, groups, -1]), [2])
@@ -137,7 +137,7 @@ def targets(call: Call, labels: Symbol, weight: Symbol | None) -> list[Symbol]:
     return [classes, ignored.where(0, each.to(call.fields.dtype))]
 
 
-@converts(CrossEntropy)
+@converts(CrossEntropy, noted=always)
 def cross_entropy(call: Call, x: Symbol, classes: Symbol, weights: Symbol) -> Symbol:
     picked = softmax_of(x.to(call.dtype), 1, call.ndim, "LogSoftmax").op("GatherElements", classes, axis=1)
     return weights.equals(0).where(0, picked.op("Neg") * picked.like(weights))

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from onnx import NodeProto, defs, helper
+from onnx import GraphProto, NodeProto, defs, helper
 
 import evenflame as ef
 from evenflame import Tensor
-from evenflame._codegen.forking import cached_property
+from evenflame._codegen.symbolic import is_symbolic
 from evenflame.onnx._evaluation import evaluate
 from evenflame.onnx._graph import Node
 from evenflame.onnx._operators import TRANSLATIONS
 from evenflame.onnx._tensors import CODES, as_proto, type_name
 
+Made = TypeVar("Made")
+
+MICROSOFT = "com.microsoft"
 _FOLDED = {"Cast", "Concat", "Gather", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
 
 
@@ -32,7 +36,7 @@ def _arithmetic(op: str, *, reflected: bool = False) -> Callable[[Symbol, Any], 
 
 @dataclass(eq=False)
 class Symbol:
-    """A value in the file. A size that varies is one too: an int64 scalar."""
+    """A value in the file."""
 
     writer: Writer
     name: str
@@ -63,9 +67,9 @@ class Symbol:
     def size(self, dim: int) -> Symbol:
         return self.shape.op("Gather", self.writer.converted(dim, ef.int64))
 
-    @cached_property
+    @property
     def shape(self) -> Symbol:
-        return self.op("Shape", dtype=ef.int64)
+        return self.writer.once(("shape", self.name), lambda: self.op("Shape", dtype=ef.int64))
 
     def reshape(self, shape: Symbol | Sequence[Any]) -> Symbol:
         return self.op("Reshape", self.writer.sizes(shape))
@@ -101,20 +105,62 @@ class Symbol:
         return (rest.op("Sign") * other < 0).where(rest + other, rest)
 
     def __floordiv__(self, other: Any) -> Symbol:
-        quotient = (self - self % other) / other
-        return quotient.op("Round") if self.dtype.is_floating_point else quotient
+        other = self.like(other)
+        if not self.dtype.is_floating_point:
+            return (self - self % other) / other
+        rest = self.op("Mod", other, fmod=1)
+        quotient = ((self - rest) / other).op("Round") - (rest.op("Sign") * other < 0).to(self.dtype)
+        ratio = self / other
+        return (ratio.op("Abs") < math.inf).where(quotient, ratio)
 
 
 class Writer:
+    write_formula: Callable[[Any], Symbol]
+    """Writes a symbolic size. Whoever gives this writer such sizes sets it."""
+
     def __init__(self, opset: int, *, folds: bool) -> None:
         self.opset, self.folds = opset, folds
         self.nodes: list[NodeProto] = []
         self.constants: dict[str, Tensor] = {}
+        self.folded: dict[str, NodeProto] = {}
+        """The node that each folded constant would have come from."""
+        self.data_dims: dict[str, Symbol] = {}
+        """The sizes that have been read from data, by name."""
+        self._made: dict[Hashable, Any] = {}
         self._serials = itertools.count()
         self._literals: dict[Any, Symbol] = {}
 
     def has(self, op: str) -> bool:
         return bool(defs.has(op, self.opset))
+
+    def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        """What `make` wrote for this key before, if that can be seen from the graph that is being written."""
+        if key not in self._made:
+            self._made[key] = make()
+        made: Made = self._made[key]
+        return made
+
+    def subgraph(self, body: Callable[..., Sequence[Symbol]], dtypes: Sequence[ef.dtype]) -> GraphProto:
+        """The graph of a function of symbols, which may also read those of the graphs around it."""
+        outer = self.nodes, self._made
+        self.nodes, self._made = nodes, _ = [], dict(self._made)
+        try:
+            inputs = [self.symbol("input", dtype) for dtype in dtypes]
+            outputs = [x.op("Identity") for x in body(*inputs)]
+        finally:
+            self.nodes, self._made = outer
+        declared = (
+            [helper.make_tensor_value_info(x.name, CODES[x.dtype], None) for x in xs] for xs in (inputs, outputs)
+        )
+        return helper.make_graph(nodes, f"body_{next(self._serials)}", *declared)
+
+    def microsoft_op(self, op: str, inputs: Sequence[Symbol | None], **attributes: Any) -> Symbol:
+        """One of ONNX Runtime's own operators, with a float32 result."""
+        result, names = self.symbol(op, ef.float32), [x.name if x else "" for x in inputs]
+        while not names[-1]:
+            names.pop()
+        self.nodes.append(helper.make_node(op, names, [result.name], result.name, domain=MICROSOFT, **attributes))
+        return result
 
     def symbol(self, label: str, dtype: ef.dtype) -> Symbol:
         return Symbol(self, f"{label}::{next(self._serials)}", dtype)
@@ -128,16 +174,19 @@ class Writer:
         """A symbol, a number or a list of numbers as a symbol of `dtype`."""
         if isinstance(value, Symbol):
             return value.to(dtype)
+        if is_symbolic(value):
+            return self.once(value.key, lambda: self.write_formula(value)).to(dtype)
         if (key := (repr(value), dtype)) not in self._literals:
             self._literals[key] = self.constant(ef.tensor(np.array(value)).to(dtype))
         return self._literals[key]
 
     def sizes(self, sizes: Symbol | Sequence[Any]) -> Symbol:
-        if isinstance(sizes, Symbol):
-            return sizes
-        if not any(isinstance(size, Symbol) for size in sizes):
-            return self.converted(list(sizes), ef.int64)
-        return self.op("Concat", *(self.converted(size, ef.int64).unsqueeze(0) for size in sizes), axis=0)
+        return sizes if isinstance(sizes, Symbol) else self.vector(sizes, ef.int64)
+
+    def vector(self, numbers: Sequence[Any], dtype: ef.dtype) -> Symbol:
+        if not _varies(numbers):
+            return self.converted(list(numbers), dtype)
+        return self.op("Concat", *(self.converted(x, dtype).unsqueeze(0) for x in numbers), axis=0)
 
     def count(self, size: Any) -> Symbol:
         """0, 1, 2 and so on."""
@@ -162,20 +211,28 @@ class Writer:
             raise NotImplementedError(f"{op} takes no {inputs[0].dtype._name} in operator set {self.opset}")
         if varying := [name for name, value in attributes.items() if _varies(value)]:
             raise NotImplementedError(f"the {varying[0]} of {op} cannot depend on a dynamic size")
+        names = tuple(x.name if x else "" for x in inputs)
+        if self._can_fold(op, names):
+            return self.once((op, names, repr(attributes)), lambda: [self._fold(op, names, dtypes[0], attributes)])
         outputs = [self.symbol(op, dtype) for dtype in dtypes]
-        names = tuple(x.name if x else "" for x in inputs), tuple(x.name for x in outputs)
-        if self.folds and op in _FOLDED and all(name in self.constants for name in names[0]):
-            self.constants[names[1][0]] = self._folded(op, names, attributes)
-        else:
-            attributes = {name: as_proto(x, "") if isinstance(x, Tensor) else x for name, x in attributes.items()}
-            self.nodes.append(helper.make_node(op, *names, name=f"{op}_{len(self.nodes)}", **attributes))
+        attributes = {name: as_proto(x, "") if isinstance(x, Tensor) else x for name, x in attributes.items()}
+        self.nodes.append(helper.make_node(op, names, [x.name for x in outputs], outputs[0].name, **attributes))
         return outputs
 
-    def _folded(self, op: str, names: Any, attributes: dict[str, Any]) -> Tensor:
-        inputs = list(names[0])
+    def _can_fold(self, op: str, names: Sequence[str]) -> bool:
+        if not self.folds or not all(name in self.constants for name in names):
+            return False
+        last = self.constants[names[-1]]
+        return op in _FOLDED or (op == "Add" and not last.ndim and not last.is_floating_point())
+
+    def _fold(self, op: str, names: Sequence[str], dtype: ef.dtype, attributes: dict[str, Any]) -> Symbol:
+        result, inputs = self.symbol(op, dtype), list(names)
+        self.folded[result.name] = helper.make_node(op, names, [result.name], result.name, **attributes)
         if "axes" in attributes:
             inputs.append(self.sizes(attributes.pop("axes")).name)
-        return evaluate(Node(op, tuple(inputs), names[1], attributes, TRANSLATIONS[op]), self.constants)[0]
+        node = Node(op, tuple(inputs), (result.name,), attributes, TRANSLATIONS[op])
+        self.constants[result.name] = evaluate(node, self.constants)[0]
+        return result
 
     @staticmethod
     def _first_opset(op: str) -> int:
@@ -183,4 +240,6 @@ class Writer:
 
 
 def _varies(value: Any) -> bool:
-    return isinstance(value, Symbol) or (isinstance(value, list | tuple) and any(map(_varies, value)))
+    if isinstance(value, list | tuple):
+        return any(map(_varies, value))
+    return isinstance(value, Symbol) or is_symbolic(value)

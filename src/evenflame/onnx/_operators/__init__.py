@@ -10,6 +10,7 @@ from evenflame.onnx._operators import (
     indexing,
     normalization,
     pooling,
+    primitives,
     products,
     quantized,
     random,

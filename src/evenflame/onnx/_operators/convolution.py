@@ -9,6 +9,7 @@ import numpy as np
 
 import evenflame as ef
 from evenflame import Tensor
+from evenflame._codegen.symbolic import fixed
 from evenflame.nn import functional as F
 from evenflame.onnx._known import Known
 from evenflame.onnx._operators.registry import translates
@@ -63,12 +64,13 @@ def conv_transpose(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Tensor:
-    rank, sizes = x.ndim - 2, np.array(x.shape[2:])
+    rank, sizes = x.ndim - 2, x.shape[2:]
     window = explicit_window(kernel_of(weight, kernel_shape), strides, dilations, None if auto_pad == "VALID" else pads)
     extra, convolve = np.array(output_padding or [0] * rank), of_rank("conv_transpose", rank)
     if output_shape or pads_to_same(auto_pad):
-        wanted = output_shape[-rank:] if output_shape else sizes * window.strides
-        totals = (sizes - 1) * window.strides + window.spans + extra - wanted
+        totals = np.array(window.spans) + extra - window.strides
+        if output_shape:
+            totals += np.array(list(map(fixed, sizes))) * window.strides - output_shape[-rank:]
         window = window.split_padding(np.maximum(totals, 0).tolist(), more_after=auto_pad == "SAME_UPPER")
         extra = extra + np.maximum(-totals, 0)
     beyond = (extra + window.before - np.array(window.after)).tolist()

@@ -77,7 +77,7 @@ def roi_align(
     shifts = {"half_pixel": 0.5 if opset >= 16 else 0, "output_half_pixel": 0}
     shift = choice("coordinate_transformation_mode", coordinate_transformation_mode, shifts)
     averages, least, pooled = choice("mode", mode, {"avg": True, "max": False}), -math.inf if shift else 1, []
-    for box, sample in zip(rois.array.tolist(), batch_indices.numbers, strict=True):
+    for box, sample in zip(rois.tolist(), batch_indices.numbers, strict=True):
         left, top, right, bottom = (edge * spatial_scale - shift for edge in box)
         if sampling_ratio <= 0 and shift and min(bottom - top, right - left) <= 0:
             pooled.append(x.new_zeros(x.shape[1], output_height, output_width))  # An empty box has no samples.

@@ -1,17 +1,18 @@
-"""Resize, one axis at a time: each output is a weighted sum of a few inputs, by tables made while planning."""
+"""Resize, one axis at a time: each output is a weighted sum of a few inputs. The weights are worked out in float64."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 
 import evenflame as ef
 from evenflame import Tensor
+from evenflame._codegen.symbolic import fixed, sym_max
 from evenflame._core.dtypes import at_least_float32
 from evenflame.nn import functional as F
 from evenflame.onnx._known import Known
@@ -20,10 +21,10 @@ from evenflame.onnx._operators.shapes import along, dims_of
 
 _FLOAT64_SLACK = 1e-14
 _ROUNDINGS = {
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
+    "round_prefer_floor": lambda at: (at - 0.5).ceil(),
+    "round_prefer_ceil": lambda at: (at + 0.5).floor(),
+    "floor": ef.floor,
+    "ceil": ef.ceil,
 }
 
 
@@ -34,73 +35,85 @@ class _Axis:
     scale: float
     region: tuple[float, float]
 
-    def sources(self, mode: str) -> np.ndarray:
+    def sources(self, mode: str) -> Tensor:
         """Where in the input each output lies."""
-        at, exact, (start, end) = np.arange(self.resized, dtype=np.float64), self.size * self.scale, self.region
-        centred, last = (at + 0.5) / self.scale - 0.5, self.size - 1
-        across = at / (self.resized - 1) if self.resized > 1 else at + 0.5
-        formulas = {
-            "half_pixel": centred,
-            "half_pixel_symmetric": centred + self.size / 2 * (1 - self.resized / exact),
-            "pytorch_half_pixel": centred if self.resized > 1 else at,
-            "tf_half_pixel_for_nn": (at + 0.5) / self.scale,
-            "asymmetric": at / self.scale,
-            "align_corners": at * last / max(self.resized - 1, 1),
-            "tf_crop_and_resize": (start + (end - start) * across) * last,
+        at, last, (start, end) = ef.arange(self.resized, dtype=ef.float64), self.size - 1, self.region
+        if not self.resized:
+            return at
+        centred, gaps = (at + 0.5) / self.scale - 0.5, sym_max(self.resized - 1, 1)
+        formulas: dict[str, Callable[[], Tensor]] = {
+            "half_pixel": lambda: centred,
+            "half_pixel_symmetric": lambda: centred + self.size / 2 * (1 - self.resized / (self.size * self.scale)),
+            "pytorch_half_pixel": lambda: centred if self.resized > 1 else at,
+            "tf_half_pixel_for_nn": lambda: (at + 0.5) / self.scale,
+            "asymmetric": lambda: at / self.scale,
+            "align_corners": lambda: at * last / gaps,
+            "tf_crop_and_resize": lambda: (
+                (start + (end - start) * (at / gaps if self.resized > 1 else at + 0.5)) * last
+            ),
         }
-        return choice("coordinate_transformation_mode", mode, formulas)
+        return choice("coordinate_transformation_mode", mode, formulas)()
 
-    def exact_sources(self, mode: str) -> np.ndarray:
+    def exact_sources(self, mode: str) -> Tensor:
         """The same, without the rounding errors that would move a whole or half position to the wrong pixel."""
-        sources = replace(self, scale=_intended(self.scale)).sources(mode)
-        halves = np.round(sources * 2) / 2
-        return np.where(np.abs(sources - halves) <= _FLOAT64_SLACK * max(self.size, self.resized), halves, sources)
+        sources = self.sources(mode)
+        halves = (sources * 2).round() / 2
+        return halves.where((sources - halves).abs() <= _FLOAT64_SLACK * sym_max(self.size, self.resized), sources)
 
 
 def _intended(scale: float) -> float:
     """The simple fraction that a float32 stands for, such as 1/3 or 4/5. A file cannot hold it exactly."""
-    if np.float32(scale).item() != scale:
-        return scale  # It is a ratio of sizes.
     fractions = (float(Fraction(scale).limit_denominator(limit)) for limit in (10, 100, 1000, 10_000))
     return next((fraction for fraction in fractions if np.float32(fraction).item() == scale), scale)
 
 
-def _filter(distances: np.ndarray, cubic: float | None) -> np.ndarray:
-    d = np.abs(distances)
+def _filter(distances: Tensor, cubic: float | None) -> Tensor:
+    d = distances.abs()
     if cubic is None:
-        return np.where(d < 1, 1 - d, 0)
+        return ef.where(d < 1, 1 - d, 0)
     near, far = ((cubic + 2) * d - (cubic + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * cubic
-    return np.where(d <= 1, near, np.where(d < 2, far, 0))
+    return ef.where(d <= 1, near, ef.where(d < 2, far, 0))
 
 
-def _interpolated(x: Tensor, dim: int, sources: np.ndarray, cubic: float | None, shrink: float, exclude: int) -> Tensor:
-    size, reach = x.shape[dim], math.ceil((1 if cubic is None else 2) / shrink)
-    places = np.floor(sources) + np.arange(1 - reach, reach + 1)[:, None]
+def _interpolated(x: Tensor, dim: int, sources: Tensor, cubic: float | None, shrink: float, exclude: int) -> Tensor:
+    size, reach = x.shape[dim], fixed(math.ceil((1 if cubic is None else 2) / shrink))
+    places = sources.floor() + ef.arange(1 - reach, reach + 1, dtype=ef.float64)[:, None]
     weights = _filter((places - sources) * shrink, cubic)
     if exclude:
-        weights = np.where((places >= 0) & (places < size), weights, 0)
-    totals = functools.reduce(np.add, weights)
-    weights = weights / np.where(totals == 0, 1, totals)
+        weights = ef.where((places >= 0) & (places < size), weights, 0)
+    totals = functools.reduce(ef.add, weights.unbind())
+    weights = (weights / ef.where(totals == 0, 1, totals)).to(x.dtype)
     terms = (
-        x.index_select(dim, _indices(tap, size)) * along(ef.tensor(weight).to(x.dtype), dim, x.ndim)
-        for tap, weight in zip(places, weights, strict=True)
+        x.index_select(dim, tap) * along(weight, dim, x.ndim)
+        for tap, weight in zip(_indices(places, size).unbind(), weights.unbind(), strict=True)
     )
     return functools.reduce(ef.add, terms)
 
 
-def _indices(places: np.ndarray, size: int) -> Tensor:
-    return ef.tensor(places).long().clamp(0, size - 1)
+def _indices(places: Tensor, size: int) -> Tensor:
+    return places.long().clamp(0, size - 1)
+
+
+def _scaled(size: int, scale: float) -> int:
+    """The whole part of a product in float32, which is a formula of the size wherever it is not rounded."""
+    top, bottom = scale.as_integer_ratio()
+    return (
+        size * top // bottom
+        if top < 1 << 12 and size * top < 1 << 24
+        else int(np.float32(fixed(size)) * np.float32(scale))
+    )
 
 
 def _targets(
-    sizes: Sequence[int], scales: Known | None, wanted: Known | None, policy: str
+    sizes: Sequence[int], scales: Known | None, wanted: Known | None, policy: str, picks_pixels: bool
 ) -> tuple[Sequence[int], Sequence[float]]:
     if wanted is None or not wanted.numbers:
         if scales is None or not all(0 < scale < math.inf for scale in scales.numbers):
             raise ValueError("it needs sizes, or positive scales.")
-        products = (np.float32(size) * np.float32(scale) for size, scale in zip(sizes, scales.numbers, strict=True))
-        return [int(product) for product in products], scales.numbers
-    ratios = [new / size if size else 1 for new, size in zip(wanted.numbers, sizes, strict=True)]
+        factors = [float(scale) for scale in scales.numbers]
+        resized = [_scaled(size, scale) for size, scale in zip(sizes, factors, strict=True)]
+        return resized, list(map(_intended, factors)) if picks_pixels else factors
+    ratios = [1 if new == size or not size else new / size for new, size in zip(wanted.numbers, sizes, strict=True)]
     pick = choice("keep_aspect_ratio_policy", policy, {"stretch": None, "not_larger": min, "not_smaller": max})
     if pick is None:
         return wanted.numbers, ratios
@@ -129,7 +142,7 @@ def resize(
         scales, coordinate_transformation_mode = roi, "asymmetric"
     dims, dtype, crops = dims_of(axes, x.ndim), x.dtype, coordinate_transformation_mode == "tf_crop_and_resize"
     region = roi.numbers if crops and roi is not None and roi.numbers else [0.0] * len(dims) + [1.0] * len(dims)
-    targets = _targets([x.shape[dim] for dim in dims], scales, sizes, keep_aspect_ratio_policy)
+    targets = _targets([x.shape[dim] for dim in dims], scales, sizes, keep_aspect_ratio_policy, mode == "nearest")
     cubic, outside = choice("mode", mode, {"nearest": None, "linear": None, "cubic": cubic_coeff_a}), []
     if mode != "nearest":
         x = x.to(at_least_float32(dtype) if dtype.is_floating_point else ef.float64)
@@ -139,9 +152,9 @@ def resize(
         if scale == 1 and axis.region == (0, 1):
             continue
         locate = axis.exact_sources if mode == "nearest" else axis.sources
-        sources = locate(coordinate_transformation_mode) if resized else np.zeros(0)
+        sources = locate(coordinate_transformation_mode)
         if crops:
-            outside.append(along(ef.tensor((sources < 0) | (sources > axis.size - 1)), dim, x.ndim))
+            outside.append(along((sources < 0) | (sources > axis.size - 1), dim, x.ndim))
         if mode == "nearest":
             rounding = nearest_mode if opset >= 11 else "ceil" if scale < 1 else "floor"
             x = x.index_select(dim, _indices(choice("nearest_mode", rounding, _ROUNDINGS)(sources), axis.size))

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 import evenflame as ef
 from evenflame import Tensor
+from evenflame._codegen.symbolic import is_symbolic, known_equal, sym_max, sym_min
 from evenflame._core.shapes import wrap_dim
+from evenflame._ops.views import Slice
 from evenflame.nn import functional as F
-from evenflame.onnx._known import Known, known, number_of
+from evenflame.onnx._known import Known, known_numbers, number_of
 from evenflame.onnx._operators.registry import choice, translates
 from evenflame.onnx._tensors import DTYPES
 
@@ -28,25 +28,25 @@ def along(vector: Tensor, dim: int, ndim: int) -> Tensor:
 def pad_with(x: Tensor, before: Sequence[int], after: Sequence[int], value: float = 0) -> Tensor:
     """Pad the last dimensions. A negative amount crops."""
     amounts = [amount for pair in zip(reversed(before), reversed(after), strict=True) for amount in pair]
-    if min(amounts, default=0) < 0 < max(amounts):
+    if any(n < 0 for n in amounts) and any(n > 0 for n in amounts):
         # A crop may reach into the padding of the other end.
         x, amounts = F.pad(x, [max(n, 0) for n in amounts], value=value), [min(n, 0) for n in amounts]
-    return F.pad(x, amounts, value=value) if any(amounts) else x
+    return F.pad(x, amounts, value=value) if not all(known_equal(n, 0) for n in amounts) else x
 
 
 @translates("Shape")
 def shape_of(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
-    return known(np.array(x.shape[start:end], np.int64))
+    return known_numbers(sizes := x.shape[start:end], [len(sizes)], ef.int64)
 
 
 @translates("Size")
 def size_of(x: Tensor) -> Tensor:
-    return known(np.array(x.numel(), np.int64))
+    return known_numbers([x.numel()], [], ef.int64)
 
 
 @translates("ConstantOfShape")
 def constant_of_shape(shape: Known, *, value: Tensor | None = None) -> Tensor:
-    if min(shape.numbers, default=0) < 0:
+    if any(size < 0 for size in shape.numbers):
         raise ValueError(f"the shape {shape.numbers} has a negative size.")
     return (ef.zeros((), dtype=ef.float32) if value is None else value.reshape(())).expand(shape.numbers)
 
@@ -61,8 +61,11 @@ def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
 def arange(start: Known, limit: Known, delta: Known, *, stash_type: int = 1) -> Tensor:
     first, step = start.number, delta.number
     if not start.is_floating_point():
-        return ef.arange(first, first + len(range(first, limit.number, step)) * step, step).to(start.dtype)
-    count = max(math.ceil((limit.number - first) / step), 0)
+        if step == 0:
+            raise ValueError("delta is 0.")
+        count = sym_max(-((first - limit.number) // step), 0)
+        return ef.arange(first, first + count * step, step).to(start.dtype)
+    count = sym_max(math.ceil((limit.number - first) / step), 0)
     exact = ef.promote_types(start.dtype, choice("stash_type", stash_type, DTYPES))
     return (ef.arange(count, dtype=exact) * step + first).to(start.dtype)
 
@@ -121,7 +124,7 @@ def split(
         return tuple(x.split(split.numbers, axis))
     size = x.size(axis)
     piece = -(-size // (num_outputs or outputs))
-    return tuple(x.split([min(piece, max(size - piece * at, 0)) for at in range(outputs)], axis))
+    return tuple(x.split([sym_min(piece, sym_max(size - piece * at, 0)) for at in range(outputs)], axis))
 
 
 @translates("Slice")
@@ -131,13 +134,29 @@ def slice_of(x: Tensor, starts: Known, ends: Known, axes: Known | None = None, s
     strides = [1] * count if steps is None else steps.numbers
     for dim, start, end, step in zip(dims, starts.numbers, ends.numbers, strides, strict=True):
         size = x.shape[dim]
+        if step == 0:
+            raise ValueError("a step is 0.")
         # Unlike Python, ONNX moves a backward slice's start up to the first element.
-        taken = range(size)[max(start, -size) : end : step]
-        if taken != range(size):
-            forward = taken if step > 0 else taken[::-1]
-            x = x[(slice(None),) * dim + (slice(forward[0], forward[-1] + 1, forward.step) if taken else slice(0),)]
-            x = x if step > 0 else x.flip(dim)
+        start = _clamped(start, size, 0, size if step > 0 else size - 1)
+        end = _clamped(end, size, 0, size) if step > 0 else _clamped(end, size, -1, size - 1)
+        count = sym_max(-((start - end) // step), 0) if size else 0
+        if step < 0:
+            start += (count - 1) * step if count else -start
+        if not known_equal(count, size):
+            x = Slice(dim, start, count, sym_min(abs(step), 1 << 31))(x)
+        x = x if step > 0 else x.flip(dim)
     return x
+
+
+def _clamped(index: int, size: int, least: int, most: int) -> int:
+    """An index that may count from the end. Files say "to the end" by a number that no size reaches."""
+    if not is_symbolic(index) and abs(index) >= (1 << 31) - 1:
+        return most if index > 0 and size <= index else least if size + index < 0 else _within(index, size, least, most)
+    return _within(index, size, least, most)
+
+
+def _within(index: int, size: int, least: int, most: int) -> int:
+    return sym_min(sym_max(index + size if index < 0 else index, least), most)
 
 
 @translates("Pad")
@@ -153,11 +172,21 @@ def pad(
         inside = pad_with(ef.ones_like(x, dtype=ef.bool), before, after)
         return ef.where(inside, pad_with(x, before, after), value.reshape(()))  # type: ignore[union-attr]
     mode = choice("mode", mode, {name: name for name in ("edge", "reflect", "wrap")})
-    x = pad_with(x, [min(amount, 0) for amount in before], [min(amount, 0) for amount in after])
+    x = pad_with(x, [sym_min(amount, 0) for amount in before], [sym_min(amount, 0) for amount in after])
     for dim in dims:
-        if any(amounts := (max(before[dim], 0), max(after[dim], 0))):
-            x = x.index_select(dim, ef.tensor(np.pad(np.arange(x.shape[dim]), amounts, mode)))
+        first, last, size = sym_max(before[dim], 0), sym_max(after[dim], 0), x.shape[dim]
+        if not (known_equal(first, 0) and known_equal(last, 0)):
+            if not size:
+                raise ValueError(f"an empty dimension cannot be padded in the mode {mode!r}.")
+            x = x.index_select(dim, _padded_places(ef.arange(-first, size + last), size, mode))
     return x
+
+
+def _padded_places(places: Tensor, size: int, mode: str) -> Tensor:
+    if mode == "reflect":
+        period = sym_max(2 * size - 2, 1)
+        return ef.minimum(places % period, period - places % period)
+    return places % size if mode == "wrap" else places.clamp(0, size - 1)
 
 
 @translates("Trilu")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from evenflame._codegen.symbolic import sym_max
 from evenflame.onnx._operators.registry import choice
 
 Ints = Sequence[int]
@@ -48,7 +49,7 @@ def window_over(
     if not pads_to_same(auto_pad):
         return window
     totals = [
-        max((size - 1) // stride * stride + span - size, 0)
+        sym_max((size - 1) // stride * stride + span - size, 0)
         for size, stride, span in zip(sizes, window.strides, window.spans, strict=True)
     ]
     return window.split_padding(totals, more_after=auto_pad == "SAME_UPPER")
