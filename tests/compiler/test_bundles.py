@@ -87,3 +87,45 @@ def test_complex_arrays_and_the_weights_version(tmp_path):
     command = build(target, tmp_path, "-Wall", "-Werror", "main.c", "model.o")
     assert subprocess.check_output(command, input=raw([x]), cwd=tmp_path, timeout=100) == raw([x * x])
     assert (tmp_path / "model.weights").read_bytes().startswith(b"EFWEIGHT\1\0\0\0")
+
+
+RESIZING = """
+#include "model.h"
+
+int main(void) {
+    static float image[MODEL_INPUT0_ELEMENTS], scores[MODEL_OUTPUT0_ELEMENTS], states[MODEL_OUTPUT1_ELEMENTS];
+    static int64_t tokens[MODEL_INPUT1_ELEMENTS];
+    int64_t sizes[2];
+    model_t model;
+    const char *error = model_open(&model, "model.weights", 2);
+    model.seed = 7;
+    if (!error && !model_run(&model, image, tokens, scores, states)) return 2;
+    while (!error && fread(sizes, sizeof sizes, 1, stdin) && !(error = model_resize(&model, sizes[0], sizes[1]))) {
+        if (!fread(image, 4 * 3 * 6 * sizes[0], 1, stdin) || !fread(tokens, 8 * 2 * sizes[1], 1, stdin)) return 3;
+        error = model_run(&model, image, tokens, scores, states);
+        fwrite(scores, 4, model.output0_shape[0] * model.output0_shape[1], stdout);
+        fwrite(states, 4, model.output1_shape[0] * model.output1_shape[1] * model.output1_shape[2], stdout);
+    }
+    model_close(&model);
+    if (error) fputs(error, stderr);
+    return error != NULL;
+}
+"""
+
+
+def test_sizes_within_bounds(tmp_path):
+    model, Dim = Both(), ef.export.Dim
+    shapes = [{0: Dim("batch"), 2: Dim("height")}, {1: Dim("length")}]
+    program = ef.export.export(model, (ef.randn(2, 3, 6, 6), ef.randint(11, (2, 5))), dynamic_shapes=shapes)
+    ef.compiler.bundle(program, tmp_path, sizes={"batch": 1, "height": (4, 12), "length": (1, 40)})
+    (tmp_path / "main.c").write_text(RESIZING)
+    command = build(host_target(), tmp_path, "-Wall", "-Werror", "main.c", "model.o")
+    sizes = [(12, 40), (4, 1), (7, 23), (9, 2)]
+    calls = [(ef.tensor(pair), ef.randn(1, 3, pair[0], 6), ef.randint(11, (2, pair[1]))) for pair in sizes]
+    data = b"".join(map(raw, calls)) + raw([ef.tensor([7, 41])])
+    done = subprocess.run(command, input=data, capture_output=True, cwd=tmp_path, timeout=100)
+    ef.manual_seed(7)
+    assert done.stdout == b"".join(raw(model(*inputs)) for _, *inputs in calls)
+    assert done.stderr == b"length must be from 1 to 40"
+    with pytest.raises(ValueError, match="combinations"):
+        ef.compiler.bundle(program, tmp_path, sizes={"batch": (1, 1000), "height": (4, 1000)})

@@ -104,9 +104,6 @@ class DynamicExecutable:
         self._type_numbers = {
             x: list(map(schedule.position_of, (*x.shape, *x.strides))) for x in self._types if x.is_symbolic
         }
-        self._use_counts = [0] * len(schedule.stencils)
-        for use in schedule.uses:
-            self._use_counts[use.stencil] += 1
         self._calls = array.array("q"), -1
         """With the number of the stencils' needs when they were listed."""
         self._constants = self.graph.constants
@@ -150,7 +147,7 @@ class DynamicExecutable:
             self._calls = schedule.calls(), need_count
         if (count := schedule.first_constant + len(schedule.forms)) > MAX_ARGUMENTS:
             raise RuntimeError(f"an operator or graph takes at most {MAX_ARGUMENTS} tensors, not {count}.")
-        program = _Relocated(schedule, self._calls[0], self._use_counts, blocks, sizes, numbers)
+        program = _Relocated(schedule, self._calls[0], blocks, sizes, numbers)
         return _AtSizes(self, dict(dims), program, [types.get(x, x) for x in self._types])
 
     def addresses(self, binding: GrowingBinding, count: int) -> Binding:
@@ -182,7 +179,6 @@ class _Relocated(Program):
         self,
         schedule: Schedule,
         calls: array.array[int],
-        use_counts: Sequence[int],
         blocks: Sequence[array.array[int]],
         sizes: Sequence[tuple[Any, ...]],
         numbers: Sequence[Any],
@@ -190,7 +186,7 @@ class _Relocated(Program):
         self._schedule, self._sizes = schedule, sizes
         self._blocks = blocks  # They hold the tables.
         cycles = length = temporaries = scratch = 0
-        for block, count in zip(blocks, use_counts, strict=True):
+        for block, count in zip(blocks, schedule.use_counts, strict=True):
             own_cycles, own_temporaries, own_scratch, launch_words = block[: Block.LAUNCHES]
             cycles += count * own_cycles
             length += count * launch_words

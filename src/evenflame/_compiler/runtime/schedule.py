@@ -63,9 +63,11 @@ class Schedule(Lowering):
         self._number_positions: dict[Hashable, int] = {identity_of(0): 0}
         super().__init__(graph, output_types)
 
+        self.use_counts = [0] * len(self.stencils)
         self.temporaries: dict[Temporary, list[int]] = {}
         """The first and last use of each."""
         for at, use in enumerate(self.uses):
+            self.use_counts[use.stencil] += 1
             for region, _ in use.places:
                 if isinstance(region, Temporary):
                     self.temporaries.setdefault(region, [at, at])[1] = at
@@ -109,8 +111,12 @@ class Schedule(Lowering):
             self.stencils.append(Stencil(call, constants, self._target, self._kernel_word))
         self.uses.append(Use(position, list(offsets.items()), node))
 
-    def calls(self) -> array.array[int]:
-        """The uses, as `relocate` takes them. They must be listed again when a stencil's needs have grown."""
+    def calls(self, position_of: Callable[[ConstantForm], int] | None = None) -> array.array[int]:
+        """The uses, as `relocate` takes them. They must be listed again when a stencil's needs have grown.
+
+        `position_of` numbers the constants' forms, if they are not to be this schedule's own `forms`.
+        """
+        position_of, first_form = position_of or self._form_position, len(Slot) + self.first_constant
         words = [len(self.uses)]
         for use, offsets in zip(self.uses, self._offsets, strict=True):
             needs = self.stencils[use.stencil].needs.values()
@@ -118,18 +124,18 @@ class Schedule(Lowering):
             for position, derived in needs:
                 region, offset = use.places[position]
                 if derived is not None:
-                    words += self._slot_of(ConstantForm(self.constant_of(region), derived, offset)), 0
+                    words += first_form + position_of(ConstantForm(self.constant_of(region), derived, offset)), 0
                 elif region in self.constant_regions:
-                    words += self._slot_of(ConstantForm(self.constant_of(region), None)), offsets[position]
+                    words += first_form + position_of(ConstantForm(self.constant_of(region), None)), offsets[position]
                 elif isinstance(region, Argument):
                     words += len(Slot) + region.position, offsets[position]
                 else:
                     words += Slot.TEMPORARIES if isinstance(region, Temporary) else Slot.ZERO, offsets[position]
         return array.array("q", words)
 
-    def _slot_of(self, form: ConstantForm) -> int:
+    def _form_position(self, form: ConstantForm) -> int:
         key = form.value, form.derived and (form.derived.key, form.offset + form.derived.source.offset)
         if key not in self._form_positions:
             self.forms.append(form)
             self._form_positions[key] = len(self.forms) - 1
-        return len(Slot) + self.first_constant + self._form_positions[key]
+        return self._form_positions[key]
