@@ -1,7 +1,8 @@
-"""Draw a graph as SVG, from top to bottom. Constants and what is folded are listed inside the nodes that read them."""
+"""Draw a graph in DOT, which Graphviz lays out. Constants are listed inside the nodes that read them."""
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import re
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from evenflame._compiler.ir.text import settings, type_text, value_names
 from evenflame._core.files import write_atomically
 from evenflame._core.primitive import View
 
-_CHARACTER, _LINE, _PADDING, _GAP, _LANE = 7.3, 16, 8, 30, 10
+_CHARACTER, _LINE, _GAP = 7.5, 16, 8
 _LONGEST_LINE = 72
 END, VIEW, KERNEL, FUSED, FOREIGN = "#e5e7eb", "#ffffff", "#dbeafe", "#dcfce7", "#fde68a"
 _NOT_XML = re.compile("[^\x20-\ud7ff\ue000-\ufffd]")
@@ -26,15 +27,9 @@ class Box:
     colour: str
     sources: list[Box] = field(default_factory=list)
     hint: str = ""
-    row: int = 0
-    x: float = 0
-    y: float = 0
 
     def __post_init__(self) -> None:
         self.lines = [x if len(x) <= _LONGEST_LINE else x[: _LONGEST_LINE - 3] + "..." for x in self.lines]
-        self.width = max(map(len, self.lines)) * _CHARACTER + 2 * _PADDING
-        self.height = len(self.lines) * _LINE + _PADDING
-        self.row = max((source.row + 1 for source in self.sources), default=0)
 
 
 def _colour(node: Node) -> str:
@@ -65,45 +60,39 @@ def boxes_of(graph: Graph) -> list[Box]:
     return boxes
 
 
-def _arrange(boxes: list[Box]) -> tuple[float, float]:
-    """Centre each row, in the order of what feeds it. Returns the half width and the height."""
-    rows: list[list[Box]] = [[] for _ in range(max((box.row + 1 for box in boxes), default=0))]
+def _quoted(*lines: str) -> str:
+    """Graphviz reads both backslash escapes and HTML entities in a label."""
+    texts = (_NOT_XML.sub("?", x).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for x in lines)
+    return '"' + "\\n".join(texts) + '"'
+
+
+def as_dot(boxes: list[Box]) -> str:
+    numbers = {box: at for at, box in enumerate(boxes)}
+    lines = ["digraph model {", 'node [shape=box style="filled,rounded" fontname=Courier fontsize=10]']
+    for box, at in numbers.items():
+        label, hint = _quoted(*box.lines), _quoted(box.hint or box.lines[0])
+        lines.append(f'{at} [label={label} tooltip={hint} fillcolor="{box.colour}"]')
+        lines += [f"{numbers[source]} -> {at}" for source in box.sources]
+    return "\n".join([*lines, "}\n"])
+
+
+def _as_column(boxes: list[Box]) -> str:
+    """An SVG that needs no layout: one box under another, with arcs on the right."""
+    width = _LONGEST_LINE * _CHARACTER
+    parts, middles, top = [], {}, _GAP
     for box in boxes:
-        rows[box.row].append(box)
-    top, half = float(_GAP), 0.0
-    for row in rows:
-        row.sort(key=lambda box: sum(source.x for source in box.sources) / max(len(box.sources), 1))
-        left = -(sum(box.width + _GAP for box in row) - _GAP) / 2
-        half = max(half, -left)
-        for box in row:
-            box.x, box.y, left = left + box.width / 2, top, left + box.width + _GAP
-        top += max(box.height for box in row) + _GAP
-    return half, top
-
-
-def _edges(boxes: list[Box], half: float) -> tuple[list[str], int]:
-    """Edges that skip rows go round by lanes on the right. Returns the paths and the number of lanes."""
-    paths, busy_until = [], list[int]()
-    links = [(source, box) for box in boxes for source in box.sources]
-    for source, box in sorted(links, key=lambda link: link[0].row):
-        start, bottom, above = (
-            f"M{source.x:.0f} {source.y + source.height:.0f}",
-            source.y + source.height,
-            box.y - _GAP / 2,
-        )
-        if box.row == source.row + 1:
-            paths.append(f"{start} C{source.x:.0f} {above:.0f} {box.x:.0f} {above:.0f} {box.x:.0f} {box.y:.0f}")
-            continue
-        lane = next((at for at, row in enumerate(busy_until) if row < source.row), len(busy_until))
-        busy_until[lane : lane + 1] = [box.row - 1]
-        below = min((other.y for other in boxes if other.row == source.row + 1), default=bottom) - _GAP * 2 / 3
-        side, entry = half + (lane + 1) * _LANE, box.x + box.width / 4
-        paths.append(f"{start} V{below:.0f} H{side:.0f} V{above:.0f} H{entry:.0f} V{box.y:.0f}")
-    return paths, len(busy_until)
-
-
-def _text(text: str) -> str:
-    return escape(_NOT_XML.sub("?", text))
+        height = len(box.lines) * _LINE + _GAP
+        middle = middles[box] = top + height / 2
+        parts.append(f'<rect x="1" y="{top}" width="{width}" height="{height}" fill="{box.colour}" stroke="gray"/>')
+        for at, line in enumerate(box.lines, 1):
+            parts.append(f'<text x="{_GAP}" y="{top + at * _LINE}">{escape(_NOT_XML.sub("?", line))}</text>')
+        for start in (middles[source] for source in box.sources):
+            bend = width + min((middle - start) / 2, width / 2)
+            curve = f"M{width} {start}C{bend} {start} {bend} {middle} {width} {middle}"
+            parts.append(f'<path d="{curve}" fill="none" stroke="gray"/>')
+        top += height + _GAP
+    style = f'width="{1.5 * width}" height="{top}" font-family="monospace" font-size="12" style="background:white"'
+    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {style}>', *parts, "</svg>\n"])
 
 
 def draw(graph: Graph, path: str | os.PathLike[str]) -> None:
@@ -111,24 +100,12 @@ def draw(graph: Graph, path: str | os.PathLike[str]) -> None:
 
 
 def draw_boxes(boxes: list[Box], path: str | os.PathLike[str]) -> None:
-    half, height = _arrange(boxes)
-    edges, lanes = _edges(boxes, half)
-    left, width = -half - _GAP, 2 * (half + _GAP) + lanes * _LANE
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{height:.0f}" '
-        f'viewBox="{left:.0f} 0 {width:.0f} {height:.0f}" font-family="monospace" font-size="12" text-anchor="middle">',
-        '<marker id="tip" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="7" markerHeight="7" orient="auto">'
-        '<path d="M0 0L8 4L0 8z" fill="#555"/></marker>',
-        f'<rect x="{left:.0f}" width="{width:.0f}" height="{height:.0f}" fill="white"/>',
-        *(f'<path d="{edge}" fill="none" stroke="#555" marker-end="url(#tip)"/>' for edge in edges),
-    ]
-    for box in boxes:
-        parts.append(
-            f'<g><title>{_text(box.hint)}</title><rect x="{box.x - box.width / 2:.0f}" y="{box.y:.0f}" '
-            f'width="{box.width:.0f}" height="{box.height}" rx="5" fill="{box.colour}" stroke="#555"/>'
-        )
-        for at, line in enumerate(box.lines):
-            style = "" if at else ' font-weight="bold"'
-            parts.append(f'<text x="{box.x:.0f}" y="{box.y + (at + 1) * _LINE:.0f}"{style}>{_text(line)}</text>')
-        parts.append("</g>")
-    write_atomically(path, ["\n".join([*parts, "</svg>\n"]).encode()])
+    if os.fspath(path).endswith((".dot", ".gv")):
+        picture = as_dot(boxes).encode()
+    elif importlib.util.find_spec("pygraphviz") is None:
+        picture = _as_column(boxes).encode()
+    else:
+        import pygraphviz
+
+        picture = pygraphviz.AGraph(string=as_dot(boxes)).draw(format="svg", prog="dot")
+    write_atomically(path, [picture])

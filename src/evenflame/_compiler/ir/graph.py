@@ -181,7 +181,10 @@ class Graph:
         verify(self)
 
     def draw(self, path: str | os.PathLike[str]) -> None:
-        """Write a picture of the graph as an SVG file."""
+        """Write a picture of the graph as an SVG file, or as its source if the name ends in `.dot`.
+
+        Graphviz lays it out if the `draw` extra is installed. Otherwise the nodes stand in one column.
+        """
         from evenflame._compiler.ir.drawing import draw
 
         draw(self, path)
