@@ -1,5 +1,6 @@
 """Each pass makes the structure that it should, and the result keeps its bits."""
 
+import sys
 import xml.etree.ElementTree as ElementTree
 
 import pytest
@@ -163,7 +164,10 @@ def test_the_verifier_names_the_node():
         graph.verify()
 
 
-def test_text_and_drawing(tmp_path):
+@pytest.mark.parametrize("hides_graphviz", [False, True])
+def test_text_and_drawing(tmp_path, monkeypatch, hides_graphviz):
+    if hides_graphviz:
+        monkeypatch.setitem(sys.modules, "pygraphviz", None)
     model = mlp()
     model.add_module("<b>&\x01", nn.Linear(4, 2))
     report = ef.compiler.explain(model, ef.randn(30, 6))
@@ -172,6 +176,8 @@ def test_text_and_drawing(tmp_path):
     report.graph.draw(tmp_path / "model.svg")
     texts = list(ElementTree.parse(tmp_path / "model.svg").getroot().itertext())
     assert "linear+relu" in texts and "<b>&?.weight: float32[2, 4]" in texts
+    report.graph.draw(tmp_path / "model.dot")
+    assert "1 -> 2" in (tmp_path / "model.dot").read_text()
 
 
 def test_the_profiler_times_each_launch(tmp_path):

@@ -201,7 +201,7 @@ class SymInt(Symbol):
     __slots__ = ()
 
     # So that `isinstance(size, int)` holds, while C code still cannot read the hint behind our back.
-    __class__ = property(lambda self: int)  # type: ignore[assignment]
+    __class__ = property(lambda self: int)
 
     __and__, __rand__ = _on_plain_numbers(operator.and_)
     __or__, __ror__ = _on_plain_numbers(operator.or_)
@@ -237,7 +237,7 @@ class SymFloat(Symbol):
 
     __slots__ = ()
 
-    __class__ = property(lambda self: float)  # type: ignore[assignment]
+    __class__ = property(lambda self: float)
 
     def __floor__(self) -> Any:
         return self.tape.apply("floor", self)
@@ -399,7 +399,8 @@ def sym_int(a: Any) -> Any:
     """Return `int(a)`, without fixing a dynamic size."""
     if type(a) is int:
         return a
-    return math.trunc(a) if isinstance(a := _number_in(a), Symbol) else int(a)
+    a = _number_in(a)
+    return math.trunc(a) if is_symbolic(a) else int(a)
 
 
 def sym_float(a: Any) -> Any:
@@ -418,7 +419,7 @@ def as_index(x: Any) -> int:
     """`operator.index`, without fixing a symbol."""
     if type(x) is int or type(x) is SymInt:
         return x  # type: ignore[return-value]
-    return x._index() if hasattr(type(x), "_index") else operator.index(x)  # type: ignore[no-any-return]
+    return x._index() if hasattr(type(x), "_index") else operator.index(x)
 
 
 def names_in(numbers: Iterable[Any]) -> list[str]:

@@ -42,4 +42,4 @@ def progression(start: int, count: int, step: int = 1) -> range:
 
 def length_of(numbers: Any) -> int:
     """As `len`, for what `progression` returns."""
-    return len(numbers) if type(numbers) is range else numbers.length  # type: ignore[no-any-return]
+    return len(numbers) if type(numbers) is range else numbers.length

@@ -15,7 +15,7 @@ from evenflame._codegen.standalone import RangedPlan, StencilCode
 from evenflame._codegen.symbolic import Condition, Evaluator, Tape, applied
 from evenflame._codegen.targets import Target
 from evenflame._compiler.export.program import ExportedProgram
-from evenflame._compiler.export.signature import Sizes
+from evenflame._compiler.export.signature import Range, Sizes
 from evenflame._compiler.export.templates import Template
 from evenflame._compiler.ir.sizes import graph_with_sizes
 from evenflame._compiler.passes.pipeline import optimized
@@ -31,7 +31,7 @@ class Side:
     """One of the program's graphs, planned for the sizes within the bounds that take it."""
 
     def __init__(self, owner: BoundedProgram, template: Template, sizes: Sizes) -> None:
-        box = {
+        box: dict[str, Range] = {
             dim: (max(least, owner.bounds[dim][0]), min(most or owner.bounds[dim][1], owner.bounds[dim][1]))
             for dim, (least, most) in template.box.items()
         }

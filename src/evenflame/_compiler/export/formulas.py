@@ -63,7 +63,7 @@ class FormulaReader:
         if kind == "size":
             return values[operands[0]].type.shape[operands[1]]
         numbers = [self.evaluate(x, values) for x in operands]
-        if kind not in {1: UNARY, 2: BINARY}.get(len(numbers), ()) or not all(
+        if not (kind in UNARY if len(numbers) == 1 else kind in BINARY and len(numbers) == 2) or not all(
             isinstance(x, int | float) for x in numbers
         ):
             raise ValueError(f"a formula cannot apply {kind} to {numbers}")

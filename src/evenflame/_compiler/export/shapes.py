@@ -101,8 +101,8 @@ def _value_of(total: Dim, sizes: Sizes) -> Any:
 def _merged(ranges: Mapping[str, Range], names: Mapping[str, str]) -> dict[str, Range]:
     merged = {name: limits for name, limits in ranges.items() if name not in names}
     for name, kept in names.items():
-        leasts, mosts = zip(ranges[name], merged[kept], strict=True)
-        merged[kept] = max(leasts), min((x for x in mosts if x is not None), default=None)
+        (least, most), (other_least, other_most) = ranges[name], merged[kept]
+        merged[kept] = max(least, other_least), min((x for x in (most, other_most) if x is not None), default=None)
     return merged
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from evenflame._codegen.symbolic import Symbol
 from evenflame._compiler.ir.graph import Graph, Node, Value
@@ -14,9 +14,11 @@ from evenflame._core.types import TensorType, tensor_type
 _Data = TypeVar("_Data")
 
 
-@functools.cache
-def field_names(kind: Any) -> tuple[str, ...]:
+def _field_names(kind: Any) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(kind) if field.init)
+
+
+field_names: Callable[[Any], tuple[str, ...]] = functools.cache(_field_names)
 
 
 def _parts(x: Any) -> tuple[Any, ...] | None:
@@ -33,12 +35,12 @@ def with_sizes(x: _Data, value_of: Callable[[Symbol], Any]) -> _Data:
     """Plain data, such as a primitive, with each symbol replaced. What holds none is returned as it is."""
     data: Any = x
     if isinstance(x, Symbol):
-        return value_of(x)  # type: ignore[no-any-return]
+        return value_of(x)
     if type(x) is Graph:
-        return graph_with_sizes(x, value_of, infers=False)  # type: ignore[return-value]
+        return cast(_Data, graph_with_sizes(data, value_of, infers=False))
     if (parts := _parts(x)) is None:
         return x
-    new = [part if type(part) is int else with_sizes(part, value_of) for part in parts]
+    new: list[Any] = [part if type(part) is int else with_sizes(part, value_of) for part in parts]
     if all(part is old for part, old in zip(new, parts, strict=True)):
         return x
     if isinstance(x, tuple):
@@ -47,7 +49,7 @@ def with_sizes(x: _Data, value_of: Callable[[Symbol], Any]) -> _Data:
         data = tensor_type(x.dtype, new[0], new[1], x.place)
     else:
         data = dataclasses.replace(data, **dict(zip(field_names(type(x)), new, strict=True)))
-    return data  # type: ignore[no-any-return]
+    return data
 
 
 def symbols_in(x: Any) -> list[Symbol]:

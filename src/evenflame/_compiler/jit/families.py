@@ -80,8 +80,8 @@ def _symbolic_recording(recording: Recording, integers: Sequence[Any]) -> Record
         head, count = step[0], len(split_head(step[0])[1]) // 8
         own, start = integers[start : start + count], start + count
         if type(step) is Window:
-            made.steps.append(step._replace(type=with_integers(head, iter(own))))
-            types.append(made.steps[-1].type)
+            types.append(with_integers(head, iter(own)))
+            made.steps.append(step._replace(type=types[-1]))
             if step.offset is None:
                 x = next(externals)
                 made.externals.append(make_tensor(x._storage, x._offset, types[-1]))

@@ -29,7 +29,7 @@ def _order_of(x: TensorType) -> tuple[int, ...] | None:
     return tuple(range(x.ndim)) if x.is_contiguous else x.dim_order if x.is_dense else None
 
 
-def _without_integers(x: Any, integers: list[int]) -> Hashable:
+def _without_integers(x: Any, integers: list[int]) -> Any:
     if _is_size(x):
         integers.append(x)
         return int
@@ -41,7 +41,7 @@ def _without_integers(x: Any, integers: list[int]) -> Hashable:
         return x.dtype, x.place, x.ndim, order
     if _has_fields(x):
         return type(x), *[_without_integers(getattr(x, name), integers) for name in field_names(type(x))]
-    return (type(x), repr(x)) if isinstance(x, float) else x  # type: ignore[no-any-return]
+    return (type(x), repr(x)) if isinstance(x, float) else x
 
 
 def with_integers(x: Any, integers: Iterator[Any]) -> Any:

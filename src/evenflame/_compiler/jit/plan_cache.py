@@ -46,7 +46,8 @@ class PlanCache:
             member = None if self.backend or layout else self._member(recording, alive, keeps_layouts, parameters)
             if member is None or not member.is_covered():
                 self.misses += 1
-            entry = self.plans[key] = [member or Specialization(recording, alive, self.backend, keeps_layouts), 0]
+            trace: Any = recording
+            entry = self.plans[key] = [member or Specialization(trace, alive, self.backend, keeps_layouts), 0]
         entry[1] = next(_clock)
         plan: Specialization | Member = entry[0]
         return plan

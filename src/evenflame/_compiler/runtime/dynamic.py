@@ -203,7 +203,8 @@ class _Relocated(Program):
         self._address = address_of(self._words)
         addresses = array.array("q", map(address_of, blocks))
         offsets = array.array("q", [x if type(x) is int else 0 for x in numbers])  # Only stencils read the floats.
-        builtins().relocate(*map(address_of, (calls, addresses, offsets)), arena, self._address + 8 * len(Header))
+        start = self._address + 8 * len(Header)
+        builtins().relocate(address_of(calls), address_of(addresses), address_of(offsets), arena, start)
 
     @cached_property
     def launches(self) -> list[tuple[Launch, Node | None]]:
@@ -212,7 +213,7 @@ class _Relocated(Program):
         return [(launch, use.node) for use in self._schedule.uses for launch in plans[use.stencil].launches]
 
     @cached_property
-    def outlines(self) -> list[Any]:  # type: ignore[override]
+    def outlines(self) -> list[Any]:
         return [(launch.call.code.name, launch.error) for launch, _ in self.launches]
 
     def label(self, position: int) -> tuple[str, str]:

@@ -185,7 +185,7 @@ class Lowered(Lowering):
 
 def bits_of(number: float) -> int:
     if isinstance(number, float):
-        return applied("float_bits", number)  # type: ignore[no-any-return]
+        return applied("float_bits", number)
     if is_symbolic(number):
         return number
     if not -(1 << 63) <= number < 1 << 64:

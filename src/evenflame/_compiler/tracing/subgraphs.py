@@ -61,7 +61,7 @@ def trace_cond(outer: Outer, truth: Tensor, functions: Sequence[Callable[[], Any
         results.append(tree_flatten(function()))
         return _tensors("cond", [x for x in results[-1][0] if x is not None])
 
-    graphs = [outer.subgraph(lambda function=function: flat(function), (), "cond") for function in functions]  # type: ignore[misc]
+    graphs = [outer.subgraph(lambda function=function: flat(function), (), "cond") for function in functions]
     (leaves, structure), (other_leaves, other_structure) = results
     if structure != other_structure or _kinds(leaves) != _kinds(other_leaves):
         raise RuntimeError(f"cond: its branches return different structures, {structure} and {other_structure}.")
