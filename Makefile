@@ -1,7 +1,7 @@
 # Each target sets up the environment that it needs. `.venv` never holds PyTorch; `.venv-peers` does.
 PYTHON ?= python3
 
-.PHONY: demo test test-peers test-newest bench golden operators lint stubs
+.PHONY: demo test test-peers test-newest test-libraries bench golden operators lint stubs
 
 demo: .venv/demo.ready
 	.venv/bin/evenflame demo $(ARGS)
@@ -14,6 +14,9 @@ test-peers: .venv-peers/ready
 
 test-newest: .venv-newest/ready
 	.venv-newest/bin/pytest -n auto --dist worksteal tests/core tests/compiler tests/system/test_interrupts.py $(ARGS)
+
+test-libraries: .venv-libraries/ready
+	.venv-libraries/bin/pytest tests/linked $(ARGS)
 
 bench: .venv-peers/ready
 	.venv-peers/bin/python -m benchmarks $(ARGS)
@@ -53,4 +56,12 @@ stubs: .venv/demo.ready
 .venv-newest/ready: pyproject.toml
 	"$$(.ci/newest-python)" -m venv --clear .venv-newest
 	.venv-newest/bin/pip install --quiet --editable . pytest pytest-xdist hypothesis mpmath
+	touch $@
+
+# As a user installs them: after the link, with plain pip.
+.venv-libraries/ready: pyproject.toml tests/linked/requirements.txt
+	$(PYTHON) -m venv .venv-libraries
+	.venv-libraries/bin/pip install --quiet --no-compile --editable .
+	.venv-libraries/bin/evenflame link
+	.venv-libraries/bin/pip install --quiet --no-compile -r tests/linked/requirements.txt
 	touch $@

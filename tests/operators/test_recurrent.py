@@ -139,7 +139,7 @@ def packed_as(*batch_sizes):
         (lambda: nn.GRU(3, 4)(ef.ones(3)), ValueError, "2 or 3 dimensions"),
         (lambda: nn.GRU(3, 4)(ef.ones(0, 2, 3)), RuntimeError, "at least one step"),
         (lambda: nn.GRU(3, 4)(ef.ones(5, 2, 3).double()), ValueError, "float64"),
-        (lambda: nn.GRU(3, 4)(ef.ones(5, 2, 3), ef.ones(1, 3, 4)), RuntimeError, r"\[1, 2, 4\]"),
+        (lambda: nn.GRU(3, 4)(ef.ones(5, 2, 3), ef.ones(1, 3, 4)), RuntimeError, r"\(1, 2, 4\)"),
         (lambda: nn.LSTM(3, 4)(ef.ones(5, 2, 3), ef.ones(1, 2, 4)), RuntimeError, "states of shapes"),
         (lambda: nn.GRU(3, 4)(packed_as(2, 2, 2)), RuntimeError, "batch_sizes"),
         (lambda: nn.GRU(3, 4)(packed_as(1, 4)), RuntimeError, "batch_sizes"),

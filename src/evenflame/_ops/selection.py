@@ -54,18 +54,23 @@ MASKED_FILL = Pointwise(
 )
 
 
+def _as_condition(mask: Any) -> Any:
+    """Older programs hold their masks in uint8, which PyTorch's `where` still takes."""
+    return mask != 0 if getattr(mask, "dtype", None) is dtypes.uint8 else mask
+
+
 @operator(method=False)
 def where(condition: Tensor, input: Any = None, other: Any = None, *, out: Tensor | None = None) -> Any:
     """Return `input` where `condition` holds and `other` elsewhere; or, given neither, where it holds."""
     if input is None and other is None:
         return condition.nonzero(as_tuple=True)
-    return WHERE(condition, input, other, out=out)
+    return WHERE(_as_condition(condition), input, other, out=out)
 
 
 @operator(function=False, name="where")
 def _where_method(self: Tensor, condition: Tensor, other: Tensor | float) -> Tensor:
     """Return this tensor where `condition` holds, and `other` elsewhere."""
-    return WHERE(condition, self, other)
+    return WHERE(_as_condition(condition), self, other)
 
 
 @operator(in_place=True)

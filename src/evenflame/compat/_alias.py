@@ -76,7 +76,7 @@ def _fill_root(torch: ModuleType) -> None:
 
     public = {name: x for name, x in vars(evenflame).items() if name[0] != "_" and not isinstance(x, ModuleType)}
     vars(torch).update(public, __version__=FOLLOWED, __file__=evenflame.__file__)
-    vars(torch).update(__getattr__=find, __dir__=evenflame.__dir__, finfo=_placeholders.finfo)
+    vars(torch).update(__getattr__=find, __dir__=evenflame.__dir__, finfo=_placeholders.finfo, torch=torch)
 
 
 _extended: set[ModuleType] = set()
@@ -91,7 +91,7 @@ def _extend(module: ModuleType, alias: str) -> None:
     own = vars(module).get("__getattr__")
 
     def find(name: str) -> Any:
-        if name.startswith("__") and name != "__config__":
+        if name.startswith("__") and name not in ("__config__", "__future__"):
             raise AttributeError(f"module {alias!r} has no attribute {name!r}")
         if _is_module(f"{alias}.{name}"):
             return importlib.import_module(f"{alias}.{name}")

@@ -16,7 +16,7 @@ _asked: dict[str, str] = {}
 def lacks(name: str) -> str:
     """Note that `name` was asked for, and return the message for its error."""
     note(name)
-    return f"evenflame lacks {name}. This program runs on evenflame, under the name torch."
+    return f"evenflame lacks {name}. This program runs on evenflame, under the name torch"
 
 
 def note(name: str) -> None:

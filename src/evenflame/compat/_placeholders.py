@@ -16,12 +16,19 @@ _FSDP1 = (
 )
 _FLOAT8 = "float8_e4m3fn float8_e5m2 float8_e8m0fnu"
 _NAMES = {
-    "torch": "qint8 Event PyTorchFileReader ScriptModule Stream SymBool TensorType " + _FLOAT8,
+    "torch": "complex32 qint8 qint32 quint8 quint4x2 Event PyTorchFileReader ScriptModule Stream SymBool TensorType "
+    + _FLOAT8,
     "torch._C": "Graph Value",
+    "torch._C._distributed_rpc": "_is_current_rpc_agent_set",
+    "torch._C._functorch": "_add_batch_dim _remove_batch_dim",
     "torch._custom_ops": "get_ctx",
     "torch._dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
+    "torch._functorch.vmap": "_add_batch_dim _broadcast_to_and_flatten _get_name _maybe_remove_batch_dim",
     "torch._higher_order_ops.associative_scan": "associative_scan",
     "torch._subclasses": "FakeTensor",
+    "torch._subclasses.fake_tensor": "FakeTensor",
+    "torch._subclasses.functional_tensor": "FunctionalTensor",
+    "torch.utils._python_dispatch": "TorchDispatchMode",
     "torch.ao.quantization": "DeQuantStub QuantStub",
     "torch.classes": "",
     "torch.cuda": "CUDAGraph Event FloatTensor HalfTensor LongTensor Stream StreamContext graph",

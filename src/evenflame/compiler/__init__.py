@@ -11,6 +11,7 @@ from evenflame._compiler.jit.compiled import OptimizedModule, disable, reset
 from evenflame._compiler.jit.explanation import Explanation, explain
 from evenflame._compiler.jit.session import GraphBreakError
 from evenflame._compiler.jit.session import Session as _Session
+from evenflame._compiler.jit.stance import set_stance
 from evenflame._compiler.runtime.profiler import profile
 from evenflame._core.modes import modes as _modes
 from evenflame._core.purity import pure as _pure
@@ -25,14 +26,17 @@ __all__ = [
     "assume_constant_result",
     "bundle",
     "compile",
+    "cudagraph_mark_step_begin",
     "disable",
     "explain",
     "is_compiling",
     "is_dynamo_compiling",
     "is_exporting",
     "list_backends",
+    "nested_compile_region",
     "profile",
     "reset",
+    "set_stance",
 ]
 
 _Function = _TypeVar("_Function", bound=_Callable[..., _Any])
@@ -63,3 +67,12 @@ def allow_in_graph(fn: _Function) -> _Function:
 def assume_constant_result(fn: _Function) -> _Function:
     """Return `fn`, whose result compiled code takes as it comes."""
     return fn
+
+
+def nested_compile_region(fn: _Any = None, options: _Any = None) -> _Any:
+    """Return `fn`, or a decorator that does. It is a hint to save time in compiling, and kernels are shared anyway."""
+    return allow_in_graph if fn is None else fn
+
+
+def cudagraph_mark_step_begin() -> None:
+    """Do nothing: a compiled call never overwrites the results of the one before."""

@@ -18,8 +18,8 @@ _KL_REGISTRY: dict[tuple[type, type], Callable[..., Tensor]] = {}
 def register_kl(type_p: type, type_q: type) -> Callable[[Any], Any]:
     """Decorate the function that gives the divergence between these two kinds, and their subclasses."""
 
-    if not all(isinstance(kind, type) and issubclass(kind, Distribution) for kind in (type_p, type_q)):
-        raise TypeError(f"register_kl: expected two subclasses of Distribution, but got {type_p} and {type_q}.")
+    if not all(isinstance(kind, type) for kind in (type_p, type_q)):
+        raise TypeError(f"register_kl: expected two classes, but got {type_p} and {type_q}.")
 
     def register(rule: Any) -> Any:
         _KL_REGISTRY[type_p, type_q] = rule

@@ -14,6 +14,7 @@ from evenflame._compiler.jit.learning import Call, learn_by_proof, learn_on_trus
 from evenflame._compiler.jit.plan_cache import PlanCache
 from evenflame._compiler.jit.replay import DECLINED, FAILED
 from evenflame._compiler.jit.session import Session
+from evenflame._compiler.jit.stance import set_stance
 from evenflame._compiler.runtime.backends import BackendFactory
 from evenflame._core.interpreters import LazyTracer
 from evenflame._core.modes import bypassing, modes
@@ -55,7 +56,7 @@ class Compiled:
     @pure_method
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         stack = modes.stack
-        if stack.tracer is not None or stack.needs_eager_calls:
+        if stack.tracer is not None or stack.needs_eager_calls or set_stance.current == "force_eager":
             return self.function(*args, **kwargs)
         arguments = Arguments(args, kwargs, self.static)
         if arguments.obstacle is not None:
@@ -80,6 +81,8 @@ class Compiled:
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], arguments: Arguments, case: Case | None) -> Any:
         """Run the Python, and if there is a `case`, perhaps learn from that."""
+        if set_stance.current == "eager_on_recompile":
+            return self.function(*args, **kwargs)
         if self._rest > 0:
             self._rest -= 1
             return self.function(*args, **kwargs)
@@ -93,6 +96,10 @@ class Compiled:
         else:
             result = session.call(self.function, args, kwargs)
         self._count(self.cache.misses != misses)
+        if self.cache.misses != misses and set_stance.current == "fail_on_recompile":
+            raise RuntimeError(
+                "Detected recompile when the stance is 'fail_on_recompile'. `compiler.explain` says why."
+            )
         return result
 
     def _is_due(self, case: Case, arguments: Arguments) -> bool:

@@ -80,3 +80,20 @@ def _sample_dirichlet(input: Tensor) -> Tensor:
 
 def _softmax_backward_data(grad_output: Tensor, output: Tensor, dim: int, input_dtype: evenflame.dtype) -> Tensor:
     return (output * (grad_output - (grad_output * output).sum(dim, keepdim=True))).to(input_dtype)
+
+
+def set_vital(name: str, attr: str, value: str) -> bool:
+    """Keep no record."""
+    return False
+
+
+def _convert_indices_from_coo_to_csr(input: Tensor, size: int, *, out_int32: bool = False) -> Tensor:
+    rows = evenflame.arange(size + 1, dtype=input.dtype, device=input.device)
+    return evenflame.searchsorted(input.contiguous(), rows, out_int32=out_int32)
+
+
+def _convert_indices_from_csr_to_coo(
+    crow_indices: Tensor, col_indices: Tensor, *, out_int32: bool = False, transpose: bool = False
+) -> Tensor:
+    pair = [evenflame.repeat_interleave(crow_indices.diff().long()), col_indices.long()]
+    return evenflame.stack(pair[::-1] if transpose else pair).to(evenflame.int32 if out_int32 else evenflame.int64)

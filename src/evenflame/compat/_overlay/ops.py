@@ -17,12 +17,6 @@ from evenflame.compat._missing import lacks
 from evenflame.utils._selective import AtenName
 
 _CPU_KEYS = {"cpu", "default", "compositeexplicitautograd", "compositeimplicitautograd"}
-_NAMED_BY_POLICIES = (
-    *("convolution", "linear", "scaled_dot_product_attention", "_scaled_mm"),
-    *(f"_scaled_dot_product_{kind}_attention" for kind in ("flash", "efficient", "cudnn")),
-    "_scaled_dot_product_flash_attention_for_cpu",
-)
-"""Programs list these for selective checkpointing, and do not call them."""
 loaded_libraries: set[str] = set()
 
 
@@ -80,7 +74,7 @@ class _Namespace:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        if self._name == "aten" and (name in vars(ops) or name in _NAMED_BY_POLICIES):
+        if self._name == "aten":  # Libraries name many more of these, as keys of tables, than they call.
             return _Aten(f"aten.{name}")
         raise AttributeError(lacks(f"torch.ops.{self._name}.{name}"))
 
@@ -94,7 +88,8 @@ class _Aten(AtenName):
         return _Aten(f"{self}.{overload}")
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if (function := vars(ops).get(self.split(".")[1])) is None:
+        name = self.split(".")[1]
+        if not callable(function := vars(ops).get(name) or getattr(evenflame.Tensor, name, None)):
             raise NotImplementedError(lacks(f"torch.ops.{self}"))
         return function(*arguments, **keywords)
 

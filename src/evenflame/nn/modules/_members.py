@@ -161,7 +161,11 @@ class Members:
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """Yield the modules directly below this one, with their names."""
-        return self._named_members(lambda module: module._modules.items(), recurse=False)
+        seen = {id(None)}
+        for name, child in self._modules.items():
+            if id(child) not in seen:
+                seen.add(id(child))
+                yield name, child
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True

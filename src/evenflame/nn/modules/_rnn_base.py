@@ -41,6 +41,10 @@ class Recurrent(Module):
             if shape:
                 setattr(self, name + suffix, Parameter(ops.empty(shape, **options)))
 
+    def _weight_names(self, suffix: str, projects: bool) -> list[str]:
+        pairs = zip(_WEIGHT_NAMES, self._weights(suffix, projects), strict=True)
+        return [name + suffix for name, weight in pairs if weight is not None]
+
     def _weights(self, suffix: str, projects: bool = False) -> Weights:
         present = True, True, self.bias, self.bias, projects
         pairs = zip(_WEIGHT_NAMES, present, strict=True)

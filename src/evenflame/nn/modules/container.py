@@ -117,6 +117,11 @@ class ModuleList(_ModuleSequence):
         if modules is not None:
             self += modules
 
+    def extend(self, modules: Iterable[Module]) -> Self:
+        for at, module in enumerate(list(modules), len(self)):
+            self.add_module(str(at), module)
+        return self
+
     def __add__(self, other: Iterable[Module]) -> ModuleList:
         return ModuleList([*self, *other])
 
@@ -282,7 +287,7 @@ class ParameterDict(_Dictionary):
         return (self[key] for key in self)
 
     def items(self) -> Iterator[tuple[str, Any]]:
-        return ((key, self[key]) for key in self)
+        return ((key, self[key]) for key in self._keys)
 
     def get(self, key: str, default: Any = None) -> Any:
         return self[key] if key in self else default  # noqa: SIM401

@@ -70,6 +70,15 @@ class _ConvNd(Module):
     def reset_parameters(self) -> None:
         init._reset_affine(self.weight, self.bias)
 
+    @property
+    def _reversed_padding_repeated_twice(self) -> list[int]:
+        """The padding as `pad` takes it."""
+        if self.padding == "same":
+            totals = [gap * (taps - 1) for taps, gap in zip(self.kernel_size, self.dilation, strict=True)]
+        else:
+            totals = [0] * self._rank if self.padding == "valid" else [2 * size for size in self.padding]
+        return [(total + extra) // 2 for total in reversed(totals) for extra in (0, 1)]
+
     def extra_repr(self) -> str:
         rank = len(self.kernel_size)
         usual = {"padding": (0,) * rank, "dilation": (1,) * rank, "output_padding": (0,) * rank, "groups": 1}
@@ -105,17 +114,9 @@ class _Conv(_ConvNd):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding = self.padding
         if self.padding_mode != "zeros":
-            input, padding = pad(input, self._margins(), self.padding_mode), 0
+            input, padding = pad(input, self._reversed_padding_repeated_twice, self.padding_mode), 0
         convolve: Callable[..., Tensor] = getattr(ops, f"conv{self._rank}d")
         return convolve(input, weight, bias, self.stride, padding, self.dilation, self.groups)
-
-    def _margins(self) -> list[int]:
-        """The padding as `pad` takes it."""
-        if self.padding == "same":
-            totals = [gap * (taps - 1) for taps, gap in zip(self.kernel_size, self.dilation, strict=True)]
-        else:
-            totals = [0] * self._rank if self.padding == "valid" else [2 * size for size in self.padding]
-        return [(total + extra) // 2 for total in reversed(totals) for extra in (0, 1)]
 
 
 @pure_method
@@ -140,21 +141,34 @@ class _ConvTransposeNd(_ConvNd):
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         """A stride makes several sizes of output possible, and `output_size` picks one."""
-        extra = self.output_padding if output_size is None else self._padding_to_reach(input, output_size)
+        extra = self._output_padding(
+            input, output_size, self.stride, self.padding, self.kernel_size, self._rank, self.dilation
+        )
         convolve: Callable[..., Tensor] = getattr(ops, f"conv_transpose{self._rank}d")
         return convolve(input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation)
 
-    def _padding_to_reach(self, input: Tensor, output_size: Sequence[int]) -> tuple[int, ...]:
-        name, rank = type(self).__name__, self._rank
+    def _output_padding(
+        self,
+        input: Tensor,
+        output_size: Sequence[int] | None,
+        stride: Any,
+        padding: Any,
+        kernel_size: Any,
+        num_spatial_dims: int,
+        dilation: Any = None,
+    ) -> tuple[int, ...]:
+        if output_size is None:
+            return self.output_padding
+        name, rank = type(self).__name__, num_spatial_dims
         if len(output_size) not in (rank, input.ndim):
             raise ValueError(
                 f"{name}: output_size must have {rank} or {input.ndim} sizes, but got {list(output_size)}."
             )
-        axes = zip(input.shape[-rank:], self.stride, self.padding, self.dilation, self.kernel_size, strict=True)
-        least = [(size - 1) * stride - 2 * padding + gap * (taps - 1) + 1 for size, stride, padding, gap, taps in axes]
+        axes = zip(input.shape[-rank:], stride, padding, dilation or [1] * rank, kernel_size, strict=True)
+        least = [(size - 1) * step - 2 * margin + gap * (taps - 1) + 1 for size, step, margin, gap, taps in axes]
         extra = tuple(map(operator.sub, output_size[-rank:], least))
-        if not all(0 <= size < stride for size, stride in zip(extra, self.stride, strict=True)):
-            most = [size + stride - 1 for size, stride in zip(least, self.stride, strict=True)]
+        if not all(0 <= size < step for size, step in zip(extra, stride, strict=True)):
+            most = [size + step - 1 for size, step in zip(least, stride, strict=True)]
             raise ValueError(
                 f"{name}: an input of size {list(input.shape[-rank:])} gives an output from {least} to {most}, "
                 f"but output_size is {list(output_size)}."

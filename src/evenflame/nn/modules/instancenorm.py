@@ -28,8 +28,14 @@ class _InstanceNorm(_NormBase):
 
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
-        if input.ndim == self._ranks[0]:
-            return self.forward(input.unsqueeze(0)).squeeze(0)
+        if input.ndim == self._get_no_batch_dim():
+            return self._apply_instance_norm(input.unsqueeze(0)).squeeze(0)
+        return self._apply_instance_norm(input)
+
+    def _get_no_batch_dim(self) -> int:
+        return self._ranks[0]
+
+    def _apply_instance_norm(self, input: Tensor) -> Tensor:
         if self.affine and input.shape[1] != self.num_features:
             raise ValueError(f"{type(self).__name__}: expected {self.num_features} channels, but got {input.shape[1]}.")
         running, use_input_stats = (self.running_mean, self.running_var), self.training or not self.track_running_stats

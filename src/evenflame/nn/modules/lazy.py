@@ -96,7 +96,7 @@ class _LazyLinear(_LazyLayer):
         return {"weight": (self.out_features, self.in_features), "bias": (self.out_features,)}
 
 
-class _LazyConv(_LazyLayer):
+class _LazyConvXdMixin(_LazyLayer):
     def _take_size(self, input: Tensor) -> dict[str, tuple[int, ...]]:
         if input.ndim - (rank := len(self.kernel_size)) not in (1, 2):
             raise RuntimeError(f"{self._get_name()}: expected {rank + 1}D or {rank + 2}D input, but got {input._type}.")
@@ -107,7 +107,7 @@ class _LazyConv(_LazyLayer):
         return {"weight": (first, second // self.groups, *self.kernel_size), "bias": (self.out_channels,)}
 
 
-class _LazyNorm(_LazyLayer):
+class _LazyNormBase(_LazyLayer):
     def __init__(
         self,
         eps: float = 1e-5,
@@ -130,49 +130,49 @@ class LazyLinear(_LazyLinear, linear.Linear):
     """`Linear` without `in_features`."""
 
 
-class LazyConv1d(_LazyConv, conv.Conv1d):
+class LazyConv1d(_LazyConvXdMixin, conv.Conv1d):
     """`Conv1d` without `in_channels`."""
 
 
-class LazyConv2d(_LazyConv, conv.Conv2d):
+class LazyConv2d(_LazyConvXdMixin, conv.Conv2d):
     """`Conv2d` without `in_channels`."""
 
 
-class LazyConv3d(_LazyConv, conv.Conv3d):
+class LazyConv3d(_LazyConvXdMixin, conv.Conv3d):
     """`Conv3d` without `in_channels`."""
 
 
-class LazyConvTranspose1d(_LazyConv, conv.ConvTranspose1d):
+class LazyConvTranspose1d(_LazyConvXdMixin, conv.ConvTranspose1d):
     """`ConvTranspose1d` without `in_channels`."""
 
 
-class LazyConvTranspose2d(_LazyConv, conv.ConvTranspose2d):
+class LazyConvTranspose2d(_LazyConvXdMixin, conv.ConvTranspose2d):
     """`ConvTranspose2d` without `in_channels`."""
 
 
-class LazyConvTranspose3d(_LazyConv, conv.ConvTranspose3d):
+class LazyConvTranspose3d(_LazyConvXdMixin, conv.ConvTranspose3d):
     """`ConvTranspose3d` without `in_channels`."""
 
 
-class LazyBatchNorm1d(_LazyNorm, batchnorm.BatchNorm1d):
+class LazyBatchNorm1d(_LazyNormBase, batchnorm.BatchNorm1d):
     """`BatchNorm1d` without `num_features`."""
 
 
-class LazyBatchNorm2d(_LazyNorm, batchnorm.BatchNorm2d):
+class LazyBatchNorm2d(_LazyNormBase, batchnorm.BatchNorm2d):
     """`BatchNorm2d` without `num_features`."""
 
 
-class LazyBatchNorm3d(_LazyNorm, batchnorm.BatchNorm3d):
+class LazyBatchNorm3d(_LazyNormBase, batchnorm.BatchNorm3d):
     """`BatchNorm3d` without `num_features`."""
 
 
-class LazyInstanceNorm1d(_LazyNorm, instancenorm.InstanceNorm1d):
+class LazyInstanceNorm1d(_LazyNormBase, instancenorm.InstanceNorm1d):
     """`InstanceNorm1d` without `num_features`."""
 
 
-class LazyInstanceNorm2d(_LazyNorm, instancenorm.InstanceNorm2d):
+class LazyInstanceNorm2d(_LazyNormBase, instancenorm.InstanceNorm2d):
     """`InstanceNorm2d` without `num_features`."""
 
 
-class LazyInstanceNorm3d(_LazyNorm, instancenorm.InstanceNorm3d):
+class LazyInstanceNorm3d(_LazyNormBase, instancenorm.InstanceNorm3d):
     """`InstanceNorm3d` without `num_features`."""

@@ -73,8 +73,9 @@ class Bilinear(Module):
 
     def reset_parameters(self) -> None:
         bound = 1 / math.sqrt(self.in1_features)
-        for parameter in self.parameters(recurse=False):
-            init.uniform_(parameter, -bound, bound)
+        init.uniform_(self.weight, -bound, bound)
+        if self.bias is not None:
+            init.uniform_(self.bias, -bound, bound)
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
         return F.bilinear(input1, input2, self.weight, self.bias)

@@ -9,7 +9,7 @@ from typing import Any
 
 from evenflame._core.modes import modes
 from evenflame._core.operators import ops
-from evenflame._core.purity import pure_method
+from evenflame._core.purity import pure, pure_method
 from evenflame._core.tensor import Tensor
 from evenflame._kernels.recurrent import CELLS, Weights
 from evenflame.nn.modules._rnn_base import Recurrent, elman_mode
@@ -65,6 +65,7 @@ class RNNBase(Recurrent):
             features = len(suffixes) * (proj_size or hidden_size) if depth else input_size
             for suffix in suffixes:
                 self._add_weights(suffix, features, proj_size, device=device, dtype=dtype)
+        self.flatten_parameters()
         self.reset_parameters()
 
     def _suffixes(self) -> list[list[str]]:
@@ -82,52 +83,101 @@ class RNNBase(Recurrent):
     def flatten_parameters(self) -> None:
         """Do nothing: on a CPU, parameters need not lie side by side."""
 
+    @property
+    def _all_weights(self) -> list[list[str]]:
+        suffixes = [suffix for layer in self._suffixes() for suffix in layer]
+        return [self._weight_names(suffix, self.proj_size > 0) for suffix in suffixes]
+
+    @property
+    def _flat_weights_names(self) -> list[str]:
+        return [name for names in self._all_weights for name in names]
+
+    @property
+    def _flat_weights(self) -> list[Tensor]:
+        return [x for weights in self.all_weights for x in weights]
+
+    def check_input(self, input: Tensor, batch_sizes: Tensor | None) -> None:
+        if input.ndim != (3 if batch_sizes is None else 2) or input.shape[-1] != self.input_size:
+            raise RuntimeError(
+                f"{type(self).__name__}: input_size is {self.input_size}, but the input has shape {list(input.shape)}."
+            )
+
+    def get_expected_hidden_size(self, input: Tensor, batch_sizes: Tensor | None) -> tuple[int, int, int]:
+        batch = input.shape[0 if self.batch_first else 1] if batch_sizes is None else int(batch_sizes[0])
+        return self.num_layers * (2 if self.bidirectional else 1), batch, self.proj_size or self.hidden_size
+
+    def _state_shapes(self, input: Tensor, batch_sizes: Tensor | None) -> list[tuple[int, int, int]]:
+        return [self.get_expected_hidden_size(input, batch_sizes)]
+
+    def check_hidden_size(
+        self, hx: Tensor, expected_hidden_size: tuple[int, int, int], msg: str = "Expected hidden size {}, got {}"
+    ) -> None:
+        if hx.shape != expected_hidden_size:
+            raise RuntimeError(f"{type(self).__name__}: {msg.format(expected_hidden_size, list(hx.shape))}.")
+
+    def check_forward_args(self, input: Tensor, hidden: Any, batch_sizes: Tensor | None) -> None:
+        self.check_input(input, batch_sizes)
+        states, shapes = _listed(hidden), self._state_shapes(input, batch_sizes)
+        if len(states) != len(shapes):
+            raise RuntimeError(
+                f"{type(self).__name__}: the input needs states of shapes {shapes}, but got {len(states)}."
+            )
+        for state, shape in zip(states, shapes, strict=True):
+            self.check_hidden_size(state, shape)
+
+    def permute_hidden(self, hx: Any, permutation: Tensor | None) -> Any:
+        return hx if permutation is None else _joined([x.index_select(1, permutation) for x in _listed(hx)])
+
     def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
-        output: Any
         if isinstance(input, PackedSequence):
-            output, states = self._run_packed(input, hx)
-        elif input.ndim == 2:
-            states = self._states(hx, input)
-            output, states = self._run(input.unsqueeze(1), None, [state.unsqueeze(1) for state in states])
-            output, states = output.squeeze(1), [state.squeeze(1) for state in states]
-        elif input.ndim != 3:
+            _batch_of(input)
+            hx = self._checked_state(input.data, hx, input.batch_sizes)
+            output, hx = self._run(input.data, input.batch_sizes, self.permute_hidden(hx, input.sorted_indices))
+            return input._replace(data=output), self.permute_hidden(hx, input.unsorted_indices)
+        if input.ndim not in (2, 3):
             raise ValueError(f"{type(self).__name__}: expected 2 or 3 dimensions, but got shape {list(input.shape)}.")
+        if is_unbatched := input.ndim == 2:
+            input = input.unsqueeze(0 if self.batch_first else 1)
+            hx = None if hx is None else _joined([state.unsqueeze(1) for state in _listed(hx)])
+        hx = self._checked_state(input, hx, None)
+        output, hx = self._run(input.transpose(0, 1) if self.batch_first else input, None, hx)
+        if is_unbatched:
+            output, hx = output.squeeze(1), _joined([state.squeeze(1) for state in _listed(hx)])
         elif self.batch_first:
-            output, states = self._run(input.transpose(0, 1), None, self._states(hx, input, input.shape[0]))
             output = output.transpose(0, 1)
-        else:
-            output, states = self._run(input, None, self._states(hx, input, input.shape[1]))
-        return output, states[0] if len(states) == 1 else tuple(states)
+        return output, self.permute_hidden(hx, None)
 
-    def _states(self, hx: Any, input: Tensor, *batch: int) -> Sequence[Tensor]:
-        widths = [self.proj_size or self.hidden_size, self.hidden_size][: CELLS[self.mode].states]
-        count = self.num_layers * (2 if self.bidirectional else 1)
-        return self._first_states(hx, input, [(count, *batch, width) for width in widths])
+    def _checked_state(self, input: Tensor, hx: Any, batch_sizes: Tensor | None) -> Any:
+        if hx is None:
+            hx = _joined([input.new_zeros(shape) for shape in self._state_shapes(input, batch_sizes)])
+        self.check_forward_args(input, hx, batch_sizes)
+        return hx
 
-    def _run_packed(self, input: PackedSequence, hx: Any) -> tuple[PackedSequence, Sequence[Tensor]]:
-        def reordered(states: Sequence[Tensor], order: Tensor | None) -> Sequence[Tensor]:
-            return states if order is None else [state.index_select(1, order) for state in states]
-
-        states = reordered(self._states(hx, input.data, _batch_of(input)), input.sorted_indices)
-        output, states = self._run(input.data, input.batch_sizes, states)
-        return input._replace(data=output), reordered(states, input.unsorted_indices)
-
-    def _run(self, input: Tensor, batch_sizes: Any, states: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
+    def _run(self, input: Tensor, batch_sizes: Any, hx: Any) -> tuple[Tensor, Any]:
         layers = self._layers()
         if input.dtype is not (dtype := layers[0][0].input.dtype) and modes.autocast is None:
             raise ValueError(f"{type(self).__name__}: the weights are {dtype}, but the input is {input.dtype}.")
         parameters = [x for layer in layers for weights in layer for x in weights if x is not None]
         settings = self.bias, self.num_layers, self.dropout, self.training, self.bidirectional
-        hx = states[0] if len(states) == 1 else tuple(states)
         run = getattr(ops, self.mode.lower())
         if batch_sizes is None:
             output, *states = run(input, hx, parameters, *settings, False)
         else:
             output, *states = run(input, batch_sizes, hx, parameters, *settings)
-        return output, states
+        return output, _joined(states)
 
     def extra_repr(self) -> str:
         return self._describe(proj_size=0, num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False)
+
+
+@pure
+def _listed(hx: Any) -> Sequence[Tensor]:
+    return [hx] if isinstance(hx, Tensor) else hx
+
+
+@pure
+def _joined(states: Sequence[Tensor]) -> Any:
+    return states[0] if len(states) == 1 else tuple(states)
 
 
 def _check_settings(
@@ -189,6 +239,7 @@ class GRU(RNNBase):
         super().__init__("GRU", *args, **kwargs)
 
 
+@pure_method
 class LSTM(RNNBase):
     """Long short-term memory. The state is a pair, (h, c). Each layer l computes:
 
@@ -207,3 +258,9 @@ class LSTM(RNNBase):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__("LSTM", *args, **kwargs)
+
+    def get_expected_cell_size(self, input: Tensor, batch_sizes: Tensor | None) -> tuple[int, int, int]:
+        return *self.get_expected_hidden_size(input, batch_sizes)[:2], self.hidden_size
+
+    def _state_shapes(self, input: Tensor, batch_sizes: Tensor | None) -> list[tuple[int, int, int]]:
+        return [self.get_expected_hidden_size(input, batch_sizes), self.get_expected_cell_size(input, batch_sizes)]

@@ -53,15 +53,15 @@ class _Layer(Module):
             raise RuntimeError(f"activation must be 'relu', 'gelu' or a function, but got {activation!r}.")
         common: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
         for name in self._attentions:
-            self.add_module(name, MultiheadAttention(d_model, nhead, dropout, batch_first=batch_first, **common))
+            setattr(self, name, MultiheadAttention(d_model, nhead, dropout, batch_first=batch_first, **common))
         self.linear1 = Linear(d_model, dim_feedforward, **common)
         self.dropout = Dropout(dropout)
         self.linear2 = Linear(dim_feedforward, d_model, **common)
         blocks = range(1, len(self._attentions) + 2)
         for block in blocks:
-            self.add_module(f"norm{block}", LayerNorm(d_model, layer_norm_eps, **common))
+            setattr(self, f"norm{block}", LayerNorm(d_model, layer_norm_eps, **common))
         for block in blocks:
-            self.add_module(f"dropout{block}", Dropout(dropout))
+            setattr(self, f"dropout{block}", Dropout(dropout))
         self.norm_first = norm_first
         self.activation = getattr(F, activation) if isinstance(activation, str) else activation
 

@@ -30,6 +30,14 @@ def functional_call(
     dicts = (
         [parameter_and_buffer_dicts] if isinstance(parameter_and_buffer_dicts, Mapping) else parameter_and_buffer_dicts
     )
+    with _reparametrize_module(module, *dicts, tie_weights=tie_weights, strict=strict):
+        return module(*(args if isinstance(args, tuple) else () if args is None else (args,)), **kwargs or {})
+
+
+@contextlib.contextmanager
+def _reparametrize_module(
+    module: Module, *dicts: Any, tie_weights: bool = False, strict: bool = False
+) -> Iterator[None]:
     if repeated := [name for name, count in Counter(name for part in dicts for name in part).items() if count > 1]:
         raise ValueError(f"functional_call: {repeated} appeared in multiple dictionaries.")
     given = {name: x for part in dicts for name, x in part.items()}
@@ -46,7 +54,7 @@ def functional_call(
     with contextlib.ExitStack() as replacements:
         for name, x in given.items():
             replacements.enter_context(_replaced(module, name, x, next((part for part in dicts if name in part), {})))
-        return module(*(args if isinstance(args, tuple) else () if args is None else (args,)), **kwargs or {})
+        yield
 
 
 @contextlib.contextmanager

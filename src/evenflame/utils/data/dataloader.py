@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import itertools
 import multiprocessing
+import os
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
+from evenflame._codegen.forking import cached_property
 from evenflame._core.generator import Generator
 from evenflame.utils.data._utils.collate import default_collate, default_convert
 from evenflame.utils.data._utils.fetching import Fetcher
@@ -40,6 +43,7 @@ class DataLoader(Generic[_Sample]):
     """
 
     seed_per_sample = False
+    _IterableDataset_len_called = None
     __initialized = False
 
     def __init__(
@@ -85,7 +89,7 @@ class DataLoader(Generic[_Sample]):
         _refuse(is_stream and seed_per_sample, "seed_per_sample needs indices, which an IterableDataset lacks")
 
         if is_stream:
-            sampler = _Endless()
+            sampler = _InfiniteConstantSampler()
         elif sampler is None:
             sampler = RandomSampler(dataset, generator=generator) if shuffle else SequentialSampler(dataset)
         if batch_sampler is not None:
@@ -105,6 +109,7 @@ class DataLoader(Generic[_Sample]):
         self.seed_per_sample = seed_per_sample
         self._iterator: _BaseDataLoaderIter | None = None
         self.__initialized = True
+        self.check_worker_number_rationality()
 
     def __setattr__(self, name: str, value: Any) -> None:
         _refuse(self.__initialized and name in _FIXED, f"{name} should not be set after it is initialized")
@@ -126,9 +131,14 @@ class DataLoader(Generic[_Sample]):
     def _auto_collation(self) -> bool:
         return self.batch_sampler is not None
 
-    @property
+    @cached_property
     def _dataset_kind(self) -> int:
         return _DatasetKind.Iterable if isinstance(self.dataset, IterableDataset) else _DatasetKind.Map
+
+    def check_worker_number_rationality(self) -> None:
+        """Warn if there are more workers than CPUs."""
+        if self.num_workers > (count := os.cpu_count() or 1):
+            warnings.warn(f"DataLoader: {self.num_workers} workers will share {count} CPUs.", stacklevel=2)
 
     def _get_iterator(self) -> _BaseDataLoaderIter:
         return (_MultiProcessingDataLoaderIter if self.num_workers else _SingleProcessDataLoaderIter)(self)
@@ -143,7 +153,7 @@ class DataLoader(Generic[_Sample]):
         return self._iterator
 
 
-class _Endless:
+class _InfiniteConstantSampler:
     """Stands for the sampler of a stream, which ends by itself."""
 
     def __iter__(self) -> Iterator[None]:
@@ -154,35 +164,64 @@ class _DatasetKind:
     Map = 0
     Iterable = 1
 
+    @staticmethod
+    def create_fetcher(kind: int, dataset: Any, is_batched: bool, collate_fn: Any, drop_last: bool) -> Fetcher:
+        return Fetcher(dataset, collate_fn, is_batched, kind == _DatasetKind.Iterable, drop_last)
+
 
 class _BaseDataLoaderIter(Iterator[Any]):
-    """Libraries make these by PyTorch's names, from loaders of their own that have only PyTorch's attributes."""
+    """Libraries subclass and patch this to resume an epoch, so its methods and attributes have PyTorch's names."""
+
+    _pin_memory, _pin_memory_device = False, None
+    _world_size, _rank = 1, 0
+    """A data pipe is shared among workers only. Among ranks, the program calls `apply_sharding` itself."""
 
     def __init__(self, loader: Any) -> None:
-        self._dataset, self._sampler = loader.dataset, loader._index_sampler
-        is_batched, is_stream = loader._auto_collation, loader._dataset_kind == _DatasetKind.Iterable
-        batch_size = loader.batch_size if is_batched else None
-        self._fetcher = Fetcher(loader.dataset, loader.collate_fn, is_batched, is_stream, batch_size, loader.drop_last)
-
-    def _begin_epoch(self, loader: Any) -> int:
+        self._dataset, self._dataset_kind = loader.dataset, loader._dataset_kind
+        self._index_sampler, self._auto_collation = loader._index_sampler, loader._auto_collation
+        self._collate_fn, self._drop_last, self._timeout = loader.collate_fn, loader.drop_last, loader.timeout
+        self._num_workers, self._persistent_workers = loader.num_workers, loader.persistent_workers
+        self._IterableDataset_len_called = None
         # Drawn with or without workers, so that their number changes none of the program's other draws.
-        seed = _draw_seed(loader.generator)
-        self._indices = iter(self._sampler)
+        self._base_seed = self._shared_seed = _draw_seed(loader.generator)
+        self._begin_epoch(loader)
+
+    def _begin_epoch(self, loader: Any) -> None:
+        self._sampler_iter, self._num_yielded = iter(self._index_sampler), 0
         if getattr(loader, "seed_per_sample", False):
-            self._indices = seeded_requests(self._indices, seed, loader._auto_collation)
-        return seed
+            self._sampler_iter = seeded_requests(self._sampler_iter, self._base_seed, self._auto_collation)
+
+    def _reset(self, loader: Any, first_iter: bool = False) -> None:
+        if not first_iter:
+            self._begin_epoch(loader)
+
+    def _new_fetcher(self) -> Fetcher:
+        settings = self._auto_collation, self._collate_fn, self._drop_last
+        return _DatasetKind.create_fetcher(self._dataset_kind, self._dataset, *settings)
+
+    def _next_index(self) -> Any:
+        return next(self._sampler_iter)
+
+    def _next_data(self) -> Any:
+        raise NotImplementedError
+
+    def __next__(self) -> Any:
+        batch = self._next_data()
+        self._num_yielded += 1
+        return batch
 
     def __len__(self) -> int:
-        return len(self._sampler)
+        return len(self._index_sampler)
 
 
 class _SingleProcessDataLoaderIter(_BaseDataLoaderIter):
     def __init__(self, loader: Any) -> None:
         super().__init__(loader)
-        self._fetcher.restart(self._begin_epoch(loader))
+        self._dataset_fetcher = self._new_fetcher()
+        self._dataset_fetcher.restart(self._base_seed)
 
-    def __next__(self) -> Any:
-        return self._fetcher.fetch(next(self._indices))
+    def _next_data(self) -> Any:
+        return self._dataset_fetcher.fetch(self._next_index())
 
 
 class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
@@ -191,19 +230,20 @@ class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
     def __init__(self, loader: Any) -> None:
         super().__init__(loader)
         self.pool = WorkerPool(
-            self._fetcher, loader.num_workers, loader.worker_init_fn, loader.multiprocessing_context, loader.timeout
+            self._new_fetcher(), self._num_workers, loader.worker_init_fn, loader.multiprocessing_context, self._timeout
         )
-        self._persists = loader.persistent_workers
         self._asked = deque[int]()
-        self._reset(loader)
+        self._reset(loader, first_iter=True)
 
-    def _reset(self, loader: Any) -> None:
-        seed = self._begin_epoch(loader)
+    def _reset(self, loader: Any, first_iter: bool = False) -> None:
+        if not first_iter:
+            self._base_seed = _draw_seed(loader.generator)
+        super()._reset(loader, first_iter)
         while self._asked:  # What an abandoned epoch had asked for.
             self.pool.receive(self._asked.popleft())
         workers = list(range(len(self.pool)))
         for worker in workers:
-            self.pool.send(worker, Kind.EPOCH, seed)
+            self.pool.send(worker, Kind.EPOCH, self._base_seed)
         for worker in workers * (loader.prefetch_factor or 2):
             self._ask(worker)
 
@@ -212,14 +252,14 @@ class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
 
     def _ask(self, worker: int) -> None:
         try:
-            indices = next(self._indices)
+            indices = self._next_index()
         except StopIteration:
-            self._indices = iter(())
+            self._sampler_iter = iter(())
         else:
             self.pool.send(worker, Kind.FETCH, indices)
             self._asked.append(worker)
 
-    def __next__(self) -> Any:
+    def _next_data(self) -> Any:
         while self._asked:
             kind, value = self.pool.receive(worker := self._asked.popleft())
             if kind is Kind.END:
@@ -228,6 +268,6 @@ class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
             if kind is Kind.FAILURE:
                 raise value
             return value
-        if not self._persists:
+        if not self._persistent_workers:
             self.pool.close()
         raise StopIteration

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from evenflame._core import pytree
@@ -105,3 +105,29 @@ def key_get(obj: Any, kp: KeyPath) -> Any:
     for key in kp:
         obj = key.get(obj)
     return obj
+
+
+def LeafSpec() -> TreeSpec:
+    return pytree.LEAF
+
+
+treespec_leaf = LeafSpec
+
+
+def _get_node_type(tree: PyTree) -> type:
+    """The tree's key in `SUPPORTED_NODES`, which gains each class of named tuple when it is first asked for."""
+    if (definition := pytree.registered_def(type(tree))) is not None:
+        SUPPORTED_NODES.setdefault(type(tree), definition)
+    return type(tree)
+
+
+def _list_flatten(node: list[Any]) -> tuple[list[Any], Context]:
+    return node, None
+
+
+def _list_flatten_with_keys(node: list[Any]) -> tuple[list[Any], Context]:
+    return [(SequenceKey(at), value) for at, value in enumerate(node)], None
+
+
+def _list_unflatten(values: Iterable[Any], context: Context) -> list[Any]:
+    return list(values)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from evenflame._codegen.forking import cached_property
 from evenflame._core.generator import Generator
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
@@ -14,7 +16,6 @@ from evenflame.utils.data._utils.seeding import SeededRequest, generators_restor
 from evenflame.utils.data.datapipes.datapipe import IterDataPipe
 from evenflame.utils.data.dataset import Subset, TensorDataset, _samples_at
 from evenflame.utils.data.graph_settings import apply_random_seed, apply_sharding
-from evenflame.utils.data.sampler import BatchSampler
 
 
 @dataclass
@@ -23,20 +24,24 @@ class Fetcher:
     collate: Callable[[Any], Any]
     is_batched: bool
     is_stream: bool
-    batch_size: int | None
     drop_last: bool
-    _stream: Iterator[Any] | None = None
+    ended: bool = False
+
+    @cached_property
+    def dataset_iter(self) -> Iterator[Any]:
+        return iter(self.dataset)
 
     def restart(self, seed: int, worker: int = 0, workers: int = 1) -> None:
         """Begin an epoch. Every worker shuffles a data pipe alike, and then keeps its own share."""
-        self._stream = None
+        self.ended = False
+        vars(self).pop("dataset_iter", None)
         if isinstance(self.dataset, IterDataPipe):
             apply_random_seed(self.dataset, Generator().manual_seed(seed))
             if workers > 1:
                 apply_sharding(self.dataset, workers, worker)
 
     def fetch(self, indices: Any) -> Any:
-        """A stream has no indices: it gives its next batch, or raises StopIteration."""
+        """A stream's indices only count: it gives its next batch, or raises StopIteration."""
         if isinstance(indices, SeededRequest):
             with generators_restored():
                 return self._fetch_seeded(indices)
@@ -44,10 +49,13 @@ class Fetcher:
             return batch
         if not self.is_stream:
             return self.collate(_samples_at(self.dataset, indices) if self.is_batched else self.dataset[indices])
-        if self._stream is None:
-            source = BatchSampler(self.dataset, self.batch_size, self.drop_last) if self.batch_size else self.dataset
-            self._stream = iter(source)
-        return self.collate(next(self._stream))
+        if not self.is_batched:
+            return self.collate(next(self.dataset_iter))
+        samples = [] if self.ended else list(itertools.islice(self.dataset_iter, len(indices)))
+        self.ended = len(samples) < len(indices)
+        if not samples or (self.ended and self.drop_last):
+            raise StopIteration
+        return self.collate(samples)
 
     def _fetch_seeded(self, request: SeededRequest) -> Any:
         samples = []

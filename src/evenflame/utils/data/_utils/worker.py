@@ -41,17 +41,17 @@ class WorkerInfo(NamedTuple):
     dataset: Any
 
 
-_info: WorkerInfo | None = None
+_worker_info: WorkerInfo | None = None
 
 
 def get_worker_info() -> WorkerInfo | None:
     """Return this worker's id, seed and copy of the dataset, and the number of workers. Outside one, return None."""
-    return _info
+    return _worker_info
 
 
 def _begin_epoch(info: WorkerInfo) -> None:
-    global _info
-    _info = info
+    global _worker_info
+    _worker_info = info
     default_generator.manual_seed(info.seed)
     random.seed(info.seed % (1 << 32))
     np.random.seed(info.seed % (1 << 32))

@@ -12,6 +12,7 @@ from evenflame._core.operators import ops
 from evenflame._core.overrides import DisableTorchFunction, DisableTorchFunctionSubclass, disabled_torch_function
 from evenflame._core.tensor import Tensor
 from evenflame._ops.conversion import parse_to_arguments
+from evenflame.overrides import _get_current_function_mode_stack
 
 __all__ = ["DisableTorchFunction", "DisableTorchFunctionSubclass", "DispatchKey", "Generator", "TensorBase"]
 
@@ -60,3 +61,19 @@ def _are_functorch_transforms_active() -> bool:
 
 def _len_torch_dispatch_stack() -> int:
     return 0
+
+
+def _is_alias_of(self: Tensor, other: Tensor) -> bool:
+    return self._storage is other._storage
+
+
+def _is_torch_function_mode_enabled() -> bool:
+    return bool(_get_current_function_mode_stack())
+
+
+def _jit_set_profiling_mode(enabled: bool) -> bool:
+    """Return the old setting. It tunes TorchScript's executor, which never runs."""
+    return False
+
+
+_jit_set_profiling_executor = _jit_set_texpr_fuser_enabled = _jit_set_profiling_mode

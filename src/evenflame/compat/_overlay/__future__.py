@@ -1,0 +1,8 @@
+"""Converting a module always keeps its parameters, and changes their data."""
+
+
+def get_overwrite_module_params_on_conversion() -> bool:
+    return False
+
+
+get_swap_module_params_on_conversion = get_overwrite_module_params_on_conversion

@@ -1,0 +1,3 @@
+from evenflame.cuda.amp import GradScaler
+
+__all__ = ["GradScaler"]

@@ -1,0 +1,3 @@
+from evenflame.distributions import Distribution
+
+__all__ = ["Distribution"]

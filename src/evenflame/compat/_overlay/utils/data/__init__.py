@@ -1,0 +1,3 @@
+from evenflame.utils.data.dataloader import _DatasetKind
+
+__all__ = ["_DatasetKind"]

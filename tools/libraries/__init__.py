@@ -1,0 +1,1 @@
+"""Try the most used libraries that depend on torch, and write `docs/libraries.md`. See `__main__.py`."""
