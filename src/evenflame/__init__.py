@@ -98,4 +98,5 @@ def __dir__() -> list[str]:
 
 
 def _subpackages() -> list[str]:
-    return [module.name for module in _pkgutil.iter_modules(__spec__.submodule_search_locations)]
+    # Importing `__main__`, as a tool that reads every attribute would, runs the command.
+    return [x.name for x in _pkgutil.iter_modules(__spec__.submodule_search_locations) if x.name != "__main__"]

@@ -8,19 +8,23 @@ import numpy as np
 import pytest
 
 import evenflame as ef
+from evenflame._core.decomposition_entry import CALLS_BEFORE_WATCHING
 from evenflame._core.execution import runners
 from evenflame._core.primitive import Primitive
 from evenflame._core.shortcuts import shortcuts
 from evenflame.nn import functional as F
 from tests.table import CASES
 
-REPEATS = 4
+REPEATS = 5
 
 
 @pytest.fixture(autouse=True)
 def started():
     shortcuts.start()
     runners.clear()
+    usual, CALLS_BEFORE_WATCHING[0] = CALLS_BEFORE_WATCHING[0], 2
+    yield
+    CALLS_BEFORE_WATCHING[0] = usual
 
 
 def python_calls_of(function):

@@ -1,6 +1,8 @@
 """What is public is listed, so that nothing becomes a commitment by accident."""
 
 import importlib.util
+import importlib
+import inspect
 from pathlib import Path
 
 import pytest
@@ -34,3 +36,7 @@ def test_a_star_import_brings_late_names_and_hides_no_standard_module():
 @pytest.mark.peers
 def test_the_top_level_adds_only_two_names_to_pytorchs(torch):
     assert {name for name in ef.__all__ if not hasattr(torch, name)} == {"digest", "numerics_version"}
+
+
+def test_reading_every_attribute_runs_no_command():
+    assert "__main__" not in dict(inspect.getmembers(ef))

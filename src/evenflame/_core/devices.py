@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 from evenflame._core.modes import changed_modes, modes
@@ -74,6 +75,7 @@ def _takes_device(function: Any) -> bool:
 
 CPU_DEVICE, META_DEVICE = device("cpu"), device("meta")
 _default = CPU_DEVICE
+default_device_listeners: list[Callable[[], None]] = []
 
 
 def usable_device(given: str | int | device | None) -> device:
@@ -97,6 +99,8 @@ def set_default_device(device: str | device | None) -> None:
     """Set the device that new tensors get."""
     global _default
     _default = usable_device(device or "cpu")
+    for listener in default_device_listeners:
+        listener()
 
 
 class _Named:

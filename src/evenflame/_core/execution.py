@@ -16,7 +16,7 @@ from evenflame._codegen.symbolic import Symbol
 from evenflame._codegen.targets import Target, host_target
 from evenflame._codegen.threads import thread_count_listeners
 from evenflame._codegen.weak import WeakValues
-from evenflame._core import dtypes
+from evenflame._core import devices, dtypes
 from evenflame._core.mapped_files import release_pages
 from evenflame._core.native import native
 from evenflame._core.operators import ops
@@ -191,6 +191,7 @@ def lower(plan: Plan, primitive: Primitive, operands: Sequence[Any], out: Any, *
 
 runners = RunnerCache()
 dtypes.default_dtype_listeners.append(runners.clear)
+devices.default_device_listeners.append(runners.decompositions.clear)
 thread_count_listeners.append(runners.clear)
 
 

@@ -27,7 +27,7 @@ from evenflame._core.types import TensorType
 
 _NUMBERS = (float, int, NoneType, bool, complex)
 _KEYED_BY_ADDRESS = (TensorType, NoneType, bool, str, dtypes.dtype, devices.memory_format, EllipsisType)
-_MOST_KEYED = 64
+MOST_KEYED = 64
 _MOST_REMEMBERED = 2048
 
 _Reading = TypeVar("_Reading")
@@ -135,21 +135,21 @@ def _plain_key(arguments: Object) -> None:
 
     Types and the like are spelt by their addresses, so whoever keeps the key must keep the arguments.
     """
-    key = local_array(I64, 2 * _MOST_KEYED)
+    key = local_array(I64, 2 * MOST_KEYED)
     count = call_function("spell", arguments.address, key, 0)
-    with when(count > _MOST_KEYED):
+    with when(count > MOST_KEYED):
         return_known(None)
     return_object(Object.made_by("PyBytes_FromStringAndSize", key, 16 * count))
 
 
 def _spell(x: Object, key: Pointer, count: Value) -> None:
     """Put a class and a value for each part of `x` after the `count` pairs in `key`, and return the new count."""
-    refused, value, total = _MOST_KEYED + 1, key + (2 * count + 1), Variable(count + 1)
+    refused, value, total = MOST_KEYED + 1, key + (2 * count + 1), Variable(count + 1)
 
     def follow_with(part: Object) -> None:
         total.value = call_function("spell", part.address, key, total.value)
 
-    with when(count >= _MOST_KEYED):
+    with when(count >= MOST_KEYED):
         return_(refused)
     key[2 * count], value[0] = x.type.address, 0
     with when(x.type.is_(int)):
@@ -248,11 +248,11 @@ def define_recall() -> None:
     with define("recall", 4, exported=True) as (address, first, flagged_count, keyword_names):
         function, count = Object(address), flagged_count & (1 << 63) - 1
         with when(keyword_names == 0):
-            key, total = local_array(I64, 2 * _MOST_KEYED), Variable(1)
+            key, total = local_array(I64, 2 * MOST_KEYED), Variable(1)
             key[0], key[1] = Object.known(tuple).address, count
             for position in loop(count):
                 total.value = call_function("spell", Pointer.at(first, I64)[position], key, total.value)
-            with when(total.value <= _MOST_KEYED):
+            with when(total.value <= MOST_KEYED):
                 spelling = Object.made_by("PyBytes_FromStringAndSize", key, 16 * total.value)
                 entry = call_function("PyDict_GetItem", function.slot(Remembered, "known").address, spelling.address)
                 spelling.release()

@@ -19,7 +19,7 @@ from evenflame._codegen.values import Value
 from evenflame._core.modes import modes
 from evenflame._core.overrides import disabled_torch_function, entered_modes
 
-_COUNT_MASK = (1 << 63) - 1
+COUNT_MASK = (1 << 63) - 1
 """The top bit of a vectorcall's count is a flag."""
 _DEEPEST = 2
 """How far into lists, tuples and slices to look, as in `x[1:n, 2]`."""
@@ -100,18 +100,27 @@ def _define_needs_routing(operator_class: type, tensor_class: type) -> None:
             check_arguments(count + names.length if has_keywords else count)
 
 
+def define_routing(operator_class: type, tensor_class: type) -> None:
+    _define_overrides(tensor_class)
+    _define_needs_routing(operator_class, tensor_class)
+
+
+def route_if_needed(operator_class: Any, operator: Value, arguments: Value, count: Value, keyword_names: Value) -> None:
+    """Begin an entry: return what `Operator.route` does, unless the call may go straight to the definition."""
+    with when(call_function("needs_routing", operator, arguments, count & COUNT_MASK, keyword_names) != 0):
+        route = Object.made_by("PyMethod_New", Object.known(operator_class.route), operator)
+        result = call_function("PyObject_Vectorcall", route.address, arguments, count, keyword_names)
+        route.release()
+        return_(result)
+
+
 def entry_address(operator_class: Any, tensor_class: type) -> int:
-    """Generate and load the vectorcall function that all operators share."""
+    """Generate and load the vectorcall function that all operators start with."""
 
     def define_functions() -> None:
-        _define_overrides(tensor_class)
-        _define_needs_routing(operator_class, tensor_class)
+        define_routing(operator_class, tensor_class)
         with define("call_operator", 4, exported=True) as (operator, arguments, count, keyword_names):
-            with when(call_function("needs_routing", operator, arguments, count & _COUNT_MASK, keyword_names) != 0):
-                route = Object.made_by("PyMethod_New", Object.known(operator_class.route), operator)
-                result = call_function("PyObject_Vectorcall", route.address, arguments, count, keyword_names)
-                route.release()
-                return_(result)
+            route_if_needed(operator_class, operator, arguments, count, keyword_names)
             definition = Object(operator).slot(operator_class, "definition")
             return_(call_function("PyObject_Vectorcall", definition.address, arguments, count, keyword_names))
 

@@ -29,7 +29,11 @@ _IGNORE_SUBCLASSES = ("tensor", "as_tensor")
 sparse_rules: dict[str, Callable[..., Any]] = {}
 """By an operator's name, what takes its definition's place when an argument is a sparse tensor."""
 
+_DECOMPOSED_MODULES = ("evenflame._ops.", "evenflame.fft", "evenflame.linalg", "evenflame.special")
+
 _waiting_for_entry: list[Operator] = []
+_decomposable: list[Operator] = []
+_decomposing_entry: list[int] = []
 
 
 @with_vectorcall
@@ -44,6 +48,7 @@ class Operator(NativeCallable):  # type: ignore[misc, valid-type]
         "public",
         "path",
         "is_optional",
+        "may_decompose",
         "__dict__",
         "__weakref__",
     )
@@ -62,7 +67,11 @@ class Operator(NativeCallable):  # type: ignore[misc, valid-type]
         """Where users find it, such as "evenflame.nn.functional:gelu" or "evenflame:Tensor.view"."""
         self.is_optional = False
         """Whether the definition runs if every `__torch_function__` declines the call."""
+        self.may_decompose = getattr(definition, "__module__", "").startswith(_DECOMPOSED_MODULES)
+        """Whether to look its calls up among the `decompositions`. That is a loss if it only calls one primitive."""
         _waiting_for_entry.append(self)
+        if self.may_decompose:
+            _decomposable.append(self)
 
     def add_keywords(self, renamed: Mapping[str, str], *, out: bool) -> None:
         """Take other spellings of keywords, and `out=` by copying the result."""
@@ -72,10 +81,8 @@ class Operator(NativeCallable):  # type: ignore[misc, valid-type]
     @pure
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Only a first call comes here. The entry is generated late so that importing runs no LLVM."""
-        entry = _entry()
-        for waiting in _waiting_for_entry[:]:
-            waiting._entry = entry
-        self._entry = entry
+        for waiting in (*_waiting_for_entry, self):
+            waiting._entry = _decomposing_entry[0] if _decomposing_entry and waiting.may_decompose else _entry()
         _waiting_for_entry.clear()
         return self(*arguments, **keywords)
 
@@ -125,6 +132,13 @@ class Operator(NativeCallable):  # type: ignore[misc, valid-type]
     def __reduce_ex__(self, protocol: Any) -> Any:
         is_found_by_name = getattr(sys.modules.get(self.__module__), self.__qualname__, None) is self
         return self.__qualname__ if is_found_by_name or self.path is None else (pkgutil.resolve_name, (self.path,))
+
+
+def use_decomposing_entry(entry: int) -> None:
+    _decomposing_entry[:] = [entry]
+    for operator in _decomposable:
+        if operator.may_decompose:
+            operator._entry = entry
 
 
 @functools.cache

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from evenflame._core import complex_calls, dtypes
+from evenflame._core import complex_calls, dtypes, fast_paths
 from evenflame._core.dispatch import chained
 from evenflame._core.execution import plain_operands, runner_for, runners
 from evenflame._core.graph import record
@@ -179,4 +180,4 @@ class View(Primitive):
         return result
 
 
-shortcuts.classes = Primitive, View
+shortcuts.start = functools.partial(fast_paths.start, Primitive, View)

@@ -17,12 +17,19 @@ class RunnerCache(dict[tuple[Any, ...], "Runner"]):
     def __init__(self) -> None:
         self.shortcuts: dict[bytes, Any] = {}
         """What generated code needs to repeat a call. See `shortcuts`."""
+        self.decompositions: dict[bytes, Any] = {}
+        """The same for operators' calls. See `decompositions`."""
         self._table_bytes = self._largest_tables = 0
 
     def add(self, key: tuple[Any, ...], runner: Runner) -> None:
         if len(self) >= _MOST_RUNNERS or len(self.shortcuts) >= 2 * _MOST_RUNNERS:
             self.clear()
         self[key] = runner
+
+    def add_decomposition(self, key: bytes, decomposition: Any) -> None:
+        if len(self.decompositions) >= _MOST_RUNNERS:
+            self.decompositions.clear()
+        self.decompositions[key] = decomposition
 
     def count_tables(self, size: int) -> None:
         """A plan has been made with `size` bytes of tables, such as an interpolation's weights."""
@@ -35,4 +42,5 @@ class RunnerCache(dict[tuple[Any, ...], "Runner"]):
     def clear(self) -> None:
         self._table_bytes = self._largest_tables = 0
         self.shortcuts.clear()
+        self.decompositions.clear()
         super().clear()

@@ -10,14 +10,12 @@ from evenflame._codegen.builtin import Header
 from evenflame._codegen.control import Variable, branches, loop, return_, when
 from evenflame._codegen.cpython import (
     Object,
-    builtin_at,
     gil_released,
-    load_functions,
     return_known,
     return_object,
 )
 from evenflame._codegen.pointers import Pointer, local_array
-from evenflame._codegen.runtime import LIBC_IMPORTS, Slot, define_runtime
+from evenflame._codegen.runtime import Slot, define_runtime
 from evenflame._codegen.scalars import F64, I32, I64
 from evenflame._codegen.system import call_function, define
 from evenflame._codegen.threads import Pool, pool
@@ -26,12 +24,11 @@ from evenflame._core import graph
 from evenflame._core.execution import runners
 from evenflame._core.interpreters import EMPTY
 from evenflame._core.modes import modes
-from evenflame._core.native import define_recall, fresh_tensor, is_among
+from evenflame._core.native import fresh_tensor, is_among
+from evenflame._core.operator_entry import COUNT_MASK
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, make_tensor
 
-_COUNT_MASK = (1 << 63) - 1
-"""The top bit of a vectorcall's count is a flag."""
 _MOST_OPERANDS = 32
 _MOST_OUTPUTS = 32
 _DECLINED = 1
@@ -432,7 +429,7 @@ def _define_try_shortcut(shortcut_class: Any) -> None:
 
 def _define_call_entry(call_class: Any) -> None:
     with define("call_primitive", 4, exported=True) as (address, first, flagged_count, keyword_names):
-        call, count, names = Object(address), flagged_count & _COUNT_MASK, Object(keyword_names)
+        call, count, names = Object(address), flagged_count & COUNT_MASK, Object(keyword_names)
         out, is_usual = Variable(0), Variable(count > 0)
         with when(keyword_names != 0):
             is_usual.value &= names.length == 1
@@ -460,23 +457,17 @@ def _define_key_of() -> None:
         return_(key)
 
 
-def load_entries(call_class: Any, shortcut_class: Any, most_derived: int) -> tuple[int, int, Any]:
-    """The entries of primitives' calls and of `Remembered`, and the builtin that makes a shortcut's key."""
-
-    def define_all() -> None:
-        define_runtime()
-        _define_is_tensor()
-        _define_call_key()
-        _define_operand_word()
-        _define_run_view(shortcut_class)
-        _define_run_program()
-        _define_run_kernel(shortcut_class, most_derived)
-        _define_edge_of()
-        _define_record(shortcut_class)
-        _define_try_shortcut(shortcut_class)
-        _define_call_entry(call_class)
-        _define_key_of()
-        define_recall()
-
-    call, recall, key_of = load_functions(define_all, ["call_primitive", "recall", "key_of"], LIBC_IMPORTS)
-    return call, recall, builtin_at("key_of", key_of)
+def define_shortcut_entries(call_class: Any, shortcut_class: Any, most_derived: int) -> None:
+    """Define `call_primitive`, a vectorcall entry for primitives, and `key_of`, a builtin."""
+    define_runtime()
+    _define_is_tensor()
+    _define_call_key()
+    _define_operand_word()
+    _define_run_view(shortcut_class)
+    _define_run_program()
+    _define_run_kernel(shortcut_class, most_derived)
+    _define_edge_of()
+    _define_record(shortcut_class)
+    _define_try_shortcut(shortcut_class)
+    _define_call_entry(call_class)
+    _define_key_of()

@@ -6,15 +6,11 @@ to that method. The code is generated only once a program has repeated enough ca
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from evenflame._codegen import guard_pages
-from evenflame._codegen.vectorcall import NativeCallable, with_vectorcall
 from evenflame._core.execution import KernelRunner, Runner, ViewRunner, derivation, runners
-from evenflame._core.native import Remembered, start_interning
-from evenflame._core.shortcut_entry import load_entries
 from evenflame._core.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -22,7 +18,7 @@ if TYPE_CHECKING:
 
 _REPEATS_BEFORE_GENERATING = 500
 _MOST_CALLERS = 8
-_MOST_DERIVED = 8
+MOST_DERIVED = 8
 
 SETTLED = object()
 """In `Runner.callers`: that primitive has its shortcut, or can have none."""
@@ -66,26 +62,13 @@ class Shortcut:
         raise self.program.error(position, detail)
 
 
-@with_vectorcall
-class _Call(NativeCallable):
-    """Takes the place of a `__call__` method, which it keeps for the calls that have no shortcut."""
-
-    __slots__ = ("method", "sets_base")
-
-    def __init__(self, method: Callable[..., Any], entry: int, sets_base: bool) -> None:
-        self.method, self.sets_base = method, sets_base
-        self._entry = entry  # type: ignore[misc]
-
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        return self.method(*arguments, **keywords)
-
-
 class Shortcuts:
     def __init__(self) -> None:
-        self.classes: Sequence[Any] = ()
-        """`Primitive` and `View`, whose methods are replaced."""
+        self.key_of: Callable[..., bytes | None] | None = None
+        """None until the code has been generated."""
+        self.start: Callable[[], None]
+        """Generates it, and sets `key_of`."""
         self._repeats = 0
-        self._key_of: Callable[..., bytes | None] | None = None
 
     def note(self, primitive: Primitive, operands: tuple[Any, ...], out: Tensor | None, runner: Runner) -> None:
         """A call has run. One object must make it twice, since a shortcut knows the primitive by its address."""
@@ -95,12 +78,12 @@ class Shortcuts:
                 callers.clear()
                 self._count_repeat()
             callers[id(primitive)] = primitive
-        elif self._key_of is None:
+        elif self.key_of is None:
             self._count_repeat()
         elif type(runner) is ViewRunner or (
-            type(runner) is KernelRunner and len(runner.program.derived) <= _MOST_DERIVED
+            type(runner) is KernelRunner and len(runner.program.derived) <= MOST_DERIVED
         ):
-            if (key := self._key_of(primitive, operands, out)) is not None:
+            if (key := self.key_of(primitive, operands, out)) is not None:
                 runners.shortcuts[key] = Shortcut(primitive, operands, out, runner)
                 callers[id(primitive)] = SETTLED
         else:
@@ -108,22 +91,8 @@ class Shortcuts:
 
     def _count_repeat(self) -> None:
         self._repeats += 1
-        if self._repeats >= _REPEATS_BEFORE_GENERATING and self._key_of is None and not guard_pages.SIDE:
+        if self._repeats == _REPEATS_BEFORE_GENERATING and not guard_pages.SIDE:
             self.start()
-
-    def start(self) -> None:
-        call_entry, recall_entry, key_of = _entries()
-        for position, cls in enumerate(self.classes):
-            method = vars(cls)["__call__"]
-            cls.__call__ = _Call(getattr(method, "method", method), call_entry, sets_base=position == 1)
-        start_interning()
-        Remembered.use_entry(recall_entry)
-        self._key_of = key_of
-
-
-@functools.cache
-def _entries() -> tuple[int, int, Callable[..., bytes | None]]:
-    return load_entries(_Call, Shortcut, _MOST_DERIVED)
 
 
 shortcuts = Shortcuts()

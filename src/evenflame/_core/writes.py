@@ -51,7 +51,7 @@ def write(primitive: Primitive, operands: tuple[Any, ...], out: Any, signature: 
         raise TypeError(f"{primitive.name}: out must be {len(runner.output_types)} tensors, but got {len(targets)}.")
     given = list(map(id, operands))
     for target, type in zip(targets, runner.output_types, strict=True):
-        _prepare(primitive.name, target, type, recording, id(target) not in given)
+        prepare_target(primitive.name, target, type, recording, id(target) not in given)
 
     overwritable = primitive.overwritable(len(operands))
     if overwritable is None:
@@ -128,11 +128,11 @@ def write_each(primitive: Primitive, rows: Iterable[tuple[Tensor, ...]], numbers
 @method
 def _receive(self: Tensor, name: str, result: Tensor, *, resize: bool) -> Tensor:
     """Take the result of an operator that cannot write directly."""
-    _prepare(name, self, result._type, result.requires_grad and modes.grad, resize)
+    prepare_target(name, self, result._type, result.requires_grad and modes.grad, resize)
     return self.copy_(result)
 
 
-def _prepare(name: str, target: Tensor, result: TensorType, recording: bool, resize: bool) -> None:
+def prepare_target(name: str, target: Tensor, result: TensorType, recording: bool, resize: bool) -> None:
     if not isinstance(target, Tensor):
         raise TypeError(f"{name}: out must be a tensor, but got {type(target).__name__}.")
     if modes.grad and (recording or target.requires_grad):

@@ -34,6 +34,7 @@ def _forms(apply: Callable[..., Tensor], in_place_name: str) -> dict[str, Callab
 
 # The commonest four go straight to their primitives.
 _DIRECT = {"add": ADD, "sub": SUB, "mul": MUL, "div": DIV}
+_THIN = [prefix + name for prefix in ("", "r") for name in ("add", "sub", "mul", "truediv")]
 _ARITHMETIC = {
     "add": "add",
     "sub": "sub",
@@ -53,7 +54,7 @@ _ARITHMETIC = {
 
 def _publish(name: str, form: Callable[..., Tensor]) -> None:
     form.__name__ = form.__qualname__ = f"__{name}__"
-    method(form)
+    method(form).may_decompose = name not in _THIN  # type: ignore[attr-defined]
 
 
 for _symbol, _name in _ARITHMETIC.items():

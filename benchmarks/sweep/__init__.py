@@ -1,0 +1,1 @@
+"""Every public operator beside PyTorch, on shapes and layouts that nobody tuned for: `python -m benchmarks.sweep`."""
