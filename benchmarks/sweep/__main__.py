@@ -23,7 +23,8 @@ from benchmarks.sweep.inputs import NEW_SHAPE, REALISTIC, SETTINGS, TEN_TIMES, I
 FRAMEWORKS = evenflame, torch
 TURNS = 3
 SECONDS_PER_TURN = 0.001
-NEW_SHAPES = 12
+WARMING_CALLS, SECONDS_TO_WARM = 300, 0.004
+NEW_SHAPES = 24
 SMALLEST_PEAK = 4 << 20
 """Below this, a difference in memory is the noise of allocators and of generated code."""
 
@@ -62,6 +63,7 @@ def idiom_inputs(t):
     order = random.Random(0)
     inputs.update(
         large=large,
+        narrow=large.bfloat16(),
         borrowed=t.from_numpy(large.numpy().copy() if t is torch else large.clone().numpy()),
         vectors=[row[:16].clone() for row in large[:2000]],
         numbers=[row[0].clone() for row in large[:2000]],
@@ -85,6 +87,8 @@ def seconds_for(function, repeats):
 def steady_seconds(functions):
     """The best of some turns for each, after calls that generate kernels and pack weights."""
     warm = [min(seconds_for(function, 1) for _ in range(2)) for function in functions]
+    for function, seconds in zip(functions, warm, strict=True):
+        seconds_for(function, max(1, min(WARMING_CALLS, int(SECONDS_TO_WARM / seconds))))
     repeats = [max(1, int(SECONDS_PER_TURN / seconds)) for seconds in warm]
     turns = [list(map(seconds_for, functions, repeats)) for _ in range(TURNS if max(warm) < 0.05 else 1)]
     return [min(column) for column in zip(*turns, strict=True)]

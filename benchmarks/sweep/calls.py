@@ -104,6 +104,8 @@ IDIOMS = {
     "writing rows by index": "large.__setitem__(rows[:4], x[:4])",
     "writing under a mask": "y.__setitem__(mask, 0.0)",
     "a small index_put_": "large.index_put_((rows[:4], labels[:4]), v[:4], accumulate=True)",
+    "a small index_put_, transposed": "large.t().index_put_((labels[:4], rows[:4]), v[:4])",
+    "a small index_add_ in bfloat16": "narrow.index_add_(0, rows[:4], narrow[-4:].clone())",
     "a small index_put_, strided": "large[:, ::2].index_put_((rows[:4],), x[:4, :256])",
     "a small index_put_ in NumPy's memory": "borrowed.index_put_((rows[:4],), x[:4])",
     "a small index_fill_": "large.index_fill_(0, rows[:4], 1.0)",

@@ -555,7 +555,7 @@ def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumula
     'Return a copy of `input` after `index_put_`.'
 def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: builtins.bool = ...) -> Tensor:
     'Do `input[indices] = values`, or add them in order. Of equal indices the last wins.'
-def index_reduce(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, reduce: builtins.str, *, include_self: builtins.bool = ...) -> Tensor:
+def index_reduce(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, reduce: builtins.str, *, include_self: builtins.bool = ..., out: Tensor | None = ...) -> Tensor:
     'As `index_add`, reducing by "prod", "mean", "amax" or "amin".'
 def index_select(input: Tensor, dim: builtins.int, index: Tensor) -> Tensor:
     'Return the positions of `dim` that a vector lists.'
@@ -927,7 +927,7 @@ def scatter(input: Tensor, dim: builtins.int, index: Tensor, src: Any = ..., *, 
     'Put `src[i, j, k]` at `[i, index[i, j, k], k]`, for `dim` = 1. Of equal indices the last wins.'
 def scatter_add(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'As `scatter`, adding in the order of the index.'
-def scatter_reduce(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor, reduce: builtins.str, *, include_self: builtins.bool = ...) -> Tensor:
+def scatter_reduce(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor, reduce: builtins.str, *, include_self: builtins.bool = ..., out: Tensor | None = ...) -> Tensor:
     'As `scatter`, reducing what meets at a place by "sum", "prod", "mean", "amax" or "amin".'
 def searchsorted(sorted_sequence: Tensor, input: Tensor | builtins.float, *, out_int32: builtins.bool = ..., right: builtins.bool = ..., side: builtins.str | None = ..., sorter: Tensor | None = ...) -> Tensor:
     'Return where each value would go in the last dimension: before equal elements, or after them if `right`.'

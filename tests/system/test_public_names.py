@@ -1,7 +1,7 @@
 """What is public is listed, so that nothing becomes a commitment by accident."""
 
-import importlib.util
 import importlib
+import importlib.util
 import inspect
 from pathlib import Path
 

@@ -29,24 +29,36 @@ class Space:
     def __init__(self, start: int, size: int) -> None:
         self.size, self.whole = size, (start, start + size)
         self.free = [self.whole]
+        self._by_size = [(size, start)]
+        """The same ranges. One leaves here first and comes here last, so an interrupt can only hide it."""
 
     def take(self, size: int) -> int | None:
-        # The lowest address that fits, so that pages which were never touched stay so.
-        for position, (start, stop) in enumerate(self.free):
-            if stop - start >= size:
-                self.free[position : position + 1] = [(start + size, stop)] if stop - start > size else []
-                return start
-        return None
+        # The best fit, from its low end. Pages that were never touched are in the largest range, and so stay so.
+        if (position := bisect.bisect(self._by_size, (size,))) == len(self._by_size):
+            return None
+        length, start = self._by_size.pop(position)
+        position = bisect.bisect(self.free, (start,))
+        self.free[position : position + 1] = [(start + size, start + length)] if length > size else []
+        if length > size:
+            bisect.insort(self._by_size, (length - size, start + size))
+        return start
 
     def give_back(self, start: int, stop: int) -> None:
         first = last = bisect.bisect(self.free, (start, stop))
         if first and self.free[first - 1][1] == start:
             first -= 1
-            start = self.free[first][0]
+            start = self._unlist(*self.free[first])[0]
         if last < len(self.free) and self.free[last][0] == stop:
-            stop = self.free[last][1]
+            stop = self._unlist(*self.free[last])[1]
             last += 1
         self.free[first:last] = [(start, stop)]
+        bisect.insort(self._by_size, (stop - start, start))
+
+    def _unlist(self, start: int, stop: int) -> tuple[int, int]:
+        position = bisect.bisect_left(self._by_size, entry := (stop - start, start))
+        if self._by_size[position : position + 1] == [entry]:
+            del self._by_size[position]
+        return start, stop
 
 
 class _Chunk(Space):
@@ -131,7 +143,7 @@ class _Heap:
                 continue  # Its `take` was interrupted.
             chunk, start, stop = entry[0]
             chunk.give_back(start, stop)
-            if len(self._chunks) > 1:
+            if len(self._chunks) > 1 and chunk.free[0] == chunk.whole:
                 self._unmap_idle(keep=_MOST_KEPT_IDLE)
 
     def _unmap_idle(self, keep: int) -> None:

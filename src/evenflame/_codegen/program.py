@@ -22,7 +22,7 @@ from evenflame._codegen.runtime import MAX_KERNEL_WORDS, Slot, Step
 from evenflame._codegen.threads import pool
 
 _CYCLES_WORTH_A_THREAD = 6_000
-_CYCLES_WORTH_THE_GIL = 100_000
+CYCLES_WORTH_THE_GIL = 100_000
 SPARE_WORKSPACE_BYTES = 0 if guard_pages.SIDE else 1 << 20
 _NOWHERE = int(Slot.ZERO), 0
 _NO_WORKSPACE = None, 0
@@ -101,7 +101,7 @@ class Program:
         self._set_steps(encode(plan, places.__getitem__, lambda code: jit.kernel_address(code, plan.target)))
 
     def _set_steps(self, steps: list[int]) -> None:
-        is_long = self.cycles > _CYCLES_WORTH_THE_GIL
+        is_long = self.cycles > CYCLES_WORTH_THE_GIL
         self._words = array.array("q", [is_long, self.temporaries_size, self.scratch_size, *steps])
         self._address, self._run = self._words.buffer_info()[0], builtins().run
 

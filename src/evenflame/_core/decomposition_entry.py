@@ -122,8 +122,8 @@ def _define_run_steps() -> None:
                         values[count.value + position] = result[position].owned().address
                     count.value += unpacked
                     result.release()
-            for _, position in _field(step, Step, "last_used").enumerated():
-                done, values[position.integer()] = Object(values[position.integer()]), 0
+            for _, used in _field(step, Step, "last_used").enumerated():
+                done, values[used.integer()] = Object(values[used.integer()]), 0
                 done.release()
         finish(Object(value_at(_field(decomposition, Decomposition, "result"))).owned().address)
 

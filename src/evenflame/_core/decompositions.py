@@ -38,6 +38,8 @@ _HIDDEN_STATE = frozenset(
     """.split()  # noqa: SIM905
 )
 """Code that names one of these may do something else next time, or more than call primitives."""
+_BYPASS = ("evenflame._ops.direct_views", "is_unwatched")
+"""It says no while a call is watched, and what it would allow gives the same results."""
 _UNWATCHED_MODULES = ("evenflame._ops.settings", "evenflame._core.scopes")
 
 
@@ -85,7 +87,7 @@ class _Watch(Interpreter):
     def __init__(self, tensors: Sequence[Tensor], dispatch: Sequence[CodeType]) -> None:
         self.values: list[Any] = list(tensors)
         self.positions = {id(x): at for at, x in reversed(list(enumerate(tensors)))}
-        self.states = list(map(_state_of, tensors))
+        self.states: list[Any] = list(map(_state_of, tensors))
         self.steps: list[Step] = []
         self.constants: list[Any] = []
         self.is_plain = all(map(self._is_ordinary, tensors))
@@ -205,7 +207,7 @@ def _is_harmless(code: CodeType, module: str) -> bool:
         return package in sys.stdlib_module_names or package in ("numpy", "ml_dtypes") or "namedtuple" in package
     if declarations.get(code) is Purity.IMPURE or module in _UNWATCHED_MODULES:
         return False
-    return _HIDDEN_STATE.isdisjoint(code.co_names) or code in _covered_by_key()
+    return _HIDDEN_STATE.isdisjoint(code.co_names) or code in _covered_by_key() or (module, code.co_name) == _BYPASS
 
 
 @functools.cache

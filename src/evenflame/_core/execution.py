@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from evenflame._codegen.buffers import Argument, Number
 from evenflame._codegen.forking import cached_property
 from evenflame._codegen.plan import Derived, Plan
-from evenflame._codegen.program import Program
+from evenflame._codegen.program import Program, stopwatch
 from evenflame._codegen.symbolic import Symbol
 from evenflame._codegen.targets import Target, host_target
 from evenflame._codegen.threads import thread_count_listeners
 from evenflame._codegen.weak import WeakValues
 from evenflame._core import devices, dtypes
+from evenflame._core.drafts import Draft, DraftFailedError, families
 from evenflame._core.mapped_files import release_pages
 from evenflame._core.native import native
 from evenflame._core.operators import ops
@@ -27,6 +28,9 @@ from evenflame._core.types import CPU, META, NUMBER_TYPES, TensorType
 
 if TYPE_CHECKING:
     from evenflame._core.primitive import Primitive, View
+
+_MOST_UNCOUNTED_OPERANDS = 32
+_BYTES_PER_OPERAND = 32
 
 Destination = tuple[TensorType, int | None]
 """An existing tensor to write to: its type, and which operand it is, if any."""
@@ -65,6 +69,8 @@ class KernelRunner(Runner):
     ) -> None:
         super().__init__(inferred)
         self.recipe = primitive, types, inferred, destinations
+        self.draft: Draft | Literal[False] | None = None
+        """What runs the first calls, until `program` is worth making. None before the first."""
 
     @cached_property
     def program(self) -> Program:
@@ -91,11 +97,29 @@ class KernelRunner(Runner):
         except OverflowError:
             largest = max((x for x in operands if isinstance(x, int)), key=abs)
             raise OverflowError(f"{self.recipe[0].name}: {largest} does not fit in 64 bits.") from None
+        if self.draft is not False and self._ran_draft(operands, words):
+            return
         program = self.program
         if program.derived:
             kept = derive_all(program, operands)
             words += tuple([address for _, address in kept])
         program.run_on(words)
+
+    def _ran_draft(self, operands: Sequence[Any], words: tuple[Any, ...]) -> bool:
+        if (draft := self.draft) is None:
+            draft = self.draft = self.recipe[0].draft(*self.recipe[1:]) or families.draft(self.recipe, _lower_into)
+        if not draft or draft.calls_left <= 0 or stopwatch.report is not None:
+            self.draft = False
+            return False
+        draft.calls_left -= 1
+        if draft.derived:
+            kept = derive_all(draft, operands)
+            words += tuple([address for _, address in kept])
+        try:
+            draft.run_on(words)
+        except DraftFailedError:
+            return False  # Kernels check before they write, so the call can be made again.
+        return True
 
 
 class _Recipe:
@@ -112,7 +136,7 @@ def derivation(region: Derived) -> tuple[int, int, _Recipe]:
     return region.source.region.position, region.source.offset, recipe
 
 
-def derive_all(program: Program, operands: Sequence[Any]) -> list[tuple[object, int]]:
+def derive_all(program: Program | Draft, operands: Sequence[Any]) -> list[tuple[object, int]]:
     """The owner and address of each derived region, from its operand's storage if it is still there."""
     kept = []
     for region, maker in program.derived:
@@ -134,8 +158,11 @@ class ViewRunner(Runner):
     def __init__(self, view: Any, source: TensorType, inferred: Any, offsets: Sequence[int] | None) -> None:
         super().__init__(inferred)
         self.view: View = view
-        skips = [skip * source.dtype.itemsize for skip in offsets or [0] * len(self.output_types)]
-        self.windows = list(zip(skips, self.output_types, strict=True))
+        if self.single is not None:
+            self.windows = [(offsets[0] * source.dtype.itemsize if offsets else 0, self.single)]
+        else:
+            skips = [skip * source.dtype.itemsize for skip in offsets or [0] * len(self.output_types)]
+            self.windows = list(zip(skips, self.output_types, strict=True))
 
     def run(self, operands: Sequence[Any]) -> Any:
         if self.single is not None:
@@ -163,6 +190,10 @@ def lower_call(
     destinations: Sequence[Destination] | None = None,
 ) -> Plan:
     """The plan of one call. Its arguments are the operands, and then the outputs."""
+    return _lower_into(Plan(target), primitive, types, inferred, destinations)
+
+
+def _lower_into(plan: Plan, primitive: Primitive, types: Sequence[Any], inferred: Any, destinations: Any) -> Plan:
     operands = [
         None if x is None else Number(Argument(at), x.dtype._scalar) if x.is_number else x.buffer(Argument(at))
         for at, x in enumerate(types)
@@ -173,7 +204,6 @@ def lower_call(
         type.buffer(Argument(at)) if operand is None else operands[operand]
         for at, (type, operand) in enumerate(destinations, len(types))
     )
-    plan = Plan(target)
     if any(type.numel for type, _ in destinations):
         lower(plan, primitive, operands, outputs[0] if single else outputs)
     return plan
@@ -202,25 +232,29 @@ def runner_for(signature: tuple[Any, ...], destinations: tuple[Destination, ...]
         types = [x if isinstance(x, TensorType) else NUMBER_TYPES.get(x) for x in signature[1:]]
         runner = plan_runner(signature[0], types, destinations)
         runners.add(key, runner)
+        if len(key) > _MOST_UNCOUNTED_OPERANDS:
+            runners.count_tables(_BYTES_PER_OPERAND * len(key))
     return runner
 
 
-def plan_runner(
-    primitive: Primitive, types: Sequence[TensorType | None], destinations: Sequence[Destination] | None
-) -> Runner:
-    involved = [*filter(None, types), *(type for type, _ in destinations or ())]
-    place = max((x.place for x in involved), key=lambda place: place.priority, default=CPU)
-    if place not in (CPU, META):
+def plan_runner(primitive: Primitive, types: Sequence[Any], destinations: Sequence[Destination] | None) -> Runner:
+    place = CPU
+    for x in types if destinations is None else (*types, *(type for type, _ in destinations)):
+        if x is not None and x.place.priority > place.priority:
+            place = x.place
+    if place is not CPU and place is not META:
         return place.runner(primitive, types, destinations)
     if place is META and any(type.place is CPU for type, _ in destinations or ()):
         raise NotImplementedError(f"{primitive.name}: cannot write to a CPU tensor from a meta one, which has no data.")
 
     inferred = primitive.infer(*types)
     single = isinstance(inferred, TensorType)
-    outputs = [x.changed(place=place if x.place is CPU else None) for x in ((inferred,) if single else inferred)]
-    inferred = outputs[0] if single else tuple(outputs)
+    outputs = (inferred,) if single else inferred
+    if place is META or not single or inferred.is_number:
+        outputs = tuple([x.changed(place=place if x.place is CPU else None) for x in outputs])
+        inferred = outputs[0] if single else outputs
     if (offsets := getattr(primitive, "offsets", None)) is not None:
-        return ViewRunner(primitive, involved[0], inferred, offsets(involved[0]))
+        return ViewRunner(primitive, types[0], inferred, offsets(types[0]))
     if outputs[0].place is META:
         return Runner(inferred)
     if outputs[0].place is not CPU:

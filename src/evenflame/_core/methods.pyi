@@ -550,7 +550,7 @@ class Methods:
         'Return a copy of `input` after `index_put_`.'
     def index_put_(self, /, indices: Sequence[Tensor], values: Tensor, accumulate: builtins.bool = ...) -> Tensor:
         'Do `input[indices] = values`, or add them in order. Of equal indices the last wins.'
-    def index_reduce(self, /, dim: builtins.int, index: Tensor, source: Tensor, reduce: builtins.str, *, include_self: builtins.bool = ...) -> Tensor:
+    def index_reduce(self, /, dim: builtins.int, index: Tensor, source: Tensor, reduce: builtins.str, *, include_self: builtins.bool = ..., out: Tensor | None = ...) -> Tensor:
         'As `index_add`, reducing by "prod", "mean", "amax" or "amin".'
     def index_reduce_(self, /, dim: builtins.int, index: Tensor, source: Tensor, reduce: builtins.str, *, include_self: builtins.bool = ...) -> Tensor:
         'As `index_add`, reducing by "prod", "mean", "amax" or "amin".'
@@ -849,7 +849,7 @@ class Methods:
     def put(self, /, index: Tensor, source: Tensor, accumulate: builtins.bool = ...) -> Tensor:
         'Put or add `source` at positions of the flattened `input`.'
     def put_(self, /, index: Tensor, source: Tensor, accumulate: builtins.bool = ...) -> Tensor:
-        'Put or add `source` at positions of the flattened `input`.'
+        'The in-place form of `put`.'
     def qr(self, /, some: builtins.bool = ...) -> builtins.tuple[Tensor, Tensor]:
         'Return `linalg.qr`: reduced if `some`, and otherwise complete.'
     def quantile(self, /, q: Tensor | builtins.float, dim: builtins.int | None = ..., keepdim: builtins.bool = ..., *, interpolation: builtins.str = ...) -> Tensor:
@@ -922,7 +922,7 @@ class Methods:
         'As `scatter`, adding in the order of the index.'
     def scatter_add_(self, /, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor:
         'As `scatter`, adding in the order of the index.'
-    def scatter_reduce(self, /, dim: builtins.int, index: Tensor, src: Tensor, reduce: builtins.str, *, include_self: builtins.bool = ...) -> Tensor:
+    def scatter_reduce(self, /, dim: builtins.int, index: Tensor, src: Tensor, reduce: builtins.str, *, include_self: builtins.bool = ..., out: Tensor | None = ...) -> Tensor:
         'As `scatter`, reducing what meets at a place by "sum", "prod", "mean", "amax" or "amin".'
     def scatter_reduce_(self, /, dim: builtins.int, index: Tensor, src: Tensor, reduce: builtins.str, *, include_self: builtins.bool = ...) -> Tensor:
         'As `scatter`, reducing what meets at a place by "sum", "prod", "mean", "amax" or "amin".'

@@ -72,6 +72,10 @@ class Primitive(metaclass=Interned):
         """
         raise NotImplementedError(f"{self.name} has no kernel.")
 
+    def draft(self, operands: Sequence[Any], inferred: Any, destinations: Any) -> Any:
+        """Something that runs as a `Draft` does, for a call that would take too long to plan."""
+        return None
+
     def saves(self, needs: Sequence[bool]) -> tuple[Sequence[int], Sequence[int]]:
         """Which operands and outputs `vjp` reads, given which operands need a gradient."""
         return self.saved_operands, self.saved_outputs
@@ -151,11 +155,13 @@ class Primitive(metaclass=Interned):
 
 def _is_complex(signature: Sequence[Any]) -> bool:
     """Whether a call computes with complex numbers, or makes them. A view only describes them."""
-    primitive, *operands = signature
-    if isinstance(primitive, View):
+    if isinstance(primitive := signature[0], View):
         return False
-    types = (x.dtype if isinstance(x, TensorType) else x for x in (*operands, *vars(primitive).values()))
-    return any(x is complex or x is dtypes.complex64 or x is dtypes.complex128 for x in types)
+    for x in (*(signature if len(signature) < 8 else set(signature)), *vars(primitive).values()):
+        kind = x.dtype if isinstance(x, TensorType) else x
+        if kind is complex or kind is dtypes.complex64 or kind is dtypes.complex128:
+            return True
+    return False
 
 
 class View(Primitive):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from evenflame._core.drafts import families
+
 if TYPE_CHECKING:
     from evenflame._core.execution import Runner
 
@@ -23,7 +25,7 @@ class RunnerCache(dict[tuple[Any, ...], "Runner"]):
 
     def add(self, key: tuple[Any, ...], runner: Runner) -> None:
         if len(self) >= _MOST_RUNNERS or len(self.shortcuts) >= 2 * _MOST_RUNNERS:
-            self.clear()
+            self._start_again()
         self[key] = runner
 
     def add_decomposition(self, key: bytes, decomposition: Any) -> None:
@@ -37,9 +39,14 @@ class RunnerCache(dict[tuple[Any, ...], "Runner"]):
         self._largest_tables = max(self._largest_tables, size)
         # A few plans must fit however large they are, or a model that has them would plan on every call.
         if self._table_bytes > max(_MOST_TABLE_BYTES, 8 * self._largest_tables):
-            self.clear()
+            self._start_again()
 
     def clear(self) -> None:
+        """Forget all plans, because something that planning depends on has changed."""
+        families.clear()
+        self._start_again()
+
+    def _start_again(self) -> None:
         self._table_bytes = self._largest_tables = 0
         self.shortcuts.clear()
         self.decompositions.clear()

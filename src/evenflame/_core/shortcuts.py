@@ -80,6 +80,8 @@ class Shortcuts:
             callers[id(primitive)] = primitive
         elif self.key_of is None:
             self._count_repeat()
+        elif getattr(runner, "draft", False):
+            return
         elif type(runner) is ViewRunner or (
             type(runner) is KernelRunner and len(runner.program.derived) <= MOST_DERIVED
         ):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from evenflame._core.primitive import Primitive
 
 _MOST_BYTES = 1 << 62
+_ONLY_INT = frozenset([int])
 _tuple_item: Any = tuple.__getitem__
 
 
@@ -98,7 +100,7 @@ class TensorType:
         """The bytes from the first element to the end of the last."""
 
     def _extent(self) -> int:
-        last = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
+        last = sum(map(operator.mul, self.shape, self.strides)) - sum(self.strides)
         return (last + 1) * self.dtype.itemsize if self.numel else 0
 
     @cached_property
@@ -210,16 +212,23 @@ def tensor_type(
 @functools.lru_cache(maxsize=4096)
 def _recent_type(dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...] | None, place: Place) -> TensorType:
     # 2.0 equals 2, so a type that held a float would be handed to everyone who asks for the integer.
-    sizes = Size(map(as_index, shape))
-    key = dtype, sizes, contiguous_strides(sizes) if strides is None else tuple(map(as_index, strides)), place
-    if SymInt in map(type, (*sizes, *key[2])):
-        return _symbolic_type(*key)
+    if not _ONLY_INT.issuperset(map(type, shape + strides if strides else shape)):
+        shape, strides = tuple(map(as_index, shape)), strides and tuple(map(as_index, strides))
+        if SymInt in map(type, (*shape, *(strides or ()))):
+            return _symbolic_type(dtype, Size(shape), contiguous_strides(shape) if strides is None else strides, place)
+    key = dtype, Size(shape), contiguous_strides(shape) if strides is None else strides, place
     if (known := _types.get(key)) is not None:
         return known
-    _check_signs(sizes)
-    if math.prod(size or 1 for size in sizes) * dtype.itemsize > _MOST_BYTES:
-        raise RuntimeError(f"a tensor of shape {list(sizes)} is too large to address.")
-    return _types.setdefault(key, TensorType(*key, is_number=False))
+    if len(key[2]) != len(shape):
+        raise ValueError(f"shape {list(shape)} and strides {list(key[2])} must be equally long.")
+    if shape and min(shape) < 0:
+        _check_signs(key[1])
+    if math.prod(filter(None, shape)) * dtype.itemsize > _MOST_BYTES:
+        raise RuntimeError(f"a tensor of shape {list(shape)} is too large to address.")
+    made = TensorType(*key, False)
+    if strides is None:
+        made.is_contiguous = True
+    return _types.setdefault(key, made)
 
 
 def _symbolic_type(dtype: DType, shape: Size, strides: tuple[int, ...], place: Place) -> TensorType:

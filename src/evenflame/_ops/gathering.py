@@ -12,6 +12,7 @@ from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan, Value
 from evenflame._codegen.scalars import UNSIGNED_OF_SIZE
+from evenflame._codegen.symbolic import typical
 from evenflame._core import devices, dtypes
 from evenflame._core.graph import Call
 from evenflame._core.modes import modes
@@ -36,6 +37,7 @@ _RAISE_INDEX_ERROR = (
     "embedding",
     "take",
 )
+_FEW = 8
 _COUNT_FROM_THE_END = ("index", "index_put", "index_fill", "take", "put", "take_along_dim")
 
 
@@ -125,6 +127,13 @@ def _multiply(old: Value, new: Value) -> Value:
 _COMBINE = {"replace": _replace, "sum": plus, "prod": _multiply, "amax": larger, "amin": smaller}
 
 
+def _copy_places(plan: Plan, source: Buffer, target: Buffer, dim: int, positions: Buffer) -> None:
+    listed, converted = (plan.temporary(x.element, positions.shape) for x in (source, target))
+    indexed.gather(plan, _as_bits(source), dim, positions, _as_bits(listed))
+    copy(plan, listed, converted)
+    indexed.scatter(plan, _as_bits(target), dim, positions, _as_bits(converted), _replace)
+
+
 @dataclass(frozen=True)
 class Scatter(Primitive):
     """`x` with `source[i, j, k]` combined into `[i, index[i, j, k], k]` for each j in turn, for `dim` = 1."""
@@ -144,6 +153,11 @@ class Scatter(Primitive):
         positions = _positions(plan, self.caller, index, self.dim, x.shape[self.dim])
         working = x.element if self.combine == "replace" else x.element.computed
         total = out if out.element is working else plan.temporary(working, out.shape)
+        if total is not out and x == out and _FEW * typical(source.numel) < typical(x.numel):
+            # Only the places that are named are widened, and rounded again.
+            _copy_places(plan, x, total, self.dim, positions)
+            indexed.scatter(plan, total, self.dim, positions, source, _COMBINE[self.combine])
+            return _copy_places(plan, total, out, self.dim, positions)
         copy(plan, x, total)
         if self.combine == "replace":
             indexed.scatter(plan, _as_bits(total), self.dim, positions, _as_bits(source), _replace)

@@ -9,20 +9,24 @@ from typing import Any
 
 import numpy as np
 
+from evenflame._codegen.buffers import contiguous_strides
 from evenflame._codegen.symbolic import as_index as as_int
+from evenflame._codegen.symbolic import known_equal
 from evenflame._core import dtypes
+from evenflame._core.modes import modes
 from evenflame._core.native import remembered
 from evenflame._core.operators import method, operator, ops
 from evenflame._core.primitive import View
 from evenflame._core.shapes import broadcast_shape
 from evenflame._core.tensor import Tensor
-from evenflame._core.types import TensorType
+from evenflame._core.types import CPU, TensorType
+from evenflame._ops import direct_views
 from evenflame._ops.conversion import check_fits
 from evenflame._ops.gathering import CheckedIndex, Gather, Scatter
 from evenflame._ops.nonzero import nonzero
 from evenflame._ops.scattering import spread
 from evenflame._ops.slicing import slicing
-from evenflame._ops.views import Reshape, Select, replaced
+from evenflame._ops.views import Reshape, Select, replaced, strides_as
 
 _WHOLE = slice(None)
 _BASIC = frozenset((int, slice, NoneType, EllipsisType))
@@ -112,6 +116,21 @@ def _check_mask_shape(x: Tensor, dim: int, mask: Tensor) -> None:
         raise IndexError(f"a mask of shape {list(mask.shape)} does not match {list(x.shape)} at dimension {dim}.")
 
 
+def _merged(x: Tensor, first: int, count: int) -> tuple[Tensor, Sequence[int], bool]:
+    """`x` with `count` dimensions as one, how far along it each of them steps, and whether it is a view."""
+    sizes, strides = x.shape[first : first + count], x._type.strides[first : first + count]
+    shape = (*x.shape[:first], math.prod(sizes), *x.shape[first + count :])
+    if count == 1 or strides_as(x._type, shape) is not None:
+        return x.flatten(first, first + count - 1), contiguous_strides(sizes), True
+    stack = modes.stack
+    if x._may_be_differentiated() or stack.tracer or stack.transforms or x._type.place is not CPU or 0 in strides:
+        return x.flatten(first, first + count - 1), contiguous_strides(sizes), False
+    # A window on all the memory that they span saves a copy of the whole tensor for the sake of a few elements.
+    length = 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+    outer = (*x._type.strides[:first], 1, *x._type.strides[first + count :])
+    return x.as_strided(replaced(shape, first, length), outer), strides, True
+
+
 class _Selection:
     """Tensor indices as one list of positions along one dimension of a rearranged `x`."""
 
@@ -132,19 +151,22 @@ class _Selection:
         self.arranged = (
             x if self.dim == dims[0] and len(dims) == 1 else x.movedim(dims, range(self.dim, self.dim + len(dims)))
         )
-        self.merged = self.arranged.flatten(self.dim, self.dim + len(dims) - 1)
+        self.merged, steps, self.is_view = _merged(self.arranged, self.dim, len(dims))
         self.shape = (*self.merged.shape[: self.dim], *index_shape, *self.merged.shape[self.dim + 1 :])
 
         positions = indices[dims[0]]
         if len(dims) > 1:
-            positions = CheckedIndex(caller, dims[0], x.shape[dims[0]])(positions)
-            for dim in dims[1:]:
-                positions = CheckedIndex(caller, dim, x.shape[dim])(indices[dim]).add(positions, alpha=x.shape[dim])
+            *others, positions = (CheckedIndex(caller, dim, x.shape[dim])(indices[dim]) for dim in dims)
+            positions = positions if known_equal(steps[-1], 1) else positions * steps[-1]
+            for index, step in zip(others, steps, strict=False):
+                positions = positions.add(index, alpha=step)
         self.positions = spread(caller, positions.reshape(math.prod(index_shape)), self.merged, self.dim)
 
 
 @method
 def __getitem__(self: Tensor, key: Any) -> Tensor:
+    if direct_views.is_unwatched(self) and (view := direct_views.indexed(self, key)) is not None:
+        return view
     if type(key) is int and self._type.ndim:
         return Select(0, key)(self)
     x, tensors = _apply_basic(self, key)
@@ -175,7 +197,7 @@ def _put(x: Tensor, tensors: dict[int, Tensor], values: Tensor, accumulate: bool
     chosen = _Selection("index_put", x, tensors)
     source = _expanded(values.to(x.dtype), chosen.shape).reshape(chosen.positions.shape)
     scatter = Scatter("index_put", chosen.dim, "sum" if accumulate else "replace")
-    if chosen.merged._storage is x._storage:
+    if chosen.is_view:
         scatter(chosen.merged, chosen.positions, source, out=chosen.merged)
     else:
         chosen.arranged.copy_(scatter(chosen.merged, chosen.positions, source).reshape(chosen.arranged.shape))
@@ -183,7 +205,8 @@ def _put(x: Tensor, tensors: dict[int, Tensor], values: Tensor, accumulate: bool
 
 @method
 def __setitem__(self: Tensor, key: Any, value: Any) -> None:
-    x, tensors = _apply_basic(self, key)
+    view = direct_views.indexed(self, key) if direct_views.is_unwatched(self) else None
+    x, tensors = _apply_basic(self, key) if view is None else (view, {})
     if not isinstance(value, (Tensor, int, float, complex, np.generic, np.ndarray)):
         raise TypeError(f"cannot assign a {type(value).__name__} to a tensor. Convert it with tensor().")
     check_fits("index_put", value, x.dtype)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan
@@ -17,9 +18,11 @@ from evenflame._core.shapes import as_sizes, wrap_dim, wrap_dims
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType, channels_last_order
 from evenflame._kernels.copy import copy
+from evenflame._ops.long_lists import Concatenation
 from evenflame._ops.views import Split, axes_beside, replaced
 
 _MOST_JOINED_AT_ONCE = 1024
+_type_of = attrgetter("_type")
 
 
 @dataclass(frozen=True)
@@ -30,20 +33,25 @@ class Concat(Primitive):
 
     def infer(self, *parts: TensorType) -> TensorType:
         first = parts[0]
-        for position, part in enumerate(parts):
-            if part.ndim != first.ndim or replaced(part.shape, self.dim) != replaced(first.shape, self.dim):
+        others, distinct = replaced(first.shape, self.dim), dict.fromkeys(parts)
+        for part in distinct:
+            if part is not first and (part.ndim != first.ndim or replaced(part.shape, self.dim) != others):
                 raise RuntimeError(
                     f"cat: sizes must match except in dimension {self.dim}, but tensor 0 has shape "
-                    f"{list(first.shape)} and tensor {position} has {list(part.shape)}."
+                    f"{list(first.shape)} and tensor {parts.index(part)} has {list(part.shape)}."
                 )
-        result = first.with_size(self.dim, sum(part.shape[self.dim] for part in parts))
-        return result.in_order(channels_last_order(first.ndim)) if all(x.is_channels_last for x in parts) else result
+        lengths = {part: part.shape[self.dim] for part in distinct}
+        result = first.with_size(self.dim, sum(map(lengths.__getitem__, parts)))
+        return result.in_order(channels_last_order(first.ndim)) if all(x.is_channels_last for x in distinct) else result
 
     def lower(self, plan: Plan, *parts: Buffer, out: Buffer) -> None:
         start = 0
         for part in parts:
             copy(plan, part, out.narrow(self.dim, start, part.shape[self.dim]))
             start += part.shape[self.dim]
+
+    def draft(self, operands: Sequence[TensorType], inferred: TensorType, destinations: Any) -> Concatenation | None:
+        return None if destinations else Concatenation.of(operands, self.dim, inferred)
 
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor, ...]:
         return Split(self.dim, tuple(part.shape[self.dim] for part in call.operands))(grad)
@@ -78,30 +86,33 @@ class Flip(Primitive):
 
 
 def _check_list(name: str, tensors: Sequence[Tensor]) -> None:
-    if not isinstance(tensors, (tuple, list)) or not all(isinstance(x, Tensor) for x in tensors):
+    if not isinstance(tensors, (tuple, list)) or not all(issubclass(kind, Tensor) for kind in set(map(type, tensors))):
         raise TypeError(f"{name}: expected a tuple or list of tensors.")
     if not tensors:
         raise (ValueError if name == "cat" else RuntimeError)(f"{name}: expected a non-empty list of tensors.")
 
 
 @remembered
-def _joining(dim: int, *parts: TensorType) -> tuple[Concat, dtypes.dtype, list[int]]:
-    """The primitive, the common dtype, and which parts count."""
+def _joining(dim: int, *parts: TensorType) -> tuple[Concat, dtypes.dtype, bool]:
+    """For the distinct types of a list: the primitive, the common dtype, and whether all parts go to it as they are."""
     if any(x.ndim == 0 for x in parts):
         raise RuntimeError("cat: zero-dimensional tensors cannot be concatenated. Use stack.")
-    dtype = functools.reduce(dtypes.promote_types, (x.dtype for x in parts))
-    kept = [at for at, x in enumerate(parts) if x.ndim > 1 or x.shape != (0,)]
-    if not kept:
-        return Concat(0), dtype, list(range(len(parts)))
-    return Concat(wrap_dim("cat", dim, parts[kept[0]].ndim)), dtype, kept
+    kinds = dict.fromkeys([x.dtype for x in parts])
+    kept = [x for x in parts if _counts(x)]
+    concat = Concat(wrap_dim("cat", dim, kept[0].ndim) if kept else 0)
+    return concat, functools.reduce(dtypes.promote_types, kinds), len(kinds) == 1 and len(kept) in (0, len(parts))
+
+
+def _counts(part: TensorType) -> bool:
+    return part.ndim > 1 or part.shape != (0,)
 
 
 @operator(method=False, aliases=["concat", "concatenate"])
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors along an existing dimension. An empty vector joins with anything."""
     _check_list("cat", tensors)
-    concat, dtype, kept = _joining(dim, *[x._type for x in tensors])
-    parts = [x if (x := tensors[at])._type.dtype is dtype else x.to(dtype) for at in kept]
+    concat, dtype, are_ready = _joining(dim, *dict.fromkeys(map(_type_of, tensors)))
+    parts = tensors if are_ready else [x.to(dtype) for x in [x for x in tensors if _counts(x._type)] or tensors]
     while len(parts) > _MOST_JOINED_AT_ONCE:
         parts = [concat(*parts[at : at + _MOST_JOINED_AT_ONCE]) for at in range(0, len(parts), _MOST_JOINED_AT_ONCE)]
     return concat(*parts)
@@ -112,7 +123,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join equally shaped tensors along a new dimension."""
     _check_list("stack", tensors)
     shape = tensors[0].shape
-    if odd := [list(x.shape) for x in tensors if x.shape != shape]:
+    if odd := [list(x.shape) for x in dict.fromkeys(map(_type_of, tensors)) if x.shape != shape]:
         raise RuntimeError(f"stack: every tensor must have the same shape, but got {list(shape)} and {odd[0]}.")
     dim = wrap_dim("stack", dim, len(shape) + 1)
     if dim < len(shape) and (len(shape) > 1 or shape != (0,)):

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from evenflame._codegen.symbolic import typical
 from evenflame._core import dtypes
 from evenflame._core.native import remembered
-from evenflame._core.operators import operator, ops
+from evenflame._core.operators import method, operator, ops
 from evenflame._core.shapes import broadcast_shape, wrap_dim
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 from evenflame._ops.conversion import check_fits
-from evenflame._ops.gathering import Gather, Scatter
+from evenflame._ops.gathering import CheckedIndex, Gather, Scatter
 from evenflame._ops.views import Expand, Reshape, replaced
 
 _REDUCTIONS = ("sum", "prod", "mean", "amax", "amin")
@@ -65,9 +66,16 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return result if input.ndim else result.view(())
 
 
+def _unravelled(name: str, input: Tensor, index: Tensor) -> tuple[Tensor, ...]:
+    """Positions of the flattened `input`, as an index for each dimension. Flattening it would take a copy."""
+    return tuple(ops.unravel_index(CheckedIndex(name, 0, input.numel())(index), input.shape))
+
+
 @operator
 def take(input: Tensor, index: Tensor) -> Tensor:
     """Return the elements at positions of the flattened `input`."""
+    if not input.is_contiguous() and 8 * typical(index.numel()) < typical(input.numel()):
+        return input[_unravelled("take", input, index.flatten())].view(index.shape)
     return Gather("take", 0)(input.flatten(), index.flatten()).view(index.shape)
 
 
@@ -136,15 +144,23 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Ten
 
 
 def _reduced(
-    name: str, input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool
+    name: str, input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool, out: Any
 ) -> Tensor:
     if reduce not in _REDUCTIONS:
         raise RuntimeError(f"{name}: reduce must be one of {', '.join(_REDUCTIONS)}, but got {reduce!r}.")
+    if out is not None and (out is not input or reduce == "mean" or input._may_be_saved([source])):
+        start = input.clone() if out is input and input._may_be_saved([source]) else input
+        result = _reduced(name, start, dim, index, source, reduce, include_self, None)
+        return out._receive(name, result, resize=out is not input)
 
     def scatter_into(x: Tensor, combine: str, values: Tensor | float) -> Tensor:
         listed = values if isinstance(values, Tensor) else _filling(name, values, x, index.shape)
-        return _scattered(Scatter(name, dim, combine), x, index, listed)
+        return _scattered(Scatter(name, dim, combine), x, index, listed, out)
 
+    if out is not None and not include_self:
+        # The first of two writes must not come before an error, or spoil the source.
+        Scatter(name, dim, reduce).infer(_corner(name, _lifted(input), index, dim)._type, index._type, source._type)
+        source = source.clone()
     limits = input.dtype._scalar
     neutral = {"prod": 1, "amax": limits.lowest, "amin": limits.highest}.get(reduce, 0)
     start = input if include_self else scatter_into(input, "replace", neutral)
@@ -157,10 +173,18 @@ def _reduced(
 
 @operator(in_place=True)
 def scatter_reduce(
-    input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Tensor,
+    reduce: str,
+    *,
+    include_self: bool = True,
+    out: Tensor | None = None,
 ) -> Tensor:
     """As `scatter`, reducing what meets at a place by "sum", "prod", "mean", "amax" or "amin"."""
-    return _reduced("scatter_reduce", input, *_lined_up("scatter_reduce", input, dim, index, src), reduce, include_self)
+    dim, index, source = _lined_up("scatter_reduce", input, dim, index, src)
+    return _reduced("scatter_reduce", input, dim, index, source, reduce, include_self, out)
 
 
 def _indexed_operands(name: str, input: Tensor, dim: int, index: Tensor, source: Tensor) -> tuple[int, Tensor, Tensor]:
@@ -195,15 +219,36 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | float, *,
 
 @operator(in_place=True)
 def index_reduce(
-    input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    reduce: str,
+    *,
+    include_self: bool = True,
+    out: Tensor | None = None,
 ) -> Tensor:
     """As `index_add`, reducing by "prod", "mean", "amax" or "amin"."""
     dim, index, source = _indexed_operands("index_reduce", input, dim, index, source)
-    return _reduced("index_reduce", input, dim, index, source, reduce, include_self)
+    return _reduced("index_reduce", input, dim, index, source, reduce, include_self, out)
 
 
-@operator(in_place=True)
+@operator
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     """Put or add `source` at positions of the flattened `input`."""
     scatter = Scatter("put", 0, "sum" if accumulate else "replace")
     return scatter(input.flatten(), index.flatten(), source.flatten()).view(input.shape)
+
+
+@method
+def put_(self: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    """The in-place form of `put`."""
+    if self._may_be_saved([source]) or not self.numel():
+        return self._receive("put_", put(self.clone(), index, source, accumulate), resize=False)
+    if self.is_contiguous():
+        flat = self.view(-1)
+        Scatter("put", 0, "sum" if accumulate else "replace")(flat, index.flatten(), source.flatten(), out=flat)
+        return self
+    if source.dtype is not self.dtype or source.numel() != index.numel():
+        raise RuntimeError(f"put_: expected {index.numel()} elements of {self.dtype}, but got {source._type}.")
+    return self.index_put_(_unravelled("put", self, index.flatten()), source.flatten(), accumulate)

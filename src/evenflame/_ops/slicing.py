@@ -11,7 +11,8 @@ from evenflame._core.native import remembered
 from evenflame._core.operators import method, operator
 from evenflame._core.shapes import as_sizes, wrap_dim
 from evenflame._core.tensor import Tensor
-from evenflame._ops.views import Diagonal, Select, Slice, Split, Surround, Windows, replaced
+from evenflame._ops import direct_views
+from evenflame._ops.views import Diagonal, Reshape, Select, Slice, Split, Surround, Windows, replaced
 
 
 def slicing(size: int, dim: int, where: slice) -> Slice:
@@ -107,6 +108,8 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """Return every position of a dimension, each without that dimension."""
     dim = input._existing_dim("unbind", dim)
     shape = replaced(input.shape, dim)
+    if direct_views.is_unwatched(input) and input._type.numel:
+        return direct_views.unbound(input, dim, Reshape(shape).infer(Slice(dim, 0, 1).infer(input._type)))
     return tuple(piece.view(shape) for piece in split(input, [1] * input.shape[dim], dim))
 
 

@@ -2,54 +2,27 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from evenflame._codegen.symbolic import Symbol
 from evenflame._compiler.ir.graph import Graph, Node, Value
-from evenflame._core.types import TensorType, tensor_type
+from evenflame._core.symbolic_plans import map_leaves, parts_of
 
 _Data = TypeVar("_Data")
 
 
-def _field_names(kind: Any) -> tuple[str, ...]:
-    return tuple(field.name for field in dataclasses.fields(kind) if field.init)
-
-
-field_names: Callable[[Any], tuple[str, ...]] = functools.cache(_field_names)
-
-
-def _parts(x: Any) -> tuple[Any, ...] | None:
-    if isinstance(x, tuple):
-        return x
-    if isinstance(x, TensorType):
-        return (x.shape, x.strides) if x.is_symbolic else None
-    if hasattr(type(x), "__dataclass_fields__"):
-        return tuple([getattr(x, name) for name in field_names(type(x))])
-    return None
-
-
 def with_sizes(x: _Data, value_of: Callable[[Symbol], Any]) -> _Data:
     """Plain data, such as a primitive, with each symbol replaced. What holds none is returned as it is."""
-    data: Any = x
-    if isinstance(x, Symbol):
-        return value_of(x)
-    if type(x) is Graph:
-        return cast(_Data, graph_with_sizes(data, value_of, infers=False))
-    if (parts := _parts(x)) is None:
-        return x
-    new: list[Any] = [part if type(part) is int else with_sizes(part, value_of) for part in parts]
-    if all(part is old for part, old in zip(new, parts, strict=True)):
-        return x
-    if isinstance(x, tuple):
-        data = data._make(new) if hasattr(x, "_make") else tuple(new)
-    elif isinstance(x, TensorType):
-        data = tensor_type(x.dtype, new[0], new[1], x.place)
-    else:
-        data = dataclasses.replace(data, **dict(zip(field_names(type(x)), new, strict=True)))
-    return data
+
+    def replaced(leaf: Any) -> Any:
+        if isinstance(leaf, Symbol):
+            return value_of(leaf)
+        return graph_with_sizes(leaf, value_of, infers=False) if type(leaf) is Graph else leaf
+
+    changed: _Data = map_leaves(replaced, x)
+    return changed
 
 
 def symbols_in(x: Any) -> list[Symbol]:
@@ -57,7 +30,7 @@ def symbols_in(x: Any) -> list[Symbol]:
         return [x]
     if type(x) is Graph:
         return [symbol for node in x.nodes for symbol in symbols_of(node)]
-    return [symbol for part in _parts(x) or () if type(part) is not int for symbol in symbols_in(part)]
+    return [symbol for part in parts_of(x) or () if type(part) is not int for symbol in symbols_in(part)]
 
 
 def symbols_of(node: Node) -> list[Symbol]:

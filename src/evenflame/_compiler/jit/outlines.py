@@ -8,8 +8,8 @@ import functools
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from evenflame._compiler.ir.sizes import field_names
 from evenflame._core.execution import KernelRunner, ViewRunner
+from evenflame._core.symbolic_plans import field_names
 from evenflame._core.types import TensorType, tensor_type
 from evenflame._ops.pointwise import Pointwise
 

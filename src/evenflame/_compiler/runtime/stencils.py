@@ -12,52 +12,29 @@ from __future__ import annotations
 import array
 import itertools
 from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from evenflame._codegen.buffers import Argument, Buffer, Region, contiguous_strides
+from evenflame._codegen.buffers import Argument, Buffer, Region
 from evenflame._codegen.bytecode import Routine, routine, word_of
-from evenflame._codegen.kernel import KernelCall, Specialization
+from evenflame._codegen.kernel import Specialization
 from evenflame._codegen.plan import Derived, Plan
-from evenflame._codegen.relocation import FormulaTable, address_of, builtins, encode_block
-from evenflame._codegen.scalars import I64, Scalar
-from evenflame._codegen.symbolic import Symbol, Tape, fixed, is_symbolic
+from evenflame._codegen.relocation import address_of, builtins, encode_block
+from evenflame._codegen.scalars import Scalar
+from evenflame._codegen.symbolic import Symbol, fixed
 from evenflame._codegen.targets import Target
 from evenflame._compiler.ir.sizes import symbols_in, with_sizes
 from evenflame._compiler.passes.weight_packing import PackingPlan
 from evenflame._compiler.runtime.lowering import BufferCall
+from evenflame._core.symbolic_plans import PlannerTape, SymbolicPlan
 
-_LARGEST_SIZE_WITH_OWN_VARIANT = 8  # Kernels for a few rows have the count fixed in their code.
 _MOST_VARIANTS = 96
 _MOST_FAILURES_IN_A_ROW = 2
 _MOST_SINGLE_SIZES = 32
 _MOST_WORDS_OF_SINGLE_SIZES = 1 << 13
 
 
-class _StencilTape(Tape):
-    def __init__(self) -> None:
-        super().__init__()
-        self.suits_one_size = False
-
-    def fix(self, x: Symbol) -> Any:
-        self.suits_one_size |= type(x.hint) is not int or abs(x.hint) > _LARGEST_SIZE_WITH_OWN_VARIANT
-        return super().fix(x)
-
-
-class _SymbolicPlan(PackingPlan):
-    """Launch arguments and small tables may be symbols. What shapes machine code or packed weights may not."""
-
-    def launch(self, call: KernelCall, **options: Any) -> None:
-        super().launch(replace(call, code=with_sizes(call.code, fixed)), **options)
-
-    def table(self, numbers: Any, element: Scalar = I64) -> Buffer:
-        if element is I64 and (type(numbers) is list or getattr(numbers, "dtype", None) == np.dtype(object)):
-            objects = np.array(numbers, object)
-            if any(map(is_symbolic, objects.flat)):
-                return Buffer(FormulaTable(list(objects.flat)), I64, objects.shape, contiguous_strides(objects.shape))
-        return super().table(numbers, element)
+class _SymbolicPlan(SymbolicPlan, PackingPlan):
+    """Packed weights may not depend on symbols."""
 
     def derived(self, source: Buffer, key: Hashable, element: Scalar, shape: Sequence[int], fill: Any) -> Buffer:
         if source.region in self.constant_regions:
@@ -148,7 +125,7 @@ class Stencil:
         """Add one that covers these sizes and others, if the planner allows."""
         if self._failures >= _MOST_FAILURES_IN_A_ROW or len(self.variants) >= _MOST_VARIANTS:
             return False
-        tape, names = _StencilTape(), [str(at) for at in range(len(sizes))]
+        tape, names = PlannerTape(), [str(at) for at in range(len(sizes))]
         try:
             plan = self.plan_at(list(map(tape.symbol, names, sizes)), _SymbolicPlan(self._target))
             words = [] if tape.suits_one_size else list(itertools.chain(*self._encoded(plan)))

@@ -194,7 +194,13 @@ def pad_sequence(
     longest, first = max(map(len, listed)), listed[0]
     padding = first.new_full((longest, *first.shape[1:]), padding_value)
     order = slice(None, None, 1 if padding_side == "right" else -1)
-    return ops.stack([ops.cat([x.to(first.dtype), padding[len(x) :]][order]) for x in listed], 0 if batch_first else 1)
+    if any(x.shape[1:] != first.shape[1:] for x in dict.fromkeys(x._type for x in listed)):
+        shapes = sorted({tuple(x.shape[1:]) for x in listed})
+        raise RuntimeError(f"pad_sequence: sequences may differ only in length, but their steps have shapes {shapes}.")
+    fills = {length: padding[length:] for length in set(map(len, listed))}
+    pieces = [piece for x in listed for piece in (x.to(first.dtype), fills[len(x)])[order]]
+    padded = ops.cat(pieces).view(len(listed), *padding.shape)
+    return padded if batch_first else padded.transpose(0, 1).contiguous()
 
 
 def unpad_sequence(
