@@ -1,7 +1,9 @@
 """Time greedy generation beside llama.cpp, and measure what quantizing costs in quality.
 
 Each ratio is the peer's time over ours, from the best of several interleaved rounds. llama.cpp runs with and without
-its flash attention, and the faster counts. Our steps are whole steps of transformers' `generate`.
+its flash attention, and the faster counts. Our steps are whole steps of transformers' `generate`. Bandwidth is the
+share of the machine's that reading the weights once a step takes. Memory is the peak beyond the imports, over the size
+of the weights and the key-value cache.
 """
 
 import argparse
@@ -11,11 +13,15 @@ import os
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
+
+from benchmarks import limits
+from evenflame._codegen.targets import host_target
 
 FORMS = {"float32": "F32", "bfloat16": "BF16", "8": "Q8_0", "4": "Q4_0, pure", "4+8": "Q4_0"}
 """Our forms, and llama.cpp's of the same size. In "4+8" the head and the embedding have 8 bits."""
@@ -36,7 +42,13 @@ def worker(engine, form, options):
     command = [sys.executable, "-m", "benchmarks.language.worker", engine, options.model, form, str(options.threads)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     environment = os.environ | {"OMP_NUM_THREADS": str(options.threads), "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-    with subprocess.Popen([*command, options.folder], env=environment, **pipes) as process:
+    command.append(options.folder)
+    made = Path(
+        options.folder, f"{options.model.replace('/', '--')}.{form}.{'gguf' if 'llama' in engine else 'weights'}"
+    )
+    if not made.exists():  # In a process of its own, so that converting does not count in the peak memory.
+        subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, check=True)
+    with subprocess.Popen(command, env=environment, **pipes) as process:
 
         def ask(**request):
             print(json.dumps(request), file=process.stdin, flush=True)
@@ -59,15 +71,16 @@ def compare(engines, form, workload, options):
     for phase in ("decode", "prefill"):
         ours, *peers = np.min([[answer[phase] for answer in answers] for answers in rounds], axis=0)
         cells += [f"{1e3 * ours:.1f}", f"{1e3 * min(peers):.1f}", f"{min(peers) / ours:.2f}x"]
-    last = rounds[-1][0]
-    bandwidth = last["weights"] / min(answers[0]["decode"] for answers in rounds)
-    cells += [f"{bandwidth / 1e9:.1f}", f"{last['peak'] / last['weights']:.2f}x"]
+    ours, *peers = rounds[-1]
+    rate = ours["weights"] / min(answers[0]["decode"] for answers in rounds)
+    share = rate / limits.bandwidth(host_target().name, options.threads)
+    cells += [f"{share:.0%}", f"{ours['memory']:.2f}x", f"{min(peer['memory'] for peer in peers):.2f}x"]
     print("|", " | ".join(cells), "|", flush=True)
 
 
 def speed(engines, forms, options):
-    print("| Form | Work | Decode ms | Peer | Ratio | Prefill ms | Peer | Ratio | Weights GB/s | Peak / weights |")
-    print("|" + " --- |" * 10)
+    print("| Form | Work | Decode ms | Peer | Ratio | Prefill ms | Peer | Ratio | Bandwidth | Memory | Peer |")
+    print("|" + " --- |" * 11)
     for workload in options.workloads:
         for form in forms:
             compare(engines, form, workload, options)
@@ -96,7 +109,9 @@ def main():
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--passages", type=int, default=8)
-    parser.add_argument("--folder", default=os.path.expanduser("~/.cache/evenflame-gguf"), help="keeps the GGUF files")
+    parser.add_argument(
+        "--folder", default=os.path.expanduser("~/.cache/evenflame-models"), help="for converted models"
+    )
     options = parser.parse_args()
     os.makedirs(options.folder, exist_ok=True)
     if options.table == "speed":

@@ -18,6 +18,10 @@ class Side:
         self.weight_bytes = path.stat().st_size
         self.model = llama_cpp.llama_model_load_from_file(bytes(path), llama_cpp.llama_model_default_params())
         self.vocabulary = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(self.model))
+        layers, heads = llama_cpp.llama_model_n_layer(self.model), llama_cpp.llama_model_n_head(self.model)
+        head_size = llama_cpp.llama_model_n_embd(self.model) // heads
+        # Its keys and values are float16.
+        self.cache_bytes_per_token = layers * 2 * llama_cpp.llama_model_n_head_kv(self.model) * head_size * 2
         self.threads, self.flash_attention = threads, flash_attention
 
     def _context(self, sequences, length):

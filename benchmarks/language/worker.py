@@ -24,7 +24,7 @@ def _engine(name, folder):
         install()
     from benchmarks.language.transformers_side import Side
 
-    return functools.partial(Side, compiled=not name.endswith("eager"))
+    return functools.partial(Side, folder=folder, compiled=not name.endswith("eager"))
 
 
 def _log_softmax(logits):
@@ -58,9 +58,12 @@ def main(engine, model, form, threads, folder):
         if "passages" in request:
             answer = {"quality": _quality(side, **request)}
         else:
-            steps = np.diff(side.generate(np.array(request["prompts"]), request["count"], clock))
-            answer = {"prefill": steps[0], "decode": float(np.mean(steps[1:]))}
-        print(json.dumps(answer | {"weights": side.weight_bytes, "peak": _memory("VmHWM") - after_imports}), flush=True)
+            prompts = np.array(request["prompts"])
+            steps = np.diff(side.generate(prompts, request["count"], clock))
+            cache = side.cache_bytes_per_token * (prompts.size + len(prompts) * request["count"])
+            memory = (_memory("VmHWM") - after_imports) / (side.weight_bytes + cache)
+            answer = {"prefill": steps[0], "decode": float(np.mean(steps[1:])), "memory": memory}
+        print(json.dumps(answer | {"weights": side.weight_bytes}), flush=True)
 
 
 if __name__ == "__main__":
