@@ -41,7 +41,9 @@ MOST_STREAMING_ROWS = 16
 _LINE_BYTES = 64
 _COLUMNS_AT_ONCE = 16
 _WIDE_LANES = 16
-_PANEL_BYTES_AHEAD = 4096
+_BYTES_AHEAD = 4096
+_COLUMN_BYTES_AHEAD = 192
+"""The straight line reaches only the L2 cache, so each column is prefetched again from there."""
 
 
 class _Ahead(NamedTuple):
@@ -79,6 +81,7 @@ def _terms_of_line(columns: Sequence[Pointer], tile: Tile, rows: Sequence[Pointe
             # Spread out, since a burst of prefetches would stall the arithmetic.
             for line in range(term * len(columns) // terms, (term + 1) * len(columns) // terms):
                 ahead.after(line).fetch()
+                (columns[line].cast(U8) + _COLUMN_BYTES_AHEAD).prefetch()
             tile.multiply_add([row + term for row in rows], [vector])
 
 
@@ -140,7 +143,8 @@ def _streaming_gemm(operands: Operands, chunks: Value, passes: Value, *, shape: 
         left, right, destination = operands.member(batch)
         first = chunk * shape.columns
         right, columns = right.at(0, first), minimum(shape.columns, operands.columns - first)
-        following = right.at(0, shape.columns).data.cast(U8)
+        # The last task has nothing to prefetch, so it goes over what is cached already.
+        following = right.at(0, select(chunk + 1 < chunks, shape.columns, -shape.columns)).data.cast(U8) + _BYTES_AHEAD
         for block in ordered_blocks(operands.depth, sums, size):
             terms = block.stop - block.start
             for turn in loop(passes):
@@ -149,7 +153,7 @@ def _streaming_gemm(operands: Operands, chunks: Value, passes: Value, *, shape: 
                 done = block.start * term_bytes + split_index(turn * terms * term_bytes, passes)[0]
                 arguments = terms, sums + top * shape.columns, block.opens_group
                 if is_packed:
-                    distance = select(passes == 1, _PANEL_BYTES_AHEAD, terms * term_bytes)
+                    distance = select(passes == 1, _BYTES_AHEAD, terms * term_bytes)
                     ahead = _Ahead(right.data.cast(U8) + (done + distance), step)
                     _block_of_panel(rows, right.at(block.start).data, *arguments, ahead, shape=shape)
                 else:
@@ -165,7 +169,8 @@ def streaming_gemm(plan: Plan, problem: Problem, *, is_packed: bool) -> None:
     if is_packed:
         problem = replace(problem, right=constant_panels(plan, problem))
     else:
-        vectors = _COLUMNS_AT_ONCE // plan.target.lanes(F32)
+        # One row in one vector would be a single chain of multiply-adds, each waiting for the last.
+        vectors = max(_COLUMNS_AT_ONCE // plan.target.lanes(F32), 2 if problem.rows == 1 else 1)
         shape = shape._replace(rows=plan.target.registers // (4 if vectors < 4 else 8), vectors=vectors)
     passes = -(-problem.rows // shape.rows)
     # Few heights, since each is a kernel to compile. A spare row repeats the last one.
