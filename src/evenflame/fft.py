@@ -1,4 +1,4 @@
-"""Discrete Fourier transforms of any length, in O(n log n). Each dimension is done in float64, and rounded once."""
+"""Discrete Fourier transforms of any length, in O(n log n)."""
 
 from __future__ import annotations
 

@@ -5,6 +5,6 @@ convolution/                                implicit GEMM, Winograd, depthwise
 attention/                                  flash attention, and attention for decoding
 integer/                                    int8 GEMM and convolution
 lines/                                      the skeleton of reductions, softmax, norms and scans
-factorizations/, fourier                    LU, Cholesky, QR, eigenvalues and SVD; the FFT
+factorizations/, fourier/                   LU, Cholesky, QR, eigenvalues and SVD; the FFT
 functions/                                  the vector math library: exp, log, sin and the rest
 """

@@ -13,7 +13,6 @@ from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.shapes import wrap_dim
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
-from evenflame._kernels.copy import contiguous
 from evenflame._kernels.fourier import fourier
 from evenflame._ops.complex_numbers.views import AS_REAL, from_pairs
 
@@ -31,6 +30,8 @@ class Fourier(Primitive):
     """What divides the result: "none", "root" or "length"."""
     kept: int
     parts: int
+    mirrored: bool = False
+    """Whether the complex side is half the spectrum of the real side, so each term stands for its mirror image too."""
     is_linear = True
 
     def infer(self, x: TensorType) -> TensorType:
@@ -41,7 +42,7 @@ class Fourier(Primitive):
 
     def lower(self, plan: Plan, x: Buffer, *, out: Buffer) -> None:
         divisor = {"none": 1, "root": math.sqrt(self.length), "length": self.length}[self.norm]
-        fourier(plan, contiguous(plan, x), out, self.length, inverse=self.inverse, scale=1 / divisor)
+        fourier(plan, x, out, self.length, inverse=self.inverse, scale=1 / divisor, mirrored=self.mirrored)
 
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
         elements, parts = call.operands[0].shape[-2:]
@@ -69,21 +70,15 @@ def transformed(name: str, x: Tensor, n: int | None, dim: int, norm: str | None,
     length = n if n is not None else 2 * (x.shape[dim] - 1) if kind == "from_half" else x.shape[dim]
     if length < 1:
         raise RuntimeError(f"{name}: a transform needs at least one point, but got {length}.")
-    x = (x if x.dtype._has_gradient else x.to(dtypes.get_default_dtype())).movedim(dim, -1)
+    x = x if x.dtype._has_gradient else x.to(dtypes.get_default_dtype())
+    is_last = dim == x.ndim - 1
+    x = x if is_last else x.movedim(dim, -1)
     lines, half = AS_REAL(x) if x.is_complex() else x.unsqueeze(-1), length // 2 + 1
     scaling = "root" if norm == "ortho" else "length" if inverse != (norm == "forward") else "none"
     if kind == "from_half":
-        return Fourier(length, inverse, scaling, length, 1)(_mirrored(lines[..., :half, :], length))[..., 0].movedim(
-            -1, dim
-        )
-    return from_pairs(Fourier(length, inverse, scaling, half if kind == "to_half" else length, 2)(lines)).movedim(
-        -1, dim
-    )
-
-
-def _mirrored(half: Tensor, length: int) -> Tensor:
-    """Count each term twice, for its mirror image. One that is its own image counts once, and has to be real."""
-    at = ops.arange(half.shape[-2], device=half.device).unsqueeze(-1)
-    is_own_image = 2 * at % length == 0
-    is_ignored = is_own_image & (ops.arange(half.shape[-1], device=half.device) == 1)
-    return ops.where(is_own_image, half, 2 * half).masked_fill(is_ignored, 0)
+        lines = lines if x.shape[-1] <= half else lines.narrow(-2, 0, half)
+        lines = lines if x.is_complex() else ops.constant_pad_nd(lines, (0, 1))
+        result = Fourier(length, inverse, scaling, length, 1, mirrored=True)(lines).squeeze(-1)
+    else:
+        result = from_pairs(Fourier(length, inverse, scaling, half if kind == "to_half" else length, 2)(lines))
+    return result if is_last else result.movedim(-1, dim)
