@@ -154,3 +154,15 @@ def test_ranks_of_long_lines_are_those_of_a_stable_sort(dtype):
     order = np.argsort(x.numpy(), 0, kind="stable")
     for k in (1, 2, 150, 299, 300):
         assert x.kthvalue(k, 0).indices.tolist() == order[k - 1].tolist()
+
+
+@pytest.mark.parametrize("p", [0, 0.5, 1, 2, 3, float("inf")])
+@pytest.mark.parametrize(("rows", "columns", "width"), [(101, 270, 37), (9, 3, 300)])
+def test_distances_and_their_gradients_are_the_norms_of_differences(rows, columns, width, p):
+    x, y = (ef.randn(count, width, dtype=ef.float64, requires_grad=True) for count in (rows, columns))
+    y.data[1] = x.data[2]
+    upstream = ef.randn(rows, columns, dtype=ef.float64)
+    found, wanted = ef.cdist(x, y, p), ef.linalg.vector_norm(x[:, None] - y, p, -1)
+    ef.testing.assert_close(*((z, *ef.autograd.grad(z, (x, y), upstream)) for z in (found, wanted)))
+    assert ef.equal(ef.cdist(x[5:6], y, p), found[5:6])
+    assert ef.equal(ef.pdist(x, p), ef.cdist(x, x, p)[tuple(ef.triu_indices(rows, rows, 1))])

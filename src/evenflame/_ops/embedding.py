@@ -10,6 +10,8 @@ from evenflame._core.operators import operator, ops, overridable
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import CPU
 from evenflame._ops.assertions import Assert
+from evenflame._ops.bags import BagSums, BagWinners
+from evenflame._ops.eager import is_eager
 from evenflame._ops.gathering import CheckedIndex, Gather, Scatter
 from evenflame._ops.losses.base import WEIGHTED
 from evenflame._ops.pointwise import Pointwise
@@ -131,14 +133,24 @@ def embedding_bag(
         raise NotImplementedError(f"{name}: per_sample_weights needs mode='sum', but got {mode!r}.")
     (bags, count), index = _bag_numbers(input, offsets, include_last_offset), input.reshape(-1)
     padding = padding_row(name, padding_idx, len(weight))
-    rows = _rows(name, weight, index, padding if sparse else None, max_norm, norm_type, scale_grad_by_freq, sparse)
     if padding is not None:
         bags = bags.masked_fill(index == padding, count)
-    if mode == "max":
-        return _bag_maxima(rows, bags, count + 1)[:count]
-    if per_sample_weights is not None:
-        rows = rows * per_sample_weights.reshape(-1, 1)
-    totals = rows.new_zeros(count + 1, rows.shape[1]).index_add(0, bags, rows)[:count]
+    scales = None if per_sample_weights is None else per_sample_weights.reshape(-1)
+    has_plain_gradient = not ((sparse or scale_grad_by_freq) and weight._may_be_differentiated())
+    has_one_dtype = weight.is_floating_point() and (scales is None or scales.dtype is weight.dtype)
+    if is_eager(weight, index, bags) and has_plain_gradient and has_one_dtype and weight.ndim == 2 and index.numel():
+        if max_norm is not None:
+            _limit_norms(name, weight, index, max_norm, norm_type)
+        if mode == "max":
+            winners = BagWinners(count + 1)(weight, index, bags)[:count]
+            return weight.gather(0, winners.clamp_min(0)).masked_fill(winners < 0, 0)
+        totals = BagSums(count + 1)(weight, index, bags, scales)[:count]
+    else:
+        rows = _rows(name, weight, index, padding if sparse else None, max_norm, norm_type, scale_grad_by_freq, sparse)
+        if mode == "max":
+            return _bag_maxima(rows, bags, count + 1)[:count]
+        rows = rows if scales is None else rows * scales.unsqueeze(1)
+        totals = rows.new_zeros(count + 1, rows.shape[1]).index_add(0, bags, rows)[:count]
     if mode == "sum":
         return totals
     return totals / bags.new_zeros(count + 1).index_add(0, bags, ops.ones_like(bags))[:count, None].clamp_min(1)

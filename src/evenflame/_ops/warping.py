@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from evenflame._codegen.builder import Buffer, Plan
 from evenflame._core.operators import function, operator, ops, overridable
+from evenflame._core.primitive import Primitive
 from evenflame._core.tensor import Tensor
+from evenflame._core.types import TensorType
+from evenflame._kernels import grid_sample as kernels
+from evenflame._ops.eager import is_eager
 from evenflame._ops.reductions.base import check_floating, widened
 
-_CUBIC_SLOPE = -0.75
 _MODES, _PADDINGS = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
 
 
@@ -25,13 +30,23 @@ class _Tap(NamedTuple):
     weight: Tensor
 
 
-def _cubic_weights(fraction: Tensor) -> list[Tensor]:
-    def near(distance: Tensor) -> Tensor:
-        return ((_CUBIC_SLOPE + 2) * distance - (_CUBIC_SLOPE + 3)) * distance * distance + 1
+@dataclass(frozen=True)
+class GridSample(Primitive):
+    """`grid_sample` in one kernel, for a call that needs no gradient."""
 
-    rest = 1 - fraction
-    both = _CUBIC_SLOPE * fraction * rest
-    return [both * rest, near(fraction), near(rest), both * fraction]
+    mode: str
+    padding_mode: str
+    align_corners: bool
+    differentiable = False
+
+    def infer(self, x: TensorType, grid: TensorType) -> TensorType:
+        _check_sampling(x, grid, self.mode, self.padding_mode)
+        if x.dtype.itemsize < 4 or math.prod(x.shape[2:]) > kernels.MOST_PIXELS:
+            raise RuntimeError(f"grid_sample: the kernel cannot sample {x}.")
+        return x.new((*x.shape[:2], *grid.shape[1:-1]))
+
+    def lower(self, plan: Plan, x: Buffer, grid: Buffer, *, out: Buffer) -> None:
+        kernels.grid_sample(plan, x, grid, out, kernels.Method(self.mode, self.padding_mode, self.align_corners))
 
 
 @dataclass(frozen=True)
@@ -45,7 +60,7 @@ class _Dimension:
         places = (coordinates + 1) * (last / 2) if self.align_corners else (coordinates + 1) * (self.size / 2) - 0.5
         if mode == "bicubic":
             below = places.detach().floor()
-            weights = enumerate(_cubic_weights(places - below), -1)
+            weights = enumerate(kernels.cubic_weights(places - below), -1)
             return [self._tap(self._brought_inside(below + offset), weight) for offset, weight in weights]
         places = self._brought_inside(places)
         if mode == "nearest":
@@ -74,7 +89,7 @@ def _aligns(name: str, align_corners: bool | None) -> bool:
     return bool(align_corners)
 
 
-def _check_sampling(x: Tensor, grid: Tensor, mode: str, padding_mode: str) -> None:
+def _check_sampling(x: TensorType, grid: TensorType, mode: str, padding_mode: str) -> None:
     if mode not in _MODES:
         raise ValueError(f"grid_sample: mode must be 'bilinear', 'nearest' or 'bicubic', but got {mode!r}.")
     if padding_mode not in _PADDINGS:
@@ -82,8 +97,8 @@ def _check_sampling(x: Tensor, grid: Tensor, mode: str, padding_mode: str) -> No
     check_floating("grid_sample", x, NotImplementedError)
     if x.ndim not in ((4,) if mode == "bicubic" else (4, 5)) or 0 in x.shape[2:]:
         raise RuntimeError(f"grid_sample: the {mode} mode cannot sample an input of shape {list(x.shape)}.")
-    if grid.ndim != x.ndim or (len(grid), grid.shape[-1], grid.dtype) != (len(x), x.ndim - 2, x.dtype):
-        raise RuntimeError(f"grid_sample: {grid._type} is not a grid for an input of {x._type}.")
+    if grid.ndim != x.ndim or (grid.shape[0], grid.shape[-1], grid.dtype) != (x.shape[0], x.ndim - 2, x.dtype):
+        raise RuntimeError(f"grid_sample: {grid} is not a grid for an input of {x}.")
 
 
 @overridable
@@ -91,8 +106,11 @@ def grid_sample(
     input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
 ) -> Tensor:
     """Return each image's values at the places in its grid. `padding_mode` says what lies outside the image."""
-    _check_sampling(input, grid, mode, padding_mode)
+    _check_sampling(input._type, grid._type, mode, padding_mode)
     aligned, space = _aligns("grid_sample", align_corners), input.shape[2:]
+    is_plain = is_eager(input, grid) and not input._may_be_differentiated() and not grid._may_be_differentiated()
+    if is_plain and space.numel() <= kernels.MOST_PIXELS:
+        return GridSample(mode, padding_mode, aligned)(widened(input), widened(grid)).to(input.dtype)
     by_dim = zip(space, reversed(widened(grid).flatten(1, -2).unbind(-1)), strict=True)
     positions, weights = [], []
     for corner in itertools.product(*(_Dimension(size, padding_mode, aligned).taps(at, mode) for size, at in by_dim)):

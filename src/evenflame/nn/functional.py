@@ -115,7 +115,8 @@ from evenflame._ops.products.contractions import bilinear
 from evenflame._ops.products.matrices import linear
 from evenflame._ops.random.choices import gumbel_softmax
 from evenflame._ops.random.dropout import alpha_dropout, dropout, dropout1d, dropout2d, dropout3d, feature_alpha_dropout
-from evenflame._ops.reductions.norms import cosine_similarity, normalize, pairwise_distance, pdist
+from evenflame._ops.reductions.distances import pdist
+from evenflame._ops.reductions.norms import cosine_similarity, normalize, pairwise_distance
 from evenflame._ops.shuffling import channel_shuffle, pixel_shuffle, pixel_unshuffle
 from evenflame._ops.warping import affine_grid, grid_sample
 

@@ -6,6 +6,7 @@ gradient's by image and then by position. Terms that lie in the padding keep the
     direct     an implicit GEMM, with vectors across output channels or groups; it can do anything
     planar     an implicit GEMM with vectors across pixels, for channels-first tensors and few channels
     depthwise  one filter for each channel
+    overlap_add  transposed, in one dimension, with a long stride and few output channels
     winograd   3x3 with fewer multiplications, and the only one that rounds differently
 """
 

@@ -7,6 +7,7 @@ from evenflame._kernels.convolution.costs import direct_cycles, planar_cycles
 from evenflame._kernels.convolution.depthwise import depthwise, suits_depthwise
 from evenflame._kernels.convolution.direct import direct
 from evenflame._kernels.convolution.layout import groups_last, moved
+from evenflame._kernels.convolution.overlap_add import overlap_add, suits_overlap_add
 from evenflame._kernels.convolution.pixel_tiles import PixelTiles
 from evenflame._kernels.convolution.planar import planar
 from evenflame._kernels.convolution.pointwise import as_matmul, suits_matmul
@@ -38,6 +39,8 @@ def convolve_transposed(
     if window.square:
         mirrored = tuple(2 * dilation - size for dilation, size in zip(window.dilation, window.padding, strict=True))
         winograd(plan, x, moved(weight, 0, 1), out, window._replace(padding=mirrored), epilogue, flipped=True)
+    elif suits_overlap_add(weight, window):
+        overlap_add(plan, x, weight, out, window, epilogue)
     else:
         by_tap = moved(moved(groups_last(weight, 0, window.groups), -1, -2), 0, -1)
         _sweep(plan, x, by_tap, out, window.transposed_sweeps(weight.shape[2:], out.shape[2:]), epilogue)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from evenflame._codegen.builder import F32, Buffer, Plan
 from evenflame._codegen.threads import get_num_threads
+from evenflame._kernels.copy import contiguous, copy
 from evenflame._kernels.epilogue import NO_EPILOGUE, Epilogue
 from evenflame._kernels.gemm.blocked import blocked_gemm
 from evenflame._kernels.gemm.blocking import suits_reading_in_place
@@ -71,6 +72,12 @@ def _multiply(plan: Plan, problem: Problem, right_is_constant: bool = False) -> 
     if problem.rows == problem.columns == 1 and problem.batch_count > 1:
         _multiply_as_dots(plan, problem)
         return
+    if _shares_left_among_narrow_products(problem):
+        # Transposed and made dense, the whole batch is one product, which reads the shared matrix once.
+        out = plan.temporary(problem.out.element, swapped(problem.out).shape)
+        _multiply(plan, Problem(contiguous(plan, swapped(problem.right)), swapped(problem.left), out, NO_EPILOGUE))
+        copy(plan, swapped(out), problem.out)
+        return
     if _is_better_transposed(problem):
         problem, right_is_constant = problem.transposed().merged(), False
     layout = layout_of(problem.right)
@@ -90,6 +97,11 @@ def _multiply(plan: Plan, problem: Problem, right_is_constant: bool = False) -> 
         gemv_packed(plan, problem)
     else:
         gemv_by_column(plan, problem)
+
+
+def _shares_left_among_narrow_products(problem: Problem) -> bool:
+    is_shared = problem.batch_count > 1 and not any(problem.left.strides[:-2]) and not problem.epilogue.steps
+    return is_shared and 1 < problem.columns <= _FEW_COLUMNS and min(problem.rows, problem.depth) > _FEW_COLUMNS
 
 
 def _suits_streaming(problem: Problem, right_is_constant: bool) -> bool:

@@ -153,7 +153,8 @@ def _arrange(buffers: Sequence[Buffer], dims: Sequence[int], guide: int) -> tupl
         along = Dim(0, still)
     else:
         (along,) = merged_dims(buffers, dims) or [Dim(1, still)]
-    others = sorted(set(range(leader.ndim)) - set(dims), key=lambda dim: -abs(leader.strides[dim]))
+    # A broadcast dimension leads to no other line, so it goes outermost.
+    others = sorted(set(range(leader.ndim)) - set(dims), key=lambda dim: -abs(leader.strides[dim] or 1 << 62))
     *planes, across = merged_dims(buffers, others) or [Dim(1, still)]
     return along, across, planes
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from evenflame._core import dtypes
-from evenflame._core.interpreters import EMPTY
 from evenflame._core.limits import finfo
-from evenflame._core.modes import modes
 from evenflame._core.operators import ops, overridable
 from evenflame._core.shapes import broadcast_shape
 from evenflame._core.tensor import Tensor
+from evenflame._ops.eager import is_eager
 from evenflame._ops.linalg.base import as_float64, diagonal_of, identity_like
 from evenflame._ops.linalg.elimination import Substitute
 from evenflame._ops.linalg.orthogonal import QR, Reflect
@@ -23,8 +22,8 @@ _LEAST_SURE_RATIO = 1e-13
 
 
 def _may_skip(is_needless: Tensor) -> bool:
-    """Whether work that no matrix of the batch needs can be left out. Only plain eager code may look."""
-    return modes.stack is EMPTY and not is_needless.is_meta and bool(is_needless.all())
+    """Whether work that no matrix of the batch needs can be left out."""
+    return is_eager(is_needless) and bool(is_needless.all())
 
 
 def _solve_triangle(
@@ -36,7 +35,7 @@ def _solve_triangle(
     """
     size, substitute = triangle.shape[-1], Substitute(upper)
     x = substitute(triangle.expand(*b.shape[:-2], size, size), b)
-    if modes.stack is EMPTY and not wants_values:
+    if is_eager(triangle) and not wants_values:
         # The product of the Frobenius norms bounds the condition number, for far less than the singular values cost.
         inverse = substitute(triangle, identity_like(triangle, size).expand(triangle.shape))
         bound = vector_norm(triangle, dim=(-2, -1)) * vector_norm(inverse, dim=(-2, -1))

@@ -8,6 +8,7 @@ from evenflame._core import dtypes
 from evenflame._core.operators import ops, overridable
 from evenflame._core.tensor import Tensor
 from evenflame._ops.assertions import Assert
+from evenflame._ops.eager import is_eager
 from evenflame._ops.gathering import Gather
 from evenflame._ops.losses.base import chosen_reduction, reduced
 from evenflame._ops.reductions.base import widened
@@ -170,7 +171,11 @@ def multilabel_margin_loss(
         raise RuntimeError(f"{name}: target {list(target.shape)} must have the shape of input {list(input.shape)}.")
     Assert(f"{name}: a label is out of range.")((labels >= -1) & (labels < x.shape[1]))
     listed, labels = (labels < 0).cumsum(1) == 0, labels.clamp_min(0)
-    unlisted = ~ops.zeros_like(listed).scatter_add(1, labels, listed)
+    if is_eager(x, listed):
+        # Most places list no label. They would only add zeros to the ends of the sums.
+        longest = int(listed.any(0).sum())
+        listed, labels = listed[:, :longest], labels[:, :longest]
+    unlisted = ~listed.new_zeros(x.shape).scatter_add(1, labels, listed)
     shortfalls = _hinge(1 - x.gather(1, labels).unsqueeze(2) + x.unsqueeze(1))
     losses = ops.where(listed.unsqueeze(2) & unlisted.unsqueeze(1), shortfalls, 0).sum((1, 2)) / x.shape[1]
     return reduced(name, losses.view(input.shape[:-1]), chosen_reduction(reduction, size_average, reduce), input)

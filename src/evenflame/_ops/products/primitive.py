@@ -19,6 +19,7 @@ from evenflame._kernels.epilogue import NO_EPILOGUE, Epilogue
 from evenflame._kernels.gemm import matmul
 from evenflame._kernels.matrices import swapped
 from evenflame._ops.pointwise import broadcasting, matching_dim
+from evenflame._ops.products.shared import ELEMENTS_AT_ONCE, summed_product
 
 
 def _add_bias(total: Value, bias: Value) -> Value:
@@ -89,13 +90,13 @@ class MatMul(Primitive):
         left, right, _ = call.operands
         of_left = of_right = None
         if call.needs[0]:
-            of_left = product(grad, False, right, not self.transposes_right, self.transposes_left)
+            of_left = _gradient(left, grad, False, right, not self.transposes_right, self.transposes_left)
         if call.needs[1]:
             rows = grad
             if right.ndim == 2 < left.ndim and not self.transposes_left:
                 # One matrix served the whole batch, so its gradient is one long product.
                 left, rows = left.flatten(0, -2), grad.flatten(0, -2)
-            of_right = product(left, not self.transposes_left, rows, False, self.transposes_right)
+            of_right = _gradient(right, left, not self.transposes_left, rows, False, self.transposes_right)
         return of_left, of_right, grad
 
     def jvp(self, call: Call, of_left: Tensor | None, of_right: Tensor | None, of_bias: Tensor | None) -> Tensor | None:
@@ -122,6 +123,20 @@ class MatMul(Primitive):
 
 
 _PRODUCTS = {(left, right): MatMul("matmul", left, right) for left in (False, True) for right in (False, True)}
+
+
+def _gradient(
+    operand: Tensor, left: Tensor, transposes_left: bool, right: Tensor, transposes_right: bool, transposed: bool
+) -> Tensor:
+    """The `product` that is an operand's gradient, already summed over the batch if that would take much memory."""
+    if left.ndim > 2 or right.ndim > 2:
+        size = math.prod(broadcast_shape("matmul", left.shape[:-2], right.shape[:-2])) * math.prod(operand.shape[-2:])
+        if type(size) is int and size > 4 * max(
+            ELEMENTS_AT_ONCE, *(math.prod(x.shape) for x in (operand, left, right))
+        ):
+            left, right = left.mT if transposes_left else left, right.mT if transposes_right else right
+            return summed_product(*((right.mT, left.mT) if transposed else (left, right)), operand.shape)
+    return product(left, transposes_left, right, transposes_right, transposed)
 
 
 def product(left: Tensor, transposes_left: bool, right: Tensor, transposes_right: bool, transposed: bool) -> Tensor:

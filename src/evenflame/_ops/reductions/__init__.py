@@ -1,3 +1,3 @@
 """Operators that take many elements to one, and their running forms."""
 
-from evenflame._ops.reductions import extremes, norms, samples, scans, statistics, totals
+from evenflame._ops.reductions import distances, extremes, norms, samples, scans, statistics, totals

@@ -8,14 +8,12 @@ from dataclasses import dataclass
 from evenflame._codegen.builder import Buffer, Plan
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
-from evenflame._core.operators import function, operator, ops, overridable
+from evenflame._core.operators import function, operator, overridable
 from evenflame._core.shapes import Dims, broadcast_shape, wrap_dim
 from evenflame._core.tensor import Tensor
 from evenflame._kernels.statistics import euclidean_norm
 from evenflame._ops.reductions.base import Reduction, check_floating, converted, reduced_dims, widened
 from evenflame._ops.reductions.statistics import over_nonzero
-
-_DIFFERENCES_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -129,26 +127,3 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     x, kept = widened(input), wrap_dim("renorm", dim, input.ndim)
     lengths = _length("renorm", x, p, [at for at in range(x.ndim) if at != kept], True)
     return (x * (maxnorm / (lengths + 1e-7)).where(lengths > maxnorm, 1)).to(input.dtype)
-
-
-@function
-def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary") -> Tensor:
-    """Return the distance from each row of `x1` to each of `x2`. Whatever `compute_mode` is, rows are subtracted."""
-    if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1] or p < 0:
-        raise RuntimeError(f"cdist: expected matrices of one width and p >= 0, but got {x1._type}, {x2._type}, {p}.")
-    others = widened(x2).unsqueeze(-3)
-    # A band of rows at a time, so that the differences need little memory.
-    bands = widened(x1).unsqueeze(-2).split(1 + _DIFFERENCES_AT_ONCE // max(x2.numel(), 1), -3)
-    return ops.cat([_length("cdist", band - others, p, -1, False) for band in bands], -2).to(x1.dtype)
-
-
-@function
-def pdist(input: Tensor, p: float = 2) -> Tensor:
-    """Return the distances between the rows of a matrix: the part of `cdist` above the diagonal, row by row."""
-    if input.ndim != 2 or p < 0:
-        raise RuntimeError(f"pdist: expected a matrix and p >= 0, but got {input._type} and {p}.")
-    count, rows = len(input), ops.arange(len(input), device=input.device)
-    # Row i skips i + 1 places, and its pairs end where the running count of pairs says.
-    pairs = ops.arange(count * (count - 1) // 2, device=input.device)
-    firsts = ops.searchsorted((count - 1 - rows).cumsum(0), pairs, right=True)
-    return cdist(input, input, p).take(pairs + (firsts + 1) * (firsts + 2) // 2)

@@ -11,6 +11,7 @@ from evenflame._ops.normalization.channels import ChannelNorm
 from evenflame._ops.normalization.layers import LayerNorm
 from evenflame._ops.normalization.softmax import Softmax
 from evenflame._ops.ordering.sorting import Order, Rank
+from evenflame._ops.reductions.distances import Distances
 from evenflame._ops.reductions.extremes import Extreme, IndexedExtreme
 from evenflame._ops.reductions.norms import EuclideanNorm
 from evenflame._ops.reductions.scans import Cumsum
@@ -42,6 +43,17 @@ def plain(call: Call, x: Symbol) -> Symbol:
 def extreme(call: Call, x: Symbol) -> Symbol:
     op, numbers = "ReduceMax" if call.fields.greatest else "ReduceMin", x.to(ef.int32) if x.dtype is ef.bool else x
     return reduced(numbers, op, call.fields.dims, call.fields.keepdim).to(x.dtype)
+
+
+@converts(Distances)
+def distances(call: Call, x: Symbol, others: Symbol) -> Symbol:
+    p, last = call.fields.p, [-1]
+    sizes = (x.unsqueeze(-2) - others.unsqueeze(-3)).op("Abs")
+    if p == 0:
+        return reduced(sizes.op("Sign"), "ReduceSum", last, False)
+    if op := {1: "ReduceSum", 2: "ReduceL2", float("inf"): "ReduceMax"}.get(p):
+        return reduced(sizes, op, last, False)
+    return reduced(sizes.op("Pow", x.like(p)), "ReduceSum", last, False).op("Pow", x.like(1 / p))
 
 
 @converts(Quantifier)

@@ -1,0 +1,84 @@
+"""Kernels that take only some calls must give the bits of the general way, which the table checks."""
+
+import itertools
+import math
+
+import pytest
+
+import evenflame as ef
+from evenflame._core import execution
+from evenflame._kernels.convolution import planner
+from evenflame._ops import embedding, warping
+from evenflame._ops.losses import margins
+from evenflame.nn import functional as F
+
+
+def assert_same_without(monkeypatch, module, switch, run):
+    quick = run()
+    with monkeypatch.context() as patch:
+        patch.setattr(module, switch, lambda *arguments: False)
+        execution.runners.clear()
+        general = run()
+    execution.runners.clear()
+    assert ef.digest(quick) == ef.digest(general)
+
+
+def with_gradients(result, *inputs):
+    upstream = ef.arange(result.numel()).sin().view(result.shape).to(result.dtype)
+    return [result, *ef.autograd.grad(result, inputs, upstream)]
+
+
+@pytest.mark.parametrize(
+    ("channels", "taps", "stride", "padding", "frames"),
+    [((130, 1), 64, 16, 0, 150), ((17, 3), 50, 19, 23, 9), ((300, 2), 40, 17, 5, 70), ((20, 1), 600, 600, 0, 2)],
+)
+def test_overlap_add(monkeypatch, channels, taps, stride, padding, frames):
+    x, weight, bias = ef.randn(2, channels[0], frames), ef.randn(*channels, taps), ef.randn(channels[1])
+    weight[0, 0, taps - 1] = math.inf if taps < 512 else 0
+    assert_same_without(
+        monkeypatch, planner, "suits_overlap_add", lambda: F.conv_transpose1d(x, weight, bias, stride, padding, 3)
+    )
+
+
+@pytest.mark.parametrize(("mode", "space"), [("bilinear", (5, 7)), ("nearest", (1, 4, 6)), ("bicubic", (6, 1))])
+def test_grid_sample(monkeypatch, mode, space):
+    x, grid = ef.randn(2, 3, *space), ef.randn(2, *[7] * len(space), len(space))
+    grid.view(-1)[:7] = ef.tensor([math.nan, 0, math.inf, -1, 1, -1e30, 0.5])
+    for options in itertools.product(["zeros", "border", "reflection"], [False, True]):
+        assert_same_without(monkeypatch, warping, "is_eager", lambda: F.grid_sample(x, grid, mode, *options))  # noqa: B023
+
+
+@pytest.mark.parametrize("dtype", [ef.float32, ef.bfloat16], ids=str)
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_embedding_bag(monkeypatch, mode, dtype):
+    table, scales = (ef.randn(shape, dtype=dtype).requires_grad_() for shape in ((30, 37), (200,)))
+    index, offsets = ef.randint(30, (200,)), ef.tensor([0, 7, 7, 150])
+    options = {"mode": mode, "padding_idx": 3, "per_sample_weights": scales if mode == "sum" else None}
+
+    def run():
+        result = F.embedding_bag(index, table, offsets, **options)
+        return with_gradients(result, *([table, scales] if mode == "sum" else [table]))
+
+    assert_same_without(monkeypatch, embedding, "is_eager", run)
+
+
+def test_multilabel_margin_loss(monkeypatch):
+    x, labels = ef.randn(4, 50, requires_grad=True), ef.randint(50, (4, 50))
+    labels[range(4), [0, 3, 13, 1]] = -1
+
+    def run():
+        return with_gradients(F.multilabel_margin_loss(x, labels, reduction="none"), x)
+
+    assert_same_without(monkeypatch, margins, "is_eager", run)
+
+
+@pytest.mark.parametrize("columns", [1, 3])
+@pytest.mark.parametrize("flipped", [False, True])
+def test_the_gradient_of_a_shared_matrix_is_the_sum_of_the_batchs(flipped, columns):
+    matrix, batch = ef.randn(1, 150, 170, requires_grad=True), ef.randn(2, 45, 170, columns)
+
+    def product(matrix):
+        return (batch.mT @ matrix.mT.contiguous()).mT if flipped else matrix @ batch
+
+    shared, copied = product(matrix), product(matrix.expand(2, 45, -1, -1).contiguous())
+    assert ef.digest(with_gradients(shared, matrix)) == ef.digest(with_gradients(copied, matrix))
