@@ -442,7 +442,7 @@ def fliplr(input: Tensor) -> Tensor:
 def flipud(input: Tensor) -> Tensor:
     'Reverse the first dimension.'
 def float_power(input: Tensor | builtins.float, exponent: Tensor | builtins.float) -> Tensor:
-    'Return `input ** exponent`, computed and returned in float64.'
+    'Return `input ** exponent`, computed and returned in float64, or complex128.'
 def floor(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     'Round down.'
 def floor_(input: Tensor) -> Tensor:

@@ -449,9 +449,9 @@ class Methods:
     def float(self, /, memory_format: Any = ...) -> Tensor:
         'Return this tensor as float32.'
     def float_power(self, /, exponent: Tensor | builtins.float) -> Tensor:
-        'Return `input ** exponent`, computed and returned in float64.'
+        'Return `input ** exponent`, computed and returned in float64, or complex128.'
     def float_power_(self, /, exponent: Tensor | builtins.float) -> Tensor:
-        'Return `input ** exponent`, computed and returned in float64.'
+        'Return `input ** exponent`, computed and returned in float64, or complex128.'
     def floor(self, /, *, out: Tensor | None = ...) -> Tensor:
         'Round down.'
     def floor_(self, /) -> Tensor:
