@@ -15,7 +15,7 @@ from evenflame._codegen.values import Value, select
 from evenflame._core import devices
 from evenflame._core.decompositions import MOST_OPERANDS, MOST_VALUES, Decomposition, Step
 from evenflame._core.execution import runners
-from evenflame._core.interpreters import EMPTY
+from evenflame._core.interpreters import EMPTY, Stack
 from evenflame._core.modes import modes
 from evenflame._core.native import MOST_KEYED
 from evenflame._core.operator_entry import COUNT_MASK, define_routing, route_if_needed
@@ -148,7 +148,9 @@ def define_decomposing_entry(watch: Callable[..., Any]) -> None:
         def setting(name: str) -> Object:
             return Object(call_function("PyDict_GetItem", settings.address, Object.known(name).address))
 
-        with when(~(setting("stack").is_(EMPTY) & setting("autocast").is_(None) & setting("device").is_(None))):
+        # A tracer that logs in generated code sees only primitives' calls, which a decomposition makes all the same.
+        is_plain = (stack := setting("stack")).is_(EMPTY) | (stack.slot(Stack, "native_entry").integer() != 0)
+        with when(~(is_plain & setting("autocast").is_(None) & setting("device").is_(None))):
             call_definition()
         key, tensors, total = local_array(I64, 2 * MOST_KEYED), local_array(I64, MOST_KEYED), Variable(1)
         key[0], key[1], tensors[0] = address, setting("grad").address, 0

@@ -160,6 +160,10 @@ class LazyTracer(Interpreter):
         """Finish whatever is still to read or write a storage, whose bytes Python is about to reach."""
         raise NotImplementedError
 
+    def native_entry(self) -> int:
+        """The address of generated code that takes repeated calls in place of `run`, or 0. See `shortcut_entry`."""
+        return 0
+
     def has_symbols_for(self, x: Tensor) -> bool:
         """Whether the tensor's values are not known until a graph runs, but symbols can stand for them."""
         return False
@@ -196,6 +200,7 @@ class Stack:
         "needs_eager_calls",
         "sees_inside_graphs",
         "entry",
+        "native_entry",
     )
 
     def __init__(self, interpreters: tuple[Interpreter, ...]) -> None:
@@ -205,6 +210,7 @@ class Stack:
         self.transforms = tuple(x for x in interpreters if isinstance(x, Transform))
         self.needs_eager_calls = any(x.needs_eager_calls for x in interpreters)
         self.sees_inside_graphs = any(x.sees_inside_graphs for x in interpreters)
+        self.native_entry = self.tracer.native_entry() if self.tracer and len(interpreters) == 1 else 0
         self.entry: Below | None = None
         """All of them and autograd, chained. The dispatch point fills this in."""
 

@@ -21,6 +21,8 @@ class RunnerCache(dict[tuple[Any, ...], "Runner"]):
         """What generated code needs to repeat a call. See `shortcuts`."""
         self.decompositions: dict[bytes, Any] = {}
         """The same for operators' calls. See `decompositions`."""
+        self.logged: dict[bytes, Any] = {}
+        """The same for the calls that a compiled function logs."""
         self._table_bytes = self._largest_tables = 0
 
     def add(self, key: tuple[Any, ...], runner: Runner) -> None:
@@ -49,5 +51,6 @@ class RunnerCache(dict[tuple[Any, ...], "Runner"]):
     def _start_again(self) -> None:
         self._table_bytes = self._largest_tables = 0
         self.shortcuts.clear()
+        self.logged.clear()
         self.decompositions.clear()
         super().clear()

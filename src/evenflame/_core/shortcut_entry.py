@@ -17,21 +17,21 @@ from evenflame._codegen.cpython import (
 from evenflame._codegen.pointers import Pointer, local_array
 from evenflame._codegen.runtime import Slot, define_runtime
 from evenflame._codegen.scalars import F64, I32, I64
-from evenflame._codegen.system import call_function, define
+from evenflame._codegen.system import call_address, call_function, define
 from evenflame._codegen.threads import Pool, pool
 from evenflame._codegen.values import Value, select
 from evenflame._core import graph
 from evenflame._core.execution import runners
-from evenflame._core.interpreters import EMPTY
+from evenflame._core.interpreters import EMPTY, Stack
 from evenflame._core.modes import modes
 from evenflame._core.native import fresh_tensor, is_among
 from evenflame._core.operator_entry import COUNT_MASK
-from evenflame._core.storage import Storage
+from evenflame._core.storage import Storage, lazy_readers
 from evenflame._core.tensor import Tensor, make_tensor
 
 _MOST_OPERANDS = 32
 _MOST_OUTPUTS = 32
-_DECLINED = 1
+DECLINED = 1
 """In place of an object's address: the call is left to Python, and nothing has happened."""
 
 
@@ -69,7 +69,7 @@ def _define_call_key() -> None:
         def type_of(x: Object) -> Value:
             # A tensor that was made without `make_tensor` may have empty slots.
             with when((_field(x, "_type").address == 0) | (_field(x, "_autograd").address == 0)):
-                return_(_DECLINED)
+                return_(DECLINED)
             with when(_field(x, "_requires_grad").is_(True)):
                 tracked[0] = 1
             with when(~(base := _field(x, "_base")).is_(None)), when(_field(base, "_requires_grad").is_(True)):
@@ -77,16 +77,16 @@ def _define_call_key() -> None:
             return _field(x, "_type").address
 
         with when(count > _MOST_OPERANDS):
-            return_(_DECLINED)
+            return_(DECLINED)
         key[0], tracked[0] = primitive, 0
         with when(out_address != 0):
             with when(~_is_tensor(out)):
-                return_(_DECLINED)
+                return_(DECLINED)
             key[1 + count] = type_of(out)
             with when(~(storage := _field(out, "_storage")).type.is_(Storage)):
-                return_(_DECLINED)
+                return_(DECLINED)
             with when(storage.slot(Storage, "read_only").is_(True)):
-                return_(_DECLINED)
+                return_(DECLINED)
         for position in loop(count):
             x = Object(operands[position])
             for is_tensor in branches(_is_tensor(x)):
@@ -105,9 +105,9 @@ def _define_call_key() -> None:
 
 def _decline_if_they_may_overlap(source: Object, target: Object) -> None:
     with when((source.address == target.address) | ~source.type.is_(Storage)):
-        return_(_DECLINED)
+        return_(DECLINED)
     with when(source.slot(Storage, "escaped").is_(True) & target.slot(Storage, "escaped").is_(True)):
-        return_(_DECLINED)
+        return_(DECLINED)
 
 
 def _define_operand_word() -> None:
@@ -127,7 +127,7 @@ def _define_operand_word() -> None:
             word.cast(F64)[0] = call_function("PyFloat_AsDouble", address, returns=F64)
         with when(is_among(x.type, (int, bool))):
             word[0], fits = x.signed()
-            return_(select(fits, address, _DECLINED))
+            return_(select(fits, address, DECLINED))
         return_(address)
 
 
@@ -153,40 +153,44 @@ def _define_run_view(shortcut_class: Any) -> None:
         shortcut, x = Object(address), Object(source)
         storage, start = _field(x, "_storage"), _field(x, "_offset").integer()
         with when(~storage.type.is_(Storage)):
-            return_(_DECLINED)
+            return_(DECLINED)
         size = storage.slot(Storage, "size").integer()
         for _, output in shortcut.slot(shortcut_class, "outputs").enumerated():
             extent, offset = output[1].integer(), start + output[2].integer()
             with when((extent != 0) & ((offset < 0) | (offset > size - extent))):
-                return_(_DECLINED)
+                return_(DECLINED)
 
-        base, base_node = Variable(Object.known(None).address), Variable(Object.known(None).address)
-        with when((sets_base != 0) & shortcut.slot(shortcut_class, "keeps_base").is_(True)):
-            is_view = ~_field(x, "_base").is_(None)
-            root = Object(select(is_view, _field(x, "_base").address, source))
-            is_followed = Variable(
-                _field(x, "_requires_grad").is_(False) & (~is_view | _field(root, "_node").is_(None))
-            )
-            with when(~is_followed.value):
-                is_followed.value = _mode_is("grad", True)
-            with when(is_followed.value):
-                base.value, base_node.value = root.address, _field(root, "_node").address
+        base, base_node = view_base(x, (sets_base != 0) & shortcut.slot(shortcut_class, "keeps_base").is_(True))
 
         def window(output: Object) -> Object:
             return Object.like(
-                _model_tensor(),
+                model_tensor(),
                 _storage=storage.owned(),
                 _counter=_field(x, "_counter").owned(),
                 _offset=Object.of_integer(start + output[2].integer()),
                 _type=output[0].owned(),
-                _base=Object(base.value).owned(),
-                _base_node=Object(base_node.value).owned(),
+                _base=base.owned(),
+                _base_node=base_node.owned(),
             )
 
         return_object(_new_outputs(shortcut_class, shortcut, window))
 
 
-def _model_tensor() -> Tensor:
+def view_base(x: Object, keeps_base: Value) -> tuple[Object, Object]:
+    """The `_base` and `_base_node` for a view of `x`, borrowed."""
+    base, base_node = Variable(Object.known(None).address), Variable(Object.known(None).address)
+    with when(keeps_base):
+        is_view = ~_field(x, "_base").is_(None)
+        root = Object(select(is_view, _field(x, "_base").address, x.address))
+        is_followed = Variable(_field(x, "_requires_grad").is_(False) & (~is_view | _field(root, "_node").is_(None)))
+        with when(~is_followed.value):
+            is_followed.value = _mode_is("grad", True)
+        with when(is_followed.value):
+            base.value, base_node.value = root.address, _field(root, "_node").address
+    return Object(base.value), Object(base_node.value)
+
+
+def model_tensor() -> Tensor:
     return make_tensor(Storage(0, (None, 0)), 0, None)  # type: ignore[arg-type]
 
 
@@ -201,10 +205,10 @@ def _define_run_kernel(shortcut_class: Any, most_derived: int) -> None:
         is_watched = ~Object.known(program.stopwatch).slot(type(program.stopwatch), "report").is_(None)
         has_own_threads = call_function("PyDict_Size", Object.known(pool).slot(Pool, "overrides").address) != 0
         with when(is_watched | has_own_threads | (outputs.length > _MOST_OUTPUTS)):
-            return_(_DECLINED)
+            return_(DECLINED)
         for position in loop(count):
             status = call_function("operand_word", operands[position], words + position)
-            with when((status == 0) | (status == _DECLINED)):
+            with when((status == 0) | (status == DECLINED)):
                 return_(status)
         for position, derivation in derived.enumerated():
             held[position] = _derived_memory(Object(operands[derivation[0].integer()]), derivation).address
@@ -228,12 +232,12 @@ def _define_run_kernel(shortcut_class: Any, most_derived: int) -> None:
         status = call_function("run_program", header, slots, failure)
         for position in loop(derived.length):
             Object(held[position]).release()
-        with when(status == _DECLINED):
+        with when(status == DECLINED):
             arguments = shortcut, Object.of_integer(failure[0]), Object.of_integer(failure[1])
             Object.known(shortcut_class.fail).try_call(*arguments)
             for number in arguments[1:]:
                 number.release()
-        with when((status == 0) | (status == _DECLINED)):
+        with when((status == 0) | (status == DECLINED)):
             Object(results.value).release()
             return_(0)
         with when(out_address != 0):
@@ -245,22 +249,24 @@ def _derived_memory(x: Object, derivation: Object) -> Object:
     """What `Storage.derive` has kept, borrowed."""
     storage = _field(x, "_storage")
     with when(~storage.type.is_(Storage)):
-        return_(_DECLINED)
+        return_(DECLINED)
     with when((known := storage.slot(Storage, "derived")).is_(None)):
-        return_(_DECLINED)
+        return_(DECLINED)
     key = Object.made_by("PyTuple_New", 2)
     key[0], key[1] = derivation[2].owned(), Object.of_integer(_field(x, "_offset").integer() + derivation[1].integer())
     memory = Object(call_function("PyDict_GetItem", known.address, key.address))
     key.release()
     with when((memory.address == 0) | memory.is_(None)):
-        return_(_DECLINED)
+        return_(DECLINED)
     return memory
 
 
 def _mark_written(x: Object) -> None:
     """The usual case of `Storage.mark_written`, and that method for any other."""
     storage, counter = _field(x, "_storage"), _field(x, "_counter")
-    for is_usual in branches((counter.address == storage.address) & storage.slot(Storage, "derived").is_(None)):
+    is_unread = call_function("PyDict_Size", Object.known(lazy_readers).address) == 0
+    is_own_counter = counter.address == storage.address
+    for is_usual in branches(is_unread & is_own_counter & storage.slot(Storage, "derived").is_(None)):
         if is_usual:
             storage.replace_slot(Storage, "version", Object.of_integer(storage.slot(Storage, "version").integer() + 1))
         else:
@@ -273,7 +279,7 @@ def _drop_derived(storage: Object) -> None:
 
 
 def _define_run_program() -> None:
-    """`run_program(header, slots, failure)`, as `Program.run_on`: 0 for an exception, `_DECLINED` for a failure."""
+    """`run_program(header, slots, failure)`, as `Program.run_on`: 0 for an exception, `DECLINED` for a failure."""
     with define("run_program", 3) as (start, first, failure):
         header, slots = Pointer.at(start, I64), Pointer.at(first, I64)
         threads = Object.known(pool).slot(Pool, "threads").integer()
@@ -298,7 +304,7 @@ def _define_run_program() -> None:
             call_function("PyList_Append", spares.address, workspace.value, returns=I32)
         with when(size != 0):
             Object(workspace.value).release()
-        return_(select(failed != 0, _DECLINED, start))
+        return_(select(failed != 0, DECLINED, start))
 
 
 def _define_edge_of() -> None:
@@ -361,7 +367,7 @@ def _define_record(shortcut_class: Any) -> None:
             if is_saved:
                 shared = {name: _field(result, name).owned() for name in ("_storage", "_counter", "_offset", "_type")}
                 outputs.value, holds_tensors.value = Object.made_by("PyList_New", 1).address, True
-                Object(outputs.value).fill_list(0, _saved(result, Object.like(_model_tensor(), **shared), 0))
+                Object(outputs.value).fill_list(0, _saved(result, Object.like(model_tensor(), **shared), 0))
             else:
                 types.owned()
 
@@ -394,33 +400,41 @@ def _define_try_shortcut(shortcut_class: Any) -> None:
         arguments, count, tracked = Pointer.at(first, I64), total - 1, local_array(I64, 1)
         operands = arguments + 1
         key = Object(call_function("call_key", arguments[0], operands, count, out, tracked))
-        with when((key.address == 0) | (key.address == _DECLINED)):
+        with when((key.address == 0) | (key.address == DECLINED)):
             return_(key.address)
+        stack = Object.known(modes).attribute("stack")
+        with when(~stack.is_(EMPTY)):
+            logged, entry = Variable(DECLINED), stack.slot(Stack, "native_entry").integer()
+            with when((entry != 0) & (out == 0) & ((tracked[0] == 0) | _mode_is("grad", False))):
+                tracer = stack.slot(Stack, "tracer").address
+                logged.value = call_address(entry, tracer, key.address, operands, count, sets_base)
+            key.release()
+            stack.release()
+            return_(logged.value)
+        stack.release()
         shortcut = Object(call_function("PyDict_GetItem", Object.known(runners.shortcuts).address, key.address))
         key.release()
         with when(shortcut.address == 0):
-            return_(_DECLINED)
+            return_(DECLINED)
         shortcut.owned()
 
         def finish(result: Value | int) -> None:
             shortcut.release()
             return_(result)
 
-        with when(~_mode_is("stack", EMPTY)):
-            finish(_DECLINED)
         records = Variable(False)
         with when(tracked[0] != 0), when(~_mode_is("grad", False)):
             records.value = ~shortcut.slot(shortcut_class, "saves").is_(None)
             is_single = shortcut.slot(shortcut_class, "is_single").is_(True)
             with when((out != 0) | (records.value & ~is_single) | ~_mode_is("saved_tensor_hooks", None)):
-                finish(_DECLINED)
+                finish(DECLINED)
         result = Variable(0)
         for is_view in branches(shortcut.slot(shortcut_class, "program").is_(None)):
             if is_view:
                 result.value = call_function("run_view", shortcut.address, operands[0], sets_base)
             else:
                 result.value = call_function("run_kernel", shortcut.address, operands, count, out)
-        with when(records.value & (result.value != 0) & (result.value != _DECLINED)):  # noqa: SIM117
+        with when(records.value & (result.value != 0) & (result.value != DECLINED)):  # noqa: SIM117
             with when(call_function("record", shortcut.address, operands, count, result.value) == 0):
                 Object(result.value).release()
                 finish(0)
@@ -440,7 +454,7 @@ def _define_call_entry(call_class: Any) -> None:
         with when(is_usual.value):
             sets_base = call.slot(call_class, "sets_base").is_(True).to(I64)
             result = call_function("try_shortcut", first, count, out.value, sets_base)
-            with when(result != _DECLINED):
+            with when(result != DECLINED):
                 return_(result)
         method = call.slot(call_class, "method")
         return_(call_function("PyObject_Vectorcall", method.address, first, flagged_count, keyword_names))
@@ -452,7 +466,7 @@ def _define_key_of() -> None:
         primitive, operands, out = (Object(Pointer.at(first, I64)[at]) for at in range(3))
         target = select(out.is_(None), 0, out.address)
         key = call_function("call_key", primitive.address, operands.items, operands.length, target, local_array(I64, 1))
-        with when(key == _DECLINED):
+        with when(key == DECLINED):
             return_known(None)
         return_(key)
 

@@ -76,10 +76,10 @@ class Shortcuts:
         if callers.get(id(primitive)) is not primitive:
             if len(callers) >= _MOST_CALLERS:
                 callers.clear()
-                self._count_repeat()
+                self.count_repeat()
             callers[id(primitive)] = primitive
         elif self.key_of is None:
-            self._count_repeat()
+            self.count_repeat()
         elif getattr(runner, "draft", False):
             return
         elif type(runner) is ViewRunner or (
@@ -91,7 +91,7 @@ class Shortcuts:
         else:
             callers[id(primitive)] = SETTLED
 
-    def _count_repeat(self) -> None:
+    def count_repeat(self) -> None:
         self._repeats += 1
         if self._repeats == _REPEATS_BEFORE_GENERATING and not guard_pages.SIDE:
             self.start()

@@ -13,6 +13,8 @@ from evenflame._codegen.kernel import Specialization
 from evenflame._codegen.plan import Derived, Plan
 from evenflame._codegen.targets import WITH_BYTE_DOT, Target
 from evenflame._codegen.threads import get_num_threads, set_num_threads
+from evenflame._compiler.jit.log_entry import Logger
+from evenflame._compiler.jit.numbering import numbering_builtin
 from evenflame._core import execution
 from evenflame._core.grad_mode import no_grad
 from evenflame._core.operators import ops
@@ -85,6 +87,8 @@ def _load_builtins() -> None:
     """These are generated only when first needed, which a short program may not have got to."""
     shortcuts.start()
     relocation.builtins()
+    numbering_builtin()
+    Logger().native_entry()
     with no_grad():
         ops.zeros(1)
 

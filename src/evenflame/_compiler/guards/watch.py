@@ -8,6 +8,7 @@ from typing import Any
 
 from evenflame._core.purity import Purity, declarations
 
+_DEPENDENCIES = ("numpy", "ml_dtypes", "llvmlite")
 _CLEANING_UP = ("__del__", "remove", "_remove")
 
 
@@ -26,7 +27,7 @@ class CodeWatch:
         self.entries: set[types.CodeType] = set()
         """The declared code that no `pure` function called. What runs beneath it varies, as caches fill."""
         self.helpers: set[types.CodeType] = set()
-        """The standard library and NumPy, where trusted code called them."""
+        """The standard library and our dependencies, where trusted code called them."""
         self.impure: list[str] = []
         self.is_ambiguous = False
         self._is_covered = [False]
@@ -55,7 +56,7 @@ class CodeWatch:
             self.trusted[code] = Purity.PURE
             return True
         package = module.partition(".")[0]
-        is_library = package in sys.stdlib_module_names or package == "numpy"
+        is_library = package in sys.stdlib_module_names or package in _DEPENDENCIES
         # A weak container drops an entry whenever some object dies, which is no part of what the call computes.
         if (is_library and is_covered) or (package in ("weakref", "_weakrefset") and code.co_name in _CLEANING_UP):
             self.helpers.add(code)

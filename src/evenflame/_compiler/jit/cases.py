@@ -26,7 +26,9 @@ class Case:
         self.replayed = 0
         self.guard: Guard | None = None
         """From a first watched call, for the second to confirm."""
-        self.wait = 1
+        self.is_screened = False
+        """Whether an ordinary call has met the conditions that can be checked without watching, which is slow."""
+        self.wait = 0
         """How many calls go by before the next is watched."""
         self._patience = 1
 

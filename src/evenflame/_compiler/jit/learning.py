@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -30,9 +29,12 @@ class Call(NamedTuple):
 def learn_by_proof(call: Call, cases: Cases, case: Case) -> Any:
     """A watched call yields a guard. If that holds before and after the next watched call, that one can be replayed."""
     function, args, kwargs, arguments, session = call
+    if not case.is_screened:
+        return _screen(call, cases, case)
     guard = case.guard if case.guard and case.guard.holds() else None
     case.guard = None
     before, start, watch = arguments.state(), Node(()).birth, CodeWatch()
+    session.is_watched = True
     result = session.call(_watched, (watch, function, args, kwargs), {})
     try:
         _check_call(call, before, static=False)
@@ -48,16 +50,24 @@ def learn_by_proof(call: Call, cases: Cases, case: Case) -> Any:
     return result
 
 
-def _watched(watch: CodeWatch, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    collects = gc.isenabled()
+def _screen(call: Call, cases: Cases, case: Case) -> Any:
+    before = call.arguments.state()
+    result = call.session.call(call.function, call.args, call.kwargs)
     try:
-        gc.disable()  # The finalizers of other people's garbage are no part of the call.
+        _check_call(call, before, static=False)
+        case.is_screened = True
+    except UnprovableError as obstacle:
+        cases.note_failure(call.arguments, str(obstacle))
+    return result
+
+
+def _watched(watch: CodeWatch, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The session has paused the collector, so the finalizers of other people's garbage are no part of the call."""
+    try:
         sys.setprofile(watch)
         return function(*args, **kwargs)
     finally:
         sys.setprofile(None)
-        if collects:
-            gc.enable()
 
 
 def static_guard(function: Callable[..., Any], arguments: Arguments, shelf: Shelf) -> StaticGuard:

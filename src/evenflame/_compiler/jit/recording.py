@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from evenflame._compiler.jit.numbering import numbering_builtin
 from evenflame._compiler.tracing.trace import Window
 from evenflame._core.execution import KernelRunner, Runner
 from evenflame._core.storage import Storage
@@ -16,10 +17,11 @@ from evenflame._core.types import TensorType
 Place = tuple[Storage, int, TensorType]
 """Where a tensor lay when a call was logged: its storage, byte offset and type. The tensor may be rebound later."""
 
-Entry = tuple[Runner, Sequence[Place], Sequence[Place], Sequence[float]]
+Entry = tuple[Runner, tuple[Place, ...], tuple[Place, ...], tuple[float, ...]]
 """One call: its runner, its tensor operands followed by any targets, its new tensors, and its number operands."""
 
 _ALONE = next(map(sys.getrefcount, [object()]))
+_new_tuple = tuple.__new__
 _NO_STORAGE = Storage(0, (None, 0))
 
 
@@ -36,36 +38,11 @@ class Recording:
         """The slots of the storages that no call here made."""
         self.written: set[int] = set()
         self.names: dict[int, str] = {}
-        self._number_tensors(entries)
+        lists = self.steps, self.numbers, self.storages, self.slots
+        numbering_builtin()(tuple(entries), {}, lists, self._bring_in, self._note_write)
 
-    def _number_tensors(self, entries: Sequence[Entry]) -> None:
-        # This loop runs over every operator of every call that is not replayed, hence the local names.
-        steps, storages, slots = self.steps, self.storages, self.slots
-        numbered: dict[Place, int] = {}
-        count = 0
-        for runner, taken, made, numbers in entries:
-            step: list[Any] = [runner]
-            for place in taken:
-                if (number := numbered.get(place)) is None:
-                    self._bring_in(place)
-                    number = numbered[place] = count
-                    count += 1
-                step.append(number)
-            steps.append(tuple(step))
-            if numbers:
-                self.numbers += numbers
-            if type(runner) is not KernelRunner:
-                for place in made:
-                    numbered.setdefault(place, count)
-                    count += 1
-            elif made:
-                for place in made:
-                    numbered[place] = count
-                    count += 1
-                    slots[id(place[0])] = len(storages)
-                    storages.append(place[0])
-            else:
-                self.written.update([slots[id(place[0])] for place in taken[-len(runner.output_types) :]])
+    def _note_write(self, runner: Runner, taken: Sequence[Place]) -> None:
+        self.written.update([self.slots[id(place[0])] for place in taken[-len(runner.output_types) :]])
 
     def _bring_in(self, place: Place) -> None:
         storage, offset, type = place
@@ -74,7 +51,7 @@ class Recording:
             self.storages.append(storage)
             self.outside.add(slot)
         if slot in self.outside:
-            self.steps.append(Window(type, slot, None))
+            self.steps.append(_new_tuple(Window, (type, slot, None)))  # Sooner than through the class.
             self.externals.append(make_tensor(storage, offset, type))
         else:
             self.steps.append(Window(type, slot, offset))

@@ -49,7 +49,7 @@ class Replay:
         self.draws = draws
         self.private_copies = session.cache.private_copies
         self.plan, self.choices, self.numbers = run.plan, run.choices, run.numbers
-        self.recording = run.recording and run.recording.without_tensors()
+        self.recording = run.recording
         self.draw_positions = run.plan.draw_positions[::2]
         if any(tuple(self.numbers[at : at + 2]) not in draws for at in self.draw_positions):
             raise UnprovableError("it draws from a generator of its own")

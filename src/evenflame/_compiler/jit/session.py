@@ -6,6 +6,7 @@ Logging a call is one `append`, so Ctrl-C, a signal handler or another thread al
 from __future__ import annotations
 
 import contextlib
+import gc
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 from evenflame._compiler.ir.primitives import stays_within
 from evenflame._compiler.jit.early_checks import check_early
 from evenflame._compiler.jit.families import Member
+from evenflame._compiler.jit.log_entry import Logger, note_call
 from evenflame._compiler.jit.pending_writes import guard_address, release_addresses
 from evenflame._compiler.jit.plan_cache import PlanCache
 from evenflame._compiler.jit.private_copies import PrivateCopies
@@ -83,7 +85,7 @@ class BackwardTracing(NamedTuple):
             session.close()
 
 
-class Session(LazyTracer):
+class Session(Logger):
     def __init__(
         self, cache: PlanCache, arguments: Iterable[Tensor] = (), *, is_backward: bool = False, fullgraph: bool = False
     ) -> None:
@@ -106,7 +108,10 @@ class Session(LazyTracer):
         self._known: set[Storage] = set()
         """Those that the log mentions."""
         self._to_be_written: set[Storage] = set()
-        self._argument_count = 0
+        self._counted: list[None] = []
+        """As long as the number of tensors from outside, and of numbers, that the log's graph will take."""
+        self._most_steps, self._most_arguments = _MOST_STEPS, _MOST_ARGUMENTS
+        self._paused_collector = False
         self._copies_of_arguments: PrivateCopies | None = None
         self._lock = threading.RLock()
         self._flush: _Flush | None = None
@@ -124,11 +129,22 @@ class Session(LazyTracer):
     def open(self) -> None:
         lazy_readers[self] = self._before_access
         modes.stack = modes.stack.plus(self)
+        # The log is thousands of young objects. Collecting while it grows would promote them, and soon set off a
+        # collection of the whole heap. The first flush ends the pause.
+        self._paused_collector = gc.isenabled()
+        gc.disable()
+
+    def _resume_collector(self) -> None:
+        if self._paused_collector:
+            gc.enable()
+            self._paused_collector = False
 
     def close(self) -> None:
         try:
             self.flush()
         finally:
+            if self._paused_collector:  # With no call before it, at which Ctrl-C could come.
+                gc.enable()
             self._thread = 0  # If Ctrl-C stopped the flush, any thread's next access to the tensors takes it up.
             if not self._log:
                 lazy_readers.pop(self, None)
@@ -151,10 +167,12 @@ class Session(LazyTracer):
     def run(self, below: Below, primitive: Primitive, operands: Operands, runner: Runner) -> Any:
         if type(runner) is not KernelRunner:
             if type(runner) is ViewRunner:
+                note_call(primitive, operands, runner)
                 return self._view(runner, operands[0])
             return runner.run(operands) if type(runner) is Runner else self._run_now(runner.run, operands)
         if primitive.can_fail or len(self._log) > _MOST_STEPS:
             self._prepare(runner, operands)
+        note_call(primitive, operands, runner)
         known = self._known
         taken: list[Place] = []
         numbers: tuple[float, ...] = ()
@@ -165,18 +183,18 @@ class Session(LazyTracer):
                 taken.append((x._storage, x._offset, x._type))
             elif x is not None:
                 numbers += (x,)
-                self._argument_count += 1
+                self._counted.append(None)
         if (single := runner.single) is not None:
             result: Any = pending_tensor(single, self)
-            self._log.append((runner, taken, ((result._storage, 0, single),), numbers))
+            self._log.append((runner, tuple(taken), ((result._storage, 0, single),), numbers))
             known.add(result._storage)
         else:
             result = tuple([pending_tensor(type, self) for type in runner.output_types])
-            self._log.append((runner, taken, [(x._storage, 0, x._type) for x in result], numbers))
+            self._log.append((runner, tuple(taken), tuple([(x._storage, 0, x._type) for x in result]), numbers))
             known.update([x._storage for x in result])
         if known is not self._known:  # Something ran the log meanwhile.
             self._known.update([place[0] for place in taken])
-        elif self._argument_count > _MOST_ARGUMENTS:
+        elif len(self._counted) > _MOST_ARGUMENTS:
             self.finish()
         return result
 
@@ -187,7 +205,7 @@ class Session(LazyTracer):
         if type(runner.view) is AsStrided and not self._made(storage) and not stays_within(runner.view, x._type):
             return views  # It reaches beyond a tensor from outside, and so is a tensor from outside too.
         if runner.single is None:
-            made: Sequence[Place] = [(storage, view._offset, view._type) for view in views]
+            made = tuple([(storage, view._offset, view._type) for view in views])
         else:
             made = ((storage, views._offset, views._type),)
         self._log.append((runner, ((storage, x._offset, x._type),), made, ()))
@@ -206,8 +224,8 @@ class Session(LazyTracer):
         if len(taken) < len(tensors) + len(targets):
             return self._run_now(runner.fill, operands, targets)  # type: ignore[no-any-return]
         numbers = [x for x in operands if x is not None and not isinstance(x, Tensor)]
-        self._argument_count += len(numbers)
-        self._log.append((runner, taken, (), numbers))
+        self._counted += [None] * len(numbers)
+        self._log.append((runner, tuple(taken), (), tuple(numbers)))
         self._known.update([place[0] for place in taken])
         for x in targets:
             if not self._made(x._storage):
@@ -216,7 +234,7 @@ class Session(LazyTracer):
                 guard_address(x._storage, self._before_access)
 
     def _prepare(self, runner: KernelRunner, operands: Sequence[Any]) -> None:
-        if len(self._log) > _MOST_STEPS or self._argument_count > _MOST_ARGUMENTS:
+        if len(self._log) > _MOST_STEPS or len(self._counted) > _MOST_ARGUMENTS:
             self.finish()
         if runner.recipe[0].can_fail and not self.is_backward:
             check_early(runner, operands, self._has_values)
@@ -241,7 +259,7 @@ class Session(LazyTracer):
         if type(storage) is not Storage and not self._made(storage):
             storage.address  # noqa: B018  What another thread has pending is finished now, outside our lock.
         self._known.add(storage)
-        self._argument_count += 1
+        self._counted.append(None)
 
     def _admitted(self, x: Tensor) -> Tensor | None:
         """An operand that the log has not met, or a stand-in that can safely be read later. None if there is none."""
@@ -262,7 +280,7 @@ class Session(LazyTracer):
         else:
             copy = self.cache.private_copies.of(x)
         self.originals[id(copy._storage)] = x
-        self._argument_count += 1
+        self._counted.append(None)
         return copy
 
     # Graph breaks
@@ -365,7 +383,8 @@ class Session(LazyTracer):
                 storage.source = LazyRelayout(output, type)
         for storage in written:
             storage.finish_write()
-        self.last_run = Run(plan, choices, sources, recording.numbers, results, None if layout else recording)
+        bare = None if layout else recording.without_tensors()
+        self.last_run = Run(plan, choices, sources, recording.numbers, results, bare)
 
     def _run_stepwise(self, flush: _Flush) -> None:
         flush.can_restart, flush.is_done = False, True
@@ -385,13 +404,14 @@ class Session(LazyTracer):
                 storage.source = None  # type: ignore[attr-defined]
         if self.interruption is not None:
             self.overwritten.clear()
+            self._resume_collector()
         if not self._log:
             written, self._to_be_written = self._to_be_written, set()
             release_addresses(written)
             if not self._thread:
                 lazy_readers.pop(self, None)
         self._known = {place[0] for _, taken, made, _ in self._log for place in (*taken, *made)}
-        self._argument_count = 0
+        self._counted = []
 
     def _choices(self, recording: Recording, sources: Sequence[Tensor]) -> ConstantChoices:
         candidates, sample = [], None
