@@ -80,7 +80,49 @@ _DEFINED_IN = {
     "vmap": "func",
 }
 
-if not _typing.TYPE_CHECKING:  # Checkers cannot follow a computed list, and do follow the imports.
+if _typing.TYPE_CHECKING:  # Checkers cannot follow `__getattr__` or a computed list, and do follow imports.
+    from evenflame import (
+        accelerator,
+        amp,
+        autograd,
+        backends,
+        compiler,
+        cpu,
+        cuda,
+        distributed,
+        distributions,
+        export,
+        fft,
+        func,
+        futures,
+        fx,
+        hub,
+        linalg,
+        masked,
+        mps,
+        multiprocessing,
+        nn,
+        onnx,
+        optim,
+        overrides,
+        profiler,
+        quantization,
+        quasirandom,
+        random,
+        return_types,
+        serialization,
+        signal,
+        sparse,
+        special,
+        testing,
+        utils,
+        xpu,
+    )
+    from evenflame.amp import GradScaler, autocast
+    from evenflame.compiler import compile
+    from evenflame.func import vmap
+    from evenflame.serialization import load, save
+else:
     __all__ = [name for name, x in globals().items() if name[0] != "_" and not isinstance(x, _ModuleType)]
     __all__ += _DEFINED_IN
 

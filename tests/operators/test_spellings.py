@@ -37,5 +37,5 @@ def test_python_callbacks_and_control():
 
 
 def test_a_lacking_method_says_so():
-    with pytest.raises(AttributeError, match=r"evenflame lacks torch\.Tensor\.to_sparse"):
-        ef.ones(2).to_sparse()
+    with pytest.raises(AttributeError, match=r"evenflame lacks torch\.Tensor\.to_sparse_bsr"):
+        ef.ones(2).to_sparse_bsr()

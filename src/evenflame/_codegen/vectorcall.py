@@ -35,12 +35,12 @@ def _make_base() -> Any:
     from_spec = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p)(("PyType_FromSpec", ctypes.pythonapi))
     entry_offset = object.__basicsize__
     members = (MemberDefinition * 3)(
-        (b"_entry", _MEMBER_SSIZE_T, entry_offset, 0),
-        (b"__vectorcalloffset__", _MEMBER_SSIZE_T, entry_offset, _READ_ONLY),
+        MemberDefinition(b"_entry", _MEMBER_SSIZE_T, entry_offset, 0),
+        MemberDefinition(b"__vectorcalloffset__", _MEMBER_SSIZE_T, entry_offset, _READ_ONLY),
     )
     slots = (_TypeSlot * 3)(
-        (_SLOT_MEMBERS, ctypes.addressof(keep_forever(members))),
-        (_SLOT_DESCR_GET, get_slot(FunctionType, _SLOT_DESCR_GET)),
+        _TypeSlot(_SLOT_MEMBERS, ctypes.addressof(keep_forever(members))),
+        _TypeSlot(_SLOT_DESCR_GET, get_slot(FunctionType, _SLOT_DESCR_GET)),
     )
     spec = _TypeSpec(b"evenflame.NativeCallable", entry_offset + 8, 0, BASE_TYPE, slots)
     return from_spec(ctypes.addressof(keep_forever(spec)))

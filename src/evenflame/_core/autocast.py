@@ -69,7 +69,8 @@ def call_in_dtype(
     def cast(x: Any) -> Any:
         if type(x) in (list, tuple):
             return type(x)(map(cast, x))
-        if not isinstance(x, Methods) or not x.dtype.is_floating_point or x.dtype in (dtype, dtypes.float64):
+        own = x._type.dtype if isinstance(x, Methods) else dtype  # type: ignore[attr-defined]
+        if not own.is_floating_point or own in (dtype, dtypes.float64):
             return x
         return x._cast_for_product(dtype) if keeps_weights else x.to(dtype)
 

@@ -73,7 +73,8 @@ def _takes_device(function: Any) -> bool:
     return not inspect.signature(function).parameters.keys().isdisjoint(("device", "options"))
 
 
-CPU_DEVICE, META_DEVICE = device("cpu"), device("meta")
+CPU_DEVICE: device = device("cpu")
+META_DEVICE: device = device("meta")
 _default = CPU_DEVICE
 default_device_listeners: list[Callable[[], None]] = []
 
@@ -128,11 +129,12 @@ class memory_format(_Named):
     __module__ = "evenflame"
 
 
-strided, _mkldnn = layout("strided"), layout("_mkldnn")
+strided: layout = layout("strided")
+_mkldnn = layout("_mkldnn")
 sparse_coo, sparse_csr, sparse_csc = layout("sparse_coo"), layout("sparse_csr"), layout("sparse_csc")
 sparse_bsr, sparse_bsc = layout("sparse_bsr"), layout("sparse_bsc")
 """No tensor has these two, but programs compare with them."""
-contiguous_format = memory_format("contiguous_format")
-preserve_format = memory_format("preserve_format")
+contiguous_format: memory_format = memory_format("contiguous_format")
+preserve_format: memory_format = memory_format("preserve_format")
 channels_last = memory_format("channels_last")
 channels_last_3d = memory_format("channels_last_3d")

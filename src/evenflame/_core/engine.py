@@ -162,7 +162,7 @@ class BackwardPass:
             self.found[node, 0] = totals[0]
         elif leaf._requires_grad and node.hooks is None:
             _accumulate(leaf, totals)
-        elif leaf._requires_grad:
+        elif leaf._requires_grad and node.hooks is not None:
             _between_hooks(node.hooks, totals, lambda grads: _accumulate(leaf, list(grads)))
 
 

@@ -142,7 +142,7 @@ def edge_of(x: Any) -> Edge | None:
     if not x._requires_grad:
         return None
     accumulator = x._autograd.accumulator
-    leaf = accumulator and accumulator()
+    leaf = None if accumulator is None else accumulator()
     if leaf is None or leaf.variable_type is not x._type:
         leaf = AccumulateGrad(x)
         x._own_autograd().accumulator = weakref.ref(leaf)

@@ -37,7 +37,7 @@ _decomposing_entry: list[int] = []
 
 
 @with_vectorcall
-class Operator(NativeCallable):  # type: ignore[misc, valid-type]
+class Operator(NativeCallable):
     """To `inspect`, `help` and `pickle` it is its definition, a plain function."""
 
     __slots__ = (
@@ -52,6 +52,8 @@ class Operator(NativeCallable):  # type: ignore[misc, valid-type]
         "__dict__",
         "__weakref__",
     )
+
+    _entry: int
 
     def __init__(self, definition: Callable[..., Any]) -> None:
         functools.update_wrapper(self, definition)
@@ -159,7 +161,7 @@ class OperatorProperty(property):
 
     def __init__(self, name: str, plain: property, getter: Callable[[Any], Any] | None = None) -> None:
         accessors = [accessor and Operator(accessor) for accessor in (getter or plain.fget, plain.fset, plain.fdel)]
-        super().__init__(*accessors, plain.__doc__)  # type: ignore[arg-type, call-arg]
+        super().__init__(*accessors, plain.__doc__)  # type: ignore[call-arg]
         self.__name__, self.__doc__ = name, plain.__doc__
         for accessor, public in zip(accessors, (self.__get__, self.__set__, self.__delete__), strict=True):
             if accessor is not None:

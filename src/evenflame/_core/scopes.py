@@ -19,7 +19,7 @@ from evenflame._core.purity import pure
 
 
 @with_vectorcall
-class _NativeExit(NativeCallable):  # type: ignore[misc, valid-type]
+class _NativeExit(NativeCallable):
     __slots__ = ()
 
     def __call__(self, scope: Scope, *exception: object) -> None:

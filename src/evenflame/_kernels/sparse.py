@@ -44,7 +44,7 @@ class Rows(NamedTuple):
 
     offsets: Pointer
     columns: Pointer
-    count: Value
+    height: Value
     entries: Value
     width: Value
 
@@ -79,7 +79,7 @@ def _spmm(rows: Rows, values: Pointer, dense: Pointer, out: Pointer, length: Val
     element = out.element.computed
     lanes = target().lanes(element)
     for task in tasks():
-        for row in loop(task * _ROWS_PER_TASK, minimum((task + 1) * _ROWS_PER_TASK, rows.count)):
+        for row in loop(task * _ROWS_PER_TASK, minimum((task + 1) * _ROWS_PER_TASK, rows.height)):
             start, stop = rows.bounds(row)
             for left in loop(0, length, vectors * lanes):
                 for is_whole in branches(left + vectors * lanes <= length):
@@ -111,7 +111,7 @@ def _transposed_spmm(rows: Rows, values: Pointer, dense: Pointer, out: Pointer, 
     lanes = target().lanes(out.element)
     for task in tasks():
         left, right = task * strip, minimum((task + 1) * strip, length)
-        for row in loop(rows.count):
+        for row in loop(rows.height):
             source = dense + row * length
             for entry in loop(*rows.bounds(row)):
                 totals, factor = out + rows.column(entry, row) * length, values[entry].splat(lanes)
@@ -140,7 +140,7 @@ _DOT_LANES = 16
 @kernel
 def _sddmm(rows: Rows, left: Pointer, right: Pointer, out: Pointer, length: Value) -> None:
     for task in tasks():
-        for row in loop(task * _ROWS_PER_TASK, minimum((task + 1) * _ROWS_PER_TASK, rows.count)):
+        for row in loop(task * _ROWS_PER_TASK, minimum((task + 1) * _ROWS_PER_TASK, rows.height)):
             x = left + row * length
             for entry in loop(*rows.bounds(row)):
                 y, total = (

@@ -278,6 +278,7 @@ def _becoming(make_view: Callable[..., Tensor], *aliases: str) -> None:
             self._node, self._output_index = new._node, new._output_index
         return self
 
+    vars(definition)["__wrapped__"] = make_view  # For its signature.
     definition.__doc__ = f"Become `{make_view.__name__}` of this tensor."
     operator(function=make_view is as_strided, name=name, aliases=aliases)(definition)
 

@@ -28,6 +28,7 @@ def _publish_copy(name: str, view: Callable[..., Any]) -> None:
         result = view(input, *arguments, **keywords)
         return fresh(result) if isinstance(result, Tensor) else tuple(map(fresh, result))
 
+    vars(definition)["__wrapped__"] = view  # For its signature.
     definition.__doc__ = f"Return what `{name}` shows, in new memory."
     operator(method=name == "narrow", name=f"{name}_copy")(definition)
 

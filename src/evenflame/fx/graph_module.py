@@ -68,7 +68,7 @@ class GraphModule(Module):
         # `forward` belongs to the class, so each instance has a class of its own.
         base = cls.__bases__[0] if "_is_for_one_instance" in vars(cls) else cls
         own = type(base)(base.__name__, (base,), {"_is_for_one_instance": True, "__module__": base.__module__})
-        return super().__new__(own)  # type: ignore[no-any-return]
+        return super().__new__(own)
 
     def __init__(self, root: Module | Mapping[str, Any], graph: Graph, class_name: str = "GraphModule") -> None:
         super().__init__()

@@ -101,7 +101,7 @@ class Node:
 
     @property
     def args(self) -> tuple[Any, ...]:
-        return self._args  # type: ignore[no-any-return]
+        return self._args
 
     @args.setter
     def args(self, new: tuple[Any, ...]) -> None:
@@ -109,7 +109,7 @@ class Node:
 
     @property
     def kwargs(self) -> dict[str, Any]:
-        return self._kwargs  # type: ignore[no-any-return]
+        return self._kwargs
 
     @kwargs.setter
     def kwargs(self, new: dict[str, Any]) -> None:

@@ -32,7 +32,7 @@ def _matches(wanted: Any, found: Any, pairs: dict[Node, Any]) -> bool:
     if type(wanted) is not type(found):
         return False
     if isinstance(wanted, slice):
-        return _matches(*((x.start, x.stop, x.step) for x in (wanted, found)), pairs)  # type: ignore[call-arg]
+        return _matches((wanted.start, wanted.stop, wanted.step), (found.start, found.stop, found.step), pairs)
     if isinstance(wanted, dict):
         return wanted.keys() == found.keys() and all(_matches(wanted[key], found[key], pairs) for key in wanted)
     if isinstance(wanted, (tuple, list)):
@@ -66,7 +66,8 @@ def replace_pattern(gm: GraphModule, pattern: Callable[..., Any], replacement: C
         raise ValueError("replace_pattern: both must take the same arguments, and the pattern must use all it has.")
     matches, added = [], set[Node]()
     for anchor in list(gm.graph.nodes):
-        if not _matches(result, anchor, pairs := {}):
+        pairs: dict[Node, Any] = {}
+        if not _matches(result, anchor, pairs):
             continue
         inner = {found for wanted, found in pairs.items() if wanted.op != "placeholder"}
         given = [pairs[x] for x in inputs]

@@ -84,7 +84,7 @@ class Stepwise(Optimizer):
     def _step_group(self, group: Group) -> None:
         parameters = [parameter for parameter in group["params"] if parameter._autograd.grad is not None]
         for parameter in parameters:
-            if parameter._autograd.grad._type.place.is_sparse:  # type: ignore[union-attr]
+            if parameter._autograd.grad._type.place.is_sparse:
                 self._check_sparse_gradient(group)
         by_stage: dict[Hashable, list[Tensor]] = {}
         for parameter, stage in zip(parameters, self._advance(parameters, group), strict=True):
@@ -132,8 +132,8 @@ class Stepwise(Optimizer):
         if group.get("decoupled_weight_decay"):
             decay, shrink = 0, 1 - group["lr"] * decay
         if modes.grad:
-            for row, grad in [*((row[:-1], row[-1]) for row in rows), *sparse_rows]:
-                _apply_differentiably(rule, row, grad.to_dense(), (sign, decay, shrink, *numbers))
+            for tensors, grad in [*((row[:-1], row[-1]) for row in rows), *sparse_rows]:
+                _apply_differentiably(rule, tensors, grad.to_dense(), (sign, decay, shrink, *numbers))
             return
         operands = [float(number) for number in (sign, decay, shrink, *numbers)]
         write_each(rule.primitive, rows, operands, 1 + len(rule.buffers))
@@ -145,7 +145,7 @@ def _apply_differentiably(rule: FusedRule, tensors: Sequence[Tensor], grad: Tens
     sign, decay, shrink, *others = (ops.as_tensor(x, grad.dtype) for x in numbers)
     # Copies, since the graph keeps the old values while the new ones are written in their place.
     parameter, *buffers = (x.clone() for x in tensors)
-    updated = rule.rule(parameter * shrink, grad * sign + parameter * decay, *buffers, *others)
+    updated: Any = rule.rule(parameter * shrink, grad * sign + parameter * decay, *buffers, *others)
     for x, new in zip(tensors, updated, strict=True):
         x.copy_(new)
 

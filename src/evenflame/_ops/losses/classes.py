@@ -80,6 +80,7 @@ class CrossEntropy(Primitive):
             return None, None, None
         losses = call.outputs[0]
         slopes, *_ = self.vjp(call, ops.ones(losses.shape, dtype=losses.dtype, device=losses.device))
+        assert slopes is not None
         return (widened(tangent) * slopes).sum(1, keepdim=True), None, None
 
     def independent_dims(self, x: TensorType, *others: TensorType) -> list[Axis]:

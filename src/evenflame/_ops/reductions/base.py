@@ -96,6 +96,7 @@ class Reduction(Primitive):
             return self(tangent)
         result, *positions = call.outputs
         (slopes,) = self.vjp(call, ops.ones(result.shape, dtype=result.dtype, device=result.device), *positions)
+        assert slopes is not None
         weighted = tangent * slopes
         found = weighted.sum(self.dims, keepdim=self.keepdim) if self.dims else weighted
         return found, *[None] * len(positions)

@@ -29,7 +29,7 @@ def _elementwise(name: str) -> None:
     @rule(name)
     def apply(input: SparseTensor, inplace: bool = False, **options: Any) -> Tensor:
         if inplace:  # An argument of `nn.functional.relu`.
-            return getattr(input, f"{name}_")()  # type: ignore[no-any-return]
+            return getattr(input, f"{name}_")()
         return _map_values(input, lambda values: getattr(values, name)(**options))
 
 
@@ -50,7 +50,7 @@ def _pow(input: Any, exponent: Any) -> Tensor:
 
 
 def _sparse_one(x: Any, y: Any) -> SparseTensor:
-    return x if isinstance(x, SparseTensor) else y  # type: ignore[no-any-return]
+    return x if isinstance(x, SparseTensor) else y
 
 
 def _is_number(x: Any) -> bool:
@@ -62,7 +62,7 @@ def _add(input: Any, other: Any, *, alpha: float = 1) -> Tensor:
     if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
         raise unsupported("add", _sparse_one(input, other), " and numbers")
     if not (isinstance(input, SparseTensor) and isinstance(other, SparseTensor)):
-        return ops.add(input.to_dense(), other.to_dense(), alpha=alpha)  # type: ignore[no-any-return]
+        return ops.add(input.to_dense(), other.to_dense(), alpha=alpha)
     if input.shape != other.shape or input.sparse_dim() != other.sparse_dim():
         raise RuntimeError(
             f"add: sparse tensors need equal shapes and sparse dimensions, but got {input._type} and {other._type}."

@@ -153,7 +153,8 @@ def sparse_csr_tensor(
         >>> ef.sparse_csr_tensor([0, 1, 2], [2, 0], [3.0, 4.0], (2, 3)) @ ef.ones(3)
         tensor([3., 4.])
     """
-    return sparse_compressed_tensor(crow_indices, col_indices, values, size, **options | {"layout": CSR})
+    options["layout"] = CSR
+    return sparse_compressed_tensor(crow_indices, col_indices, values, size, **options)
 
 
 @function
@@ -161,7 +162,8 @@ def sparse_csc_tensor(
     ccol_indices: Any, row_indices: Any, values: Any, size: Sequence[int] | None = None, **options: Any
 ) -> Tensor:
     """Return a matrix in compressed sparse columns: `sparse_csr_tensor` with rows and columns swapped."""
-    return sparse_compressed_tensor(ccol_indices, row_indices, values, size, **options | {"layout": CSC})
+    options["layout"] = CSC
+    return sparse_compressed_tensor(ccol_indices, row_indices, values, size, **options)
 
 
 def empty_sparse(layout: devices.layout, shape: Sequence[int], dtype: DType, sparse_dims: int | None = None) -> Tensor:

@@ -111,8 +111,8 @@ def _times_dense(matrix: SparseTensor, dense: Tensor) -> Tensor:
         (a, b), (c, d) = (
             [product(*pattern.arrays, x, y) for y in (dense.real, dense.imag)] for x in (values.real, values.imag)
         )
-        return ops.complex(a - d, b + c)  # type: ignore[no-any-return]
-    return product(*pattern.arrays, values, dense)  # type: ignore[no-any-return]
+        return ops.complex(a - d, b + c)
+    return product(*pattern.arrays, values, dense)
 
 
 def _times_sparse(left: SparseTensor, right: SparseTensor) -> Tensor:
@@ -237,4 +237,4 @@ def _addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha:
 @rule("linear")
 def _linear(input: Tensor, weight: Tensor, bias: Any = None) -> Tensor:
     product = input.matmul(weight.t())
-    return product if bias is None else product + bias  # type: ignore[no-any-return]
+    return product if bias is None else product + bias

@@ -226,7 +226,7 @@ def _select(input: SparseTensor, dim: int, index: int) -> Tensor:
         return map_linearly(input, lambda values: values.select(dim - count + 1, index))
     one: Any = _index_select(input.to_sparse(), dim, ops.tensor([int(index)], device="cpu"))  # type: ignore[arg-type]
     if count == 1:
-        return one.to_dense()[0]  # type: ignore[no-any-return]
+        return one.to_dense()[0]
     others = [at for at in range(count) if at != dim]
     pattern = Pattern(COO, [input.shape[at] for at in others], [one._pattern.coordinates()[others]])
     return assemble(pattern, stored_values(one), is_coalesced=True)

@@ -132,7 +132,7 @@ def _bare(pattern: Pattern, values: Tensor, says_coalesced: bool) -> SparseTenso
     x = make_tensor(Storage(0, _NO_MEMORY), 0, type)._with_class(SparseTensor)
     x._pattern, x._stored, x._says_coalesced, x._counter = pattern, values, says_coalesced, values._counter
     x._is_transformed = False
-    return x  # type: ignore[no-any-return]
+    return x
 
 
 class SparseBackward(Node):
