@@ -130,11 +130,26 @@ def _assert_async(condition: Tensor, assert_msg: builtins.str = "an assertion on
 def _standard_gamma(input: Tensor, generator: Generator | None = None, *, out: Tensor | None = None) -> Tensor:
     """Return numbers from the gamma distributions whose shapes are `input`, and whose scale is 1."""
 def abs(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Return each element's magnitude."""
+    """Return each element's magnitude.
+
+    Example:
+        >>> ef.tensor([-3, 2]).abs()
+        tensor([3, 2])
+    """
 def abs_(input: Tensor) -> Tensor:
-    """Return each element's magnitude."""
+    """Return each element's magnitude.
+
+    Example:
+        >>> ef.tensor([-3, 2]).abs()
+        tensor([3, 2])
+    """
 def absolute(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Return each element's magnitude."""
+    """Return each element's magnitude.
+
+    Example:
+        >>> ef.tensor([-3, 2]).abs()
+        tensor([3, 2])
+    """
 def acos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return the inverse of the cosine."""
 def acos_(input: Tensor) -> Tensor:
@@ -148,7 +163,19 @@ def adaptive_avg_pool1d(input: Tensor, output_size: builtins.int | Sequence[buil
 def adaptive_max_pool1d(input: Tensor, output_size: builtins.int | Sequence[builtins.int | None] | None) -> Any:
     """`nn.functional.adaptive_max_pool1d`, always with the indices."""
 def add(input: Tensor | builtins.float, other: Tensor | builtins.float, *, alpha: builtins.float = 1, out: Tensor | None = None) -> Tensor:
-    """Return `input + alpha * other`."""
+    """Return `input + alpha * other`.
+
+    Args:
+        other: a tensor or a number.
+
+    Shape:
+        The two broadcast together.
+
+    Example:
+        >>> ef.add(ef.ones(2, 1), ef.tensor([1.0, 2.0, 3.0]), alpha=10)
+        tensor([[11., 21., 31.],
+                [11., 21., 31.]])
+    """
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = 1, alpha: builtins.float = 1, out: Tensor | None = None) -> Tensor:
     """Return `beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = 1, out: Tensor | None = None) -> Tensor:
@@ -156,7 +183,16 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: builtins.
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = 1, out: Tensor | None = None) -> Tensor:
     """Return `input + value * tensor1 * tensor2`."""
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: builtins.float = 1, alpha: builtins.float = 1, out: Tensor | None = None) -> Tensor:
-    """Return `beta * input + alpha * (mat1 @ mat2)`."""
+    """Return `beta * input + alpha * (mat1 @ mat2)`.
+
+    Shape:
+        `mat1` is `(n, k)` and `mat2` `(k, m)`. `input` broadcasts to `(n, m)`.
+
+    Example:
+        >>> ef.addmm(ef.ones(1), ef.ones(2, 3), ef.ones(3, 1))
+        tensor([[4.],
+                [4.]])
+    """
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: builtins.float = 1, alpha: builtins.float = 1, out: Tensor | None = None) -> Tensor:
     """Return `beta * input + alpha * (mat @ vec)`."""
 def addmv_(input: Tensor, mat: Tensor, vec: Tensor, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
@@ -170,15 +206,44 @@ def affine_grid_generator(theta: Tensor, size: Sequence[builtins.int], align_cor
 def alias_copy(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return what `alias` shows, in new memory."""
 def all(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
-    """Return whether every element is nonzero."""
+    """Return whether every element is nonzero.
+
+    Args:
+        dim: one or several dimensions, by default all.
+        keepdim: keep those in the result, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> (x > 1).all(dim=1)
+        tensor([False,  True])
+    """
 def allclose(input: Tensor, other: Tensor, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False) -> builtins.bool:
-    """Return whether every element `isclose`."""
+    """Return whether every element `isclose`.
+
+    Args:
+        rtol: elements may differ by `atol + rtol * abs(other)`.
+        equal_nan: whether two NaNs count as close.
+
+    Example:
+        >>> ef.allclose(ef.ones(2), ef.ones(2) + 1e-6)
+        True
+    """
 def alpha_dropout(input: Tensor, p: builtins.float, train: builtins.bool, *, out: Tensor | None = None) -> Tensor:
     """If `train`, apply the dropout that keeps SELU's mean and variance."""
 def alpha_dropout_(input: Tensor, p: builtins.float, train: builtins.bool) -> Tensor:
     """If `train`, apply the dropout that keeps SELU's mean and variance."""
 def amax(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = (), keepdim: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
-    """Return the greatest elements along `dim`. Equal ones share the gradient."""
+    """Return the greatest elements along `dim`. Equal ones share the gradient.
+
+    Args:
+        dim: one or several dimensions, by default all.
+        keepdim: keep those in the result, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.amax(dim=1)
+        tensor([5., 6.])
+    """
 def amin(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = (), keepdim: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
     """Return the least elements along `dim`. Equal ones share the gradient."""
 def aminmax(input: Tensor, *, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> _aminmax_result:
@@ -186,9 +251,31 @@ def aminmax(input: Tensor, *, dim: builtins.int | None = None, keepdim: builtins
 def angle(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return each element's angle in radians, from -pi to pi."""
 def any(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
-    """Return whether some element is nonzero."""
+    """Return whether some element is nonzero.
+
+    Args:
+        dim: one or several dimensions, by default all.
+        keepdim: keep those in the result, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> (x > 1).any(dim=1)
+        tensor([True, True])
+    """
 def arange(start: Tensor | builtins.complex = 0, end: Tensor | builtins.complex | None = None, step: Tensor | builtins.complex = 1, *, out: Tensor | None = None, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None) -> Tensor:
-    """Return `start`, `start + step` and so on, up to but not including `end`."""
+    """Return `start`, `start + step` and so on, up to but not including `end`.
+
+    Args:
+        start: the first value. Given alone, it is `end`, and the first is 0.
+        step: may be negative.
+        options: `dtype`, `device` and `requires_grad`.
+
+    Example:
+        >>> ef.arange(4)
+        tensor([0, 1, 2, 3])
+        >>> ef.arange(1, 2, 0.25)
+        tensor([1.0000, 1.2500, 1.5000, 1.7500])
+    """
 def arccos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return the inverse of the cosine."""
 def arccos_(input: Tensor) -> Tensor:
@@ -218,11 +305,34 @@ def arctanh_(input: Tensor) -> Tensor:
 def are_deterministic_algorithms_enabled() -> builtins.bool:
     """Return what `use_deterministic_algorithms` set."""
 def argmax(input: Tensor, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
-    """Return the index of the first greatest element along `dim`, or in the flattened tensor."""
+    """Return the index of the first greatest element along `dim`, or in the flattened tensor.
+
+    Args:
+        keepdim: keep `dim` in the result, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.argmax(dim=1)
+        tensor([1, 2])
+    """
 def argmin(input: Tensor, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
-    """Return the index of the first least element along `dim`, or in the flattened tensor."""
+    """Return the index of the first least element along `dim`, or in the flattened tensor.
+
+    Args:
+        keepdim: keep `dim` in the result, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.argmin(dim=1)
+        tensor([0, 1])
+    """
 def argsort(input: Tensor, dim: builtins.int = -1, descending: builtins.bool = False, stable: builtins.bool | None = False, *, out: Tensor | None = None) -> Tensor:
-    """Return the positions that sort `dim`. Equal elements keep their order, whatever `stable` is."""
+    """Return the positions that sort `dim`. Equal elements keep their order, whatever `stable` is.
+
+    Example:
+        >>> ef.tensor([3, 1, 2]).argsort(descending=True)
+        tensor([0, 2, 1])
+    """
 def argwhere(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return the indices of the nonzero elements, one row for each."""
 def as_strided(input: Tensor, size: Sequence[builtins.int], stride: Sequence[builtins.int], storage_offset: builtins.int | None = None, *, out: Tensor | None = None) -> Tensor:
@@ -234,7 +344,17 @@ def as_strided_copy(input: Tensor, size: Sequence[builtins.int], stride: Sequenc
 def as_strided_scatter(input: Tensor, src: Tensor, size: Sequence[builtins.int], stride: Sequence[builtins.int], storage_offset: builtins.int | None = None, *, out: Tensor | None = None) -> Tensor:
     """Return `input` with `src` in the place of a window on its storage. Where that overlaps itself, the last wins."""
 def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, *, out: Tensor | None = None) -> Tensor:
-    """Return `data` as a tensor, sharing its memory and history where that is possible."""
+    """Return `data` as a tensor, sharing its memory and history where that is possible.
+
+    Args:
+        data: a tensor, a NumPy array, nested sequences or a number.
+        dtype: if it differs from that of `data`, the result is a copy.
+
+    Example:
+        >>> x = ef.ones(2)
+        >>> ef.as_tensor(x) is x, ef.as_tensor([1, 2])
+        (True, tensor([1, 2]))
+    """
 def asarray(obj: Any, *, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, copy: builtins.bool | None = None, requires_grad: builtins.bool | None = None, out: Tensor | None = None) -> Tensor:
     """As `as_tensor`, and it also reads buffers and storages as raw bytes. `copy` demands or forbids a copy."""
 def asin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -288,7 +408,15 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
 def binary_cross_entropy_with_logits(*arguments: Any, out: Tensor | None = None, **keywords: Any) -> Tensor:
     """`nn.functional.binary_cross_entropy_with_logits` of `(input, target, weight, pos_weight, reduction)`, with the reduction given by number."""
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
-    """Return how often each of 0, 1, 2... occurs in a vector, or the sum of its `weights`."""
+    """Return how often each of 0, 1, 2... occurs in a vector, or the sum of its `weights`.
+
+    Args:
+        minlength: the least length of the result.
+
+    Example:
+        >>> ef.tensor([0, 2, 2]).bincount(minlength=4)
+        tensor([1, 0, 2, 0])
+    """
 def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None, *, out: Tensor | None = None) -> Tensor:
     """Return the number of successes in `count` trials, each of probability `prob`."""
 def bitwise_and(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
@@ -308,7 +436,15 @@ def blackman_window(window_length: builtins.int, periodic: builtins.bool = True,
 def block_diag(*tensors: Tensor, out: Tensor | None = None) -> Tensor:
     """Return a matrix with the given ones along its diagonal. A vector counts as a row."""
 def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Multiply two equally long batches of matrices."""
+    """Multiply two equally long batches of matrices.
+
+    Shape:
+        `(b, n, k)` times `(b, k, m)` is `(b, n, m)`.
+
+    Example:
+        >>> ef.bmm(ef.ones(5, 2, 3), ef.ones(5, 3, 4)).shape
+        torch.Size([5, 2, 4])
+    """
 def broadcast_shapes(*shapes: builtins.int | Sequence[builtins.int]) -> Size:
     """Return the shape that all of `shapes` broadcast to."""
 def broadcast_tensors(*tensors: Tensor) -> builtins.tuple[Tensor, ...]:
@@ -320,9 +456,29 @@ def bucketize(input: Tensor | builtins.float, boundaries: Tensor, *, out_int32: 
 def cartesian_prod(*tensors: Tensor, out: Tensor | None = None) -> Tensor:
     """Return a row for each way to take one element of each vector."""
 def cat(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
-    """Join tensors along an existing dimension. An empty vector joins with anything."""
+    """Join tensors along an existing dimension. An empty vector joins with anything.
+
+    Args:
+        tensors: their shapes must agree beside `dim`.
+        dim: the dimension along which their sizes add up.
+
+    Example:
+        >>> ef.cat([ef.zeros(2, 3), ef.zeros(2, 5)], dim=1).shape
+        torch.Size([2, 8])
+    """
 def cdist(x1: Tensor, x2: Tensor, p: builtins.float = 2.0, compute_mode: builtins.str = 'use_mm_for_euclid_dist_if_necessary', *, out: Tensor | None = None) -> Tensor:
-    """Return the distance from each row of `x1` to each of `x2`. Whatever `compute_mode` is, rows are subtracted."""
+    """Return the distance from each row of `x1` to each of `x2`. Whatever `compute_mode` is, rows are subtracted.
+
+    Args:
+        p: the order of the norm.
+
+    Shape:
+        From `(*, n, d)` and `(*, m, d)` to `(*, n, m)`.
+
+    Example:
+        >>> ef.cdist(ef.zeros(1, 2), ef.tensor([[3.0, 4.0], [0.0, 1.0]]))
+        tensor([[5., 1.]])
+    """
 def ceil(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Round up."""
 def ceil_(input: Tensor) -> Tensor:
@@ -342,11 +498,32 @@ def cholesky_inverse(input: Tensor, upper: builtins.bool = False, *, out: Tensor
 def cholesky_solve(input: Tensor, input2: Tensor, upper: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
     """Solve `A @ X = input`, given the Cholesky factor of `A`."""
 def chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = 0) -> builtins.tuple[Tensor, ...]:
-    """Cut a dimension into at most `chunks` pieces of one size, the last perhaps smaller."""
+    """Cut a dimension into at most `chunks` pieces of one size, the last perhaps smaller.
+
+    Example:
+        >>> ef.arange(5).chunk(2)
+        (tensor([0, 1, 2]), tensor([3, 4]))
+    """
 def clamp(input: Tensor, min: Tensor | builtins.float | None = None, max: Tensor | builtins.float | None = None, *, out: Tensor | None = None) -> Tensor:
-    """Bring each element into `[min, max]`."""
+    """Bring each element into `[min, max]`.
+
+    Args:
+        min: a number, a tensor that broadcasts, or None for no limit. So is `max`.
+
+    Example:
+        >>> ef.tensor([-2.0, 0.5, 3.0]).clamp(min=0, max=1)
+        tensor([0.0000, 0.5000, 1.0000])
+    """
 def clamp_(input: Tensor, min: Tensor | builtins.float | None = None, max: Tensor | builtins.float | None = None) -> Tensor:
-    """Bring each element into `[min, max]`."""
+    """Bring each element into `[min, max]`.
+
+    Args:
+        min: a number, a tensor that broadcasts, or None for no limit. So is `max`.
+
+    Example:
+        >>> ef.tensor([-2.0, 0.5, 3.0]).clamp(min=0, max=1)
+        tensor([0.0000, 0.5000, 1.0000])
+    """
 def clamp_max(input: Tensor, max: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
     """Lower each element to at most `max`."""
 def clamp_max_(input: Tensor, max: Tensor | builtins.float) -> Tensor:
@@ -356,11 +533,33 @@ def clamp_min(input: Tensor, min: Tensor | builtins.float, *, out: Tensor | None
 def clamp_min_(input: Tensor, min: Tensor | builtins.float) -> Tensor:
     """Raise each element to at least `min`."""
 def clip(input: Tensor, min: Tensor | builtins.float | None = None, max: Tensor | builtins.float | None = None, *, out: Tensor | None = None) -> Tensor:
-    """Bring each element into `[min, max]`."""
+    """Bring each element into `[min, max]`.
+
+    Args:
+        min: a number, a tensor that broadcasts, or None for no limit. So is `max`.
+
+    Example:
+        >>> ef.tensor([-2.0, 0.5, 3.0]).clamp(min=0, max=1)
+        tensor([0.0000, 0.5000, 1.0000])
+    """
 def clip_(input: Tensor, min: Tensor | builtins.float | None = None, max: Tensor | builtins.float | None = None) -> Tensor:
-    """Bring each element into `[min, max]`."""
+    """Bring each element into `[min, max]`.
+
+    Args:
+        min: a number, a tensor that broadcasts, or None for no limit. So is `max`.
+
+    Example:
+        >>> ef.tensor([-2.0, 0.5, 3.0]).clamp(min=0, max=1)
+        tensor([0.0000, 0.5000, 1.0000])
+    """
 def clone(input: Tensor, *, memory_format: devices.memory_format | None = None, out: Tensor | None = None) -> Tensor:
-    """Return a copy that gradients flow through."""
+    """Return a copy that gradients flow through.
+
+    Example:
+        >>> x = ef.ones(2)
+        >>> x.clone().zero_(), x
+        (tensor([0., 0.]), tensor([1., 1.]))
+    """
 def column_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Join along the second dimension, taking vectors as columns."""
 def combinations(input: Tensor, r: builtins.int = 2, with_replacement: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
@@ -368,9 +567,27 @@ def combinations(input: Tensor, r: builtins.int = 2, with_replacement: builtins.
 def complex(real: Tensor, imag: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return `real + imag * 1j`."""
 def concat(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
-    """Join tensors along an existing dimension. An empty vector joins with anything."""
+    """Join tensors along an existing dimension. An empty vector joins with anything.
+
+    Args:
+        tensors: their shapes must agree beside `dim`.
+        dim: the dimension along which their sizes add up.
+
+    Example:
+        >>> ef.cat([ef.zeros(2, 3), ef.zeros(2, 5)], dim=1).shape
+        torch.Size([2, 8])
+    """
 def concatenate(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
-    """Join tensors along an existing dimension. An empty vector joins with anything."""
+    """Join tensors along an existing dimension. An empty vector joins with anything.
+
+    Args:
+        tensors: their shapes must agree beside `dim`.
+        dim: the dimension along which their sizes add up.
+
+    Example:
+        >>> ef.cat([ef.zeros(2, 3), ef.zeros(2, 5)], dim=1).shape
+        torch.Size([2, 8])
+    """
 def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], operands: Sequence[Any] = ()) -> Any:
     """Return `true_fn(*operands)` if `pred` holds, or else `false_fn(*operands)`."""
 def conj(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -382,15 +599,57 @@ def conj_physical_(input: Tensor) -> Tensor:
 def constant_pad_nd(input: Tensor, pad: Sequence[builtins.int], value: builtins.float = 0, *, out: Tensor | None = None) -> Tensor:
     """Surround `input` with `value`. `pad` has a pair of sizes for each dimension, from the last backwards."""
 def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: builtins.int | Sequence[builtins.int] = 1, padding: builtins.int | Sequence[builtins.int] | builtins.str = 0, dilation: builtins.int | Sequence[builtins.int] = 1, groups: builtins.int = 1, *, out: Tensor | None = None) -> Tensor:
-    """Slide `weight`, `(out, in / groups, *taps)`, over `input`, `([batch,] in, length)`."""
+    """Slide `weight`, `(out, in / groups, *taps)`, over `input`, `([batch,] in, length)`.
+
+    Args:
+        bias: `(out,)`.
+        stride: the step between windows.
+        padding: how much is added at both ends of each dimension, or "same" or "valid".
+        dilation: the spacing of a window's elements.
+        groups: into how many independent groups both sets of channels are split.
+
+    Shape:
+        Each size becomes `(size + 2 * padding - dilation * (taps - 1) - 1) // stride + 1`.
+
+    Example:
+        >>> F.conv1d(ef.ones(2, 3, 8), ef.ones(16, 3, 3), padding=1).shape
+        torch.Size([2, 16, 8])
+    """
 def conv2d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: builtins.int | Sequence[builtins.int] = 1, padding: builtins.int | Sequence[builtins.int] | builtins.str = 0, dilation: builtins.int | Sequence[builtins.int] = 1, groups: builtins.int = 1, *, out: Tensor | None = None) -> Tensor:
-    """Slide `weight`, `(out, in / groups, *taps)`, over `input`, `([batch,] in, height, width)`."""
+    """Slide `weight`, `(out, in / groups, *taps)`, over `input`, `([batch,] in, height, width)`.
+
+    Args:
+        bias: `(out,)`.
+        stride: the step between windows.
+        padding: how much is added at both ends of each dimension, or "same" or "valid".
+        dilation: the spacing of a window's elements.
+        groups: into how many independent groups both sets of channels are split.
+
+    Shape:
+        Each size becomes `(size + 2 * padding - dilation * (taps - 1) - 1) // stride + 1`.
+
+    Example:
+        >>> F.conv2d(ef.ones(2, 3, 8, 8), ef.ones(16, 3, 3, 3), padding=1).shape
+        torch.Size([2, 16, 8, 8])
+    """
 def conv3d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: builtins.int | Sequence[builtins.int] = 1, padding: builtins.int | Sequence[builtins.int] | builtins.str = 0, dilation: builtins.int | Sequence[builtins.int] = 1, groups: builtins.int = 1, *, out: Tensor | None = None) -> Tensor:
     """Slide `weight`, `(out, in / groups, *taps)`, over `input`, `([batch,] in, depth, height, width)`."""
 def conv_transpose1d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: builtins.int | Sequence[builtins.int] = 1, padding: builtins.int | Sequence[builtins.int] = 0, output_padding: builtins.int | Sequence[builtins.int] = 0, groups: builtins.int = 1, dilation: builtins.int | Sequence[builtins.int] = 1, *, out: Tensor | None = None) -> Tensor:
     """The transpose of `conv1d`. `weight` is `(in, out / groups, *taps)`."""
 def conv_transpose2d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: builtins.int | Sequence[builtins.int] = 1, padding: builtins.int | Sequence[builtins.int] = 0, output_padding: builtins.int | Sequence[builtins.int] = 0, groups: builtins.int = 1, dilation: builtins.int | Sequence[builtins.int] = 1, *, out: Tensor | None = None) -> Tensor:
-    """The transpose of `conv2d`. `weight` is `(in, out / groups, *taps)`."""
+    """The transpose of `conv2d`. `weight` is `(in, out / groups, *taps)`.
+
+    Args:
+        stride: the factor by which the input is spread out.
+        padding: how much is cut from both ends of each dimension of the output.
+        output_padding: how much is added back at the far end, where a stride leaves the size open.
+        groups: into how many independent groups both sets of channels are split.
+        dilation: the spacing of a window's elements.
+
+    Example:
+        >>> F.conv_transpose2d(ef.ones(2, 3, 8, 8), ef.ones(3, 16, 2, 2), stride=2).shape
+        torch.Size([2, 16, 16, 16])
+    """
 def conv_transpose3d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: builtins.int | Sequence[builtins.int] = 1, padding: builtins.int | Sequence[builtins.int] = 0, output_padding: builtins.int | Sequence[builtins.int] = 0, groups: builtins.int = 1, dilation: builtins.int | Sequence[builtins.int] = 1, *, out: Tensor | None = None) -> Tensor:
     """The transpose of `conv3d`. `weight` is `(in, out / groups, *taps)`."""
 def convolution(input: Tensor, weight: Tensor, bias: Tensor | None, stride: builtins.int | Sequence[builtins.int], padding: builtins.int | Sequence[builtins.int], dilation: builtins.int | Sequence[builtins.int], transposed: builtins.bool, output_padding: builtins.int | Sequence[builtins.int], groups: builtins.int, *, out: Tensor | None = None) -> Tensor:
@@ -410,7 +669,12 @@ def cosh_(input: Tensor) -> Tensor:
 def cosine_embedding_loss(*arguments: Any, out: Tensor | None = None, **keywords: Any) -> Tensor:
     """`nn.functional.cosine_embedding_loss` of `(input1, input2, target, margin, reduction)`, with the reduction given by number."""
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: builtins.int = 1, eps: builtins.float = 1e-08, *, out: Tensor | None = None) -> Tensor:
-    """Return the cosine of the angle between vectors along `dim`. A norm below `eps` counts as `eps`."""
+    """Return the cosine of the angle between vectors along `dim`. A norm below `eps` counts as `eps`.
+
+    Example:
+        >>> F.cosine_similarity(ef.tensor([[3.0, 4.0]]), ef.tensor([[1.0, 0.0]]))
+        tensor([0.6000])
+    """
 def count_nonzero(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = None, *, out: Tensor | None = None) -> Tensor:
     """Count the elements that are not zero."""
 def cov(input: Tensor, *, correction: builtins.int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None, out: Tensor | None = None) -> Tensor:
@@ -426,7 +690,12 @@ def cummin(input: Tensor, dim: builtins.int) -> _cummin_result:
 def cumprod(input: Tensor, dim: builtins.int, *, dtype: dtypes.dtype | None = None, out: Tensor | None = None) -> Tensor:
     """Return the running product along `dim`."""
 def cumsum(input: Tensor, dim: builtins.int, *, dtype: dtypes.dtype | None = None, out: Tensor | None = None) -> Tensor:
-    """Return the running sum along `dim`."""
+    """Return the running sum along `dim`.
+
+    Example:
+        >>> ef.tensor([1.0, 2.0, 3.0]).cumsum(0)
+        tensor([1., 3., 6.])
+    """
 def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: builtins.float | None = None, dim: builtins.int = -1, out: Tensor | None = None) -> Tensor:
     """Return `trapezoid` up to each place but the first."""
 def deg2rad(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -436,13 +705,24 @@ def deg2rad_(input: Tensor) -> Tensor:
 def det(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return the determinant of each matrix."""
 def detach(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Return the same memory without a history."""
+    """Return the same memory without a history.
+
+    Example:
+        >>> ef.ones(2, requires_grad=True).detach().requires_grad
+        False
+    """
 def detach_(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Forget this tensor's history."""
 def detach_copy(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return what `detach` shows, in new memory."""
 def diag(input: Tensor, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
-    """Return a matrix with a vector on its diagonal, or a copy of a matrix's diagonal."""
+    """Return a matrix with a vector on its diagonal, or a copy of a matrix's diagonal.
+
+    Example:
+        >>> ef.diag(ef.tensor([1, 2]))
+        tensor([[1, 0],
+                [0, 2]])
+    """
 def diag_embed(input: Tensor, offset: builtins.int = 0, dim1: builtins.int = -2, dim2: builtins.int = -1, *, out: Tensor | None = None) -> Tensor:
     """Return matrices that are zero but for a diagonal, which holds `input`'s last dimension."""
 def diagflat(input: Tensor, offset: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
@@ -461,13 +741,48 @@ def digest(x: Any) -> builtins.str:
     """Return the SHA-256, in hex, of a tensor, module, optimizer or state dict.
 
     It covers names, dtypes, shapes and values. Layout, the order of keys and the kind of NaN do not count.
+
+    Args:
+        x: also a list, tuple or dict of those, and of plain numbers and strings.
+
+    Example:
+        >>> ef.digest(ef.ones(2, 3)) == ef.digest(ef.ones(3, 2).t())
+        True
+        >>> ef.digest(ef.arange(3))[:16]
+        'a5f1950eaf09c32e'
     """
 def dist(input: Tensor, other: Tensor, p: builtins.float = 2, *, out: Tensor | None = None) -> Tensor:
     """Return the norm of `input - other`, taken as one vector."""
 def div(input: Tensor | builtins.float, other: Tensor | builtins.float, *, rounding_mode: builtins.str | None = None, out: Tensor | None = None) -> Tensor:
-    """Return `input / other`: exact, or rounded by "floor" or "trunc"."""
+    """Return `input / other`: exact, or rounded by "floor" or "trunc".
+
+    Args:
+        other: a tensor or a number.
+
+    Shape:
+        The two broadcast together.
+
+    Example:
+        >>> ef.div(ef.tensor([7, -7]), 2)
+        tensor([ 3.5000, -3.5000])
+        >>> ef.div(ef.tensor([7, -7]), 2, rounding_mode="floor")
+        tensor([ 3, -4])
+    """
 def divide(input: Tensor | builtins.float, other: Tensor | builtins.float, *, rounding_mode: builtins.str | None = None, out: Tensor | None = None) -> Tensor:
-    """Return `input / other`: exact, or rounded by "floor" or "trunc"."""
+    """Return `input / other`: exact, or rounded by "floor" or "trunc".
+
+    Args:
+        other: a tensor or a number.
+
+    Shape:
+        The two broadcast together.
+
+    Example:
+        >>> ef.div(ef.tensor([7, -7]), 2)
+        tensor([ 3.5000, -3.5000])
+        >>> ef.div(ef.tensor([7, -7]), 2, rounding_mode="floor")
+        tensor([ 3, -4])
+    """
 def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Add the products of two vectors' elements."""
 def dropout(input: Tensor, p: builtins.float, train: builtins.bool, *, out: Tensor | None = None) -> Tensor:
@@ -481,11 +796,28 @@ def dsplit(input: Tensor, indices_or_sections: builtins.int | Sequence[builtins.
 def dstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Join along the third dimension."""
 def einsum(*args: Any, out: Tensor | None = None) -> Tensor:
-    """Sum products as an equation such as "bij,bjk->bik" says, or as `operand, subscripts, ..., [output]` do."""
+    """Sum products as an equation such as "bij,bjk->bik" says, or as `operand, subscripts, ..., [output]` do.
+
+    Example:
+        >>> ef.einsum("bqd,bkd->bqk", ef.ones(2, 5, 8), ef.ones(2, 7, 8)).shape
+        torch.Size([2, 5, 7])
+        >>> ef.einsum("ii", ef.eye(3))
+        tensor(3.)
+    """
 def embedding(weight: Tensor, indices: Tensor, padding_idx: builtins.int = -1, scale_grad_by_freq: builtins.bool = False, sparse: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
     """`nn.functional.embedding`, with the arguments in another order. A negative `padding_idx` means none."""
 def empty(*sizes: builtins.int | Sequence[builtins.int], size: Sequence[builtins.int] | None = None, out: Tensor | None = None, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None) -> Tensor:
-    """Return a tensor of the given shape, whose values are arbitrary."""
+    """Return a tensor of the given shape, whose values are arbitrary.
+
+    Args:
+        sizes: the shape, as numbers or as one sequence.
+        dtype: by default float32, unless `set_default_dtype` has changed that.
+        requires_grad: whether autograd records what is computed from the result.
+
+    Example:
+        >>> ef.empty(2, 3).shape
+        torch.Size([2, 3])
+    """
 def empty_like(input: Tensor, *, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None, out: Tensor | None = None) -> Tensor:
     """Return a tensor with `input`'s shape, dtype and layout, whose values are arbitrary."""
 def empty_permuted(size: Sequence[builtins.int], physical_layout: Sequence[builtins.int], *, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None, out: Tensor | None = None) -> Tensor:
@@ -495,7 +827,12 @@ def empty_strided(size: Sequence[builtins.int], stride: Sequence[builtins.int], 
 def eq(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
     """Return where `input == other`."""
 def equal(input: Tensor, other: Tensor) -> builtins.bool:
-    """Return whether two tensors have the same shape and values."""
+    """Return whether two tensors have the same shape and values.
+
+    Example:
+        >>> ef.equal(ef.ones(2), ef.ones(2)), ef.equal(ef.ones(2), ef.ones(1))
+        (True, False)
+    """
 def erf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return the error function."""
 def erf_(input: Tensor) -> Tensor:
@@ -507,13 +844,23 @@ def erfc_(input: Tensor) -> Tensor:
 def erfinv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return the inverse of the error function."""
 def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Return `e ** input`."""
+    """Return `e ** input`.
+
+    Example:
+        >>> ef.tensor([0.0, 1.0]).exp()
+        tensor([1.0000, 2.7183])
+    """
 def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return `2 ** input`."""
 def exp2_(input: Tensor) -> Tensor:
     """Return `2 ** input`."""
 def exp_(input: Tensor) -> Tensor:
-    """Return `e ** input`."""
+    """Return `e ** input`.
+
+    Example:
+        >>> ef.tensor([0.0, 1.0]).exp()
+        tensor([1.0000, 2.7183])
+    """
 def expand_copy(self: Tensor, *sizes: builtins.int | Sequence[builtins.int], size: Sequence[builtins.int] | None = None, out: Tensor | None = None) -> Tensor:
     """Return what `expand` shows, in new memory."""
 def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -521,7 +868,18 @@ def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def expm1_(input: Tensor) -> Tensor:
     """Return `exp(input) - 1`, accurately near 0."""
 def eye(n: builtins.int, m: builtins.int | None = None, *, out: Tensor | None = None, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None) -> Tensor:
-    """Return an `n` by `m` matrix with ones on its diagonal."""
+    """Return an `n` by `m` matrix with ones on its diagonal.
+
+    Args:
+        n: the number of rows.
+        m: the number of columns, by default `n`.
+        options: `dtype`, `device` and `requires_grad`.
+
+    Example:
+        >>> ef.eye(2, 3)
+        tensor([[1., 0., 0.],
+                [0., 1., 0.]])
+    """
 def feature_alpha_dropout(input: Tensor, p: builtins.float, train: builtins.bool, *, out: Tensor | None = None) -> Tensor:
     """If `train`, apply `alpha_dropout` to whole channels."""
 def feature_alpha_dropout_(input: Tensor, p: builtins.float, train: builtins.bool) -> Tensor:
@@ -539,9 +897,19 @@ def fix(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def fix_(input: Tensor) -> Tensor:
     """Round towards zero."""
 def flatten(input: Tensor, start_dim: builtins.int = 0, end_dim: builtins.int = -1, *, out: Tensor | None = None) -> Tensor:
-    """Merge the dimensions from `start_dim` to `end_dim`, both included."""
+    """Merge the dimensions from `start_dim` to `end_dim`, both included.
+
+    Example:
+        >>> ef.zeros(2, 3, 4).flatten(1).shape
+        torch.Size([2, 12])
+    """
 def flip(input: Tensor, *which: builtins.int | Sequence[builtins.int], dims: Sequence[builtins.int] | None = None, out: Tensor | None = None) -> Tensor:
-    """Reverse the order along some dimensions."""
+    """Reverse the order along some dimensions.
+
+    Example:
+        >>> ef.arange(4).flip(0)
+        tensor([3, 2, 1, 0])
+    """
 def fliplr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Reverse the second dimension."""
 def flipud(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -569,15 +937,51 @@ def frexp(input: Tensor) -> _frexp_result:
 def from_dlpack(ext_tensor: Any, *, device: devices.device | builtins.str | builtins.int | None = None, copy: builtins.bool | None = None, out: Tensor | None = None) -> Tensor:
     """Return a tensor that shares the memory of another library's array, or of a DLPack capsule."""
 def from_numpy(ndarray: np.ndarray, *, out: Tensor | None = None) -> Tensor:
-    """Return a tensor that shares the array's memory. If that is read-only, so is the tensor."""
+    """Return a tensor that shares the array's memory. If that is read-only, so is the tensor.
+
+    Args:
+        ndarray: any NumPy array of a dtype that tensors have, without negative strides.
+
+    Example:
+        >>> import numpy as np
+        >>> array = np.zeros(2)
+        >>> ef.from_numpy(array)[0] = 7
+        >>> array
+        array([7., 0.])
+    """
 def frombuffer(buffer: Any, *, dtype: dtypes.dtype, count: builtins.int = -1, offset: builtins.int = 0, requires_grad: builtins.bool = False, out: Tensor | None = None) -> Tensor:
     """Return a 1-d tensor that shares a buffer's bytes."""
 def full(size: Sequence[builtins.int], fill_value: Tensor | builtins.complex, *, out: Tensor | None = None, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None) -> Tensor:
-    """Return a tensor with `fill_value` everywhere, whose kind decides the default dtype."""
+    """Return a tensor with `fill_value` everywhere, whose kind decides the default dtype.
+
+    Args:
+        size: the shape.
+        fill_value: a number.
+        options: `dtype`, `device` and `requires_grad`.
+
+    Example:
+        >>> ef.full((2, 2), 7)
+        tensor([[7, 7],
+                [7, 7]])
+    """
 def full_like(input: Tensor, fill_value: Tensor | builtins.complex, *, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None, out: Tensor | None = None) -> Tensor:
     """Return a tensor with `input`'s shape, dtype and layout, and `fill_value` everywhere."""
 def gather(input: Tensor, dim: builtins.int, index: Tensor, *, sparse_grad: builtins.bool = False, out: Tensor | None = None) -> Tensor:
-    """Return `input[i, index[i, j, k], k]` for `dim` = 1, and likewise for others."""
+    """Return `input[i, index[i, j, k], k]` for `dim` = 1, and likewise for others.
+
+    Args:
+        dim: the dimension that `index` chooses along.
+        index: int64 positions that are not negative.
+
+    Shape:
+        `index` has as many dimensions as `input`, and the result has its shape.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.gather(1, ef.tensor([[2], [0]]))
+        tensor([[3.],
+                [4.]])
+    """
 def gcd(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
     """Return the greatest common divisor."""
 def gcd_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
@@ -587,7 +991,13 @@ def ge(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: T
 def geqrf(input: Tensor) -> builtins.tuple[Tensor, Tensor]:
     """Return R with Householder's vectors below it, and their factors. It has no gradient."""
 def ger(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Return the matrix of each element of `input` times each of `vec2`."""
+    """Return the matrix of each element of `input` times each of `vec2`.
+
+    Example:
+        >>> ef.outer(ef.tensor([1.0, 10.0]), ef.tensor([1.0, 2.0, 3.0]))
+        tensor([[ 1.,  2.,  3.],
+                [10., 20., 30.]])
+    """
 def get_autocast_dtype(device_type: builtins.str) -> dtypes.dtype:
     """Return the dtype that `autocast` gives products on this kind of device."""
 def get_deterministic_debug_mode() -> builtins.int:
@@ -667,7 +1077,14 @@ def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumul
 def index_reduce(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, reduce: builtins.str, *, include_self: builtins.bool = True, out: Tensor | None = None) -> Tensor:
     """As `index_add`, reducing by "prod", "mean", "amax" or "amin"."""
 def index_select(input: Tensor, dim: builtins.int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Return the positions of `dim` that a vector lists."""
+    """Return the positions of `dim` that a vector lists.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.index_select(1, ef.tensor([2, 0]))
+        tensor([[3., 1.],
+                [6., 4.]])
+    """
 def inner(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Sum products over the last dimension of each. The result has the other dimensions of both."""
 def instance_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None, use_input_stats: builtins.bool, momentum: builtins.float, eps: builtins.float, cudnn_enabled: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
@@ -727,7 +1144,16 @@ def kron(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
 def kthvalue(input: Tensor, k: builtins.int, dim: builtins.int = -1, keepdim: builtins.bool = False) -> _kthvalue_result:
     """Return the element that `sort` puts in place `k`, counting from 1, and its position."""
 def layer_norm(input: Tensor, normalized_shape: builtins.int | Sequence[builtins.int], weight: Tensor | None = None, bias: Tensor | None = None, eps: builtins.float = 1e-05, cudnn_enable: builtins.bool = True, *, out: Tensor | None = None) -> Tensor:
-    """Return `(input - mean) / sqrt(variance + eps) * weight + bias`, with statistics over the last dimensions."""
+    """Return `(input - mean) / sqrt(variance + eps) * weight + bias`, with statistics over the last dimensions.
+
+    Args:
+        normalized_shape: the sizes of the last dimensions, over which the statistics are taken.
+        weight: of `normalized_shape`, as `bias` is.
+
+    Example:
+        >>> F.layer_norm(ef.tensor([[1.0, 2.0, 3.0]]), (3,))
+        tensor([[-1.2247,  0.0000,  1.2247]])
+    """
 def lcm(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
     """Return the least common multiple."""
 def lcm_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
@@ -747,9 +1173,23 @@ def less_equal(input: Tensor | builtins.float, other: Tensor | builtins.float, *
 def lgamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return the logarithm of the gamma function's magnitude."""
 def linspace(start: Tensor | builtins.complex, end: Tensor | builtins.complex, steps: builtins.int, *, out: Tensor | None = None, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None) -> Tensor:
-    """Return `steps` evenly spaced values from `start` to `end`, both included."""
+    """Return `steps` evenly spaced values from `start` to `end`, both included.
+
+    Args:
+        steps: the number of values.
+        options: `dtype`, `device` and `requires_grad`.
+
+    Example:
+        >>> ef.linspace(0, 1, 5)
+        tensor([0.0000, 0.2500, 0.5000, 0.7500, 1.0000])
+    """
 def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Return the natural logarithm."""
+    """Return the natural logarithm.
+
+    Example:
+        >>> ef.tensor([1.0, 10.0]).log()
+        tensor([0.0000, 2.3026])
+    """
 def log10(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return the logarithm to base 10."""
 def log10_(input: Tensor) -> Tensor:
@@ -763,9 +1203,23 @@ def log2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def log2_(input: Tensor) -> Tensor:
     """Return the logarithm to base 2."""
 def log_(input: Tensor) -> Tensor:
-    """Return the natural logarithm."""
+    """Return the natural logarithm.
+
+    Example:
+        >>> ef.tensor([1.0, 10.0]).log()
+        tensor([0.0000, 2.3026])
+    """
 def log_softmax(input: Tensor, dim: builtins.int, dtype: dtypes.dtype | None = None, *, out: Tensor | None = None) -> Tensor:
-    """Return `input - log(sum(exp(input)))` along `dim`."""
+    """Return `input - log(sum(exp(input)))` along `dim`.
+
+    Args:
+        dim: the dimension that holds the classes.
+        dtype: what the input is converted to first.
+
+    Example:
+        >>> ef.tensor([0.0, 0.0, 1.0]).log_softmax(dim=-1)
+        tensor([-1.5514, -1.5514, -0.5514])
+    """
 def logaddexp(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
     """Return `log(exp(input) + exp(other))`, without overflow."""
 def logaddexp2(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
@@ -789,7 +1243,17 @@ def logit_(input: Tensor, eps: builtins.float | None = None) -> Tensor:
 def logspace(start: Tensor | builtins.complex, end: Tensor | builtins.complex, steps: builtins.int, base: builtins.float = 10.0, *, out: Tensor | None = None, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None) -> Tensor:
     """Return `base ** linspace(start, end, steps)`."""
 def logsumexp(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None, keepdim: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
-    """Return `log(sum(exp(input)))` along `dim`, without overflow."""
+    """Return `log(sum(exp(input)))` along `dim`, without overflow.
+
+    Args:
+        dim: one or several dimensions.
+        keepdim: keep those in the result, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.logsumexp(dim=1)
+        tensor([5.1429, 6.1429])
+    """
 def lstm(input: Tensor, *rest: Any, **keywords: Any) -> builtins.tuple[Tensor, ...]:
     """Return the output and last states of LSTM layers whose parameters are given as a flat list.
 
@@ -809,36 +1273,136 @@ def lu_unpack(LU_data: Tensor, LU_pivots: Tensor, unpack_data: builtins.bool = T
 def margin_ranking_loss(*arguments: Any, out: Tensor | None = None, **keywords: Any) -> Tensor:
     """`nn.functional.margin_ranking_loss` of `(input1, input2, target, margin, reduction)`, with the reduction given by number."""
 def masked_fill(input: Tensor, mask: Tensor, value: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
-    """Return `input` with `value` wherever `mask` holds."""
+    """Return `input` with `value` wherever `mask` holds.
+
+    Args:
+        mask: bools that broadcast to the shape of `input`.
+        value: a number, or a tensor with no dimensions.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.masked_fill(x > 3, 0)
+        tensor([[1., 0., 3.],
+                [0., 2., 0.]])
+    """
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Put `source`'s elements, in order, where `mask` holds."""
 def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Return the elements where `mask` holds, as a vector."""
+    """Return the elements where `mask` holds, as a vector.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.masked_select(x > 3)
+        tensor([5., 4., 6.])
+    """
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Multiply matrices or vectors. Dimensions before the last two are batches, and broadcast."""
+    """Multiply matrices or vectors. Dimensions before the last two are batches, and broadcast.
+
+    Shape:
+        `(*, n, k)` times `(*, k, m)` is `(*, n, m)`. A vector counts as one row on the left, or one column on the
+        right, and the result lacks that dimension.
+
+    Example:
+        >>> (ef.ones(5, 2, 3) @ ef.ones(3, 4)).shape
+        torch.Size([5, 2, 4])
+        >>> ef.ones(2, 3) @ ef.ones(3)
+        tensor([3., 3.])
+    """
 def matrix_exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return the exponential of each matrix."""
 def matrix_power(input: Tensor, n: builtins.int, *, out: Tensor | None = None) -> Tensor:
     """Multiply each matrix by itself `n` times, or its inverse if `n` is negative."""
 @overload
 def max(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Return the greatest element; with `dim`, values and indices along it; with a second tensor, `maximum`."""
+    """Return the greatest element; with `dim`, values and indices along it; with a second tensor, `maximum`.
+
+    Args:
+        dim: one dimension.
+        keepdim: keep it in the results, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.max()
+        tensor(6.)
+        >>> values, indices = x.max(dim=1)
+        >>> values, indices
+        (tensor([5., 6.]), tensor([1, 2]))
+    """
 @overload
 def max(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Return the greatest element; with `dim`, values and indices along it; with a second tensor, `maximum`."""
+    """Return the greatest element; with `dim`, values and indices along it; with a second tensor, `maximum`.
+
+    Args:
+        dim: one dimension.
+        keepdim: keep it in the results, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.max()
+        tensor(6.)
+        >>> values, indices = x.max(dim=1)
+        >>> values, indices
+        (tensor([5., 6.]), tensor([1, 2]))
+    """
 @overload
 def max(input: Tensor, dim: builtins.int, keepdim: builtins.bool = False, *, out: Sequence[Tensor] | None = None) -> _max_result:
-    """Return the greatest element; with `dim`, values and indices along it; with a second tensor, `maximum`."""
+    """Return the greatest element; with `dim`, values and indices along it; with a second tensor, `maximum`.
+
+    Args:
+        dim: one dimension.
+        keepdim: keep it in the results, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.max()
+        tensor(6.)
+        >>> values, indices = x.max(dim=1)
+        >>> values, indices
+        (tensor([5., 6.]), tensor([1, 2]))
+    """
 def max_pool1d(input: Tensor, kernel_size: builtins.int | Sequence[builtins.int], stride: builtins.int | Sequence[builtins.int] | None = None, padding: builtins.int | Sequence[builtins.int] = 0, dilation: builtins.int | Sequence[builtins.int] = 1, ceil_mode: builtins.bool = False, return_indices: builtins.bool = False) -> Any:
     """Return each window's maximum, and if asked its index in the plane: the first of equals, or the last NaN."""
 def max_pool2d(input: Tensor, kernel_size: builtins.int | Sequence[builtins.int], stride: builtins.int | Sequence[builtins.int] | None = None, padding: builtins.int | Sequence[builtins.int] = 0, dilation: builtins.int | Sequence[builtins.int] = 1, ceil_mode: builtins.bool = False, return_indices: builtins.bool = False) -> Any:
-    """`max_pool1d` in 2 dimensions."""
+    """`max_pool1d` in 2 dimensions.
+
+    Args:
+        input: `([N,] C, H, W)`.
+        kernel_size: the window's size: one number, or one for each dimension.
+        stride: the step between windows, by default `kernel_size`.
+        padding: how much is added at both ends of each dimension.
+        dilation: the spacing of a window's elements.
+        ceil_mode: keep a last window that hangs over the end.
+        return_indices: also return where each maximum was, for unpooling.
+
+    Example:
+        >>> F.max_pool2d(ef.arange(16.0).view(1, 4, 4), 2)
+        tensor([[[ 5.,  7.],
+                 [13., 15.]]])
+    """
 def max_pool3d(input: Tensor, kernel_size: builtins.int | Sequence[builtins.int], stride: builtins.int | Sequence[builtins.int] | None = None, padding: builtins.int | Sequence[builtins.int] = 0, dilation: builtins.int | Sequence[builtins.int] = 1, ceil_mode: builtins.bool = False, return_indices: builtins.bool = False) -> Any:
     """`max_pool1d` in 3 dimensions."""
 def maximum(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
-    """Return the larger of each pair, or NaN if either is."""
+    """Return the larger of each pair, or NaN if either is.
+
+    Shape:
+        The two broadcast together.
+
+    Example:
+        >>> ef.maximum(ef.tensor([1, 5]), ef.tensor([3, 2]))
+        tensor([3, 5])
+    """
 def mean(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: dtypes.dtype | None = None, out: Tensor | None = None) -> Tensor:
-    """Return the sum along `dim`, or of all elements, divided by their number."""
+    """Return the sum along `dim`, or of all elements, divided by their number.
+
+    Args:
+        dim: one or several dimensions, by default all.
+        keepdim: keep those in the result, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.mean(dim=1)
+        tensor([3., 4.])
+    """
 @overload
 def median(input: Tensor) -> Tensor:
     """Return the lower middle element, or NaN if there is one. With `dim`, return values and indices along it."""
@@ -846,34 +1410,133 @@ def median(input: Tensor) -> Tensor:
 def median(input: Tensor, dim: builtins.int, keepdim: builtins.bool = False) -> _median_result:
     """Return the lower middle element, or NaN if there is one. With `dim`, return values and indices along it."""
 def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: builtins.str | None = None) -> builtins.tuple[Tensor, ...]:
-    """Expand each vector along the others' dimensions. With "xy", the first two dimensions are swapped."""
+    """Expand each vector along the others' dimensions. With "xy", the first two dimensions are swapped.
+
+    Args:
+        indexing: "ij" or "xy".
+
+    Example:
+        >>> rows, columns = ef.meshgrid(ef.arange(2), ef.arange(3), indexing="ij")
+        >>> columns
+        tensor([[0, 1, 2],
+                [0, 1, 2]])
+    """
 @overload
 def min(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Return the least element; with `dim`, values and indices along it; with a second tensor, `minimum`."""
+    """Return the least element; with `dim`, values and indices along it; with a second tensor, `minimum`.
+
+    Args:
+        dim: one dimension.
+        keepdim: keep it in the results, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.min()
+        tensor(1.)
+        >>> values, indices = x.min(dim=1)
+        >>> values, indices
+        (tensor([1., 2.]), tensor([0, 1]))
+    """
 @overload
 def min(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Return the least element; with `dim`, values and indices along it; with a second tensor, `minimum`."""
+    """Return the least element; with `dim`, values and indices along it; with a second tensor, `minimum`.
+
+    Args:
+        dim: one dimension.
+        keepdim: keep it in the results, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.min()
+        tensor(1.)
+        >>> values, indices = x.min(dim=1)
+        >>> values, indices
+        (tensor([1., 2.]), tensor([0, 1]))
+    """
 @overload
 def min(input: Tensor, dim: builtins.int, keepdim: builtins.bool = False, *, out: Sequence[Tensor] | None = None) -> _min_result:
-    """Return the least element; with `dim`, values and indices along it; with a second tensor, `minimum`."""
+    """Return the least element; with `dim`, values and indices along it; with a second tensor, `minimum`.
+
+    Args:
+        dim: one dimension.
+        keepdim: keep it in the results, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.min()
+        tensor(1.)
+        >>> values, indices = x.min(dim=1)
+        >>> values, indices
+        (tensor([1., 2.]), tensor([0, 1]))
+    """
 def minimum(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
     """Return the smaller of each pair, or NaN if either is."""
 def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Multiply two matrices."""
+    """Multiply two matrices.
+
+    Shape:
+        `(n, k)` times `(k, m)` is `(n, m)`.
+
+    Example:
+        >>> ef.mm(ef.ones(2, 3), ef.ones(3, 1))
+        tensor([[3.],
+                [3.]])
+    """
 def mode(input: Tensor, dim: builtins.int = -1, keepdim: builtins.bool = False) -> _mode_result:
     """Return the least of the most frequent values along `dim`, and the last position at which it occurs."""
 def moveaxis(input: Tensor, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int], *, out: Tensor | None = None) -> Tensor:
-    """Move dimensions to new positions, keeping the order of the others."""
+    """Move dimensions to new positions, keeping the order of the others.
+
+    Example:
+        >>> ef.zeros(2, 3, 4).movedim(0, -1).shape
+        torch.Size([3, 4, 2])
+    """
 def movedim(input: Tensor, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int], *, out: Tensor | None = None) -> Tensor:
-    """Move dimensions to new positions, keeping the order of the others."""
+    """Move dimensions to new positions, keeping the order of the others.
+
+    Example:
+        >>> ef.zeros(2, 3, 4).movedim(0, -1).shape
+        torch.Size([3, 4, 2])
+    """
 def msort(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return the values sorted along the first dimension."""
 def mul(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
-    """Return `input * other`."""
+    """Return `input * other`.
+
+    Shape:
+        The two broadcast together, and either may be a number.
+
+    Example:
+        >>> ef.tensor([[1], [10]]) * ef.tensor([1, 2])
+        tensor([[ 1,  2],
+                [10, 20]])
+    """
 def multinomial(input: Tensor, num_samples: builtins.int, replacement: builtins.bool = False, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
-    """Return `num_samples` indices into each row of `input`, chosen in proportion to its values."""
+    """Return `num_samples` indices into each row of `input`, chosen in proportion to its values.
+
+    Args:
+        input: weights that are not negative. They need not sum to 1.
+        replacement: whether an index may be drawn again.
+        generator: where the random numbers come from, by default the global one.
+
+    Shape:
+        From `([N,] C)` to int64 `([N,] num_samples)`.
+
+    Example:
+        >>> ef.multinomial(ef.tensor([0.0, 3.0, 0.0]), 2, replacement=True)
+        tensor([1, 1])
+    """
 def multiply(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
-    """Return `input * other`."""
+    """Return `input * other`.
+
+    Shape:
+        The two broadcast together, and either may be a number.
+
+    Example:
+        >>> ef.tensor([[1], [10]]) * ef.tensor([1, 2])
+        tensor([[ 1,  2],
+                [10, 20]])
+    """
 def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Multiply a matrix by a vector."""
 def mvlgamma(input: Tensor, p: builtins.int, *, out: Tensor | None = None) -> Tensor:
@@ -922,28 +1585,84 @@ def nextafter(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Ten
     """Return the float next to `input` in the direction of `other`."""
 @overload
 def nonzero(input: Tensor, *, as_tuple: Literal[False] = False, out: Tensor | None = None) -> Tensor:
-    """Return the indices of the nonzero elements: one row for each, or one vector for each dimension."""
+    """Return the indices of the nonzero elements: one row for each, or one vector for each dimension.
+
+    Shape:
+        `(count, input.ndim)`, or with `as_tuple` a `(count,)` for each dimension.
+
+    Example:
+        >>> ef.eye(2).nonzero()
+        tensor([[0, 0],
+                [1, 1]])
+    """
 @overload
 def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> builtins.tuple[Tensor, ...]:
-    """Return the indices of the nonzero elements: one row for each, or one vector for each dimension."""
+    """Return the indices of the nonzero elements: one row for each, or one vector for each dimension.
+
+    Shape:
+        `(count, input.ndim)`, or with `as_tuple` a `(count,)` for each dimension.
+
+    Example:
+        >>> ef.eye(2).nonzero()
+        tensor([[0, 0],
+                [1, 1]])
+    """
 def nonzero_static(input: Tensor, *, size: builtins.int, fill_value: builtins.int = -1, out: Tensor | None = None) -> Tensor:
     """Return the first `size` rows of `nonzero`, with `fill_value` in those that are left over."""
 def norm(input: Tensor, p: builtins.float | builtins.str | None = 'fro', dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: dtypes.dtype | None = None, out: Tensor | None = None) -> Tensor:
-    """Return the norm of order `p` of the elements along `dim`, taken as one vector. "fro" means 2."""
+    """Return the norm of order `p` of the elements along `dim`, taken as one vector. "fro" means 2.
+
+    Args:
+        p: the order: a number, `inf`, "fro" or "nuc".
+        dim: one or several dimensions, by default all.
+        keepdim: keep those in the result, with size 1.
+
+    Example:
+        >>> ef.tensor([[3.0, 4.0], [0.0, 1.0]]).norm(dim=1)
+        tensor([5., 1.])
+    """
 def normal(mean: Tensor | builtins.float, std: Tensor | builtins.float = 1.0, size: Sequence[builtins.int] | None = None, *, generator: Generator | None = None, out: Tensor | None = None, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None) -> Tensor:
-    """Return normal numbers, in the shape of `mean` and `std`, or of `size` if both are numbers."""
+    """Return normal numbers, in the shape of `mean` and `std`, or of `size` if both are numbers.
+
+    Args:
+        mean: a number or a tensor.
+        std: a number or a tensor, not negative.
+        generator: where the random numbers come from, by default the global one.
+
+    Example:
+        >>> ef.normal(0.0, 1.0, (2, 3)).shape
+        torch.Size([2, 3])
+        >>> ef.normal(ef.zeros(4), 0.1).shape
+        torch.Size([4])
+    """
 def not_equal(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
     """Return where `input != other`."""
 def numel(input: Tensor) -> builtins.int:
     """Return the number of elements."""
 def ones(*sizes: builtins.int | Sequence[builtins.int], size: Sequence[builtins.int] | None = None, out: Tensor | None = None, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None) -> Tensor:
-    """Return a tensor of the given shape, full of ones."""
+    """Return a tensor of the given shape, full of ones.
+
+    Args:
+        sizes: the shape, as numbers or as one sequence.
+        dtype: by default float32, unless `set_default_dtype` has changed that.
+        requires_grad: whether autograd records what is computed from the result.
+
+    Example:
+        >>> ef.ones(2, 3).shape
+        torch.Size([2, 3])
+    """
 def ones_like(input: Tensor, *, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None, out: Tensor | None = None) -> Tensor:
     """Return a tensor with `input`'s shape, dtype and layout, full of ones."""
 def orgqr(input: Tensor, input2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return Q from the results of `geqrf`."""
 def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Return the matrix of each element of `input` times each of `vec2`."""
+    """Return the matrix of each element of `input` times each of `vec2`.
+
+    Example:
+        >>> ef.outer(ef.tensor([1.0, 10.0]), ef.tensor([1.0, 2.0, 3.0]))
+        tensor([[ 1.,  2.,  3.],
+                [10., 20., 30.]])
+    """
 def pairwise_distance(x1: Tensor, x2: Tensor, p: builtins.float = 2.0, eps: builtins.float = 1e-06, keepdim: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
     """Return the norm of `x1 - x2 + eps` along the last dimension."""
 def pca_lowrank(A: Tensor, q: builtins.int | None = None, center: builtins.bool = True, niter: builtins.int = 2) -> builtins.tuple[Tensor, Tensor, Tensor]:
@@ -951,7 +1670,15 @@ def pca_lowrank(A: Tensor, q: builtins.int | None = None, center: builtins.bool 
 def pdist(input: Tensor, p: builtins.float = 2, *, out: Tensor | None = None) -> Tensor:
     """Return the distances between the rows of a matrix: the part of `cdist` above the diagonal, row by row."""
 def permute(input: Tensor, *order: builtins.int | Sequence[builtins.int], dims: Sequence[builtins.int] | None = None, out: Tensor | None = None) -> Tensor:
-    """Reorder the dimensions."""
+    """Reorder the dimensions.
+
+    Args:
+        order: for each dimension of the result, which one of `input` it is.
+
+    Example:
+        >>> ef.zeros(2, 3, 4).permute(2, 0, 1).shape
+        torch.Size([4, 2, 3])
+    """
 def permute_copy(input: Tensor, *order: builtins.int | Sequence[builtins.int], dims: Sequence[builtins.int] | None = None, out: Tensor | None = None) -> Tensor:
     """Return what `permute` shows, in new memory."""
 def pinverse(input: Tensor, rcond: builtins.float = 1e-15, *, out: Tensor | None = None) -> Tensor:
@@ -971,11 +1698,29 @@ def polygamma(n: builtins.int, input: Tensor, *, out: Tensor | None = None) -> T
 def positive(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return `input` itself."""
 def pow(input: Tensor | builtins.float, exponent: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
-    """Return `input ** exponent`."""
+    """Return `input ** exponent`.
+
+    Shape:
+        The two broadcast together, and either may be a number.
+
+    Example:
+        >>> ef.tensor([1.0, 2.0, 3.0]) ** 2
+        tensor([1., 4., 9.])
+    """
 def prelu(input: Tensor, weight: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return `leaky_relu` with a learnt slope: one for all, or one for each channel (dimension 1)."""
 def prod(input: Tensor, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, dtype: dtypes.dtype | None = None, out: Tensor | None = None) -> Tensor:
-    """Multiply the elements along `dim`, or all of them."""
+    """Multiply the elements along `dim`, or all of them.
+
+    Args:
+        dim: one dimension, by default all.
+        keepdim: keep those in the result, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.prod(dim=0)
+        tensor([ 4., 10., 18.])
+    """
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
     """Put or add `source` at positions of the flattened `input`."""
 def qr(input: Tensor, some: builtins.bool = True) -> builtins.tuple[Tensor, Tensor]:
@@ -987,19 +1732,59 @@ def rad2deg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def rad2deg_(input: Tensor) -> Tensor:
     """Turn radians to degrees."""
 def rand(*sizes: builtins.int | Sequence[builtins.int], size: Sequence[builtins.int] | None = None, generator: Generator | None = None, out: Tensor | None = None, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None) -> Tensor:
-    """Return a tensor of the given shape, uniform on [0, 1)."""
+    """Return a tensor of the given shape, uniform on [0, 1).
+
+    Args:
+        sizes: the shape, as numbers or as one sequence.
+        dtype: by default float32, unless `set_default_dtype` has changed that.
+        requires_grad: whether autograd records what is computed from the result.
+
+    Example:
+        >>> ef.rand(2, 3).shape
+        torch.Size([2, 3])
+    """
 def rand_like(input: Tensor, *, generator: Generator | None = None, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None, out: Tensor | None = None) -> Tensor:
     """Return a tensor with `input`'s shape, dtype and layout, uniform on [0, 1)."""
 def randint(low: Tensor | builtins.complex | None = None, high: Tensor | builtins.complex | None = None, size: Sequence[builtins.int] | None = None, *, generator: Generator | None = None, out: Tensor | None = None, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None) -> Tensor:
-    """Return whole numbers from `low`, which may be left out and is then 0, up to but not including `high`."""
+    """Return whole numbers from `low`, which may be left out and is then 0, up to but not including `high`.
+
+    Args:
+        size: the shape.
+        generator: where the random numbers come from, by default the global one.
+        options: `dtype`, `device` and `requires_grad`.
+
+    Example:
+        >>> rolls = ef.randint(1, 7, (1000,))
+        >>> rolls.unique()
+        tensor([1, 2, 3, 4, 5, 6])
+    """
 def randint_like(input: Tensor, low: Tensor | builtins.complex = 0, high: Tensor | builtins.complex | None = None, *, generator: Generator | None = None, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None, out: Tensor | None = None) -> Tensor:
     """Return `randint` with `input`'s shape, dtype and layout."""
 def randn(*sizes: builtins.int | Sequence[builtins.int], size: Sequence[builtins.int] | None = None, generator: Generator | None = None, out: Tensor | None = None, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None) -> Tensor:
-    """Return a tensor of the given shape, from the standard normal distribution."""
+    """Return a tensor of the given shape, from the standard normal distribution.
+
+    Args:
+        sizes: the shape, as numbers or as one sequence.
+        dtype: by default float32, unless `set_default_dtype` has changed that.
+        requires_grad: whether autograd records what is computed from the result.
+
+    Example:
+        >>> ef.randn(2, 3).shape
+        torch.Size([2, 3])
+    """
 def randn_like(input: Tensor, *, generator: Generator | None = None, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None, out: Tensor | None = None) -> Tensor:
     """Return a tensor with `input`'s shape, dtype and layout, from the standard normal distribution."""
 def randperm(n: builtins.int, *, generator: Generator | None = None, out: Tensor | None = None, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None) -> Tensor:
-    """Return the numbers from 0 to `n - 1` in a random order."""
+    """Return the numbers from 0 to `n - 1` in a random order.
+
+    Args:
+        generator: where the random numbers come from, by default the global one.
+        options: `dtype`, `device` and `requires_grad`.
+
+    Example:
+        >>> ef.randperm(5).sort().values
+        tensor([0, 1, 2, 3, 4])
+    """
 def range(start: Tensor | builtins.complex, end: Tensor | builtins.complex, step: Tensor | builtins.complex = 1, *, out: Tensor | None = None, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None) -> Tensor:
     """The older `arange`, which includes `end` and gives floats."""
 def ravel(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1019,9 +1804,27 @@ def remainder(input: Tensor | builtins.float, other: Tensor | builtins.float, *,
 def renorm(input: Tensor, p: builtins.float, dim: builtins.int, maxnorm: builtins.float, *, out: Tensor | None = None) -> Tensor:
     """Scale down each slice along `dim` whose norm is over `maxnorm`."""
 def repeat_interleave(input: Tensor, repeats: Tensor | builtins.int | None = None, dim: builtins.int | None = None, *, output_size: builtins.int | None = None, out: Tensor | None = None) -> Tensor:
-    """Repeat each slice of `dim`, or each element, where it stands. A lone vector of counts repeats 0, 1, 2..."""
+    """Repeat each slice of `dim`, or each element, where it stands. A lone vector of counts repeats 0, 1, 2...
+
+    Args:
+        repeats: one count, or one for each slice.
+        output_size: the sum of the counts, if it is known.
+
+    Example:
+        >>> ef.tensor([7, 8]).repeat_interleave(ef.tensor([1, 3]))
+        tensor([7, 8, 8, 8])
+    """
 def reshape(input: Tensor, *sizes: builtins.int | Sequence[builtins.int], shape: Sequence[builtins.int] | None = None, out: Tensor | None = None) -> Tensor:
-    """Return the same elements in another shape: a view if the strides allow, or else a copy."""
+    """Return the same elements in another shape: a view if the strides allow, or else a copy.
+
+    Args:
+        sizes: the new shape, as numbers or as one sequence. One size may be -1.
+
+    Example:
+        >>> ef.arange(6).reshape(2, -1)
+        tensor([[0, 1, 2],
+                [3, 4, 5]])
+    """
 def resize_as_(input: Tensor, other: Tensor, *, memory_format: devices.memory_format | None = None, out: Tensor | None = None) -> Tensor:
     """Resize to `other`'s shape, and with `preserve_format` to its layout."""
 def resolve_conj(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1052,13 +1855,31 @@ def rnn_tanh(input: Tensor, *rest: Any, **keywords: Any) -> builtins.tuple[Tenso
 def rnn_tanh_cell(input: Tensor, hx: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None) -> Any:
     """Return the state after one step of RNN_TANH, for an input of shape (batch, features)."""
 def roll(input: Tensor, shifts: builtins.int | Sequence[builtins.int], dims: builtins.int | Sequence[builtins.int] = (), *, out: Tensor | None = None) -> Tensor:
-    """Move elements on along `dims`, those that fall off the end coming round. Without `dims`, as if flat."""
+    """Move elements on along `dims`, those that fall off the end coming round. Without `dims`, as if flat.
+
+    Args:
+        shifts: how far, for each of `dims`.
+
+    Example:
+        >>> ef.arange(4).roll(1)
+        tensor([3, 0, 1, 2])
+    """
 def rot90(input: Tensor, k: builtins.int = 1, dims: Sequence[builtins.int] = (0, 1), *, out: Tensor | None = None) -> Tensor:
     """Make `k` quarter turns, from the first of two dimensions towards the second."""
 def round(input: Tensor, *, decimals: builtins.int = 0, out: Tensor | None = None) -> Tensor:
-    """Round to `decimals` places, ties to even."""
+    """Round to `decimals` places, ties to even.
+
+    Example:
+        >>> ef.tensor([0.5, 1.5, 2.7]).round()
+        tensor([0., 2., 3.])
+    """
 def round_(input: Tensor, *, decimals: builtins.int = 0) -> Tensor:
-    """Round to `decimals` places, ties to even."""
+    """Round to `decimals` places, ties to even.
+
+    Example:
+        >>> ef.tensor([0.5, 1.5, 2.7]).round()
+        tensor([0., 2., 3.])
+    """
 def row_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Join along the first dimension, taking vectors as rows."""
 def rrelu(input: Tensor, lower: builtins.float = 0.125, upper: builtins.float = 0.3333333333333333, training: builtins.bool = False, inplace: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
@@ -1074,13 +1895,33 @@ def rsub(input: Tensor, other: Tensor | builtins.float, *, alpha: builtins.float
 def scalar_tensor(s: builtins.float, *, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None, out: Tensor | None = None) -> Tensor:
     """Return a 0-d tensor, of the default floating-point type unless another is asked for."""
 def scatter(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor | builtins.complex | None = None, *, value: Tensor | builtins.complex | None = None, reduce: builtins.str | None = None, out: Tensor | None = None) -> Tensor:
-    """Put `src[i, j, k]` at `[i, index[i, j, k], k]`, for `dim` = 1. Of equal indices the last wins."""
+    """Put `src[i, j, k]` at `[i, index[i, j, k], k]`, for `dim` = 1. Of equal indices the last wins.
+
+    Args:
+        index: int64 positions, with as many dimensions as `input`.
+        src: a tensor at least as large as `index`, or a number.
+
+    Example:
+        >>> ef.zeros(2, 3).scatter(1, ef.tensor([[2], [0]]), 1.0)
+        tensor([[0., 0., 1.],
+                [1., 0., 0.]])
+    """
 def scatter_add(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """As `scatter`, adding in the order of the index."""
+    """As `scatter`, adding in the order of the index.
+
+    Example:
+        >>> ef.zeros(2).scatter_add(0, ef.tensor([0, 1, 0]), ef.tensor([1.0, 2.0, 3.0]))
+        tensor([4., 2.])
+    """
 def scatter_reduce(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor, reduce: builtins.str, *, include_self: builtins.bool = True, out: Tensor | None = None) -> Tensor:
     """As `scatter`, reducing what meets at a place by "sum", "prod", "mean", "amax" or "amin"."""
 def searchsorted(sorted_sequence: Tensor, input: Tensor | builtins.float, *, out_int32: builtins.bool = False, right: builtins.bool = False, side: builtins.str | None = None, sorter: Tensor | None = None, out: Tensor | None = None) -> Tensor:
-    """Return where each value would go in the last dimension: before equal elements, or after them if `right`."""
+    """Return where each value would go in the last dimension: before equal elements, or after them if `right`.
+
+    Example:
+        >>> ef.searchsorted(ef.tensor([1, 3, 5]), ef.tensor([3, 4]))
+        tensor([1, 2])
+    """
 def select(input: Tensor, dim: builtins.int, index: builtins.int, *, out: Tensor | None = None) -> Tensor:
     """Return one position of a dimension, without that dimension."""
 def select_copy(input: Tensor, dim: builtins.int, index: builtins.int, *, out: Tensor | None = None) -> Tensor:
@@ -1104,9 +1945,19 @@ def set_printoptions(precision: builtins.int | None = None, threshold: builtins.
 def sgn(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return -1, 0 or 1 for each element."""
 def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Return `1 / (1 + exp(-input))`."""
+    """Return `1 / (1 + exp(-input))`.
+
+    Example:
+        >>> ef.tensor([0.0, 2.0]).sigmoid()
+        tensor([0.5000, 0.8808])
+    """
 def sigmoid_(input: Tensor) -> Tensor:
-    """Return `1 / (1 + exp(-input))`."""
+    """Return `1 / (1 + exp(-input))`.
+
+    Example:
+        >>> ef.tensor([0.0, 2.0]).sigmoid()
+        tensor([0.5000, 0.8808])
+    """
 def sign(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return -1, 0 or 1 for each element."""
 def signbit(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1130,9 +1981,28 @@ def slice_scatter(input: Tensor, src: Tensor, dim: builtins.int = 0, start: buil
 def slogdet(input: Tensor) -> builtins.tuple[Tensor, Tensor]:
     """Return the determinant's sign, and the logarithm of its magnitude."""
 def softmax(input: Tensor, dim: builtins.int, dtype: dtypes.dtype | None = None, *, out: Tensor | None = None) -> Tensor:
-    """Return `exp(input) / sum(exp(input))` along `dim`."""
+    """Return `exp(input) / sum(exp(input))` along `dim`.
+
+    Args:
+        dim: the dimension that holds the classes.
+        dtype: what the input is converted to first.
+
+    Example:
+        >>> ef.tensor([0.0, 0.0, 1.0]).softmax(dim=-1)
+        tensor([0.2119, 0.2119, 0.5761])
+    """
 def sort(input: Tensor, dim: builtins.int = -1, descending: builtins.bool = False, stable: builtins.bool | None = False) -> _sort_result:
-    """Return the values sorted along `dim`, and their `argsort`."""
+    """Return the values sorted along `dim`, and their `argsort`.
+
+    Args:
+        descending: put the greatest first.
+        stable: changes nothing, since equal elements always keep their order.
+
+    Example:
+        >>> values, indices = ef.tensor([3, 1, 2]).sort()
+        >>> values, indices
+        (tensor([1, 2, 3]), tensor([1, 2, 0]))
+    """
 def sparse_compressed_tensor(compressed_indices: Tensor | np.ndarray | Sequence[Any], plain_indices: Tensor | np.ndarray | Sequence[Any], values: Tensor | np.ndarray | Sequence[Any], size: Sequence[builtins.int] | None = None, *, dtype: dtypes.dtype | None = None, layout: devices.layout | None = None, device: devices.device | builtins.str | None = None, pin_memory: builtins.bool = False, requires_grad: builtins.bool = False, check_invariants: builtins.bool | None = None, out: Tensor | None = None) -> Tensor:
     """Return `sparse_csr_tensor` or `sparse_csc_tensor`, as `layout` says."""
 def sparse_coo_tensor(indices: Any = None, values: Tensor | np.ndarray | Sequence[Any] | None = None, size: Sequence[builtins.int] | None = None, *, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | None = None, pin_memory: builtins.bool = False, requires_grad: builtins.bool = False, check_invariants: builtins.bool | None = None, is_coalesced: builtins.bool | None = None, out: Tensor | None = None) -> Tensor:
@@ -1164,41 +2034,132 @@ def sparse_csr_tensor(crow_indices: Tensor | np.ndarray | Sequence[Any], col_ind
         tensor([3., 4.])
     """
 def split(tensor: Tensor, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = 0) -> builtins.tuple[Tensor, ...]:
-    """Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece."""
+    """Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece.
+
+    Args:
+        split_size_or_sections: the size of every piece, or a list of sizes. The pieces are views.
+
+    Example:
+        >>> ef.arange(5).split(2)
+        (tensor([0, 1]), tensor([2, 3]), tensor([4]))
+        >>> ef.arange(5).split([1, 4])
+        (tensor([0]), tensor([1, 2, 3, 4]))
+    """
 def split_copy(tensor: Tensor, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = 0) -> builtins.tuple[Tensor, ...]:
     """Return what `split` shows, in new memory."""
 def split_with_sizes(tensor: Tensor, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = 0) -> builtins.tuple[Tensor, ...]:
-    """Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece."""
+    """Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece.
+
+    Args:
+        split_size_or_sections: the size of every piece, or a list of sizes. The pieces are views.
+
+    Example:
+        >>> ef.arange(5).split(2)
+        (tensor([0, 1]), tensor([2, 3]), tensor([4]))
+        >>> ef.arange(5).split([1, 4])
+        (tensor([0]), tensor([1, 2, 3, 4]))
+    """
 def split_with_sizes_copy(tensor: Tensor, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = 0) -> builtins.tuple[Tensor, ...]:
     """Return what `split_with_sizes` shows, in new memory."""
 def spmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return `mm`, under its older name for a sparse matrix and a dense one."""
 def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Return each element's square root."""
+    """Return each element's square root.
+
+    Example:
+        >>> ef.tensor([4.0, 2.0]).sqrt()
+        tensor([2.0000, 1.4142])
+    """
 def sqrt_(input: Tensor) -> Tensor:
-    """Return each element's square root."""
+    """Return each element's square root.
+
+    Example:
+        >>> ef.tensor([4.0, 2.0]).sqrt()
+        tensor([2.0000, 1.4142])
+    """
 def square(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return `input * input`."""
 def square_(input: Tensor) -> Tensor:
     """Return `input * input`."""
 def squeeze(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = None, *more: builtins.int, out: Tensor | None = None) -> Tensor:
-    """Drop the dimensions of size 1: all of them, or those among `dim`."""
+    """Drop the dimensions of size 1: all of them, or those among `dim`.
+
+    Args:
+        dim: one or several dimensions. Any whose size is not 1 stays.
+
+    Example:
+        >>> ef.zeros(1, 3, 1).squeeze().shape, ef.zeros(1, 3, 1).squeeze(0).shape
+        (torch.Size([3]), torch.Size([3, 1]))
+    """
 def squeeze_copy(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = None, *more: builtins.int, out: Tensor | None = None) -> Tensor:
     """Return what `squeeze` shows, in new memory."""
 def stack(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
-    """Join equally shaped tensors along a new dimension."""
+    """Join equally shaped tensors along a new dimension.
+
+    Args:
+        dim: where the new dimension goes.
+
+    Example:
+        >>> ef.stack([ef.zeros(2, 3)] * 5, dim=1).shape
+        torch.Size([2, 5, 3])
+    """
 def std(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, out: Tensor | None = None) -> Tensor:
-    """Return the square root of `var`."""
+    """Return the square root of `var`.
+
+    Args:
+        dim: one or several dimensions, by default all.
+        keepdim: keep those in the result, with size 1.
+        correction: 0 for a whole population, and 1 for a sample of it.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.std(dim=1)
+        tensor([2., 2.])
+    """
 def std_mean(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None) -> builtins.tuple[Tensor, Tensor]:
     """Return `std` and `mean`."""
 def stft(input: Tensor, n_fft: builtins.int, hop_length: builtins.int | None = None, win_length: builtins.int | None = None, window: Tensor | None = None, center: builtins.bool = True, pad_mode: builtins.str = 'reflect', normalized: builtins.bool = False, onesided: builtins.bool | None = None, return_complex: builtins.bool | None = None, align_to_window: builtins.bool | None = None, *, out: Tensor | None = None) -> Tensor:
     """Return the spectrum of each windowed frame of a signal, or of a batch of them, as (frequencies, frames)."""
 def sub(input: Tensor | builtins.float, other: Tensor | builtins.float, *, alpha: builtins.float = 1, out: Tensor | None = None) -> Tensor:
-    """Return `input - alpha * other`."""
+    """Return `input - alpha * other`.
+
+    Args:
+        other: a tensor or a number.
+
+    Shape:
+        The two broadcast together.
+
+    Example:
+        >>> ef.sub(ef.tensor([1.0, 2.0, 3.0]), 1)
+        tensor([0., 1., 2.])
+    """
 def subtract(input: Tensor | builtins.float, other: Tensor | builtins.float, *, alpha: builtins.float = 1, out: Tensor | None = None) -> Tensor:
-    """Return `input - alpha * other`."""
+    """Return `input - alpha * other`.
+
+    Args:
+        other: a tensor or a number.
+
+    Shape:
+        The two broadcast together.
+
+    Example:
+        >>> ef.sub(ef.tensor([1.0, 2.0, 3.0]), 1)
+        tensor([0., 1., 2.])
+    """
 def sum(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: dtypes.dtype | None = None, out: Tensor | None = None) -> Tensor:
-    """Add the elements along `dim`, or all of them. Integers and bools give int64 unless `dtype` is given."""
+    """Add the elements along `dim`, or all of them. Integers and bools give int64 unless `dtype` is given.
+
+    Args:
+        dim: one or several dimensions, by default all.
+        keepdim: keep those in the result, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.sum(dim=1)
+        tensor([ 9., 12.])
+        >>> x.sum(dim=0, keepdim=True)
+        tensor([[5., 7., 9.]])
+    """
 def svd(input: Tensor, some: builtins.bool = True, compute_uv: builtins.bool = True) -> builtins.tuple[Tensor, Tensor, Tensor]:
     """Return U, S and V, which is the transpose of `linalg.svd`'s Vh. Without `compute_uv`, U and V are zeros."""
 def svd_lowrank(A: Tensor, q: builtins.int | None = 6, niter: builtins.int | None = 2, M: Tensor | None = None) -> builtins.tuple[Tensor, Tensor, Tensor]:
@@ -1211,9 +2172,19 @@ def svd_lowrank(A: Tensor, q: builtins.int | None = 6, niter: builtins.int | Non
         M: what to subtract from `A`, broadcast to its shape.
     """
 def swapaxes(input: Tensor, dim0: builtins.int, dim1: builtins.int, *, out: Tensor | None = None) -> Tensor:
-    """Swap two dimensions."""
+    """Swap two dimensions.
+
+    Example:
+        >>> ef.zeros(2, 3, 4).transpose(0, 2).shape
+        torch.Size([4, 3, 2])
+    """
 def swapdims(input: Tensor, dim0: builtins.int, dim1: builtins.int, *, out: Tensor | None = None) -> Tensor:
-    """Swap two dimensions."""
+    """Swap two dimensions.
+
+    Example:
+        >>> ef.zeros(2, 3, 4).transpose(0, 2).shape
+        torch.Size([4, 3, 2])
+    """
 def t(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Transpose a matrix. Vectors and scalars stay as they are."""
 def t_copy(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1227,11 +2198,33 @@ def tan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def tan_(input: Tensor) -> Tensor:
     """Return the tangent."""
 def tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Return the hyperbolic tangent."""
+    """Return the hyperbolic tangent.
+
+    Example:
+        >>> ef.tensor([0.0, 1.0]).tanh()
+        tensor([0.0000, 0.7616])
+    """
 def tanh_(input: Tensor) -> Tensor:
-    """Return the hyperbolic tangent."""
+    """Return the hyperbolic tangent.
+
+    Example:
+        >>> ef.tensor([0.0, 1.0]).tanh()
+        tensor([0.0000, 0.7616])
+    """
 def tensor(data: Any, *, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None, out: Tensor | None = None) -> Tensor:
-    """Return a new tensor with a copy of `data`: a number, nested sequences, an array or a tensor."""
+    """Return a new tensor with a copy of `data`: a number, nested sequences, an array or a tensor.
+
+    Args:
+        data: its Python floats become the default dtype, and its ints int64.
+        options: `dtype`, `device` and `requires_grad`.
+
+    Example:
+        >>> ef.tensor([[1, 2], [3, 4]])
+        tensor([[1, 2],
+                [3, 4]])
+        >>> ef.tensor([1, 2], dtype=ef.float64, requires_grad=True)
+        tensor([1., 2.], dtype=torch.float64, requires_grad=True)
+    """
 def tensor_split(input: Tensor, indices_or_sections: builtins.int | Sequence[builtins.int] | Tensor, dim: builtins.int = 0) -> builtins.tuple[Tensor, ...]:
     """Cut a dimension at the given positions, or into that many nearly equal pieces."""
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2, *, out: Tensor | None = None) -> Tensor:
@@ -1241,15 +2234,40 @@ def threshold(input: Tensor, threshold: builtins.float, value: builtins.float, i
 def threshold_(input: Tensor, *args: builtins.float, out: Tensor | None = None, **kwargs: builtins.float) -> Tensor:
     """Apply `threshold` in place."""
 def tile(input: Tensor, *counts: builtins.int | Sequence[builtins.int], dims: Sequence[builtins.int] | None = None, out: Tensor | None = None) -> Tensor:
-    """As `repeat`, with missing leading counts taken as 1."""
+    """As `repeat`, with missing leading counts taken as 1.
+
+    Example:
+        >>> ef.arange(2).tile(2, 3)
+        tensor([[0, 1, 0, 1, 0, 1],
+                [0, 1, 0, 1, 0, 1]])
+    """
 def to_dlpack(tensor: Tensor) -> Any:
     """Return a DLPack capsule that shares the tensor's memory. It can be used once."""
 def topk(input: Tensor, k: builtins.int, dim: builtins.int = -1, largest: builtins.bool = True, sorted: builtins.bool = True) -> _topk_result:
-    """Return the first `k` results of `sort`, so the earliest of equal elements. They are always sorted."""
+    """Return the first `k` results of `sort`, so the earliest of equal elements. They are always sorted.
+
+    Args:
+        largest: False takes the least.
+
+    Shape:
+        Both results have size `k` along `dim`.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> values, indices = x.topk(2, dim=1)
+        >>> indices
+        tensor([[1, 2],
+                [2, 0]])
+    """
 def trace(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return the sum of a matrix's diagonal."""
 def transpose(input: Tensor, dim0: builtins.int, dim1: builtins.int, *, out: Tensor | None = None) -> Tensor:
-    """Swap two dimensions."""
+    """Swap two dimensions.
+
+    Example:
+        >>> ef.zeros(2, 3, 4).transpose(0, 2).shape
+        torch.Size([4, 3, 2])
+    """
 def transpose_copy(input: Tensor, dim0: builtins.int, dim1: builtins.int, *, out: Tensor | None = None) -> Tensor:
     """Return what `transpose` shows, in new memory."""
 def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: builtins.float | None = None, dim: builtins.int = -1, out: Tensor | None = None) -> Tensor:
@@ -1259,23 +2277,61 @@ def trapz(y: Tensor, x: Tensor | None = None, *, dx: builtins.float | None = Non
 def triangular_solve(input: Tensor, A: Tensor, upper: builtins.bool = True, transpose: builtins.bool = False, unitriangular: builtins.bool = False) -> builtins.tuple[Tensor, Tensor]:
     """Solve `A @ X = input` for a triangular `A`, or its transpose. Return `X` and a copy of `A`."""
 def tril(input: Tensor, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
-    """Zero what lies above a diagonal of the last two dimensions."""
+    """Zero what lies above a diagonal of the last two dimensions.
+
+    Args:
+        diagonal: 0 is the main one, and positive ones lie above it. It is kept.
+
+    Example:
+        >>> ef.ones(3, 3).tril()
+        tensor([[1., 0., 0.],
+                [1., 1., 0.],
+                [1., 1., 1.]])
+    """
 def tril_indices(row: builtins.int, col: builtins.int, offset: builtins.int = 0, *, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None, out: Tensor | None = None) -> Tensor:
     """Return the rows and the columns, as two rows, of what `tril` keeps."""
 def triplet_margin_loss(*arguments: Any, out: Tensor | None = None, **keywords: Any) -> Tensor:
     """`nn.functional.triplet_margin_loss` of `(anchor, positive, negative, margin, p, eps, swap, reduction)`, with the reduction given by number."""
 def triu(input: Tensor, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
-    """Zero what lies below a diagonal of the last two dimensions."""
+    """Zero what lies below a diagonal of the last two dimensions.
+
+    Args:
+        diagonal: 0 is the main one, and positive ones lie above it. It is kept.
+
+    Example:
+        >>> ef.ones(3, 3).triu()
+        tensor([[1., 1., 1.],
+                [0., 1., 1.],
+                [0., 0., 1.]])
+    """
 def triu_indices(row: builtins.int, col: builtins.int, offset: builtins.int = 0, *, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None, out: Tensor | None = None) -> Tensor:
     """Return the rows and the columns, as two rows, of what `triu` keeps."""
 def true_divide(input: Tensor | builtins.float, other: Tensor | builtins.float, *, rounding_mode: builtins.str | None = None, out: Tensor | None = None) -> Tensor:
-    """Return `input / other`: exact, or rounded by "floor" or "trunc"."""
+    """Return `input / other`: exact, or rounded by "floor" or "trunc".
+
+    Args:
+        other: a tensor or a number.
+
+    Shape:
+        The two broadcast together.
+
+    Example:
+        >>> ef.div(ef.tensor([7, -7]), 2)
+        tensor([ 3.5000, -3.5000])
+        >>> ef.div(ef.tensor([7, -7]), 2, rounding_mode="floor")
+        tensor([ 3, -4])
+    """
 def trunc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Round towards zero."""
 def trunc_(input: Tensor) -> Tensor:
     """Round towards zero."""
 def unbind(input: Tensor, dim: builtins.int = 0) -> builtins.tuple[Tensor, ...]:
-    """Return every position of a dimension, each without that dimension."""
+    """Return every position of a dimension, each without that dimension.
+
+    Example:
+        >>> ef.eye(2).unbind()
+        (tensor([1., 0.]), tensor([0., 1.]))
+    """
 def unbind_copy(input: Tensor, dim: builtins.int = 0) -> builtins.tuple[Tensor, ...]:
     """Return what `unbind` shows, in new memory."""
 def unflatten(input: Tensor, dim: builtins.int, sizes: Sequence[builtins.int], *, out: Tensor | None = None) -> Tensor:
@@ -1284,10 +2340,28 @@ def unfold_copy(self: Tensor, dimension: builtins.int, size: builtins.int, step:
     """Return what `unfold` shows, in new memory."""
 @overload
 def unique(input: Tensor, sorted: builtins.bool = True, *, dim: builtins.int | None = None) -> Tensor:
-    """Return the distinct elements or slices of `dim`, always sorted; and if asked, where each went and how many."""
+    """Return the distinct elements or slices of `dim`, always sorted; and if asked, where each went and how many.
+
+    Args:
+        return_inverse: also return each element's position among the distinct ones.
+        return_counts: also return how often each of those occurs.
+
+    Example:
+        >>> ef.tensor([3, 1, 3]).unique(return_counts=True)
+        (tensor([1, 3]), tensor([1, 2]))
+    """
 @overload
 def unique(input: Tensor, sorted: builtins.bool = True, return_inverse: builtins.bool = False, return_counts: builtins.bool = False, dim: builtins.int | None = None) -> Any:
-    """Return the distinct elements or slices of `dim`, always sorted; and if asked, where each went and how many."""
+    """Return the distinct elements or slices of `dim`, always sorted; and if asked, where each went and how many.
+
+    Args:
+        return_inverse: also return each element's position among the distinct ones.
+        return_counts: also return how often each of those occurs.
+
+    Example:
+        >>> ef.tensor([3, 1, 3]).unique(return_counts=True)
+        (tensor([1, 3]), tensor([1, 2]))
+    """
 @overload
 def unique_consecutive(input: Tensor, *, dim: builtins.int | None = None) -> Tensor:
     """As `unique`, but only equal neighbours merge."""
@@ -1297,13 +2371,46 @@ def unique_consecutive(input: Tensor, return_inverse: builtins.bool = False, ret
 def unravel_index(indices: Tensor, shape: builtins.int | Sequence[builtins.int]) -> builtins.tuple[Tensor, ...]:
     """Turn positions in a flattened tensor of `shape` into a position along each dimension."""
 def unsafe_chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = 0) -> builtins.tuple[Tensor, ...]:
-    """Cut a dimension into at most `chunks` pieces of one size, the last perhaps smaller."""
+    """Cut a dimension into at most `chunks` pieces of one size, the last perhaps smaller.
+
+    Example:
+        >>> ef.arange(5).chunk(2)
+        (tensor([0, 1, 2]), tensor([3, 4]))
+    """
 def unsafe_split(tensor: Tensor, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = 0) -> builtins.tuple[Tensor, ...]:
-    """Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece."""
+    """Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece.
+
+    Args:
+        split_size_or_sections: the size of every piece, or a list of sizes. The pieces are views.
+
+    Example:
+        >>> ef.arange(5).split(2)
+        (tensor([0, 1]), tensor([2, 3]), tensor([4]))
+        >>> ef.arange(5).split([1, 4])
+        (tensor([0]), tensor([1, 2, 3, 4]))
+    """
 def unsafe_split_with_sizes(tensor: Tensor, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = 0) -> builtins.tuple[Tensor, ...]:
-    """Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece."""
+    """Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece.
+
+    Args:
+        split_size_or_sections: the size of every piece, or a list of sizes. The pieces are views.
+
+    Example:
+        >>> ef.arange(5).split(2)
+        (tensor([0, 1]), tensor([2, 3]), tensor([4]))
+        >>> ef.arange(5).split([1, 4])
+        (tensor([0]), tensor([1, 2, 3, 4]))
+    """
 def unsqueeze(input: Tensor, dim: builtins.int, *, out: Tensor | None = None) -> Tensor:
-    """Insert a dimension of size 1."""
+    """Insert a dimension of size 1.
+
+    Args:
+        dim: its position in the result.
+
+    Example:
+        >>> ef.zeros(2, 3).unsqueeze(-1).shape
+        torch.Size([2, 3, 1])
+    """
 def unsqueeze_copy(input: Tensor, dim: builtins.int, *, out: Tensor | None = None) -> Tensor:
     """Return what `unsqueeze` shows, in new memory."""
 def use_deterministic_algorithms(mode: builtins.bool, *, warn_only: builtins.bool = False) -> None:
@@ -1311,7 +2418,18 @@ def use_deterministic_algorithms(mode: builtins.bool, *, warn_only: builtins.boo
 def vander(x: Tensor, N: builtins.int | None = None, increasing: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
     """Return the powers of a vector's elements as rows: from `N - 1` down to 0, unless `increasing`."""
 def var(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, out: Tensor | None = None) -> Tensor:
-    """Return the sum of squared deviations from the mean, over their number less `correction` (by default 1)."""
+    """Return the sum of squared deviations from the mean, over their number less `correction` (by default 1).
+
+    Args:
+        dim: one or several dimensions, by default all.
+        keepdim: keep those in the result, with size 1.
+        correction: 0 for a whole population, and 1 for a sample of it.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.var(dim=1)
+        tensor([4., 4.])
+    """
 def var_mean(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None) -> builtins.tuple[Tensor, Tensor]:
     """Return `var` and `mean`."""
 def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1328,10 +2446,34 @@ def vstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Join along the first dimension, taking vectors as rows."""
 @overload
 def where(condition: Tensor) -> builtins.tuple[Tensor, ...]:
-    """Return `input` where `condition` holds and `other` elsewhere; or, given neither, where it holds."""
+    """Return `input` where `condition` holds and `other` elsewhere; or, given neither, where it holds.
+
+    Args:
+        condition: bools. All three broadcast together.
+        input: a tensor or a number, as `other` is.
+
+    Example:
+        >>> x = ef.tensor([-2.0, 0.5, 3.0])
+        >>> ef.where(x > 0, x, 0)
+        tensor([0.0000, 0.5000, 3.0000])
+        >>> ef.where(x > 0)
+        (tensor([1, 2]),)
+    """
 @overload
 def where(condition: Tensor, input: Tensor | builtins.complex, other: Tensor | builtins.complex, *, out: Tensor | None = None) -> Tensor:
-    """Return `input` where `condition` holds and `other` elsewhere; or, given neither, where it holds."""
+    """Return `input` where `condition` holds and `other` elsewhere; or, given neither, where it holds.
+
+    Args:
+        condition: bools. All three broadcast together.
+        input: a tensor or a number, as `other` is.
+
+    Example:
+        >>> x = ef.tensor([-2.0, 0.5, 3.0])
+        >>> ef.where(x > 0, x, 0)
+        tensor([0.0000, 0.5000, 3.0000])
+        >>> ef.where(x > 0)
+        (tensor([1, 2]),)
+    """
 def while_loop(cond_fn: Callable[..., Any], body_fn: Callable[..., Any], carried_inputs: Sequence[Any]) -> Any:
     """Replace the carried values by `body_fn` of them for as long as `cond_fn` of them holds."""
 def xlogy(input: Tensor | builtins.float, other: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
@@ -1341,6 +2483,16 @@ def xlogy_(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Te
 def zero_(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Set every element to zero."""
 def zeros(*sizes: builtins.int | Sequence[builtins.int], size: Sequence[builtins.int] | None = None, out: Tensor | None = None, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None) -> Tensor:
-    """Return a tensor of the given shape, full of zeros."""
+    """Return a tensor of the given shape, full of zeros.
+
+    Args:
+        sizes: the shape, as numbers or as one sequence.
+        dtype: by default float32, unless `set_default_dtype` has changed that.
+        requires_grad: whether autograd records what is computed from the result.
+
+    Example:
+        >>> ef.zeros(2, 3).shape
+        torch.Size([2, 3])
+    """
 def zeros_like(input: Tensor, *, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, layout: devices.layout | None = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False, memory_format: devices.memory_format | None = None, out: Tensor | None = None) -> Tensor:
     """Return a tensor with `input`'s shape, dtype and layout, full of zeros."""

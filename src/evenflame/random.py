@@ -13,7 +13,18 @@ __all__ = ["default_generator", "fork_rng", "get_rng_state", "initial_seed", "ma
 
 
 def manual_seed(seed: int) -> Generator:
-    """Seed the default generator, and return it."""
+    """Seed the default generator, and return it.
+
+    Args:
+        seed: an integer. It gives the same numbers on every machine, though not PyTorch's.
+
+    Example:
+        >>> generator = ef.manual_seed(0)
+        >>> first = ef.rand(3)
+        >>> generator = ef.manual_seed(0)
+        >>> ef.equal(ef.rand(3), first)
+        True
+    """
     return default_generator.manual_seed(int(seed))
 
 

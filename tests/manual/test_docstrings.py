@@ -18,10 +18,14 @@ def examples():
     """Read from the source, since operators hide from `doctest`'s search of a module."""
     for path in sorted(PACKAGE.rglob("*.py")):
         if ">>> " in (source := path.read_text()):
-            strings = [x for x in ast.walk(ast.parse(source)) if isinstance(x, ast.Constant) and ">>> " in str(x.value)]
-            for text in strings:
-                marks = [pytest.mark.peers] if NEEDS_PEERS.search(text.value.partition(">>> ")[2]) else []
-                yield pytest.param(text.value, id=f"{path.relative_to(PACKAGE)}:{text.lineno}", marks=marks)
+            nodes = list(ast.walk(ast.parse(source)))
+            templates = {part for x in nodes if isinstance(x, ast.JoinedStr) for part in x.values}
+            for text in nodes:
+                if isinstance(text, ast.Constant) and ">>> " in str(text.value) and text not in templates:
+                    marks = [pytest.mark.peers] if NEEDS_PEERS.search(text.value.partition(">>> ")[2]) else []
+                    yield pytest.param(text.value, id=f"{path.relative_to(PACKAGE)}:{text.lineno}", marks=marks)
+    for name in ("empty", "ones", "rand", "randn", "zeros"):
+        yield pytest.param(getattr(ef, name).__doc__, id=name)
 
 
 @pytest.mark.parametrize("text", list(examples()))

@@ -104,7 +104,18 @@ class Subgraph:
 
 
 class Backend(abc.ABC):
-    """An engine that runs parts of graphs."""
+    """An engine that runs parts of graphs.
+
+    Example:
+        >>> class Declines(ef.backends.Backend):
+        ...     name = "declines"
+        ...     def supports(self, node):
+        ...         return False
+        ...     def compile(self, subgraph, constants):
+        ...         raise AssertionError("it is given nothing")
+        >>> ef.compile(ef.relu, backend=Declines())(ef.tensor([-1.0, 1.0]))
+        tensor([0., 1.])
+    """
 
     __module__ = "evenflame.backends"
 

@@ -32,6 +32,17 @@ class Partitioner:
     It is never given the operations that `block` names, nor a group of fewer than `min_group_size` nodes, not counting
     views. With `max_batch` or `max_length`, which bound dimensions 0 and `length_dim` of the first input, it compiles
     for those sizes alone: smaller inputs are padded, and the results trimmed.
+
+    Args:
+        backend: a `Backend`, or the name of one.
+
+    Example:
+        >>> model, x = nn.Sequential(nn.Linear(8, 16), nn.ReLU()).eval(), ef.randn(4, 8)
+        >>> rules = ef.backends.Partitioner("onnxruntime", block=["relu"])
+        >>> with ef.no_grad():
+        ...     y = ef.compile(model, backend=rules)(x)
+        >>> ef.allclose(y, model(x), atol=1e-5)
+        True
     """
 
     __module__ = "evenflame.backends"

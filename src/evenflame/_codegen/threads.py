@@ -60,7 +60,15 @@ def get_num_threads() -> int:
 
 
 def set_num_threads(count: int, /) -> None:
-    """Set how many threads an operator may use. No result depends on it."""
+    """Set how many threads an operator may use. No result depends on it.
+
+    Example:
+        >>> before = ef.get_num_threads()
+        >>> ef.set_num_threads(2)
+        >>> ef.get_num_threads()
+        2
+        >>> ef.set_num_threads(before)
+    """
     if not isinstance(count, numbers.Integral) or not 1 <= count <= MAX_THREADS:
         raise RuntimeError(f"set_num_threads: expected a whole number from 1 to {MAX_THREADS}, but got {count!r}.")
     if count != pool.threads:

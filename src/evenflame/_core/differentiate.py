@@ -142,7 +142,20 @@ def _backward_method(
     create_graph: bool = False,
     inputs: Any = None,
 ) -> None:
-    """Add this tensor's gradient to the `grad` of each leaf that it depends on."""
+    """Add this tensor's gradient to the `grad` of each leaf that it depends on.
+
+    Args:
+        gradient: the gradient of this tensor, which may be left out if it has one element.
+        retain_graph: keep the saved tensors, for another backward pass.
+        create_graph: record the backward pass, so that gradients have gradients.
+        inputs: the only tensors whose `grad` to fill.
+
+    Example:
+        >>> x = ef.tensor([1.0, 2.0], requires_grad=True)
+        >>> x.square().sum().backward()
+        >>> x.grad
+        tensor([2., 4.])
+    """
     backward(self, gradient, retain_graph, create_graph, inputs=inputs)
 
 

@@ -74,7 +74,15 @@ class _GradMode(Scope):
 
 @pure_method
 class no_grad(_GradMode):
-    """Record no gradients."""
+    """Record no gradients.
+
+    Example:
+        >>> x = ef.ones(2, requires_grad=True)
+        >>> with ef.no_grad():
+        ...     y = x * 2
+        >>> y.requires_grad
+        False
+    """
 
     def _settings(self) -> tuple[bool, bool]:
         return False, modes.inference

@@ -177,13 +177,33 @@ class Methods:
         """Take the result of an operator that cannot write directly."""
     def _values(self, /) -> Tensor: ...
     def abs(self, /, *, out: Tensor | None = None) -> Tensor:
-        """Return each element's magnitude."""
+        """Return each element's magnitude.
+
+        Example:
+            >>> ef.tensor([-3, 2]).abs()
+            tensor([3, 2])
+        """
     def abs_(self, /) -> Tensor:
-        """Return each element's magnitude."""
+        """Return each element's magnitude.
+
+        Example:
+            >>> ef.tensor([-3, 2]).abs()
+            tensor([3, 2])
+        """
     def absolute(self, /, *, out: Tensor | None = None) -> Tensor:
-        """Return each element's magnitude."""
+        """Return each element's magnitude.
+
+        Example:
+            >>> ef.tensor([-3, 2]).abs()
+            tensor([3, 2])
+        """
     def absolute_(self, /) -> Tensor:
-        """Return each element's magnitude."""
+        """Return each element's magnitude.
+
+        Example:
+            >>> ef.tensor([-3, 2]).abs()
+            tensor([3, 2])
+        """
     def acos(self, /, *, out: Tensor | None = None) -> Tensor:
         """Return the inverse of the cosine."""
     def acos_(self, /) -> Tensor:
@@ -193,9 +213,33 @@ class Methods:
     def acosh_(self, /) -> Tensor:
         """Return the inverse of the hyperbolic cosine."""
     def add(self, /, other: Tensor | builtins.float, *, alpha: builtins.float = 1, out: Tensor | None = None) -> Tensor:
-        """Return `input + alpha * other`."""
+        """Return `input + alpha * other`.
+
+        Args:
+            other: a tensor or a number.
+
+        Shape:
+            The two broadcast together.
+
+        Example:
+            >>> ef.add(ef.ones(2, 1), ef.tensor([1.0, 2.0, 3.0]), alpha=10)
+            tensor([[11., 21., 31.],
+                    [11., 21., 31.]])
+        """
     def add_(self, /, other: Tensor | builtins.float, *, alpha: builtins.float = 1) -> Tensor:
-        """Return `input + alpha * other`."""
+        """Return `input + alpha * other`.
+
+        Args:
+            other: a tensor or a number.
+
+        Shape:
+            The two broadcast together.
+
+        Example:
+            >>> ef.add(ef.ones(2, 1), ef.tensor([1.0, 2.0, 3.0]), alpha=10)
+            tensor([[11., 21., 31.],
+                    [11., 21., 31.]])
+        """
     def addbmm(self, /, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """Return `beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
     def addbmm_(self, /, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
@@ -209,9 +253,27 @@ class Methods:
     def addcmul_(self, /, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = 1) -> Tensor:
         """Return `input + value * tensor1 * tensor2`."""
     def addmm(self, /, mat1: Tensor, mat2: Tensor, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
-        """Return `beta * input + alpha * (mat1 @ mat2)`."""
+        """Return `beta * input + alpha * (mat1 @ mat2)`.
+
+        Shape:
+            `mat1` is `(n, k)` and `mat2` `(k, m)`. `input` broadcasts to `(n, m)`.
+
+        Example:
+            >>> ef.addmm(ef.ones(1), ef.ones(2, 3), ef.ones(3, 1))
+            tensor([[4.],
+                    [4.]])
+        """
     def addmm_(self, /, mat1: Tensor, mat2: Tensor, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
-        """Return `beta * input + alpha * (mat1 @ mat2)`."""
+        """Return `beta * input + alpha * (mat1 @ mat2)`.
+
+        Shape:
+            `mat1` is `(n, k)` and `mat2` `(k, m)`. `input` broadcasts to `(n, m)`.
+
+        Example:
+            >>> ef.addmm(ef.ones(1), ef.ones(2, 3), ef.ones(3, 1))
+            tensor([[4.],
+                    [4.]])
+        """
     def addmv(self, /, mat: Tensor, vec: Tensor, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """Return `beta * input + alpha * (mat @ vec)`."""
     def addmv_(self, /, mat: Tensor, vec: Tensor, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
@@ -223,11 +285,40 @@ class Methods:
     def adjoint(self, /) -> Tensor:
         """Swap the last two dimensions, and conjugate."""
     def all(self, /, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False) -> Tensor:
-        """Return whether every element is nonzero."""
+        """Return whether every element is nonzero.
+
+        Args:
+            dim: one or several dimensions, by default all.
+            keepdim: keep those in the result, with size 1.
+
+        Example:
+            >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+            >>> (x > 1).all(dim=1)
+            tensor([False,  True])
+        """
     def allclose(self, /, other: Tensor, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False) -> builtins.bool:
-        """Return whether every element `isclose`."""
+        """Return whether every element `isclose`.
+
+        Args:
+            rtol: elements may differ by `atol + rtol * abs(other)`.
+            equal_nan: whether two NaNs count as close.
+
+        Example:
+            >>> ef.allclose(ef.ones(2), ef.ones(2) + 1e-6)
+            True
+        """
     def amax(self, /, dim: builtins.int | Sequence[builtins.int] | None = (), keepdim: builtins.bool = False) -> Tensor:
-        """Return the greatest elements along `dim`. Equal ones share the gradient."""
+        """Return the greatest elements along `dim`. Equal ones share the gradient.
+
+        Args:
+            dim: one or several dimensions, by default all.
+            keepdim: keep those in the result, with size 1.
+
+        Example:
+            >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+            >>> x.amax(dim=1)
+            tensor([5., 6.])
+        """
     def amin(self, /, dim: builtins.int | Sequence[builtins.int] | None = (), keepdim: builtins.bool = False) -> Tensor:
         """Return the least elements along `dim`. Equal ones share the gradient."""
     def aminmax(self, /, *, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> _aminmax_result:
@@ -235,7 +326,17 @@ class Methods:
     def angle(self, /) -> Tensor:
         """Return each element's angle in radians, from -pi to pi."""
     def any(self, /, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False) -> Tensor:
-        """Return whether some element is nonzero."""
+        """Return whether some element is nonzero.
+
+        Args:
+            dim: one or several dimensions, by default all.
+            keepdim: keep those in the result, with size 1.
+
+        Example:
+            >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+            >>> (x > 1).any(dim=1)
+            tensor([True, True])
+        """
     def apply_(self, /, callable: Callable[..., Any]) -> Tensor:
         """Replace each element by `callable` of it."""
     def arccos(self, /, *, out: Tensor | None = None) -> Tensor:
@@ -267,11 +368,34 @@ class Methods:
     def arctanh_(self, /) -> Tensor:
         """Return the inverse of the hyperbolic tangent."""
     def argmax(self, /, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor:
-        """Return the index of the first greatest element along `dim`, or in the flattened tensor."""
+        """Return the index of the first greatest element along `dim`, or in the flattened tensor.
+
+        Args:
+            keepdim: keep `dim` in the result, with size 1.
+
+        Example:
+            >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+            >>> x.argmax(dim=1)
+            tensor([1, 2])
+        """
     def argmin(self, /, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor:
-        """Return the index of the first least element along `dim`, or in the flattened tensor."""
+        """Return the index of the first least element along `dim`, or in the flattened tensor.
+
+        Args:
+            keepdim: keep `dim` in the result, with size 1.
+
+        Example:
+            >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+            >>> x.argmin(dim=1)
+            tensor([0, 1])
+        """
     def argsort(self, /, dim: builtins.int = -1, descending: builtins.bool = False, stable: builtins.bool | None = False) -> Tensor:
-        """Return the positions that sort `dim`. Equal elements keep their order, whatever `stable` is."""
+        """Return the positions that sort `dim`. Equal elements keep their order, whatever `stable` is.
+
+        Example:
+            >>> ef.tensor([3, 1, 2]).argsort(descending=True)
+            tensor([0, 2, 1])
+        """
     def argwhere(self, /) -> Tensor:
         """Return the indices of the nonzero elements, one row for each."""
     def as_strided(self, /, size: Sequence[builtins.int], stride: Sequence[builtins.int], storage_offset: builtins.int | None = None) -> Tensor:
@@ -301,7 +425,20 @@ class Methods:
     def atanh_(self, /) -> Tensor:
         """Return the inverse of the hyperbolic tangent."""
     def backward(self, /, gradient: Tensor | None = None, retain_graph: builtins.bool | None = None, create_graph: builtins.bool = False, inputs: Tensor | Sequence[Tensor] | None = None) -> None:
-        """Add this tensor's gradient to the `grad` of each leaf that it depends on."""
+        """Add this tensor's gradient to the `grad` of each leaf that it depends on.
+
+        Args:
+            gradient: the gradient of this tensor, which may be left out if it has one element.
+            retain_graph: keep the saved tensors, for another backward pass.
+            create_graph: record the backward pass, so that gradients have gradients.
+            inputs: the only tensors whose `grad` to fill.
+
+        Example:
+            >>> x = ef.tensor([1.0, 2.0], requires_grad=True)
+            >>> x.square().sum().backward()
+            >>> x.grad
+            tensor([2., 4.])
+        """
     def baddbmm(self, /, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """Return `beta * input + alpha * bmm(batch1, batch2)`."""
     def baddbmm_(self, /, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
@@ -313,7 +450,15 @@ class Methods:
     def bfloat16(self, /, memory_format: devices.memory_format | None = None) -> Tensor:
         """Return this tensor as bfloat16."""
     def bincount(self, /, weights: Tensor | None = None, minlength: builtins.int = 0) -> Tensor:
-        """Return how often each of 0, 1, 2... occurs in a vector, or the sum of its `weights`."""
+        """Return how often each of 0, 1, 2... occurs in a vector, or the sum of its `weights`.
+
+        Args:
+            minlength: the least length of the result.
+
+        Example:
+            >>> ef.tensor([0, 2, 2]).bincount(minlength=4)
+            tensor([1, 0, 2, 0])
+        """
     def bitwise_and(self, /, other: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
         """Return the and of each pair of bits."""
     def bitwise_and_(self, /, other: Tensor | builtins.float) -> Tensor:
@@ -339,7 +484,15 @@ class Methods:
     def bitwise_xor_(self, /, other: Tensor | builtins.float) -> Tensor:
         """Return the xor of each pair of bits."""
     def bmm(self, /, mat2: Tensor) -> Tensor:
-        """Multiply two equally long batches of matrices."""
+        """Multiply two equally long batches of matrices.
+
+        Shape:
+            `(b, n, k)` times `(b, k, m)` is `(b, n, m)`.
+
+        Example:
+            >>> ef.bmm(ef.ones(5, 2, 3), ef.ones(5, 3, 4)).shape
+            torch.Size([5, 2, 4])
+        """
     def bool(self, /, memory_format: devices.memory_format | None = None) -> Tensor:
         """Return this tensor as bool."""
     def broadcast_to(self, /, size: Sequence[builtins.int]) -> Tensor:
@@ -367,11 +520,32 @@ class Methods:
     def cholesky_solve(self, /, input2: Tensor, upper: builtins.bool = False) -> Tensor:
         """Solve `A @ X = input`, given the Cholesky factor of `A`."""
     def chunk(self, /, chunks: builtins.int, dim: builtins.int = 0) -> builtins.tuple[Tensor, ...]:
-        """Cut a dimension into at most `chunks` pieces of one size, the last perhaps smaller."""
+        """Cut a dimension into at most `chunks` pieces of one size, the last perhaps smaller.
+
+        Example:
+            >>> ef.arange(5).chunk(2)
+            (tensor([0, 1, 2]), tensor([3, 4]))
+        """
     def clamp(self, /, min: Tensor | builtins.float | None = None, max: Tensor | builtins.float | None = None, *, out: Tensor | None = None) -> Tensor:
-        """Bring each element into `[min, max]`."""
+        """Bring each element into `[min, max]`.
+
+        Args:
+            min: a number, a tensor that broadcasts, or None for no limit. So is `max`.
+
+        Example:
+            >>> ef.tensor([-2.0, 0.5, 3.0]).clamp(min=0, max=1)
+            tensor([0.0000, 0.5000, 1.0000])
+        """
     def clamp_(self, /, min: Tensor | builtins.float | None = None, max: Tensor | builtins.float | None = None) -> Tensor:
-        """Bring each element into `[min, max]`."""
+        """Bring each element into `[min, max]`.
+
+        Args:
+            min: a number, a tensor that broadcasts, or None for no limit. So is `max`.
+
+        Example:
+            >>> ef.tensor([-2.0, 0.5, 3.0]).clamp(min=0, max=1)
+            tensor([0.0000, 0.5000, 1.0000])
+        """
     def clamp_max(self, /, max: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
         """Lower each element to at most `max`."""
     def clamp_max_(self, /, max: Tensor | builtins.float) -> Tensor:
@@ -381,11 +555,33 @@ class Methods:
     def clamp_min_(self, /, min: Tensor | builtins.float) -> Tensor:
         """Raise each element to at least `min`."""
     def clip(self, /, min: Tensor | builtins.float | None = None, max: Tensor | builtins.float | None = None, *, out: Tensor | None = None) -> Tensor:
-        """Bring each element into `[min, max]`."""
+        """Bring each element into `[min, max]`.
+
+        Args:
+            min: a number, a tensor that broadcasts, or None for no limit. So is `max`.
+
+        Example:
+            >>> ef.tensor([-2.0, 0.5, 3.0]).clamp(min=0, max=1)
+            tensor([0.0000, 0.5000, 1.0000])
+        """
     def clip_(self, /, min: Tensor | builtins.float | None = None, max: Tensor | builtins.float | None = None) -> Tensor:
-        """Bring each element into `[min, max]`."""
+        """Bring each element into `[min, max]`.
+
+        Args:
+            min: a number, a tensor that broadcasts, or None for no limit. So is `max`.
+
+        Example:
+            >>> ef.tensor([-2.0, 0.5, 3.0]).clamp(min=0, max=1)
+            tensor([0.0000, 0.5000, 1.0000])
+        """
     def clone(self, /, *, memory_format: devices.memory_format | None = None) -> Tensor:
-        """Return a copy that gradients flow through."""
+        """Return a copy that gradients flow through.
+
+        Example:
+            >>> x = ef.ones(2)
+            >>> x.clone().zero_(), x
+            (tensor([0., 0.]), tensor([1., 1.]))
+        """
     def coalesce(self, /) -> Tensor:
         """Return a COO tensor with its entries sorted, and those at one place added from first to last."""
     def col_indices(self, /) -> Tensor:
@@ -435,9 +631,19 @@ class Methods:
     def cumprod_(self, /, dim: builtins.int, *, dtype: dtypes.dtype | None = None) -> Tensor:
         """Return the running product along `dim`."""
     def cumsum(self, /, dim: builtins.int, *, dtype: dtypes.dtype | None = None) -> Tensor:
-        """Return the running sum along `dim`."""
+        """Return the running sum along `dim`.
+
+        Example:
+            >>> ef.tensor([1.0, 2.0, 3.0]).cumsum(0)
+            tensor([1., 3., 6.])
+        """
     def cumsum_(self, /, dim: builtins.int, *, dtype: dtypes.dtype | None = None) -> Tensor:
-        """Return the running sum along `dim`."""
+        """Return the running sum along `dim`.
+
+        Example:
+            >>> ef.tensor([1.0, 2.0, 3.0]).cumsum(0)
+            tensor([1., 3., 6.])
+        """
     def deg2rad(self, /, *, out: Tensor | None = None) -> Tensor:
         """Turn degrees to radians."""
     def deg2rad_(self, /) -> Tensor:
@@ -447,11 +653,22 @@ class Methods:
     def det(self, /) -> Tensor:
         """Return the determinant of each matrix."""
     def detach(self, /) -> Tensor:
-        """Return the same memory without a history."""
+        """Return the same memory without a history.
+
+        Example:
+            >>> ef.ones(2, requires_grad=True).detach().requires_grad
+            False
+        """
     def detach_(self, /) -> Tensor:
         """Forget this tensor's history."""
     def diag(self, /, diagonal: builtins.int = 0) -> Tensor:
-        """Return a matrix with a vector on its diagonal, or a copy of a matrix's diagonal."""
+        """Return a matrix with a vector on its diagonal, or a copy of a matrix's diagonal.
+
+        Example:
+            >>> ef.diag(ef.tensor([1, 2]))
+            tensor([[1, 0],
+                    [0, 2]])
+        """
     def diag_embed(self, /, offset: builtins.int = 0, dim1: builtins.int = -2, dim2: builtins.int = -1) -> Tensor:
         """Return matrices that are zero but for a diagonal, which holds `input`'s last dimension."""
     def diagflat(self, /, offset: builtins.int = 0) -> Tensor:
@@ -473,13 +690,65 @@ class Methods:
     def dist(self, /, other: Tensor, p: builtins.float = 2) -> Tensor:
         """Return the norm of `input - other`, taken as one vector."""
     def div(self, /, other: Tensor | builtins.float, *, rounding_mode: builtins.str | None = None, out: Tensor | None = None) -> Tensor:
-        """Return `input / other`: exact, or rounded by "floor" or "trunc"."""
+        """Return `input / other`: exact, or rounded by "floor" or "trunc".
+
+        Args:
+            other: a tensor or a number.
+
+        Shape:
+            The two broadcast together.
+
+        Example:
+            >>> ef.div(ef.tensor([7, -7]), 2)
+            tensor([ 3.5000, -3.5000])
+            >>> ef.div(ef.tensor([7, -7]), 2, rounding_mode="floor")
+            tensor([ 3, -4])
+        """
     def div_(self, /, other: Tensor | builtins.float, *, rounding_mode: builtins.str | None = None) -> Tensor:
-        """Return `input / other`: exact, or rounded by "floor" or "trunc"."""
+        """Return `input / other`: exact, or rounded by "floor" or "trunc".
+
+        Args:
+            other: a tensor or a number.
+
+        Shape:
+            The two broadcast together.
+
+        Example:
+            >>> ef.div(ef.tensor([7, -7]), 2)
+            tensor([ 3.5000, -3.5000])
+            >>> ef.div(ef.tensor([7, -7]), 2, rounding_mode="floor")
+            tensor([ 3, -4])
+        """
     def divide(self, /, other: Tensor | builtins.float, *, rounding_mode: builtins.str | None = None, out: Tensor | None = None) -> Tensor:
-        """Return `input / other`: exact, or rounded by "floor" or "trunc"."""
+        """Return `input / other`: exact, or rounded by "floor" or "trunc".
+
+        Args:
+            other: a tensor or a number.
+
+        Shape:
+            The two broadcast together.
+
+        Example:
+            >>> ef.div(ef.tensor([7, -7]), 2)
+            tensor([ 3.5000, -3.5000])
+            >>> ef.div(ef.tensor([7, -7]), 2, rounding_mode="floor")
+            tensor([ 3, -4])
+        """
     def divide_(self, /, other: Tensor | builtins.float, *, rounding_mode: builtins.str | None = None) -> Tensor:
-        """Return `input / other`: exact, or rounded by "floor" or "trunc"."""
+        """Return `input / other`: exact, or rounded by "floor" or "trunc".
+
+        Args:
+            other: a tensor or a number.
+
+        Shape:
+            The two broadcast together.
+
+        Example:
+            >>> ef.div(ef.tensor([7, -7]), 2)
+            tensor([ 3.5000, -3.5000])
+            >>> ef.div(ef.tensor([7, -7]), 2, rounding_mode="floor")
+            tensor([ 3, -4])
+        """
     def dot(self, /, tensor: Tensor) -> Tensor:
         """Add the products of two vectors' elements."""
     def double(self, /, memory_format: devices.memory_format | None = None) -> Tensor:
@@ -493,7 +762,12 @@ class Methods:
     def eq_(self, /, other: Tensor | builtins.float) -> Tensor:
         """Return where `input == other`."""
     def equal(self, /, other: Tensor) -> builtins.bool:
-        """Return whether two tensors have the same shape and values."""
+        """Return whether two tensors have the same shape and values.
+
+        Example:
+            >>> ef.equal(ef.ones(2), ef.ones(2)), ef.equal(ef.ones(2), ef.ones(1))
+            (True, False)
+        """
     def erf(self, /, *, out: Tensor | None = None) -> Tensor:
         """Return the error function."""
     def erf_(self, /) -> Tensor:
@@ -507,15 +781,31 @@ class Methods:
     def erfinv_(self, /) -> Tensor:
         """Return the inverse of the error function."""
     def exp(self, /, *, out: Tensor | None = None) -> Tensor:
-        """Return `e ** input`."""
+        """Return `e ** input`.
+
+        Example:
+            >>> ef.tensor([0.0, 1.0]).exp()
+            tensor([1.0000, 2.7183])
+        """
     def exp2(self, /, *, out: Tensor | None = None) -> Tensor:
         """Return `2 ** input`."""
     def exp2_(self, /) -> Tensor:
         """Return `2 ** input`."""
     def exp_(self, /) -> Tensor:
-        """Return `e ** input`."""
+        """Return `e ** input`.
+
+        Example:
+            >>> ef.tensor([0.0, 1.0]).exp()
+            tensor([1.0000, 2.7183])
+        """
     def expand(self, /, *sizes: builtins.int | Sequence[builtins.int], size: Sequence[builtins.int] | None = None) -> Tensor:
-        """Repeat dimensions of size 1 without copying. -1 keeps a size."""
+        """Repeat dimensions of size 1 without copying. -1 keeps a size.
+
+        Example:
+            >>> ef.tensor([[1], [2]]).expand(-1, 3)
+            tensor([[1, 1, 1],
+                    [2, 2, 2]])
+        """
     def expand_as(self, /, other: Tensor) -> Tensor:
         """Expand to `other`'s shape."""
     def expm1(self, /, *, out: Tensor | None = None) -> Tensor:
@@ -533,9 +823,19 @@ class Methods:
     def fix_(self, /) -> Tensor:
         """Round towards zero."""
     def flatten(self, /, start_dim: builtins.int = 0, end_dim: builtins.int = -1) -> Tensor:
-        """Merge the dimensions from `start_dim` to `end_dim`, both included."""
+        """Merge the dimensions from `start_dim` to `end_dim`, both included.
+
+        Example:
+            >>> ef.zeros(2, 3, 4).flatten(1).shape
+            torch.Size([2, 12])
+        """
     def flip(self, /, *which: builtins.int | Sequence[builtins.int], dims: Sequence[builtins.int] | None = None) -> Tensor:
-        """Reverse the order along some dimensions."""
+        """Reverse the order along some dimensions.
+
+        Example:
+            >>> ef.arange(4).flip(0)
+            tensor([3, 2, 1, 0])
+        """
     def fliplr(self, /) -> Tensor:
         """Reverse the second dimension."""
     def flipud(self, /) -> Tensor:
@@ -569,7 +869,21 @@ class Methods:
     def frexp(self, /) -> _frexp_result:
         """Return a mantissa whose magnitude is in [0.5, 1) and an exponent, which `ldexp` turns back into `input`."""
     def gather(self, /, dim: builtins.int, index: Tensor, *, sparse_grad: builtins.bool = False) -> Tensor:
-        """Return `input[i, index[i, j, k], k]` for `dim` = 1, and likewise for others."""
+        """Return `input[i, index[i, j, k], k]` for `dim` = 1, and likewise for others.
+
+        Args:
+            dim: the dimension that `index` chooses along.
+            index: int64 positions that are not negative.
+
+        Shape:
+            `index` has as many dimensions as `input`, and the result has its shape.
+
+        Example:
+            >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+            >>> x.gather(1, ef.tensor([[2], [0]]))
+            tensor([[3.],
+                    [4.]])
+        """
     def gcd(self, /, other: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
         """Return the greatest common divisor."""
     def gcd_(self, /, other: Tensor | builtins.float) -> Tensor:
@@ -583,7 +897,13 @@ class Methods:
     def geqrf(self, /) -> builtins.tuple[Tensor, Tensor]:
         """Return R with Householder's vectors below it, and their factors. It has no gradient."""
     def ger(self, /, vec2: Tensor) -> Tensor:
-        """Return the matrix of each element of `input` times each of `vec2`."""
+        """Return the matrix of each element of `input` times each of `vec2`.
+
+        Example:
+            >>> ef.outer(ef.tensor([1.0, 10.0]), ef.tensor([1.0, 2.0, 3.0]))
+            tensor([[ 1.,  2.,  3.],
+                    [10., 20., 30.]])
+        """
     def get_device(self, /) -> builtins.int:
         """Return -1, the index of the CPU."""
     def greater(self, /, other: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
@@ -649,7 +969,14 @@ class Methods:
     def index_reduce_(self, /, dim: builtins.int, index: Tensor, source: Tensor, reduce: builtins.str, *, include_self: builtins.bool = True) -> Tensor:
         """As `index_add`, reducing by "prod", "mean", "amax" or "amin"."""
     def index_select(self, /, dim: builtins.int, index: Tensor) -> Tensor:
-        """Return the positions of `dim` that a vector lists."""
+        """Return the positions of `dim` that a vector lists.
+
+        Example:
+            >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+            >>> x.index_select(1, ef.tensor([2, 0]))
+            tensor([[3., 1.],
+                    [6., 4.]])
+        """
     def indices(self, /) -> Tensor:
         """Return a coalesced COO tensor's indices, `(sparse dimensions, entries)`."""
     def inner(self, /, other: Tensor) -> Tensor:
@@ -733,7 +1060,12 @@ class Methods:
     def lgamma_(self, /) -> Tensor:
         """Return the logarithm of the gamma function's magnitude."""
     def log(self, /, *, out: Tensor | None = None) -> Tensor:
-        """Return the natural logarithm."""
+        """Return the natural logarithm.
+
+        Example:
+            >>> ef.tensor([1.0, 10.0]).log()
+            tensor([0.0000, 2.3026])
+        """
     def log10(self, /, *, out: Tensor | None = None) -> Tensor:
         """Return the logarithm to base 10."""
     def log10_(self, /) -> Tensor:
@@ -747,11 +1079,25 @@ class Methods:
     def log2_(self, /) -> Tensor:
         """Return the logarithm to base 2."""
     def log_(self, /) -> Tensor:
-        """Return the natural logarithm."""
+        """Return the natural logarithm.
+
+        Example:
+            >>> ef.tensor([1.0, 10.0]).log()
+            tensor([0.0000, 2.3026])
+        """
     def log_normal_(self, /, mean: builtins.float = 1, std: builtins.float = 2, *, generator: Generator | None = None) -> Tensor:
         """Fill with numbers whose logarithms are normal, with this mean and standard deviation."""
     def log_softmax(self, /, dim: builtins.int, dtype: dtypes.dtype | None = None) -> Tensor:
-        """Return `input - log(sum(exp(input)))` along `dim`."""
+        """Return `input - log(sum(exp(input)))` along `dim`.
+
+        Args:
+            dim: the dimension that holds the classes.
+            dtype: what the input is converted to first.
+
+        Example:
+            >>> ef.tensor([0.0, 0.0, 1.0]).log_softmax(dim=-1)
+            tensor([-1.5514, -1.5514, -0.5514])
+        """
     def logaddexp(self, /, other: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
         """Return `log(exp(input) + exp(other))`, without overflow."""
     def logaddexp2(self, /, other: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
@@ -781,7 +1127,17 @@ class Methods:
     def logit_(self, /, eps: builtins.float | None = None) -> Tensor:
         """Return `log(input / (1 - input))`, after clamping `input` to [eps, 1 - eps] if `eps` is given."""
     def logsumexp(self, /, dim: builtins.int | Sequence[builtins.int] | None, keepdim: builtins.bool = False) -> Tensor:
-        """Return `log(sum(exp(input)))` along `dim`, without overflow."""
+        """Return `log(sum(exp(input)))` along `dim`, without overflow.
+
+        Args:
+            dim: one or several dimensions.
+            keepdim: keep those in the result, with size 1.
+
+        Example:
+            >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+            >>> x.logsumexp(dim=1)
+            tensor([5.1429, 6.1429])
+        """
     def long(self, /, memory_format: devices.memory_format | None = None) -> Tensor:
         """Return this tensor as int64."""
     def lt(self, /, other: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
@@ -797,34 +1153,130 @@ class Methods:
     def map_(self, /, tensor: Tensor, callable: Callable[..., Any]) -> Tensor:
         """Replace each element by `callable` of it and of `tensor`'s."""
     def masked_fill(self, /, mask: Tensor, value: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
-        """Return `input` with `value` wherever `mask` holds."""
+        """Return `input` with `value` wherever `mask` holds.
+
+        Args:
+            mask: bools that broadcast to the shape of `input`.
+            value: a number, or a tensor with no dimensions.
+
+        Example:
+            >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+            >>> x.masked_fill(x > 3, 0)
+            tensor([[1., 0., 3.],
+                    [0., 2., 0.]])
+        """
     def masked_fill_(self, /, mask: Tensor, value: Tensor | builtins.float) -> Tensor:
-        """Return `input` with `value` wherever `mask` holds."""
+        """Return `input` with `value` wherever `mask` holds.
+
+        Args:
+            mask: bools that broadcast to the shape of `input`.
+            value: a number, or a tensor with no dimensions.
+
+        Example:
+            >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+            >>> x.masked_fill(x > 3, 0)
+            tensor([[1., 0., 3.],
+                    [0., 2., 0.]])
+        """
     def masked_scatter(self, /, mask: Tensor, source: Tensor) -> Tensor:
         """Put `source`'s elements, in order, where `mask` holds."""
     def masked_scatter_(self, /, mask: Tensor, source: Tensor) -> Tensor:
         """Put `source`'s elements, in order, where `mask` holds."""
     def masked_select(self, /, mask: Tensor) -> Tensor:
-        """Return the elements where `mask` holds, as a vector."""
+        """Return the elements where `mask` holds, as a vector.
+
+        Example:
+            >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+            >>> x.masked_select(x > 3)
+            tensor([5., 4., 6.])
+        """
     def matmul(self, /, other: Tensor) -> Tensor:
-        """Multiply matrices or vectors. Dimensions before the last two are batches, and broadcast."""
+        """Multiply matrices or vectors. Dimensions before the last two are batches, and broadcast.
+
+        Shape:
+            `(*, n, k)` times `(*, k, m)` is `(*, n, m)`. A vector counts as one row on the left, or one column on the
+            right, and the result lacks that dimension.
+
+        Example:
+            >>> (ef.ones(5, 2, 3) @ ef.ones(3, 4)).shape
+            torch.Size([5, 2, 4])
+            >>> ef.ones(2, 3) @ ef.ones(3)
+            tensor([3., 3.])
+        """
     def matrix_exp(self, /) -> Tensor:
         """Return the exponential of each matrix."""
     def matrix_power(self, /, n: builtins.int) -> Tensor:
         """Multiply each matrix by itself `n` times, or its inverse if `n` is negative."""
     @overload
     def max(self, /, *, out: Tensor | None = None) -> Tensor:
-        """Return the greatest element; with `dim`, values and indices along it; with a second tensor, `maximum`."""
+        """Return the greatest element; with `dim`, values and indices along it; with a second tensor, `maximum`.
+
+        Args:
+            dim: one dimension.
+            keepdim: keep it in the results, with size 1.
+
+        Example:
+            >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+            >>> x.max()
+            tensor(6.)
+            >>> values, indices = x.max(dim=1)
+            >>> values, indices
+            (tensor([5., 6.]), tensor([1, 2]))
+        """
     @overload
     def max(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-        """Return the greatest element; with `dim`, values and indices along it; with a second tensor, `maximum`."""
+        """Return the greatest element; with `dim`, values and indices along it; with a second tensor, `maximum`.
+
+        Args:
+            dim: one dimension.
+            keepdim: keep it in the results, with size 1.
+
+        Example:
+            >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+            >>> x.max()
+            tensor(6.)
+            >>> values, indices = x.max(dim=1)
+            >>> values, indices
+            (tensor([5., 6.]), tensor([1, 2]))
+        """
     @overload
     def max(self, /, dim: builtins.int, keepdim: builtins.bool = False, *, out: Sequence[Tensor] | None = None) -> _max_result:
-        """Return the greatest element; with `dim`, values and indices along it; with a second tensor, `maximum`."""
+        """Return the greatest element; with `dim`, values and indices along it; with a second tensor, `maximum`.
+
+        Args:
+            dim: one dimension.
+            keepdim: keep it in the results, with size 1.
+
+        Example:
+            >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+            >>> x.max()
+            tensor(6.)
+            >>> values, indices = x.max(dim=1)
+            >>> values, indices
+            (tensor([5., 6.]), tensor([1, 2]))
+        """
     def maximum(self, /, other: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
-        """Return the larger of each pair, or NaN if either is."""
+        """Return the larger of each pair, or NaN if either is.
+
+        Shape:
+            The two broadcast together.
+
+        Example:
+            >>> ef.maximum(ef.tensor([1, 5]), ef.tensor([3, 2]))
+            tensor([3, 5])
+        """
     def mean(self, /, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
-        """Return the sum along `dim`, or of all elements, divided by their number."""
+        """Return the sum along `dim`, or of all elements, divided by their number.
+
+        Args:
+            dim: one or several dimensions, by default all.
+            keepdim: keep those in the result, with size 1.
+
+        Example:
+            >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+            >>> x.mean(dim=1)
+            tensor([3., 4.])
+        """
     @overload
     def median(self, /) -> Tensor:
         """Return the lower middle element, or NaN if there is one. With `dim`, return values and indices along it."""
@@ -833,35 +1285,142 @@ class Methods:
         """Return the lower middle element, or NaN if there is one. With `dim`, return values and indices along it."""
     @overload
     def min(self, /, *, out: Tensor | None = None) -> Tensor:
-        """Return the least element; with `dim`, values and indices along it; with a second tensor, `minimum`."""
+        """Return the least element; with `dim`, values and indices along it; with a second tensor, `minimum`.
+
+        Args:
+            dim: one dimension.
+            keepdim: keep it in the results, with size 1.
+
+        Example:
+            >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+            >>> x.min()
+            tensor(1.)
+            >>> values, indices = x.min(dim=1)
+            >>> values, indices
+            (tensor([1., 2.]), tensor([0, 1]))
+        """
     @overload
     def min(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-        """Return the least element; with `dim`, values and indices along it; with a second tensor, `minimum`."""
+        """Return the least element; with `dim`, values and indices along it; with a second tensor, `minimum`.
+
+        Args:
+            dim: one dimension.
+            keepdim: keep it in the results, with size 1.
+
+        Example:
+            >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+            >>> x.min()
+            tensor(1.)
+            >>> values, indices = x.min(dim=1)
+            >>> values, indices
+            (tensor([1., 2.]), tensor([0, 1]))
+        """
     @overload
     def min(self, /, dim: builtins.int, keepdim: builtins.bool = False, *, out: Sequence[Tensor] | None = None) -> _min_result:
-        """Return the least element; with `dim`, values and indices along it; with a second tensor, `minimum`."""
+        """Return the least element; with `dim`, values and indices along it; with a second tensor, `minimum`.
+
+        Args:
+            dim: one dimension.
+            keepdim: keep it in the results, with size 1.
+
+        Example:
+            >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+            >>> x.min()
+            tensor(1.)
+            >>> values, indices = x.min(dim=1)
+            >>> values, indices
+            (tensor([1., 2.]), tensor([0, 1]))
+        """
     def minimum(self, /, other: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
         """Return the smaller of each pair, or NaN if either is."""
     def mm(self, /, mat2: Tensor) -> Tensor:
-        """Multiply two matrices."""
+        """Multiply two matrices.
+
+        Shape:
+            `(n, k)` times `(k, m)` is `(n, m)`.
+
+        Example:
+            >>> ef.mm(ef.ones(2, 3), ef.ones(3, 1))
+            tensor([[3.],
+                    [3.]])
+        """
     def mode(self, /, dim: builtins.int = -1, keepdim: builtins.bool = False) -> _mode_result:
         """Return the least of the most frequent values along `dim`, and the last position at which it occurs."""
     def moveaxis(self, /, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]) -> Tensor:
-        """Move dimensions to new positions, keeping the order of the others."""
+        """Move dimensions to new positions, keeping the order of the others.
+
+        Example:
+            >>> ef.zeros(2, 3, 4).movedim(0, -1).shape
+            torch.Size([3, 4, 2])
+        """
     def movedim(self, /, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]) -> Tensor:
-        """Move dimensions to new positions, keeping the order of the others."""
+        """Move dimensions to new positions, keeping the order of the others.
+
+        Example:
+            >>> ef.zeros(2, 3, 4).movedim(0, -1).shape
+            torch.Size([3, 4, 2])
+        """
     def msort(self, /) -> Tensor:
         """Return the values sorted along the first dimension."""
     def mul(self, /, other: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
-        """Return `input * other`."""
+        """Return `input * other`.
+
+        Shape:
+            The two broadcast together, and either may be a number.
+
+        Example:
+            >>> ef.tensor([[1], [10]]) * ef.tensor([1, 2])
+            tensor([[ 1,  2],
+                    [10, 20]])
+        """
     def mul_(self, /, other: Tensor | builtins.float) -> Tensor:
-        """Return `input * other`."""
+        """Return `input * other`.
+
+        Shape:
+            The two broadcast together, and either may be a number.
+
+        Example:
+            >>> ef.tensor([[1], [10]]) * ef.tensor([1, 2])
+            tensor([[ 1,  2],
+                    [10, 20]])
+        """
     def multinomial(self, /, num_samples: builtins.int, replacement: builtins.bool = False, *, generator: Generator | None = None) -> Tensor:
-        """Return `num_samples` indices into each row of `input`, chosen in proportion to its values."""
+        """Return `num_samples` indices into each row of `input`, chosen in proportion to its values.
+
+        Args:
+            input: weights that are not negative. They need not sum to 1.
+            replacement: whether an index may be drawn again.
+            generator: where the random numbers come from, by default the global one.
+
+        Shape:
+            From `([N,] C)` to int64 `([N,] num_samples)`.
+
+        Example:
+            >>> ef.multinomial(ef.tensor([0.0, 3.0, 0.0]), 2, replacement=True)
+            tensor([1, 1])
+        """
     def multiply(self, /, other: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
-        """Return `input * other`."""
+        """Return `input * other`.
+
+        Shape:
+            The two broadcast together, and either may be a number.
+
+        Example:
+            >>> ef.tensor([[1], [10]]) * ef.tensor([1, 2])
+            tensor([[ 1,  2],
+                    [10, 20]])
+        """
     def multiply_(self, /, other: Tensor | builtins.float) -> Tensor:
-        """Return `input * other`."""
+        """Return `input * other`.
+
+        Shape:
+            The two broadcast together, and either may be a number.
+
+        Example:
+            >>> ef.tensor([[1], [10]]) * ef.tensor([1, 2])
+            tensor([[ 1,  2],
+                    [10, 20]])
+        """
     def mv(self, /, vec: Tensor) -> Tensor:
         """Multiply a matrix by a vector."""
     def mvlgamma(self, /, p: builtins.int) -> Tensor:
@@ -924,14 +1483,42 @@ class Methods:
         """Return the float next to `input` in the direction of `other`."""
     @overload
     def nonzero(self, /, *, as_tuple: Literal[False] = False, out: Tensor | None = None) -> Tensor:
-        """Return the indices of the nonzero elements: one row for each, or one vector for each dimension."""
+        """Return the indices of the nonzero elements: one row for each, or one vector for each dimension.
+
+        Shape:
+            `(count, input.ndim)`, or with `as_tuple` a `(count,)` for each dimension.
+
+        Example:
+            >>> ef.eye(2).nonzero()
+            tensor([[0, 0],
+                    [1, 1]])
+        """
     @overload
     def nonzero(self, /, *, as_tuple: Literal[True]) -> builtins.tuple[Tensor, ...]:
-        """Return the indices of the nonzero elements: one row for each, or one vector for each dimension."""
+        """Return the indices of the nonzero elements: one row for each, or one vector for each dimension.
+
+        Shape:
+            `(count, input.ndim)`, or with `as_tuple` a `(count,)` for each dimension.
+
+        Example:
+            >>> ef.eye(2).nonzero()
+            tensor([[0, 0],
+                    [1, 1]])
+        """
     def nonzero_static(self, /, *, size: builtins.int, fill_value: builtins.int = -1) -> Tensor:
         """Return the first `size` rows of `nonzero`, with `fill_value` in those that are left over."""
     def norm(self, /, p: builtins.float | builtins.str | None = 'fro', dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
-        """Return the norm of order `p` of the elements along `dim`, taken as one vector. "fro" means 2."""
+        """Return the norm of order `p` of the elements along `dim`, taken as one vector. "fro" means 2.
+
+        Args:
+            p: the order: a number, `inf`, "fro" or "nuc".
+            dim: one or several dimensions, by default all.
+            keepdim: keep those in the result, with size 1.
+
+        Example:
+            >>> ef.tensor([[3.0, 4.0], [0.0, 1.0]]).norm(dim=1)
+            tensor([5., 1.])
+        """
     def normal_(self, /, mean: builtins.float = 0, std: builtins.float = 1, *, generator: Generator | None = None) -> Tensor:
         """Fill from the normal distribution."""
     def not_equal(self, /, other: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
@@ -941,13 +1528,35 @@ class Methods:
     def numel(self, /) -> builtins.int:
         """Return the number of elements."""
     def numpy(self, /, *, force: builtins.bool = False) -> np.ndarray:
-        """Return an array that shares this tensor's memory. bfloat16 becomes the type from ml_dtypes."""
+        """Return an array that shares this tensor's memory. bfloat16 becomes the type from ml_dtypes.
+
+        Args:
+            force: detach a tensor that requires grad, which is otherwise an error.
+
+        Example:
+            >>> ef.arange(3).numpy()
+            array([0, 1, 2])
+        """
     def orgqr(self, /, input2: Tensor) -> Tensor:
         """Return Q from the results of `geqrf`."""
     def outer(self, /, vec2: Tensor) -> Tensor:
-        """Return the matrix of each element of `input` times each of `vec2`."""
+        """Return the matrix of each element of `input` times each of `vec2`.
+
+        Example:
+            >>> ef.outer(ef.tensor([1.0, 10.0]), ef.tensor([1.0, 2.0, 3.0]))
+            tensor([[ 1.,  2.,  3.],
+                    [10., 20., 30.]])
+        """
     def permute(self, /, *order: builtins.int | Sequence[builtins.int], dims: Sequence[builtins.int] | None = None) -> Tensor:
-        """Reorder the dimensions."""
+        """Reorder the dimensions.
+
+        Args:
+            order: for each dimension of the result, which one of `input` it is.
+
+        Example:
+            >>> ef.zeros(2, 3, 4).permute(2, 0, 1).shape
+            torch.Size([4, 2, 3])
+        """
     def pin_memory(self, /) -> Tensor:
         """Return this tensor: there is no accelerator to pin it for."""
     def pinverse(self, /, rcond: builtins.float = 1e-15) -> Tensor:
@@ -959,13 +1568,39 @@ class Methods:
     def positive(self, /) -> Tensor:
         """Return `input` itself."""
     def pow(self, /, exponent: Tensor | builtins.float, *, out: Tensor | None = None) -> Tensor:
-        """Return `input ** exponent`."""
+        """Return `input ** exponent`.
+
+        Shape:
+            The two broadcast together, and either may be a number.
+
+        Example:
+            >>> ef.tensor([1.0, 2.0, 3.0]) ** 2
+            tensor([1., 4., 9.])
+        """
     def pow_(self, /, exponent: Tensor | builtins.float) -> Tensor:
-        """Return `input ** exponent`."""
+        """Return `input ** exponent`.
+
+        Shape:
+            The two broadcast together, and either may be a number.
+
+        Example:
+            >>> ef.tensor([1.0, 2.0, 3.0]) ** 2
+            tensor([1., 4., 9.])
+        """
     def prelu(self, /, weight: Tensor) -> Tensor:
         """Return `leaky_relu` with a learnt slope: one for all, or one for each channel (dimension 1)."""
     def prod(self, /, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
-        """Multiply the elements along `dim`, or all of them."""
+        """Multiply the elements along `dim`, or all of them.
+
+        Args:
+            dim: one dimension, by default all.
+            keepdim: keep those in the result, with size 1.
+
+        Example:
+            >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+            >>> x.prod(dim=0)
+            tensor([ 4., 10., 18.])
+        """
     def put(self, /, index: Tensor, source: Tensor, accumulate: builtins.bool = False) -> Tensor:
         """Put or add `source` at positions of the flattened `input`."""
     def put_(self, /, index: Tensor, source: Tensor, accumulate: builtins.bool = False) -> Tensor:
@@ -1003,11 +1638,35 @@ class Methods:
     def renorm_(self, /, p: builtins.float, dim: builtins.int, maxnorm: builtins.float) -> Tensor:
         """Scale down each slice along `dim` whose norm is over `maxnorm`."""
     def repeat(self, /, *given: builtins.int | Sequence[builtins.int], repeats: Sequence[builtins.int] | None = None) -> Tensor:
-        """Return whole copies side by side: so many along each dimension."""
+        """Return whole copies side by side: so many along each dimension.
+
+        Example:
+            >>> ef.tensor([1, 2]).repeat(2, 2)
+            tensor([[1, 2, 1, 2],
+                    [1, 2, 1, 2]])
+        """
     def repeat_interleave(self, /, repeats: Tensor | builtins.int | None = None, dim: builtins.int | None = None, *, output_size: builtins.int | None = None) -> Tensor:
-        """Repeat each slice of `dim`, or each element, where it stands. A lone vector of counts repeats 0, 1, 2..."""
+        """Repeat each slice of `dim`, or each element, where it stands. A lone vector of counts repeats 0, 1, 2...
+
+        Args:
+            repeats: one count, or one for each slice.
+            output_size: the sum of the counts, if it is known.
+
+        Example:
+            >>> ef.tensor([7, 8]).repeat_interleave(ef.tensor([1, 3]))
+            tensor([7, 8, 8, 8])
+        """
     def reshape(self, /, *sizes: builtins.int | Sequence[builtins.int], shape: Sequence[builtins.int] | None = None) -> Tensor:
-        """Return the same elements in another shape: a view if the strides allow, or else a copy."""
+        """Return the same elements in another shape: a view if the strides allow, or else a copy.
+
+        Args:
+            sizes: the new shape, as numbers or as one sequence. One size may be -1.
+
+        Example:
+            >>> ef.arange(6).reshape(2, -1)
+            tensor([[0, 1, 2],
+                    [3, 4, 5]])
+        """
     def reshape_as(self, /, other: Tensor) -> Tensor:
         """Return this tensor with `other`'s shape."""
     def resize_(self, /, *sizes: builtins.int | Sequence[builtins.int], size: Sequence[builtins.int] | None = None, memory_format: devices.memory_format | None = None) -> Tensor:
@@ -1021,13 +1680,31 @@ class Methods:
     def retain_grad(self, /) -> None:
         """Fill `grad` in the backward pass although this tensor is not a leaf."""
     def roll(self, /, shifts: builtins.int | Sequence[builtins.int], dims: builtins.int | Sequence[builtins.int] = ()) -> Tensor:
-        """Move elements on along `dims`, those that fall off the end coming round. Without `dims`, as if flat."""
+        """Move elements on along `dims`, those that fall off the end coming round. Without `dims`, as if flat.
+
+        Args:
+            shifts: how far, for each of `dims`.
+
+        Example:
+            >>> ef.arange(4).roll(1)
+            tensor([3, 0, 1, 2])
+        """
     def rot90(self, /, k: builtins.int = 1, dims: Sequence[builtins.int] = (0, 1)) -> Tensor:
         """Make `k` quarter turns, from the first of two dimensions towards the second."""
     def round(self, /, *, decimals: builtins.int = 0) -> Tensor:
-        """Round to `decimals` places, ties to even."""
+        """Round to `decimals` places, ties to even.
+
+        Example:
+            >>> ef.tensor([0.5, 1.5, 2.7]).round()
+            tensor([0., 2., 3.])
+        """
     def round_(self, /, *, decimals: builtins.int = 0) -> Tensor:
-        """Round to `decimals` places, ties to even."""
+        """Round to `decimals` places, ties to even.
+
+        Example:
+            >>> ef.tensor([0.5, 1.5, 2.7]).round()
+            tensor([0., 2., 3.])
+        """
     def row_indices(self, /) -> Tensor:
         """Return the row of each entry of a CSC tensor."""
     def rsqrt(self, /, *, out: Tensor | None = None) -> Tensor:
@@ -1035,13 +1712,43 @@ class Methods:
     def rsqrt_(self, /) -> Tensor:
         """Return `1 / sqrt(input)`."""
     def scatter(self, /, dim: builtins.int, index: Tensor, src: Tensor | builtins.complex | None = None, *, value: Tensor | builtins.complex | None = None, reduce: builtins.str | None = None, out: Tensor | None = None) -> Tensor:
-        """Put `src[i, j, k]` at `[i, index[i, j, k], k]`, for `dim` = 1. Of equal indices the last wins."""
+        """Put `src[i, j, k]` at `[i, index[i, j, k], k]`, for `dim` = 1. Of equal indices the last wins.
+
+        Args:
+            index: int64 positions, with as many dimensions as `input`.
+            src: a tensor at least as large as `index`, or a number.
+
+        Example:
+            >>> ef.zeros(2, 3).scatter(1, ef.tensor([[2], [0]]), 1.0)
+            tensor([[0., 0., 1.],
+                    [1., 0., 0.]])
+        """
     def scatter_(self, /, dim: builtins.int, index: Tensor, src: Tensor | builtins.complex | None = None, *, value: Tensor | builtins.complex | None = None, reduce: builtins.str | None = None) -> Tensor:
-        """Put `src[i, j, k]` at `[i, index[i, j, k], k]`, for `dim` = 1. Of equal indices the last wins."""
+        """Put `src[i, j, k]` at `[i, index[i, j, k], k]`, for `dim` = 1. Of equal indices the last wins.
+
+        Args:
+            index: int64 positions, with as many dimensions as `input`.
+            src: a tensor at least as large as `index`, or a number.
+
+        Example:
+            >>> ef.zeros(2, 3).scatter(1, ef.tensor([[2], [0]]), 1.0)
+            tensor([[0., 0., 1.],
+                    [1., 0., 0.]])
+        """
     def scatter_add(self, /, dim: builtins.int, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Tensor:
-        """As `scatter`, adding in the order of the index."""
+        """As `scatter`, adding in the order of the index.
+
+        Example:
+            >>> ef.zeros(2).scatter_add(0, ef.tensor([0, 1, 0]), ef.tensor([1.0, 2.0, 3.0]))
+            tensor([4., 2.])
+        """
     def scatter_add_(self, /, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor:
-        """As `scatter`, adding in the order of the index."""
+        """As `scatter`, adding in the order of the index.
+
+        Example:
+            >>> ef.zeros(2).scatter_add(0, ef.tensor([0, 1, 0]), ef.tensor([1.0, 2.0, 3.0]))
+            tensor([4., 2.])
+        """
     def scatter_reduce(self, /, dim: builtins.int, index: Tensor, src: Tensor, reduce: builtins.str, *, include_self: builtins.bool = True, out: Tensor | None = None) -> Tensor:
         """As `scatter`, reducing what meets at a place by "sum", "prod", "mean", "amax" or "amin"."""
     def scatter_reduce_(self, /, dim: builtins.int, index: Tensor, src: Tensor, reduce: builtins.str, *, include_self: builtins.bool = True) -> Tensor:
@@ -1065,9 +1772,19 @@ class Methods:
     def short(self, /, memory_format: devices.memory_format | None = None) -> Tensor:
         """Return this tensor as int16."""
     def sigmoid(self, /, *, out: Tensor | None = None) -> Tensor:
-        """Return `1 / (1 + exp(-input))`."""
+        """Return `1 / (1 + exp(-input))`.
+
+        Example:
+            >>> ef.tensor([0.0, 2.0]).sigmoid()
+            tensor([0.5000, 0.8808])
+        """
     def sigmoid_(self, /) -> Tensor:
-        """Return `1 / (1 + exp(-input))`."""
+        """Return `1 / (1 + exp(-input))`.
+
+        Example:
+            >>> ef.tensor([0.0, 2.0]).sigmoid()
+            tensor([0.5000, 0.8808])
+        """
     def sign(self, /, *, out: Tensor | None = None) -> Tensor:
         """Return -1, 0 or 1 for each element."""
     def sign_(self, /) -> Tensor:
@@ -1091,55 +1808,189 @@ class Methods:
     def slogdet(self, /) -> builtins.tuple[Tensor, Tensor]:
         """Return the determinant's sign, and the logarithm of its magnitude."""
     def softmax(self, /, dim: builtins.int, dtype: dtypes.dtype | None = None) -> Tensor:
-        """Return `exp(input) / sum(exp(input))` along `dim`."""
+        """Return `exp(input) / sum(exp(input))` along `dim`.
+
+        Args:
+            dim: the dimension that holds the classes.
+            dtype: what the input is converted to first.
+
+        Example:
+            >>> ef.tensor([0.0, 0.0, 1.0]).softmax(dim=-1)
+            tensor([0.2119, 0.2119, 0.5761])
+        """
     def sort(self, /, dim: builtins.int = -1, descending: builtins.bool = False, stable: builtins.bool | None = False) -> _sort_result:
-        """Return the values sorted along `dim`, and their `argsort`."""
+        """Return the values sorted along `dim`, and their `argsort`.
+
+        Args:
+            descending: put the greatest first.
+            stable: changes nothing, since equal elements always keep their order.
+
+        Example:
+            >>> values, indices = ef.tensor([3, 1, 2]).sort()
+            >>> values, indices
+            (tensor([1, 2, 3]), tensor([1, 2, 0]))
+        """
     def sparse_dim(self, /) -> builtins.int:
         """Return how many of the first dimensions the indices cover."""
     def sparse_mask(self, /, mask: Tensor) -> Tensor:
         """Return a sparse tensor of this one's elements at the entries of the sparse `mask`, whose values are ignored."""
     def split(self, /, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = 0) -> builtins.tuple[Tensor, ...]:
-        """Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece."""
+        """Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece.
+
+        Args:
+            split_size_or_sections: the size of every piece, or a list of sizes. The pieces are views.
+
+        Example:
+            >>> ef.arange(5).split(2)
+            (tensor([0, 1]), tensor([2, 3]), tensor([4]))
+            >>> ef.arange(5).split([1, 4])
+            (tensor([0]), tensor([1, 2, 3, 4]))
+        """
     def split_with_sizes(self, /, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = 0) -> builtins.tuple[Tensor, ...]:
-        """Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece."""
+        """Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece.
+
+        Args:
+            split_size_or_sections: the size of every piece, or a list of sizes. The pieces are views.
+
+        Example:
+            >>> ef.arange(5).split(2)
+            (tensor([0, 1]), tensor([2, 3]), tensor([4]))
+            >>> ef.arange(5).split([1, 4])
+            (tensor([0]), tensor([1, 2, 3, 4]))
+        """
     def sqrt(self, /, *, out: Tensor | None = None) -> Tensor:
-        """Return each element's square root."""
+        """Return each element's square root.
+
+        Example:
+            >>> ef.tensor([4.0, 2.0]).sqrt()
+            tensor([2.0000, 1.4142])
+        """
     def sqrt_(self, /) -> Tensor:
-        """Return each element's square root."""
+        """Return each element's square root.
+
+        Example:
+            >>> ef.tensor([4.0, 2.0]).sqrt()
+            tensor([2.0000, 1.4142])
+        """
     def square(self, /, *, out: Tensor | None = None) -> Tensor:
         """Return `input * input`."""
     def square_(self, /) -> Tensor:
         """Return `input * input`."""
     def squeeze(self, /, dim: builtins.int | Sequence[builtins.int] | None = None, *more: builtins.int) -> Tensor:
-        """Drop the dimensions of size 1: all of them, or those among `dim`."""
+        """Drop the dimensions of size 1: all of them, or those among `dim`.
+
+        Args:
+            dim: one or several dimensions. Any whose size is not 1 stays.
+
+        Example:
+            >>> ef.zeros(1, 3, 1).squeeze().shape, ef.zeros(1, 3, 1).squeeze(0).shape
+            (torch.Size([3]), torch.Size([3, 1]))
+        """
     def squeeze_(self, /, dim: builtins.int | Sequence[builtins.int] | None = None, *more: builtins.int) -> Tensor:
         """Become `squeeze` of this tensor."""
     def std(self, /, dim: builtins.int | Sequence[builtins.int] | None = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None) -> Tensor:
-        """Return the square root of `var`."""
+        """Return the square root of `var`.
+
+        Args:
+            dim: one or several dimensions, by default all.
+            keepdim: keep those in the result, with size 1.
+            correction: 0 for a whole population, and 1 for a sample of it.
+
+        Example:
+            >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+            >>> x.std(dim=1)
+            tensor([2., 2.])
+        """
     def stft(self, /, n_fft: builtins.int, hop_length: builtins.int | None = None, win_length: builtins.int | None = None, window: Tensor | None = None, center: builtins.bool = True, pad_mode: builtins.str = 'reflect', normalized: builtins.bool = False, onesided: builtins.bool | None = None, return_complex: builtins.bool | None = None, align_to_window: builtins.bool | None = None) -> Tensor:
         """Return the spectrum of each windowed frame of a signal, or of a batch of them, as (frequencies, frames)."""
     def storage(self, /) -> Any:
         """Return the whole memory that this tensor is a window on, as elements of its dtype."""
     def sub(self, /, other: Tensor | builtins.float, *, alpha: builtins.float = 1, out: Tensor | None = None) -> Tensor:
-        """Return `input - alpha * other`."""
+        """Return `input - alpha * other`.
+
+        Args:
+            other: a tensor or a number.
+
+        Shape:
+            The two broadcast together.
+
+        Example:
+            >>> ef.sub(ef.tensor([1.0, 2.0, 3.0]), 1)
+            tensor([0., 1., 2.])
+        """
     def sub_(self, /, other: Tensor | builtins.float, *, alpha: builtins.float = 1) -> Tensor:
-        """Return `input - alpha * other`."""
+        """Return `input - alpha * other`.
+
+        Args:
+            other: a tensor or a number.
+
+        Shape:
+            The two broadcast together.
+
+        Example:
+            >>> ef.sub(ef.tensor([1.0, 2.0, 3.0]), 1)
+            tensor([0., 1., 2.])
+        """
     def subtract(self, /, other: Tensor | builtins.float, *, alpha: builtins.float = 1, out: Tensor | None = None) -> Tensor:
-        """Return `input - alpha * other`."""
+        """Return `input - alpha * other`.
+
+        Args:
+            other: a tensor or a number.
+
+        Shape:
+            The two broadcast together.
+
+        Example:
+            >>> ef.sub(ef.tensor([1.0, 2.0, 3.0]), 1)
+            tensor([0., 1., 2.])
+        """
     def subtract_(self, /, other: Tensor | builtins.float, *, alpha: builtins.float = 1) -> Tensor:
-        """Return `input - alpha * other`."""
+        """Return `input - alpha * other`.
+
+        Args:
+            other: a tensor or a number.
+
+        Shape:
+            The two broadcast together.
+
+        Example:
+            >>> ef.sub(ef.tensor([1.0, 2.0, 3.0]), 1)
+            tensor([0., 1., 2.])
+        """
     def sum(self, /, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
-        """Add the elements along `dim`, or all of them. Integers and bools give int64 unless `dtype` is given."""
+        """Add the elements along `dim`, or all of them. Integers and bools give int64 unless `dtype` is given.
+
+        Args:
+            dim: one or several dimensions, by default all.
+            keepdim: keep those in the result, with size 1.
+
+        Example:
+            >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+            >>> x.sum(dim=1)
+            tensor([ 9., 12.])
+            >>> x.sum(dim=0, keepdim=True)
+            tensor([[5., 7., 9.]])
+        """
     def sum_to_size(self, /, *sizes: builtins.int | Sequence[builtins.int], size: Sequence[builtins.int] | None = None) -> Tensor:
         """Undo an `expand` from `sizes` by summing."""
     def svd(self, /, some: builtins.bool = True, compute_uv: builtins.bool = True) -> builtins.tuple[Tensor, Tensor, Tensor]:
         """Return U, S and V, which is the transpose of `linalg.svd`'s Vh. Without `compute_uv`, U and V are zeros."""
     def swapaxes(self, /, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-        """Swap two dimensions."""
+        """Swap two dimensions.
+
+        Example:
+            >>> ef.zeros(2, 3, 4).transpose(0, 2).shape
+            torch.Size([4, 3, 2])
+        """
     def swapaxes_(self, /, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """Become `transpose` of this tensor."""
     def swapdims(self, /, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-        """Swap two dimensions."""
+        """Swap two dimensions.
+
+        Example:
+            >>> ef.zeros(2, 3, 4).transpose(0, 2).shape
+            torch.Size([4, 3, 2])
+        """
     def swapdims_(self, /, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """Become `transpose` of this tensor."""
     def t(self, /) -> Tensor:
@@ -1155,22 +2006,71 @@ class Methods:
     def tan_(self, /) -> Tensor:
         """Return the tangent."""
     def tanh(self, /, *, out: Tensor | None = None) -> Tensor:
-        """Return the hyperbolic tangent."""
+        """Return the hyperbolic tangent.
+
+        Example:
+            >>> ef.tensor([0.0, 1.0]).tanh()
+            tensor([0.0000, 0.7616])
+        """
     def tanh_(self, /) -> Tensor:
-        """Return the hyperbolic tangent."""
+        """Return the hyperbolic tangent.
+
+        Example:
+            >>> ef.tensor([0.0, 1.0]).tanh()
+            tensor([0.0000, 0.7616])
+        """
     def tensor_split(self, /, indices_or_sections: builtins.int | Sequence[builtins.int] | Tensor, dim: builtins.int = 0) -> builtins.tuple[Tensor, ...]:
         """Cut a dimension at the given positions, or into that many nearly equal pieces."""
     def tile(self, /, *counts: builtins.int | Sequence[builtins.int], dims: Sequence[builtins.int] | None = None) -> Tensor:
-        """As `repeat`, with missing leading counts taken as 1."""
+        """As `repeat`, with missing leading counts taken as 1.
+
+        Example:
+            >>> ef.arange(2).tile(2, 3)
+            tensor([[0, 1, 0, 1, 0, 1],
+                    [0, 1, 0, 1, 0, 1]])
+        """
     @overload
     def to(self, /, dtype: dtypes.dtype, non_blocking: builtins.bool = False, copy: builtins.bool = False, *, memory_format: devices.memory_format | None = None) -> Tensor:
-        """Return this tensor with another dtype, device or memory format: itself, if nothing changes."""
+        """Return this tensor with another dtype, device or memory format: itself, if nothing changes.
+
+        Args:
+            args: a dtype, a device, both, or a tensor whose dtype and device to take.
+            kwargs: `dtype`, `device`, `memory_format`, and `copy` to get a new tensor in any case.
+
+        Example:
+            >>> ef.tensor([1.5, 2.5]).to(ef.int64)
+            tensor([1, 2])
+            >>> ef.ones(2).to("cpu", ef.float64)
+            tensor([1., 1.], dtype=torch.float64)
+        """
     @overload
     def to(self, /, device: devices.device | builtins.str | builtins.int | None = None, dtype: dtypes.dtype | None = None, non_blocking: builtins.bool = False, copy: builtins.bool = False, *, memory_format: devices.memory_format | None = None) -> Tensor:
-        """Return this tensor with another dtype, device or memory format: itself, if nothing changes."""
+        """Return this tensor with another dtype, device or memory format: itself, if nothing changes.
+
+        Args:
+            args: a dtype, a device, both, or a tensor whose dtype and device to take.
+            kwargs: `dtype`, `device`, `memory_format`, and `copy` to get a new tensor in any case.
+
+        Example:
+            >>> ef.tensor([1.5, 2.5]).to(ef.int64)
+            tensor([1, 2])
+            >>> ef.ones(2).to("cpu", ef.float64)
+            tensor([1., 1.], dtype=torch.float64)
+        """
     @overload
     def to(self, /, other: Tensor, non_blocking: builtins.bool = False, copy: builtins.bool = False, *, memory_format: devices.memory_format | None = None) -> Tensor:
-        """Return this tensor with another dtype, device or memory format: itself, if nothing changes."""
+        """Return this tensor with another dtype, device or memory format: itself, if nothing changes.
+
+        Args:
+            args: a dtype, a device, both, or a tensor whose dtype and device to take.
+            kwargs: `dtype`, `device`, `memory_format`, and `copy` to get a new tensor in any case.
+
+        Example:
+            >>> ef.tensor([1.5, 2.5]).to(ef.int64)
+            tensor([1, 2])
+            >>> ef.ones(2).to("cpu", ef.float64)
+            tensor([1., 1.], dtype=torch.float64)
+        """
     def to_dense(self, /, dtype: dtypes.dtype | None = None, *, masked_grad: builtins.bool = True) -> Tensor:
         """Return an ordinary tensor: a copy of a sparse one or of one that `to_mkldnn` made, or else this one."""
     def to_mkldnn(self, /, dtype: dtypes.dtype | None = None) -> Tensor:
@@ -1193,27 +2093,112 @@ class Methods:
     def to_sparse_csr(self, /, dense_dim: builtins.int | None = None) -> Tensor:
         """Return a matrix in compressed sparse rows."""
     def topk(self, /, k: builtins.int, dim: builtins.int = -1, largest: builtins.bool = True, sorted: builtins.bool = True) -> _topk_result:
-        """Return the first `k` results of `sort`, so the earliest of equal elements. They are always sorted."""
+        """Return the first `k` results of `sort`, so the earliest of equal elements. They are always sorted.
+
+        Args:
+            largest: False takes the least.
+
+        Shape:
+            Both results have size `k` along `dim`.
+
+        Example:
+            >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+            >>> values, indices = x.topk(2, dim=1)
+            >>> indices
+            tensor([[1, 2],
+                    [2, 0]])
+        """
     def trace(self, /) -> Tensor:
         """Return the sum of a matrix's diagonal."""
     def transpose(self, /, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-        """Swap two dimensions."""
+        """Swap two dimensions.
+
+        Example:
+            >>> ef.zeros(2, 3, 4).transpose(0, 2).shape
+            torch.Size([4, 3, 2])
+        """
     def transpose_(self, /, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """Become `transpose` of this tensor."""
     def triangular_solve(self, /, A: Tensor, upper: builtins.bool = True, transpose: builtins.bool = False, unitriangular: builtins.bool = False) -> builtins.tuple[Tensor, Tensor]:
         """Solve `A @ X = input` for a triangular `A`, or its transpose. Return `X` and a copy of `A`."""
     def tril(self, /, diagonal: builtins.int = 0) -> Tensor:
-        """Zero what lies above a diagonal of the last two dimensions."""
+        """Zero what lies above a diagonal of the last two dimensions.
+
+        Args:
+            diagonal: 0 is the main one, and positive ones lie above it. It is kept.
+
+        Example:
+            >>> ef.ones(3, 3).tril()
+            tensor([[1., 0., 0.],
+                    [1., 1., 0.],
+                    [1., 1., 1.]])
+        """
     def tril_(self, /, diagonal: builtins.int = 0) -> Tensor:
-        """Zero what lies above a diagonal of the last two dimensions."""
+        """Zero what lies above a diagonal of the last two dimensions.
+
+        Args:
+            diagonal: 0 is the main one, and positive ones lie above it. It is kept.
+
+        Example:
+            >>> ef.ones(3, 3).tril()
+            tensor([[1., 0., 0.],
+                    [1., 1., 0.],
+                    [1., 1., 1.]])
+        """
     def triu(self, /, diagonal: builtins.int = 0) -> Tensor:
-        """Zero what lies below a diagonal of the last two dimensions."""
+        """Zero what lies below a diagonal of the last two dimensions.
+
+        Args:
+            diagonal: 0 is the main one, and positive ones lie above it. It is kept.
+
+        Example:
+            >>> ef.ones(3, 3).triu()
+            tensor([[1., 1., 1.],
+                    [0., 1., 1.],
+                    [0., 0., 1.]])
+        """
     def triu_(self, /, diagonal: builtins.int = 0) -> Tensor:
-        """Zero what lies below a diagonal of the last two dimensions."""
+        """Zero what lies below a diagonal of the last two dimensions.
+
+        Args:
+            diagonal: 0 is the main one, and positive ones lie above it. It is kept.
+
+        Example:
+            >>> ef.ones(3, 3).triu()
+            tensor([[1., 1., 1.],
+                    [0., 1., 1.],
+                    [0., 0., 1.]])
+        """
     def true_divide(self, /, other: Tensor | builtins.float, *, rounding_mode: builtins.str | None = None, out: Tensor | None = None) -> Tensor:
-        """Return `input / other`: exact, or rounded by "floor" or "trunc"."""
+        """Return `input / other`: exact, or rounded by "floor" or "trunc".
+
+        Args:
+            other: a tensor or a number.
+
+        Shape:
+            The two broadcast together.
+
+        Example:
+            >>> ef.div(ef.tensor([7, -7]), 2)
+            tensor([ 3.5000, -3.5000])
+            >>> ef.div(ef.tensor([7, -7]), 2, rounding_mode="floor")
+            tensor([ 3, -4])
+        """
     def true_divide_(self, /, other: Tensor | builtins.float, *, rounding_mode: builtins.str | None = None) -> Tensor:
-        """Return `input / other`: exact, or rounded by "floor" or "trunc"."""
+        """Return `input / other`: exact, or rounded by "floor" or "trunc".
+
+        Args:
+            other: a tensor or a number.
+
+        Shape:
+            The two broadcast together.
+
+        Example:
+            >>> ef.div(ef.tensor([7, -7]), 2)
+            tensor([ 3.5000, -3.5000])
+            >>> ef.div(ef.tensor([7, -7]), 2, rounding_mode="floor")
+            tensor([ 3, -4])
+        """
     def trunc(self, /, *, out: Tensor | None = None) -> Tensor:
         """Round towards zero."""
     def trunc_(self, /) -> Tensor:
@@ -1227,7 +2212,12 @@ class Methods:
     def type_as(self, /, other: Tensor) -> Tensor:
         """Return this tensor with `other`'s dtype."""
     def unbind(self, /, dim: builtins.int = 0) -> builtins.tuple[Tensor, ...]:
-        """Return every position of a dimension, each without that dimension."""
+        """Return every position of a dimension, each without that dimension.
+
+        Example:
+            >>> ef.eye(2).unbind()
+            (tensor([1., 0.]), tensor([0., 1.]))
+        """
     def unflatten(self, /, dim: builtins.int, sizes: Sequence[builtins.int]) -> Tensor:
         """Split dimension `dim` into several."""
     def unfold(self, /, dimension: builtins.int, size: builtins.int, step: builtins.int) -> Tensor:
@@ -1236,10 +2226,28 @@ class Methods:
         """Fill with numbers uniform on [low, to). `low` may be given as `from`."""
     @overload
     def unique(self, /, sorted: builtins.bool = True, *, dim: builtins.int | None = None) -> Tensor:
-        """Return the distinct elements or slices of `dim`, always sorted; and if asked, where each went and how many."""
+        """Return the distinct elements or slices of `dim`, always sorted; and if asked, where each went and how many.
+
+        Args:
+            return_inverse: also return each element's position among the distinct ones.
+            return_counts: also return how often each of those occurs.
+
+        Example:
+            >>> ef.tensor([3, 1, 3]).unique(return_counts=True)
+            (tensor([1, 3]), tensor([1, 2]))
+        """
     @overload
     def unique(self, /, sorted: builtins.bool = True, return_inverse: builtins.bool = False, return_counts: builtins.bool = False, dim: builtins.int | None = None) -> Any:
-        """Return the distinct elements or slices of `dim`, always sorted; and if asked, where each went and how many."""
+        """Return the distinct elements or slices of `dim`, always sorted; and if asked, where each went and how many.
+
+        Args:
+            return_inverse: also return each element's position among the distinct ones.
+            return_counts: also return how often each of those occurs.
+
+        Example:
+            >>> ef.tensor([3, 1, 3]).unique(return_counts=True)
+            (tensor([1, 3]), tensor([1, 2]))
+        """
     @overload
     def unique_consecutive(self, /, *, dim: builtins.int | None = None) -> Tensor:
         """As `unique`, but only equal neighbours merge."""
@@ -1247,13 +2255,46 @@ class Methods:
     def unique_consecutive(self, /, return_inverse: builtins.bool = False, return_counts: builtins.bool = False, dim: builtins.int | None = None) -> Any:
         """As `unique`, but only equal neighbours merge."""
     def unsafe_chunk(self, /, chunks: builtins.int, dim: builtins.int = 0) -> builtins.tuple[Tensor, ...]:
-        """Cut a dimension into at most `chunks` pieces of one size, the last perhaps smaller."""
+        """Cut a dimension into at most `chunks` pieces of one size, the last perhaps smaller.
+
+        Example:
+            >>> ef.arange(5).chunk(2)
+            (tensor([0, 1, 2]), tensor([3, 4]))
+        """
     def unsafe_split(self, /, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = 0) -> builtins.tuple[Tensor, ...]:
-        """Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece."""
+        """Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece.
+
+        Args:
+            split_size_or_sections: the size of every piece, or a list of sizes. The pieces are views.
+
+        Example:
+            >>> ef.arange(5).split(2)
+            (tensor([0, 1]), tensor([2, 3]), tensor([4]))
+            >>> ef.arange(5).split([1, 4])
+            (tensor([0]), tensor([1, 2, 3, 4]))
+        """
     def unsafe_split_with_sizes(self, /, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = 0) -> builtins.tuple[Tensor, ...]:
-        """Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece."""
+        """Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece.
+
+        Args:
+            split_size_or_sections: the size of every piece, or a list of sizes. The pieces are views.
+
+        Example:
+            >>> ef.arange(5).split(2)
+            (tensor([0, 1]), tensor([2, 3]), tensor([4]))
+            >>> ef.arange(5).split([1, 4])
+            (tensor([0]), tensor([1, 2, 3, 4]))
+        """
     def unsqueeze(self, /, dim: builtins.int) -> Tensor:
-        """Insert a dimension of size 1."""
+        """Insert a dimension of size 1.
+
+        Args:
+            dim: its position in the result.
+
+        Example:
+            >>> ef.zeros(2, 3).unsqueeze(-1).shape
+            torch.Size([2, 3, 1])
+        """
     def unsqueeze_(self, /, dim: builtins.int) -> Tensor:
         """Become `unsqueeze` of this tensor."""
     def untyped_storage(self, /) -> Any:
@@ -1261,15 +2302,46 @@ class Methods:
     def values(self, /) -> Tensor:
         """Return a sparse tensor's values, sharing its memory. A COO tensor must be coalesced."""
     def var(self, /, dim: builtins.int | Sequence[builtins.int] | None = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None) -> Tensor:
-        """Return the sum of squared deviations from the mean, over their number less `correction` (by default 1)."""
+        """Return the sum of squared deviations from the mean, over their number less `correction` (by default 1).
+
+        Args:
+            dim: one or several dimensions, by default all.
+            keepdim: keep those in the result, with size 1.
+            correction: 0 for a whole population, and 1 for a sample of it.
+
+        Example:
+            >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+            >>> x.var(dim=1)
+            tensor([4., 4.])
+        """
     def vdot(self, /, other: Tensor) -> Tensor:
         """Return `dot` of the conjugate of `input` and `other`."""
     @overload
     def view(self, /, dtype: dtypes.dtype) -> Tensor:
-        """Return the same memory with another shape, of which one size may be -1; or as another dtype."""
+        """Return the same memory with another shape, of which one size may be -1; or as another dtype.
+
+        Args:
+            shape: as numbers or as one sequence. If the strides do not allow it, use `reshape`.
+
+        Example:
+            >>> x = ef.zeros(4)
+            >>> x.view(2, 2)[1] = 7
+            >>> x
+            tensor([0., 0., 7., 7.])
+        """
     @overload
     def view(self, /, *shape: builtins.int | Sequence[builtins.int], size: Sequence[builtins.int] | None = None) -> Tensor:
-        """Return the same memory with another shape, of which one size may be -1; or as another dtype."""
+        """Return the same memory with another shape, of which one size may be -1; or as another dtype.
+
+        Args:
+            shape: as numbers or as one sequence. If the strides do not allow it, use `reshape`.
+
+        Example:
+            >>> x = ef.zeros(4)
+            >>> x.view(2, 2)[1] = 7
+            >>> x
+            tensor([0., 0., 7., 7.])
+        """
     def view_as(self, /, other: Tensor) -> Tensor:
         """Return a view with `other`'s shape."""
     def vsplit(self, /, indices_or_sections: builtins.int | Sequence[builtins.int]) -> builtins.tuple[Tensor, ...]:

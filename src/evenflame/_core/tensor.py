@@ -406,7 +406,12 @@ class Tensor(Methods):
         return self._array()
 
     def item(self) -> Any:
-        """Return the only element as a Python number."""
+        """Return the only element as a Python number.
+
+        Example:
+            >>> ef.tensor([2.5]).item()
+            2.5
+        """
         if self._type.numel != 1:
             raise RuntimeError(f"item: a tensor with {self._type.numel} elements cannot be converted to a number.")
         if (tracer := modes.stack.tracer) is not None and tracer.has_symbols_for(self):

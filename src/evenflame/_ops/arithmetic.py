@@ -100,7 +100,19 @@ def _is_one(factor: Tensor | float) -> bool:
 def add(
     input: Tensor | float, other: Tensor | float, *older: Any, alpha: float = 1, out: Tensor | None = None
 ) -> Tensor:
-    """Return `input + alpha * other`."""
+    """Return `input + alpha * other`.
+
+    Args:
+        other: a tensor or a number.
+
+    Shape:
+        The two broadcast together.
+
+    Example:
+        >>> ef.add(ef.ones(2, 1), ef.tensor([1.0, 2.0, 3.0]), alpha=10)
+        tensor([[11., 21., 31.],
+                [11., 21., 31.]])
+    """
     if older:
         other, alpha = factor_first("add", (other, *older), 1)
     return ADD(input, other, out=out) if _is_one(alpha) else ADD_SCALED(input, other, alpha, out=out)
@@ -110,7 +122,18 @@ def add(
 def sub(
     input: Tensor | float, other: Tensor | float, *older: Any, alpha: float = 1, out: Tensor | None = None
 ) -> Tensor:
-    """Return `input - alpha * other`."""
+    """Return `input - alpha * other`.
+
+    Args:
+        other: a tensor or a number.
+
+    Shape:
+        The two broadcast together.
+
+    Example:
+        >>> ef.sub(ef.tensor([1.0, 2.0, 3.0]), 1)
+        tensor([0., 1., 2.])
+    """
     if older:
         other, alpha = factor_first("sub", (other, *older), 1)
     return SUB(input, other, out=out) if _is_one(alpha) else ADD_SCALED(input, other, -alpha, out=out)
@@ -122,7 +145,20 @@ def rsub(input: Tensor, other: Tensor | float, *, alpha: float = 1) -> Tensor:
     return sub(other, input, alpha=alpha)
 
 
-mul = binary(MUL, "Return `input * other`.", aliases=["multiply"])
+mul = binary(
+    MUL,
+    """Return `input * other`.
+
+    Shape:
+        The two broadcast together, and either may be a number.
+
+    Example:
+        >>> ef.tensor([[1], [10]]) * ef.tensor([1, 2])
+        tensor([[ 1,  2],
+                [10, 20]])
+    """,
+    aliases=["multiply"],
+)
 
 
 def _floor_quotient(x: Value, y: Value) -> Value:
@@ -159,7 +195,20 @@ def refuse_zero_divisor(name: str, dividend: Tensor | float, divisor: Tensor | f
 def div(
     input: Tensor | float, other: Tensor | float, *, rounding_mode: str | None = None, out: Tensor | None = None
 ) -> Tensor:
-    """Return `input / other`: exact, or rounded by "floor" or "trunc"."""
+    """Return `input / other`: exact, or rounded by "floor" or "trunc".
+
+    Args:
+        other: a tensor or a number.
+
+    Shape:
+        The two broadcast together.
+
+    Example:
+        >>> ef.div(ef.tensor([7, -7]), 2)
+        tensor([ 3.5000, -3.5000])
+        >>> ef.div(ef.tensor([7, -7]), 2, rounding_mode="floor")
+        tensor([ 3, -4])
+    """
     if rounding_mode is None:
         return DIV(input, other, out=out)
     if rounding_mode not in _ROUNDED_DIVISIONS:
@@ -213,13 +262,23 @@ neg = unary(
 )
 abs_ = unary(
     Pointwise("abs", lambda x: abs(x), lambda grad, x: grad * x.sign(), promotion=numeric),
-    "Return each element's magnitude.",
+    """Return each element's magnitude.
+
+    Example:
+        >>> ef.tensor([-3, 2]).abs()
+        tensor([3, 2])
+    """,
     aliases=["absolute"],
 )
 sign = unary(Pointwise("sign", _sign, zero_gradient), "Return -1, 0 or 1 for each element.", aliases=["sgn"])
 sqrt = unary(
     Pointwise("sqrt", code.sqrt, lambda grad, result: grad / (2 * result), promotion=floating, cost=6),
-    "Return each element's square root.",
+    """Return each element's square root.
+
+    Example:
+        >>> ef.tensor([4.0, 2.0]).sqrt()
+        tensor([2.0000, 1.4142])
+    """,
 )
 square = unary(
     Pointwise("square", lambda x: x * x, lambda grad, x: grad * (2 * x), promotion=counting), "Return `input * input`."
@@ -240,7 +299,12 @@ ROUND = _rounding("round", code.round_even)
 
 @operator(in_place=True)
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
-    """Round to `decimals` places, ties to even."""
+    """Round to `decimals` places, ties to even.
+
+    Example:
+        >>> ef.tensor([0.5, 1.5, 2.7]).round()
+        tensor([0., 2., 3.])
+    """
     if decimals == 0:
         return ROUND(input)
     scale, wide = float(10 ** abs(decimals)), input.to(dtypes.at_least_float32(input.dtype))

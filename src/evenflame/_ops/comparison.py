@@ -83,11 +83,25 @@ def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8
 
 @operator
 def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
-    """Return whether every element `isclose`."""
+    """Return whether every element `isclose`.
+
+    Args:
+        rtol: elements may differ by `atol + rtol * abs(other)`.
+        equal_nan: whether two NaNs count as close.
+
+    Example:
+        >>> ef.allclose(ef.ones(2), ef.ones(2) + 1e-6)
+        True
+    """
     return bool(isclose(input, other, rtol, atol, equal_nan)._array().all())
 
 
 @operator
 def equal(input: Tensor, other: Tensor) -> bool:
-    """Return whether two tensors have the same shape and values."""
+    """Return whether two tensors have the same shape and values.
+
+    Example:
+        >>> ef.equal(ef.ones(2), ef.ones(2)), ef.equal(ef.ones(2), ef.ones(1))
+        (True, False)
+    """
     return input.shape == other.shape and bool(eq(input, other)._array().all())

@@ -96,7 +96,19 @@ def _from_sequences(data: Any, wanted: DType | None) -> Tensor:
 
 @function
 def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
-    """Return a new tensor with a copy of `data`: a number, nested sequences, an array or a tensor."""
+    """Return a new tensor with a copy of `data`: a number, nested sequences, an array or a tensor.
+
+    Args:
+        data: its Python floats become the default dtype, and its ints int64.
+        options: `dtype`, `device` and `requires_grad`.
+
+    Example:
+        >>> ef.tensor([[1, 2], [3, 4]])
+        tensor([[1, 2],
+                [3, 4]])
+        >>> ef.tensor([1, 2], dtype=ef.float64, requires_grad=True)
+        tensor([1., 2.], dtype=torch.float64, requires_grad=True)
+    """
     dtype = None if options.get("dtype") is None else dtypes.as_dtype(options["dtype"])
     device = new_type((), options).place.device
     if isinstance(data, Tensor):
@@ -109,7 +121,17 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
 
 @function
 def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
-    """Return `data` as a tensor, sharing its memory and history where that is possible."""
+    """Return `data` as a tensor, sharing its memory and history where that is possible.
+
+    Args:
+        data: a tensor, a NumPy array, nested sequences or a number.
+        dtype: if it differs from that of `data`, the result is a copy.
+
+    Example:
+        >>> x = ef.ones(2)
+        >>> ef.as_tensor(x) is x, ef.as_tensor([1, 2])
+        (True, tensor([1, 2]))
+    """
     if isinstance(data, np.ndarray) and can_share(data):
         data = from_numpy(data)
     return data.to(device, dtype) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)

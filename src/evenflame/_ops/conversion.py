@@ -155,7 +155,13 @@ def zero_(input: Tensor) -> Tensor:
 
 @operator
 def clone(input: Tensor, *, memory_format: devices.memory_format | None = None) -> Tensor:
-    """Return a copy that gradients flow through."""
+    """Return a copy that gradients flow through.
+
+    Example:
+        >>> x = ef.ones(2)
+        >>> x.clone().zero_(), x
+        (tensor([0., 0.]), tensor([1., 1.]))
+    """
     return Convert(input.dtype, memory_format or devices.preserve_format)(input)
 
 
@@ -200,7 +206,18 @@ def parse_to_arguments(
 
 @method
 def to(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    """Return this tensor with another dtype, device or memory format: itself, if nothing changes."""
+    """Return this tensor with another dtype, device or memory format: itself, if nothing changes.
+
+    Args:
+        args: a dtype, a device, both, or a tensor whose dtype and device to take.
+        kwargs: `dtype`, `device`, `memory_format`, and `copy` to get a new tensor in any case.
+
+    Example:
+        >>> ef.tensor([1.5, 2.5]).to(ef.int64)
+        tensor([1, 2])
+        >>> ef.ones(2).to("cpu", ef.float64)
+        tensor([1., 1.], dtype=torch.float64)
+    """
     if len(args) == 1 and not kwargs and isinstance(args[0], DType):
         return self if args[0] is self._type.dtype else Convert(args[0])(self)
     device, dtype, copy, memory_format = parse_to_arguments(*args, **kwargs)

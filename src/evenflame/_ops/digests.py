@@ -50,6 +50,15 @@ def digest(x: Any) -> str:
     """Return the SHA-256, in hex, of a tensor, module, optimizer or state dict.
 
     It covers names, dtypes, shapes and values. Layout, the order of keys and the kind of NaN do not count.
+
+    Args:
+        x: also a list, tuple or dict of those, and of plain numbers and strings.
+
+    Example:
+        >>> ef.digest(ef.ones(2, 3)) == ef.digest(ef.ones(3, 2).t())
+        True
+        >>> ef.digest(ef.arange(3))[:16]
+        'a5f1950eaf09c32e'
     """
     state = hashlib.sha256(_FORMAT)
     for piece in _pieces(x):

@@ -75,7 +75,18 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Tensor:
-    """Return `weight[input]`. Row `padding_idx` gets no gradient, and `max_norm` shortens the rows used, in place."""
+    """Return `weight[input]`. Row `padding_idx` gets no gradient, and `max_norm` shortens the rows used, in place.
+
+    Args:
+        input: indices, of any shape.
+        weight: `(rows, size)`.
+        sparse: make the gradient a sparse tensor, for `SparseAdam`, `SGD` or `Adagrad`.
+
+    Example:
+        >>> F.embedding(ef.tensor([2, 0]), ef.eye(3))
+        tensor([[0., 0., 1.],
+                [1., 0., 0.]])
+    """
     padding = None if padding_idx is None else padding_row("embedding", padding_idx, len(weight))
     rows = _rows("embedding", weight, input.reshape(-1), padding, max_norm, norm_type, scale_grad_by_freq, sparse)
     return rows.view(*input.shape, weight.shape[1])
@@ -158,7 +169,16 @@ def embedding_bag(
 
 @overridable
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
-    """Return a new last dimension that is 1 at each index. By default there is one class more than the greatest."""
+    """Return a new last dimension that is 1 at each index. By default there is one class more than the greatest.
+
+    Args:
+        tensor: int64 classes, of any shape.
+
+    Example:
+        >>> F.one_hot(ef.tensor([2, 0]), num_classes=4)
+        tensor([[0, 0, 1, 0],
+                [1, 0, 0, 0]])
+    """
     if tensor.dtype is not dtypes.int64:
         raise RuntimeError(f"one_hot: class indices must be int64, but got {tensor.dtype}.")
     if num_classes == -1:

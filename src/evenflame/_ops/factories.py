@@ -145,6 +145,21 @@ def _own_options(tensor: Tensor, options: Options) -> Options:
     return {**options, "dtype": options.get("dtype") or tensor.dtype, "device": options.get("device") or tensor.device}
 
 
+def sized_factory_doc(name: str, summary: str) -> str:
+    """The docstring of a factory that is given a shape."""
+    return f"""{summary}
+
+    Args:
+        sizes: the shape, as numbers or as one sequence.
+        dtype: by default float32, unless `set_default_dtype` has changed that.
+        requires_grad: whether autograd records what is computed from the result.
+
+    Example:
+        >>> ef.{name}(2, 3).shape
+        torch.Size([2, 3])
+    """
+
+
 def _publish_constant(name: str, value: int | None, what: str) -> None:
     def plain(
         *sizes: Any, size: Sequence[int] | None = None, out: Tensor | None = None, **options: Unpack[Options]
@@ -170,7 +185,8 @@ def _publish_constant(name: str, value: int | None, what: str) -> None:
         (new, f"new_{name}", "with this one's dtype and device"),
     ]
     for form, form_name, kind in forms:
-        form.__doc__ = f"Return a tensor {kind}, {what}."
+        summary = f"Return a tensor {kind}, {what}."
+        form.__doc__ = sized_factory_doc(name, summary) if form is plain else summary
         operator(name=form_name, method=form is new, function=form is not new)(form)
 
 
@@ -181,7 +197,18 @@ _publish_constant("ones", 1, "full of ones")
 
 @function
 def full(size: Sequence[int], fill_value: Any, *, out: Tensor | None = None, **options: Unpack[Options]) -> Tensor:
-    """Return a tensor with `fill_value` everywhere, whose kind decides the default dtype."""
+    """Return a tensor with `fill_value` everywhere, whose kind decides the default dtype.
+
+    Args:
+        size: the shape.
+        fill_value: a number.
+        options: `dtype`, `device` and `requires_grad`.
+
+    Example:
+        >>> ef.full((2, 2), 7)
+        tensor([[7, 7],
+                [7, 7]])
+    """
     if out is not None:
         return computed_into(out, full, size, fill_value, **options)
     return _filled(new_type(as_sizes([size]), options, dtype_for(fill_value)), fill_value, options)
@@ -249,7 +276,19 @@ def truncated_for(dtype: DType, *numbers: Any) -> Sequence[Any]:
 def arange(
     start: Any = 0, end: Any = None, step: Any = 1, *, out: Tensor | None = None, **options: Unpack[Options]
 ) -> Tensor:
-    """Return `start`, `start + step` and so on, up to but not including `end`."""
+    """Return `start`, `start + step` and so on, up to but not including `end`.
+
+    Args:
+        start: the first value. Given alone, it is `end`, and the first is 0.
+        step: may be negative.
+        options: `dtype`, `device` and `requires_grad`.
+
+    Example:
+        >>> ef.arange(4)
+        tensor([0, 1, 2, 3])
+        >>> ef.arange(1, 2, 0.25)
+        tensor([1.0000, 1.2500, 1.5000, 1.7500])
+    """
     if out is not None:
         return computed_into(out, arange, start, end, step, keeps_shape=True, **options)
     start, end, step = map(_as_number, (0, start, step) if end is None else (start, end, step))
@@ -281,7 +320,16 @@ def _range(start: Any, end: Any, step: Any = 1, *, out: Tensor | None = None, **
 
 @function
 def linspace(start: Any, end: Any, steps: int, *, out: Tensor | None = None, **options: Unpack[Options]) -> Tensor:
-    """Return `steps` evenly spaced values from `start` to `end`, both included."""
+    """Return `steps` evenly spaced values from `start` to `end`, both included.
+
+    Args:
+        steps: the number of values.
+        options: `dtype`, `device` and `requires_grad`.
+
+    Example:
+        >>> ef.linspace(0, 1, 5)
+        tensor([0.0000, 0.2500, 0.5000, 0.7500, 1.0000])
+    """
     if out is not None:
         return computed_into(out, linspace, start, end, steps, keeps_shape=True, **options)
     type = new_type(as_sizes([steps]), options)
@@ -295,7 +343,18 @@ def linspace(start: Any, end: Any, steps: int, *, out: Tensor | None = None, **o
 
 @function
 def eye(n: int, m: int | None = None, *, out: Tensor | None = None, **options: Unpack[Options]) -> Tensor:
-    """Return an `n` by `m` matrix with ones on its diagonal."""
+    """Return an `n` by `m` matrix with ones on its diagonal.
+
+    Args:
+        n: the number of rows.
+        m: the number of columns, by default `n`.
+        options: `dtype`, `device` and `requires_grad`.
+
+    Example:
+        >>> ef.eye(2, 3)
+        tensor([[1., 0., 0.],
+                [0., 1., 0.]])
+    """
     if out is not None:
         return computed_into(out, eye, n, m, **options)
     type = new_type(as_sizes([n, n if m is None else m]), options)

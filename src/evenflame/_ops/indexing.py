@@ -243,7 +243,13 @@ def _broadcast_mask(name: str, input: Tensor, mask: Tensor) -> tuple[Tensor, Ten
 
 @operator
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
-    """Return the elements where `mask` holds, as a vector."""
+    """Return the elements where `mask` holds, as a vector.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.masked_select(x > 3)
+        tensor([5., 4., 6.])
+    """
     input, mask = _broadcast_mask("masked_select", input, mask)
     return input.flatten()[mask.flatten()]
 

@@ -23,7 +23,18 @@ def can_share(array: np.ndarray) -> bool:
 
 @function
 def from_numpy(ndarray: np.ndarray) -> Tensor:
-    """Return a tensor that shares the array's memory. If that is read-only, so is the tensor."""
+    """Return a tensor that shares the array's memory. If that is read-only, so is the tensor.
+
+    Args:
+        ndarray: any NumPy array of a dtype that tensors have, without negative strides.
+
+    Example:
+        >>> import numpy as np
+        >>> array = np.zeros(2)
+        >>> ef.from_numpy(array)[0] = 7
+        >>> array
+        array([7., 0.])
+    """
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"from_numpy: expected a NumPy array, but got {type(ndarray).__name__}.")
     dtype = dtypes.from_numpy_dtype(ndarray.dtype)
@@ -45,7 +56,15 @@ def frombuffer(buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, r
 
 @method
 def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
-    """Return an array that shares this tensor's memory. bfloat16 becomes the type from ml_dtypes."""
+    """Return an array that shares this tensor's memory. bfloat16 becomes the type from ml_dtypes.
+
+    Args:
+        force: detach a tensor that requires grad, which is otherwise an error.
+
+    Example:
+        >>> ef.arange(3).numpy()
+        array([0, 1, 2])
+    """
     if self.requires_grad and modes.grad and not force:
         raise RuntimeError("numpy: the tensor requires grad. Use tensor.detach().numpy().")
     array = self._array()

@@ -109,6 +109,15 @@ def interpolate(
 
     `mode` is "nearest", "nearest-exact", "area", "linear", "bilinear", "trilinear", "bicubic" or "lanczos".
     `align_corners` makes the outermost samples coincide, and `antialias` widens the filter when shrinking.
+
+    Args:
+        input: `(N, C, *)`, with one to three further dimensions.
+        size: the output's size in the dimensions after the first two.
+        scale_factor: what those sizes are multiplied by, in place of `size`.
+
+    Example:
+        >>> F.interpolate(ef.tensor([[[0.0, 3.0]]]), size=4, mode="linear", align_corners=True)
+        tensor([[[0., 1., 2., 3.]]])
     """
     _check_mode(mode, input, align_corners, antialias)
     sizes, factors = _sizes_and_factors(input, size, scale_factor, recompute_scale_factor)

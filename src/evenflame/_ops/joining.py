@@ -109,7 +109,16 @@ def _counts(part: TensorType) -> bool:
 
 @operator(method=False, aliases=["concat", "concatenate"])
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    """Join tensors along an existing dimension. An empty vector joins with anything."""
+    """Join tensors along an existing dimension. An empty vector joins with anything.
+
+    Args:
+        tensors: their shapes must agree beside `dim`.
+        dim: the dimension along which their sizes add up.
+
+    Example:
+        >>> ef.cat([ef.zeros(2, 3), ef.zeros(2, 5)], dim=1).shape
+        torch.Size([2, 8])
+    """
     _check_list("cat", tensors)
     concat, dtype, are_ready = _joining(dim, *dict.fromkeys(map(_type_of, tensors)))
     parts = tensors if are_ready else [x.to(dtype) for x in [x for x in tensors if _counts(x._type)] or tensors]
@@ -120,7 +129,15 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 @function
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    """Join equally shaped tensors along a new dimension."""
+    """Join equally shaped tensors along a new dimension.
+
+    Args:
+        dim: where the new dimension goes.
+
+    Example:
+        >>> ef.stack([ef.zeros(2, 3)] * 5, dim=1).shape
+        torch.Size([2, 5, 3])
+    """
     _check_list("stack", tensors)
     shape = tensors[0].shape
     if odd := [list(x.shape) for x in dict.fromkeys(map(_type_of, tensors)) if x.shape != shape]:
@@ -162,13 +179,26 @@ def column_stack(tensors: Sequence[Tensor]) -> Tensor:
 
 @operator
 def flip(input: Tensor, *which: Any, dims: Sequence[int] | None = None) -> Tensor:
-    """Reverse the order along some dimensions."""
+    """Reverse the order along some dimensions.
+
+    Example:
+        >>> ef.arange(4).flip(0)
+        tensor([3, 2, 1, 0])
+    """
     return Flip(wrap_dims("flip", as_sizes(which, dims), input.ndim))(input)
 
 
 @operator
 def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] = ()) -> Tensor:
-    """Move elements on along `dims`, those that fall off the end coming round. Without `dims`, as if flat."""
+    """Move elements on along `dims`, those that fall off the end coming round. Without `dims`, as if flat.
+
+    Args:
+        shifts: how far, for each of `dims`.
+
+    Example:
+        >>> ef.arange(4).roll(1)
+        tensor([3, 0, 1, 2])
+    """
     steps, along = as_sizes([shifts]), as_sizes([() if dims is None else dims])
     if not along and len(steps) == 1:
         return roll(input.flatten(), steps, 0).view(input.shape)
@@ -183,7 +213,13 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] =
 
 @method
 def repeat(self: Tensor, *given: Any, repeats: Sequence[int] | None = None) -> Tensor:
-    """Return whole copies side by side: so many along each dimension."""
+    """Return whole copies side by side: so many along each dimension.
+
+    Example:
+        >>> ef.tensor([1, 2]).repeat(2, 2)
+        tensor([[1, 2, 1, 2],
+                [1, 2, 1, 2]])
+    """
     counts = as_sizes(given, repeats)
     if len(counts) < self.ndim or any(count < 0 for count in counts):
         raise RuntimeError(
@@ -196,14 +232,30 @@ def repeat(self: Tensor, *given: Any, repeats: Sequence[int] | None = None) -> T
 
 @operator
 def tile(input: Tensor, *counts: Any, dims: Sequence[int] | None = None) -> Tensor:
-    """As `repeat`, with missing leading counts taken as 1."""
+    """As `repeat`, with missing leading counts taken as 1.
+
+    Example:
+        >>> ef.arange(2).tile(2, 3)
+        tensor([[0, 1, 0, 1, 0, 1],
+                [0, 1, 0, 1, 0, 1]])
+    """
     given = as_sizes(counts, dims)
     return repeat(input, (1,) * (input.ndim - len(given)) + given)
 
 
 @function
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
-    """Expand each vector along the others' dimensions. With "xy", the first two dimensions are swapped."""
+    """Expand each vector along the others' dimensions. With "xy", the first two dimensions are swapped.
+
+    Args:
+        indexing: "ij" or "xy".
+
+    Example:
+        >>> rows, columns = ef.meshgrid(ef.arange(2), ef.arange(3), indexing="ij")
+        >>> columns
+        tensor([[0, 1, 2],
+                [0, 1, 2]])
+    """
     vectors = list(tensors[0] if len(tensors) == 1 and not isinstance(tensors[0], Tensor) else tensors)
     _check_list("meshgrid", vectors)
     if indexing not in (None, "ij", "xy") or any(x.ndim > 1 or x.dtype is not vectors[0].dtype for x in vectors):

@@ -58,7 +58,16 @@ def _traced_indices(truths: Tensor, tracer: Any) -> list[Tensor]:
 
 @operator
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
-    """Return the indices of the nonzero elements: one row for each, or one vector for each dimension."""
+    """Return the indices of the nonzero elements: one row for each, or one vector for each dimension.
+
+    Shape:
+        `(count, input.ndim)`, or with `as_tuple` a `(count,)` for each dimension.
+
+    Example:
+        >>> ef.eye(2).nonzero()
+        tensor([[0, 0],
+                [1, 1]])
+    """
     truths = input.detach().bool()
     if tracer := truths._tracer_of_values():
         indices = _traced_indices(truths, tracer)

@@ -123,6 +123,16 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
     """Pad by a pair of sizes for each dimension, from the last backwards. A negative size cuts.
 
     `mode` is constant, reflect, replicate or circular.
+
+    Args:
+        pad: `(left, right)` for the last dimension, then `(top, bottom)` for the one before, and so on.
+        value: what "constant" fills with, by default 0.
+
+    Example:
+        >>> F.pad(ef.ones(2, 2), (1, 0, 0, 1))
+        tensor([[0., 1., 1.],
+                [0., 1., 1.],
+                [0., 0., 0.]])
     """
     if mode == "constant":
         return constant_pad_nd(input, pad, 0 if value is None else value)

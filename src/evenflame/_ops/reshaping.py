@@ -41,7 +41,17 @@ def _viewing(x: TensorType, sizes: Sequence[Any], named: Sequence[int] | None, d
 
 @method
 def view(self: Tensor, *shape: Any, size: Sequence[int] | None = None, dtype: DType | None = None) -> Tensor:
-    """Return the same memory with another shape, of which one size may be -1; or as another dtype."""
+    """Return the same memory with another shape, of which one size may be -1; or as another dtype.
+
+    Args:
+        shape: as numbers or as one sequence. If the strides do not allow it, use `reshape`.
+
+    Example:
+        >>> x = ef.zeros(4)
+        >>> x.view(2, 2)[1] = 7
+        >>> x
+        tensor([0., 0., 7., 7.])
+    """
     return _viewing(self._type, shape, size, dtype)(self)
 
 
@@ -54,7 +64,16 @@ def _reshaping(x: TensorType, sizes: Sequence[Any], named: Sequence[int] | None)
 
 @operator
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
-    """Return the same elements in another shape: a view if the strides allow, or else a copy."""
+    """Return the same elements in another shape: a view if the strides allow, or else a copy.
+
+    Args:
+        sizes: the new shape, as numbers or as one sequence. One size may be -1.
+
+    Example:
+        >>> ef.arange(6).reshape(2, -1)
+        tensor([[0, 1, 2],
+                [3, 4, 5]])
+    """
     reshaped, is_view = _reshaping(input._type, sizes, shape)
     return reshaped(input if is_view else input.contiguous())
 
@@ -81,7 +100,12 @@ def _flattened_shape(x: TensorType, start_dim: int, end_dim: int) -> tuple[int, 
 
 @operator
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-    """Merge the dimensions from `start_dim` to `end_dim`, both included."""
+    """Merge the dimensions from `start_dim` to `end_dim`, both included.
+
+    Example:
+        >>> ef.zeros(2, 3, 4).flatten(1).shape
+        torch.Size([2, 12])
+    """
     shape = _flattened_shape(input._type, start_dim, end_dim)
     return input if len(shape) == input.ndim else reshape(input, shape)
 
@@ -107,7 +131,15 @@ def _squeezing(x: TensorType, dim: Dims, more: Sequence[int]) -> Reshape:
 
 @operator
 def squeeze(input: Tensor, dim: Dims = None, *more: int) -> Tensor:
-    """Drop the dimensions of size 1: all of them, or those among `dim`."""
+    """Drop the dimensions of size 1: all of them, or those among `dim`.
+
+    Args:
+        dim: one or several dimensions. Any whose size is not 1 stays.
+
+    Example:
+        >>> ef.zeros(1, 3, 1).squeeze().shape, ef.zeros(1, 3, 1).squeeze(0).shape
+        (torch.Size([3]), torch.Size([3, 1]))
+    """
     return _squeezing(input._type, dim, more)(input)
 
 
@@ -119,7 +151,15 @@ def _unsqueezing(x: TensorType, dim: int) -> Reshape:
 
 @operator
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
-    """Insert a dimension of size 1."""
+    """Insert a dimension of size 1.
+
+    Args:
+        dim: its position in the result.
+
+    Example:
+        >>> ef.zeros(2, 3).unsqueeze(-1).shape
+        torch.Size([2, 3, 1])
+    """
     return _unsqueezing(input._type, dim)(input)
 
 
@@ -130,7 +170,15 @@ def _permuting(ndim: int, order: Sequence[Any], named: Sequence[int] | None) -> 
 
 @operator
 def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
-    """Reorder the dimensions."""
+    """Reorder the dimensions.
+
+    Args:
+        order: for each dimension of the result, which one of `input` it is.
+
+    Example:
+        >>> ef.zeros(2, 3, 4).permute(2, 0, 1).shape
+        torch.Size([4, 2, 3])
+    """
     return _permuting(input._type.ndim, order, dims)(input)
 
 
@@ -144,7 +192,12 @@ def _transposing(ndim: int, dim0: int, dim1: int) -> Permute:
 
 @operator(aliases=["swapaxes", "swapdims"], keywords={"axis0": "dim0", "axis1": "dim1"})
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
-    """Swap two dimensions."""
+    """Swap two dimensions.
+
+    Example:
+        >>> ef.zeros(2, 3, 4).transpose(0, 2).shape
+        torch.Size([4, 3, 2])
+    """
     return _transposing(input._type.ndim, dim0, dim1)(input)
 
 
@@ -164,7 +217,12 @@ def adjoint(input: Tensor) -> Tensor:
 
 @operator(aliases=["moveaxis"])
 def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
-    """Move dimensions to new positions, keeping the order of the others."""
+    """Move dimensions to new positions, keeping the order of the others.
+
+    Example:
+        >>> ef.zeros(2, 3, 4).movedim(0, -1).shape
+        torch.Size([3, 4, 2])
+    """
     sources, destinations = (wrap_dims("movedim", dims, input.ndim) for dims in (source, destination))
     if len(sources) != len(destinations):
         raise RuntimeError(f"movedim: source {source} and destination {destination} must be equally long.")
@@ -181,7 +239,13 @@ def _expanding(x: TensorType, sizes: Sequence[Any], named: Sequence[int] | None)
 
 @method
 def expand(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
-    """Repeat dimensions of size 1 without copying. -1 keeps a size."""
+    """Repeat dimensions of size 1 without copying. -1 keeps a size.
+
+    Example:
+        >>> ef.tensor([[1], [2]]).expand(-1, 3)
+        tensor([[1, 1, 1],
+                [2, 2, 2]])
+    """
     return _expanding(self._type, sizes, size)(self)
 
 
@@ -234,7 +298,12 @@ def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storag
 
 @operator
 def detach(input: Tensor) -> Tensor:
-    """Return the same memory without a history."""
+    """Return the same memory without a history.
+
+    Example:
+        >>> ef.ones(2, requires_grad=True).detach().requires_grad
+        False
+    """
     return DETACH(input)
 
 

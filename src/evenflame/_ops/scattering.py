@@ -48,7 +48,21 @@ def spread(name: str, index: Tensor, like: Tensor, dim: int) -> Tensor:
 
 @operator
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
-    """Return `input[i, index[i, j, k], k]` for `dim` = 1, and likewise for others."""
+    """Return `input[i, index[i, j, k], k]` for `dim` = 1, and likewise for others.
+
+    Args:
+        dim: the dimension that `index` chooses along.
+        index: int64 positions that are not negative.
+
+    Shape:
+        `index` has as many dimensions as `input`, and the result has its shape.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.gather(1, ef.tensor([[2], [0]]))
+        tensor([[3.],
+                [4.]])
+    """
     if sparse_grad:
         raise NotImplementedError("gather: sparse_grad is not supported. Embeddings can have sparse gradients.")
     dim = wrap_dim("gather", dim, input.ndim)
@@ -60,7 +74,14 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
 
 @operator
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    """Return the positions of `dim` that a vector lists."""
+    """Return the positions of `dim` that a vector lists.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.index_select(1, ef.tensor([2, 0]))
+        tensor([[3., 1.],
+                [6., 4.]])
+    """
     dim, x = wrap_dim("index_select", dim, input.ndim), _lifted(input)
     result = Gather("index_select", dim)(x, spread("index_select", index, x, dim))
     return result if input.ndim else result.view(())
@@ -128,7 +149,17 @@ def scatter(
     reduce: str | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Put `src[i, j, k]` at `[i, index[i, j, k], k]`, for `dim` = 1. Of equal indices the last wins."""
+    """Put `src[i, j, k]` at `[i, index[i, j, k], k]`, for `dim` = 1. Of equal indices the last wins.
+
+    Args:
+        index: int64 positions, with as many dimensions as `input`.
+        src: a tensor at least as large as `index`, or a number.
+
+    Example:
+        >>> ef.zeros(2, 3).scatter(1, ef.tensor([[2], [0]]), 1.0)
+        tensor([[0., 0., 1.],
+                [1., 0., 0.]])
+    """
     combine = {None: "replace", "add": "sum", "multiply": "prod"}.get(reduce)
     if combine is None:
         raise RuntimeError(f"scatter: reduce must be None, 'add' or 'multiply', but got {reduce!r}.")
@@ -138,7 +169,12 @@ def scatter(
 
 @operator(in_place=True)
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """As `scatter`, adding in the order of the index."""
+    """As `scatter`, adding in the order of the index.
+
+    Example:
+        >>> ef.zeros(2).scatter_add(0, ef.tensor([0, 1, 0]), ef.tensor([1.0, 2.0, 3.0]))
+        tensor([4., 2.])
+    """
     dim, index, source = _lined_up("scatter_add", input, dim, index, src)
     return _scattered(Scatter("scatter_add", dim, "sum"), input, index, source, out)
 

@@ -61,7 +61,19 @@ def _as_condition(mask: Any) -> Any:
 
 @operator(method=False)
 def where(condition: Tensor, input: Any = None, other: Any = None, *, out: Tensor | None = None) -> Any:
-    """Return `input` where `condition` holds and `other` elsewhere; or, given neither, where it holds."""
+    """Return `input` where `condition` holds and `other` elsewhere; or, given neither, where it holds.
+
+    Args:
+        condition: bools. All three broadcast together.
+        input: a tensor or a number, as `other` is.
+
+    Example:
+        >>> x = ef.tensor([-2.0, 0.5, 3.0])
+        >>> ef.where(x > 0, x, 0)
+        tensor([0.0000, 0.5000, 3.0000])
+        >>> ef.where(x > 0)
+        (tensor([1, 2]),)
+    """
     if input is None and other is None:
         return condition.nonzero(as_tuple=True)
     return WHERE(_as_condition(condition), input, other, out=out)
@@ -75,7 +87,18 @@ def _where_method(self: Tensor, condition: Tensor, other: Tensor | float) -> Ten
 
 @operator(in_place=True)
 def masked_fill(input: Tensor, mask: Tensor, value: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """Return `input` with `value` wherever `mask` holds."""
+    """Return `input` with `value` wherever `mask` holds.
+
+    Args:
+        mask: bools that broadcast to the shape of `input`.
+        value: a number, or a tensor with no dimensions.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.masked_fill(x > 3, 0)
+        tensor([[1., 0., 3.],
+                [0., 2., 0.]])
+    """
     if isinstance(value, Tensor) and value.ndim:
         raise RuntimeError(f"masked_fill: value must be a number or a 0-d tensor, but got {value._type}.")
     check_fits("masked_fill", value, input.dtype)
@@ -107,7 +130,15 @@ maximum = binary(
         lambda grad, x, y: _winners_share(grad, x == y, x < y),
         lambda grad, x, y: _winners_share(grad, x == y, x > y),
     ),
-    "Return the larger of each pair, or NaN if either is.",
+    """Return the larger of each pair, or NaN if either is.
+
+    Shape:
+        The two broadcast together.
+
+    Example:
+        >>> ef.maximum(ef.tensor([1, 5]), ef.tensor([3, 2]))
+        tensor([3, 5])
+    """,
     in_place=False,
 )
 minimum = binary(
@@ -164,7 +195,15 @@ CLAMP = Pointwise(
 def clamp(
     input: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None, *, out: Tensor | None = None
 ) -> Tensor:
-    """Bring each element into `[min, max]`."""
+    """Bring each element into `[min, max]`.
+
+    Args:
+        min: a number, a tensor that broadcasts, or None for no limit. So is `max`.
+
+    Example:
+        >>> ef.tensor([-2.0, 0.5, 3.0]).clamp(min=0, max=1)
+        tensor([0.0000, 0.5000, 1.0000])
+    """
     if min is None and max is None:
         raise RuntimeError("clamp: at least one of min and max must be given.")
     if max is None:
@@ -208,11 +247,31 @@ def _diagonal_offsets(name: str, input: Tensor) -> Tensor:
 
 @operator(in_place=True)
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Zero what lies above a diagonal of the last two dimensions."""
+    """Zero what lies above a diagonal of the last two dimensions.
+
+    Args:
+        diagonal: 0 is the main one, and positive ones lie above it. It is kept.
+
+    Example:
+        >>> ef.ones(3, 3).tril()
+        tensor([[1., 0., 0.],
+                [1., 1., 0.],
+                [1., 1., 1.]])
+    """
     return MASKED_FILL(input, _diagonal_offsets("tril", input) > diagonal, False).contiguous()
 
 
 @operator(in_place=True)
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Zero what lies below a diagonal of the last two dimensions."""
+    """Zero what lies below a diagonal of the last two dimensions.
+
+    Args:
+        diagonal: 0 is the main one, and positive ones lie above it. It is kept.
+
+    Example:
+        >>> ef.ones(3, 3).triu()
+        tensor([[1., 1., 1.],
+                [0., 1., 1.],
+                [0., 0., 1.]])
+    """
     return MASKED_FILL(input, _diagonal_offsets("triu", input) < diagonal, False).contiguous()

@@ -75,7 +75,17 @@ def _count_of_pieces(size: int, piece: int) -> int:
     keywords={"input": "tensor", "split_size": "split_size_or_sections", "split_sizes": "split_size_or_sections"},
 )
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
-    """Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece."""
+    """Cut a dimension into pieces of the given sizes, or of one size with a smaller last piece.
+
+    Args:
+        split_size_or_sections: the size of every piece, or a list of sizes. The pieces are views.
+
+    Example:
+        >>> ef.arange(5).split(2)
+        (tensor([0, 1]), tensor([2, 3]), tensor([4]))
+        >>> ef.arange(5).split([1, 4])
+        (tensor([0]), tensor([1, 2, 3, 4]))
+    """
     dim = tensor._existing_dim("split", dim)
     cut = _splitting(tensor.shape[dim], dim, split_size_or_sections)
     return () if cut is None else cut(tensor)
@@ -83,7 +93,12 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
 
 @operator(aliases=["unsafe_chunk"])
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
-    """Cut a dimension into at most `chunks` pieces of one size, the last perhaps smaller."""
+    """Cut a dimension into at most `chunks` pieces of one size, the last perhaps smaller.
+
+    Example:
+        >>> ef.arange(5).chunk(2)
+        (tensor([0, 1, 2]), tensor([3, 4]))
+    """
     if chunks < 1:
         raise RuntimeError(f"chunk: the number of chunks must be positive, but got {chunks}.")
     size = input.size(dim)
@@ -105,7 +120,12 @@ def tensor_split(input: Tensor, indices_or_sections: int | Sequence[int] | Tenso
 
 @operator
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
-    """Return every position of a dimension, each without that dimension."""
+    """Return every position of a dimension, each without that dimension.
+
+    Example:
+        >>> ef.eye(2).unbind()
+        (tensor([1., 0.]), tensor([0., 1.]))
+    """
     dim = input._existing_dim("unbind", dim)
     shape = replaced(input.shape, dim)
     if direct_views.is_unwatched(input) and input._type.numel:
@@ -130,7 +150,13 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
 
 @operator
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Return a matrix with a vector on its diagonal, or a copy of a matrix's diagonal."""
+    """Return a matrix with a vector on its diagonal, or a copy of a matrix's diagonal.
+
+    Example:
+        >>> ef.diag(ef.tensor([1, 2]))
+        tensor([[1, 0],
+                [0, 2]])
+    """
     if input.ndim not in (1, 2):
         raise RuntimeError(f"diag: expected a vector or a matrix, but got shape {list(input.shape)}.")
     return diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal).clone()

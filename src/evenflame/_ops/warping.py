@@ -105,7 +105,22 @@ def _check_sampling(x: TensorType, grid: TensorType, mode: str, padding_mode: st
 def grid_sample(
     input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
 ) -> Tensor:
-    """Return each image's values at the places in its grid. `padding_mode` says what lies outside the image."""
+    """Return each image's values at the places in its grid. `padding_mode` says what lies outside the image.
+
+    Args:
+        grid: x and then y, from -1 to 1 across the image.
+        mode: "bilinear", "nearest" or "bicubic".
+        padding_mode: "zeros", "border" or "reflection".
+        align_corners: whether -1 and 1 are the centres of the outermost pixels, and not their edges.
+
+    Shape:
+        From `(N, C, H, W)` and a grid of `(N, h, w, 2)` to `(N, C, h, w)`, and likewise for volumes.
+
+    Example:
+        >>> image, centre = ef.arange(4.0).view(1, 1, 2, 2), ef.zeros(1, 1, 1, 2)
+        >>> F.grid_sample(image, centre, align_corners=True)
+        tensor([[[[1.5000]]]])
+    """
     _check_sampling(input._type, grid._type, mode, padding_mode)
     aligned, space = _aligns("grid_sample", align_corners), input.shape[2:]
     is_plain = is_eager(input, grid) and not input._may_be_differentiated() and not grid._may_be_differentiated()

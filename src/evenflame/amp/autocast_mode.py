@@ -24,6 +24,17 @@ class autocast(Scope, contextlib.ContextDecorator):
 
     Sums inside a product stay float32, so this saves memory, and the time of reading weights. A weight that stays
     the same keeps its 16-bit copy, unless `cache_enabled` is False. For another device it is off.
+
+    Args:
+        device_type: "cpu".
+        dtype: bfloat16, which is the default, or float16.
+        enabled: False turns it off inside an outer block.
+
+    Example:
+        >>> with ef.autocast("cpu"):
+        ...     y = ef.ones(2, 3) @ ef.ones(3, 2)
+        >>> y.dtype
+        torch.bfloat16
     """
 
     def __init__(

@@ -44,7 +44,12 @@ _Function = _TypeVar("_Function", bound=_Callable[..., _Any])
 
 @_pure
 def is_compiling() -> bool:
-    """Return whether this thread is inside a compiled call or an export."""
+    """Return whether this thread is inside a compiled call or an export.
+
+    Example:
+        >>> ef.compiler.is_compiling(), ef.compile(lambda: ef.compiler.is_compiling())()
+        (False, True)
+    """
     return _modes.stack.tracer is not None
 
 

@@ -47,6 +47,17 @@ def compile(
     With `static`, the Python runs only when the arguments' structure, types or plain values, the modules' mode or the
     grad mode are new, as under `jax.jit`. So its side effects happen only then, and other Python state is frozen.
     Tensors stay live: changed weights are seen, and tensors inside argument objects are read and written on each call.
+
+    Args:
+        model: a module or function.
+        backend: the name of a foreign engine, or a `Backend` or `Partitioner`. Its results are outside the promise.
+        disable: return `model` as it is.
+
+    Example:
+        >>> model, x = nn.Sequential(nn.Linear(8, 16), nn.ReLU()).eval(), ef.randn(4, 8)
+        >>> fast = ef.compile(model)
+        >>> ef.equal(fast(x), model(x))
+        True
     """
     if mode not in _MODES:
         raise RuntimeError(f"compile: unrecognized mode={mode!r}. Choose from: {', '.join(_MODES[1:])}.")

@@ -33,7 +33,18 @@ class _CountsFlagged(type):
 
 
 class Parameter(Tensor, metaclass=_CountsFlagged):
-    """A tensor that is trained. It shares `data`'s memory."""
+    """A tensor that is trained. It shares `data`'s memory.
+
+    Args:
+        data: its values.
+        requires_grad: False makes it frozen.
+
+    Example:
+        >>> module = nn.Module()
+        >>> module.gain = nn.Parameter(ef.ones(2))
+        >>> [name for name, _ in module.named_parameters()]
+        ['gain']
+    """
 
     _FLAG = "_is_param"
     __torch_function__ = staticmethod(disabled_torch_function)
@@ -59,7 +70,18 @@ class Parameter(Tensor, metaclass=_CountsFlagged):
 
 
 class Buffer(Tensor, metaclass=_CountsFlagged):
-    """A tensor that belongs to a module's state but is not trained."""
+    """A tensor that belongs to a module's state but is not trained.
+
+    Args:
+        data: its values.
+        persistent: whether it is in the state dict.
+
+    Example:
+        >>> module = nn.Module()
+        >>> module.count = nn.Buffer(ef.zeros(1))
+        >>> list(module.state_dict()), list(module.parameters())
+        (['count'], [])
+    """
 
     _FLAG = "_is_buffer"
 

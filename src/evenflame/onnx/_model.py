@@ -194,6 +194,12 @@ def load(f: Any, *, backend: Any = None, fallback: str | None = None) -> Model:
     """Read an ONNX model from a path, a binary file, bytes or a ModelProto.
 
     `backend` is offered the nodes that it supports. `fallback="onnxruntime"` runs the operators that evenflame lacks.
+
+    Example:
+        >>> model, x = nn.Sequential(nn.Linear(8, 16), nn.ReLU()).eval(), ef.randn(4, 8)
+        >>> program = ef.onnx.export(model, (x,), "model.onnx")
+        >>> ef.equal(ef.onnx.load("model.onnx")(x), model(x))
+        True
     """
     if fallback not in (None, "onnxruntime"):
         raise ValueError(f"load: fallback must be None or 'onnxruntime', but got {fallback!r}.")

@@ -19,7 +19,26 @@ def _root_mean_square(x: Tensor) -> float:
 
 
 class Adafactor(Stepwise):
-    """Like RMSprop, but keep only the row and column means of a matrix's squared gradient."""
+    """Like RMSprop, but keep only the row and column means of a matrix's squared gradient.
+
+    Args:
+        params: the tensors to train, or dicts that each hold some under "params" with settings of their own.
+        lr: the greatest step, relative to the parameter's size.
+        beta2_decay: step t gives the new square the weight `t ** beta2_decay`.
+        eps: the least divisor, and the least size that a parameter counts as having.
+        d: the root-mean-square to which a step is clipped.
+        weight_decay: each step multiplies the parameters by `1 - lr * weight_decay`.
+        foreach: changes nothing, since each step is one fused kernel.
+        maximize: go up the gradient, and not down.
+
+    Example:
+        >>> weight = nn.Parameter(ef.ones(2))
+        >>> optimizer = ef.optim.Adafactor([weight], lr=0.1)
+        >>> weight.square().sum().backward()
+        >>> optimizer.step()
+        >>> weight.detach()
+        tensor([0.9000, 0.9000])
+    """
 
     def __init__(
         self,

@@ -13,7 +13,28 @@ __all__ = ["Muon"]
 
 
 class Muon(Stepwise):
-    """Momentum for matrices, with each step's singular values brought near 1."""
+    """Momentum for matrices, with each step's singular values brought near 1.
+
+    Args:
+        params: the matrices to train.
+        lr: the learning rate.
+        weight_decay: each step multiplies the parameters by `1 - lr * weight_decay`.
+        momentum: how much of the last step's direction each step keeps.
+        nesterov: look ahead along the momentum.
+        ns_coefficients: those of the Newton-Schulz iteration that orthogonalises the step.
+        eps: the least norm that the step is divided by.
+        ns_steps: how many such iterations.
+        adjust_lr_fn: how the rate follows a matrix's shape: "original" or "match_rms_adamw".
+
+    Example:
+        >>> weight = nn.Parameter(ef.eye(2))
+        >>> optimizer = ef.optim.Muon([weight], lr=0.1)
+        >>> weight.square().sum().backward()
+        >>> optimizer.step()
+        >>> weight.detach()
+        tensor([[0.8792, 0.0000],
+                [0.0000, 0.8792]])
+    """
 
     def __init__(
         self,

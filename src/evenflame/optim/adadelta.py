@@ -22,7 +22,26 @@ _ADADELTA = FusedRule("adadelta", _adadelta, "square_avg", "acc_delta")
 
 
 class Adadelta(Stepwise):
-    """Scale the gradient by the size of recent steps over the size of recent gradients."""
+    """Scale the gradient by the size of recent steps over the size of recent gradients.
+
+    Args:
+        params: the tensors to train, or dicts that each hold some under "params" with settings of their own.
+        lr: a factor for each step.
+        rho: how much of both averages each step keeps.
+        eps: added inside both roots.
+        weight_decay: the factor by which each parameter is added to its gradient.
+        foreach: changes nothing, since each step is one fused kernel. Nor does `capturable`.
+        maximize: go up the gradient, and not down.
+        differentiable: let autograd follow the step.
+
+    Example:
+        >>> weight = nn.Parameter(ef.ones(2))
+        >>> optimizer = ef.optim.Adadelta([weight])
+        >>> weight.square().sum().backward()
+        >>> optimizer.step()
+        >>> weight.detach()
+        tensor([0.9968, 0.9968])
+    """
 
     def __init__(
         self,

@@ -19,7 +19,27 @@ _ADAGRAD = FusedRule("adagrad", _adagrad, "sum")
 
 
 class Adagrad(Stepwise):
-    """Step by the gradient over the root of the sum of all its squares so far."""
+    """Step by the gradient over the root of the sum of all its squares so far.
+
+    Args:
+        params: the tensors to train, or dicts that each hold some under "params" with settings of their own.
+        lr: the learning rate.
+        lr_decay: the rate at step t is `lr / (1 + (t - 1) * lr_decay)`.
+        weight_decay: the factor by which each parameter is added to its gradient.
+        initial_accumulator_value: the first value of the sums.
+        eps: added to the divisor.
+        foreach: changes nothing, since each step is one fused kernel. Nor does `fused`.
+        maximize: go up the gradient, and not down.
+        differentiable: let autograd follow the step.
+
+    Example:
+        >>> weight = nn.Parameter(ef.ones(2))
+        >>> optimizer = ef.optim.Adagrad([weight], lr=0.1)
+        >>> weight.square().sum().backward()
+        >>> optimizer.step()
+        >>> weight.detach()
+        tensor([0.9000, 0.9000])
+    """
 
     _takes_sparse_gradients = True
 

@@ -51,7 +51,28 @@ _ADAM, _AMSGRAD = (
 
 
 class Adam(Stepwise):
-    """Step by the gradient's moving average over the root of its square's."""
+    """Step by the gradient's moving average over the root of its square's.
+
+    Args:
+        params: the tensors to train, or dicts that each hold some under "params" with settings of their own.
+        lr: the learning rate.
+        betas: how much of the averages of the gradient and of its square each step keeps.
+        eps: added to the divisor.
+        weight_decay: the factor by which each parameter is added to its gradient.
+        amsgrad: divide by the greatest average so far.
+        foreach: changes nothing, since each step is one fused kernel. Nor do `fused` and `capturable`.
+        maximize: go up the gradient, and not down.
+        differentiable: let autograd follow the step.
+        decoupled_weight_decay: shrink the parameters directly, and leave the gradient alone.
+
+    Example:
+        >>> weight = nn.Parameter(ef.ones(2))
+        >>> optimizer = ef.optim.Adam([weight], lr=0.1)
+        >>> weight.square().sum().backward()
+        >>> optimizer.step()
+        >>> weight.detach()
+        tensor([0.9000, 0.9000])
+    """
 
     _differentiable_settings = ("lr", "weight_decay", "eps", "beta")
 

@@ -22,7 +22,26 @@ _ADAMAX = FusedRule("adamax", _adamax, "exp_avg", "exp_inf")
 
 
 class Adamax(Stepwise):
-    """Adam, dividing by a decaying maximum of the gradient's size."""
+    """Adam, dividing by a decaying maximum of the gradient's size.
+
+    Args:
+        params: the tensors to train, or dicts that each hold some under "params" with settings of their own.
+        lr: the learning rate.
+        betas: how much of the gradient's average, and of its maximum, each step keeps.
+        eps: added to the divisor.
+        weight_decay: the factor by which each parameter is added to its gradient.
+        foreach: changes nothing, since each step is one fused kernel. Nor does `capturable`.
+        maximize: go up the gradient, and not down.
+        differentiable: let autograd follow the step.
+
+    Example:
+        >>> weight = nn.Parameter(ef.ones(2))
+        >>> optimizer = ef.optim.Adamax([weight], lr=0.1)
+        >>> weight.square().sum().backward()
+        >>> optimizer.step()
+        >>> weight.detach()
+        tensor([0.9000, 0.9000])
+    """
 
     def __init__(
         self,

@@ -12,7 +12,27 @@ __all__ = ["AdamW"]
 
 
 class AdamW(Adam):
-    """Adam, with weight decay that shrinks the parameters and stays out of the averages."""
+    """Adam, with weight decay that shrinks the parameters and stays out of the averages.
+
+    Args:
+        params: the tensors to train, or dicts that each hold some under "params" with settings of their own.
+        lr: the learning rate.
+        betas: how much of the averages of the gradient and of its square each step keeps.
+        eps: added to the divisor.
+        weight_decay: each step multiplies the parameters by `1 - lr * weight_decay`.
+        amsgrad: divide by the greatest average so far.
+        maximize: go up the gradient, and not down.
+        foreach: changes nothing, since each step is one fused kernel. Nor do `fused` and `capturable`.
+        differentiable: let autograd follow the step.
+
+    Example:
+        >>> weight = nn.Parameter(ef.ones(2))
+        >>> optimizer = ef.optim.AdamW([weight], lr=0.1)
+        >>> weight.square().sum().backward()
+        >>> optimizer.step()
+        >>> weight.detach()
+        tensor([0.8990, 0.8990])
+    """
 
     def __init__(
         self,

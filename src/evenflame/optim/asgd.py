@@ -20,7 +20,27 @@ _ASGD = FusedRule("asgd", _asgd, "ax")
 
 
 class ASGD(Stepwise):
-    """Descend at a falling rate, and from step `t0` on keep the parameters' mean in the state "ax"."""
+    """Descend at a falling rate, and from step `t0` on keep the parameters' mean in the state "ax".
+
+    Args:
+        params: the tensors to train, or dicts that each hold some under "params" with settings of their own.
+        lr: the learning rate.
+        lambd: how fast the parameters and the rate decay.
+        alpha: the power in the rate's decay.
+        t0: the step at which averaging starts.
+        weight_decay: the factor by which each parameter is added to its gradient.
+        foreach: changes nothing, since each step is one fused kernel. Nor does `capturable`.
+        maximize: go up the gradient, and not down.
+        differentiable: let autograd follow the step.
+
+    Example:
+        >>> weight = nn.Parameter(ef.ones(2))
+        >>> optimizer = ef.optim.ASGD([weight], lr=0.1)
+        >>> weight.square().sum().backward()
+        >>> optimizer.step()
+        >>> weight.detach()
+        tensor([0.8000, 0.8000])
+    """
 
     _differentiable_settings = ("weight_decay",)
 

@@ -18,7 +18,29 @@ _MOST_PROBES = 25
 
 
 class LBFGS(Optimizer):
-    """A quasi-Newton method. Each `step` evaluates its closure up to `max_eval` times."""
+    """A quasi-Newton method. Each `step` evaluates its closure up to `max_eval` times.
+
+    Args:
+        params: the tensors to train, in one group.
+        lr: the factor of each step.
+        max_iter: the most iterations in one `step`.
+        max_eval: the most calls of the closure in one `step`.
+        tolerance_grad: stop when no element of the gradient is larger.
+        tolerance_change: stop when the loss or the parameters change by less.
+        history_size: how many earlier steps shape the next.
+        line_search_fn: None or "strong_wolfe".
+
+    Example:
+        >>> x = nn.Parameter(ef.zeros(1))
+        >>> optimizer = ef.optim.LBFGS([x])
+        >>> def closure():
+        ...     optimizer.zero_grad()
+        ...     (loss := (x - 3).square().sum()).backward()
+        ...     return loss
+        >>> first_loss = optimizer.step(closure)
+        >>> x.detach().round(decimals=3)
+        tensor([3.])
+    """
 
     def __init__(
         self,

@@ -34,7 +34,28 @@ _NADAM = FusedRule("nadam", _nadam, "exp_avg", "exp_avg_sq")
 
 
 class NAdam(Stepwise):
-    """Adam with Nesterov's momentum."""
+    """Adam with Nesterov's momentum.
+
+    Args:
+        params: the tensors to train, or dicts that each hold some under "params" with settings of their own.
+        lr: the learning rate.
+        betas: how much of the averages of the gradient and of its square each step keeps.
+        eps: added to the divisor.
+        weight_decay: the factor by which each parameter is added to its gradient.
+        momentum_decay: how fast the momentum rises to `betas[0]`.
+        decoupled_weight_decay: shrink the parameters directly, and leave the gradient alone.
+        foreach: changes nothing, since each step is one fused kernel. Nor does `capturable`.
+        maximize: go up the gradient, and not down.
+        differentiable: let autograd follow the step.
+
+    Example:
+        >>> weight = nn.Parameter(ef.ones(2))
+        >>> optimizer = ef.optim.NAdam([weight], lr=0.1)
+        >>> weight.square().sum().backward()
+        >>> optimizer.step()
+        >>> weight.detach()
+        tensor([0.8944, 0.8944])
+    """
 
     def __init__(
         self,

@@ -33,7 +33,27 @@ _RADAM = FusedRule("radam", _radam, "exp_avg", "exp_avg_sq")
 
 
 class RAdam(Stepwise):
-    """Adam, using the gradient's square only as far as enough steps have been seen to trust it."""
+    """Adam, using the gradient's square only as far as enough steps have been seen to trust it.
+
+    Args:
+        params: the tensors to train, or dicts that each hold some under "params" with settings of their own.
+        lr: the learning rate.
+        betas: how much of the averages of the gradient and of its square each step keeps.
+        eps: added to the divisor.
+        weight_decay: the factor by which each parameter is added to its gradient.
+        decoupled_weight_decay: shrink the parameters directly, and leave the gradient alone.
+        foreach: changes nothing, since each step is one fused kernel. Nor does `capturable`.
+        maximize: go up the gradient, and not down.
+        differentiable: let autograd follow the step.
+
+    Example:
+        >>> weight = nn.Parameter(ef.ones(2))
+        >>> optimizer = ef.optim.RAdam([weight], lr=0.1)
+        >>> weight.square().sum().backward()
+        >>> optimizer.step()
+        >>> weight.detach()
+        tensor([0.8000, 0.8000])
+    """
 
     def __init__(
         self,

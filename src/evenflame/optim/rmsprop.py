@@ -34,7 +34,28 @@ _VARIANTS = {(x, y): _variant(x, y) for x in (False, True) for y in (False, True
 
 
 class RMSprop(Stepwise):
-    """Step by the gradient over the root of its square's moving average, or of its variance if `centered`."""
+    """Step by the gradient over the root of its square's moving average, or of its variance if `centered`.
+
+    Args:
+        params: the tensors to train, or dicts that each hold some under "params" with settings of their own.
+        lr: the learning rate.
+        alpha: how much of the average each step keeps.
+        eps: added to the divisor.
+        weight_decay: the factor by which each parameter is added to its gradient.
+        momentum: how much of the last step's direction each step keeps.
+        centered: subtract the square of the gradient's average.
+        foreach: changes nothing, since each step is one fused kernel. Nor does `capturable`.
+        maximize: go up the gradient, and not down.
+        differentiable: let autograd follow the step.
+
+    Example:
+        >>> weight = nn.Parameter(ef.ones(2))
+        >>> optimizer = ef.optim.RMSprop([weight], lr=0.01)
+        >>> weight.square().sum().backward()
+        >>> optimizer.step()
+        >>> weight.detach()
+        tensor([0.9000, 0.9000])
+    """
 
     def __init__(
         self,

@@ -30,7 +30,25 @@ _RPROP = FusedRule("rprop", _rprop, "prev", "step_size")
 
 
 class Rprop(Stepwise):
-    """Step by the gradient's sign, further while that stays the same and less far when it flips."""
+    """Step by the gradient's sign, further while that stays the same and less far when it flips.
+
+    Args:
+        params: the tensors to train, or dicts that each hold some under "params" with settings of their own.
+        lr: the first size of each step.
+        etas: the factors by which a step shrinks and grows.
+        step_sizes: the least and the greatest step.
+        foreach: changes nothing, since each step is one fused kernel. Nor does `capturable`.
+        maximize: go up the gradient, and not down.
+        differentiable: let autograd follow the step.
+
+    Example:
+        >>> weight = nn.Parameter(ef.ones(2))
+        >>> optimizer = ef.optim.Rprop([weight], lr=0.1)
+        >>> weight.square().sum().backward()
+        >>> optimizer.step()
+        >>> weight.detach()
+        tensor([0.9000, 0.9000])
+    """
 
     _differentiable_settings = ()
 

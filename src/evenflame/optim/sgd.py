@@ -26,7 +26,27 @@ _WITH_MOMENTUM = FusedRule("sgd_momentum", _with_momentum, "momentum_buffer", mo
 
 
 class SGD(Stepwise):
-    """Step against the gradient, or against a decaying sum of gradients if `momentum` is set."""
+    """Step against the gradient, or against a decaying sum of gradients if `momentum` is set.
+
+    Args:
+        params: the tensors to train, or dicts that each hold some under "params" with settings of their own.
+        lr: the learning rate.
+        momentum: how much of the last step's direction each step keeps.
+        dampening: the share of each new gradient that the momentum leaves out.
+        weight_decay: the factor by which each parameter is added to its gradient.
+        nesterov: look ahead along the momentum.
+        maximize: go up the gradient, and not down.
+        foreach: changes nothing, since each step is one fused kernel. Nor does `fused`.
+        differentiable: let autograd follow the step.
+
+    Example:
+        >>> weight = nn.Parameter(ef.ones(2))
+        >>> optimizer = ef.optim.SGD([weight], lr=0.1)
+        >>> weight.square().sum().backward()
+        >>> optimizer.step()
+        >>> weight.detach()
+        tensor([0.8000, 0.8000])
+    """
 
     _takes_sparse_gradients = True
     _differentiable_settings = ("lr", "weight_decay", "momentum", "dampening")

@@ -40,6 +40,7 @@ class SparseAdam(Stepwise):
         lr: the learning rate.
         betas: how much of the averages of the gradient and of its square each step keeps.
         eps: added to the root of the latter, before its bias is corrected.
+        maximize: go up the gradient, and not down.
 
     Example:
         >>> table = ef.nn.Embedding(1000, 4, sparse=True)

@@ -42,6 +42,12 @@ def quantize_dynamic(
             or to None for layers to leave. A name covers all the layers below it.
         dtype: `int8`, or `torch.qint8` under the alias.
         inplace: whether to change `model` itself.
+
+    Example:
+        >>> model, x = nn.Sequential(nn.Linear(8, 16), nn.ReLU()).eval(), ef.randn(4, 8)
+        >>> quantized = ef.quantization.quantize_dynamic(model, {nn.Linear})
+        >>> ef.allclose(quantized(x), model(x), atol=0.1)
+        True
     """
     # `torch.qint8` is only a name: no tensor has that type here.
     if dtype is not dtypes.int8 and getattr(dtype, "__name__", None) != "qint8":

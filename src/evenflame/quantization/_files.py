@@ -30,7 +30,17 @@ def _float_path(path: str) -> str:
 
 
 def save_weights(model: Module, f: _File) -> None:
-    """Write all the tensors of a model that `quantize_weights` or `quantize_dynamic` changed, for `load_weights`."""
+    """Write all the tensors of a model that `quantize_weights` or `quantize_dynamic` changed, for `load_weights`.
+
+    Args:
+        f: a path, or a binary file.
+
+    Example:
+        >>> model = nn.Sequential(nn.Linear(64, 8))
+        >>> ef.quantization.quantize_weights(model, bits=8) is model
+        True
+        >>> ef.quantization.save_weights(model, "weights.pt")
+    """
     if not isinstance(model, Module):
         raise TypeError(f"save_weights: expected a module, but got {type(model).__name__}.")
     model = unwrapped(model)
@@ -57,9 +67,11 @@ def load_weights(model: _Model, f: _File) -> _Model:
     Build `model` on the meta device, and its float weights never take any memory.
 
     Example:
+        >>> quantized = ef.quantization.quantize_weights(nn.Sequential(nn.Linear(64, 8)))
+        >>> ef.quantization.save_weights(quantized, "model.q4.pt")
         >>> with ef.device("meta"):
-        ...     model = AutoModelForCausalLM.from_config(config)
-        >>> model = load_weights(model, "model.q4.pt").eval()
+        ...     model = nn.Sequential(nn.Linear(64, 8))
+        >>> model = ef.quantization.load_weights(model, "model.q4.pt").eval()
     """
     places = {place.path: place for tied in tied_places("load_weights", model) for place in tied}
     saved = serialization.load(f)

@@ -32,6 +32,12 @@ def quantize(
     Each of `samples` is one call's input: a tensor, a tuple of arguments or a dict of keyword arguments. The layers
     or weights that `skip` names stay as they are. `dynamic_shapes` is as for `export`. By default the batch may
     vary, and so may each size that differs between samples or that an ONNX model leaves open.
+
+    Example:
+        >>> model, x = nn.Sequential(nn.Linear(8, 16), nn.ReLU()).eval(), ef.randn(4, 8)
+        >>> quantized = ef.quantization.quantize(model, [x, ef.randn(4, 8)])
+        >>> ef.allclose(quantized(x), model(x), atol=0.1)
+        True
     """
     model = model._orig_mod if isinstance(model, OptimizedModule) else model
     if not callable(model):

@@ -51,7 +51,8 @@ def quantize_weights(model: _Model, bits: int = 8, group_size: int = 32, skip: C
         skip: names of layers or weights that stay as they are, as does any weight that is tied to one of them.
 
     Example:
-        >>> model = quantize_weights(nn.Sequential(nn.Linear(64, 64), nn.Linear(64, 10)), bits=4, skip=["1"])
+        >>> model = nn.Sequential(nn.Linear(64, 64), nn.Linear(64, 10))
+        >>> model = ef.quantization.quantize_weights(model, bits=4, skip=["1"])
     """
     check_format("quantize_weights", bits, group_size)
     tied = tied_places("quantize_weights", model)

@@ -40,6 +40,17 @@ def load(
 
     Unless `weights_only` is False, no code from the file runs. `map_location` brings tensors from other devices.
     With `mmap`, tensors are read when first used, and writes to them do not reach the file.
+
+    Args:
+        f: a path, or a binary file.
+        map_location: "cpu" for a file that was saved on a GPU.
+        weights_only: False lets the file build any object, so pass it only for a file that you trust.
+
+    Example:
+        >>> model = nn.Linear(2, 2)
+        >>> ef.save(model.state_dict(), "model.pt")
+        >>> model.load_state_dict(ef.load("model.pt"))
+        <All keys matched successfully>
     """
     is_restricted = _is_restricted(weights_only, pickle_module)
     rebuilder = Rebuilder(

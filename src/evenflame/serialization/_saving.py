@@ -22,7 +22,17 @@ def save(
     pickle_protocol: int = 2,
     _use_new_zipfile_serialization: bool = True,
 ) -> None:
-    """Write `obj` to a path or an open file, in PyTorch's format. A path is replaced all at once, or not at all."""
+    """Write `obj` to a path or an open file, in PyTorch's format. A path is replaced all at once, or not at all.
+
+    Args:
+        obj: anything that pickles, usually a state dict.
+        f: a path, or a binary file.
+
+    Example:
+        >>> ef.save({"weight": ef.ones(2), "epoch": 3}, "state.pt")
+        >>> ef.load("state.pt")
+        {'weight': tensor([1., 1.]), 'epoch': 3}
+    """
     if not isinstance(f, (str, os.PathLike)) and not hasattr(f, "write"):
         raise AttributeError(f"save: expected a path or a file with a write method, but got {type(f).__name__}.")
     storages = dump(obj, pickled := io.BytesIO(), pickle_module, pickle_protocol, not _use_new_zipfile_serialization)

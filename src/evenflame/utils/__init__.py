@@ -2,9 +2,13 @@
 
 import importlib as _importlib
 import importlib.util as _importlib_util
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
 from evenflame.utils._swapping import swap_tensors
+
+if _TYPE_CHECKING:
+    from evenflame.utils import benchmark, checkpoint, data, dlpack, flop_counter, hooks, mkldnn
 
 __all__ = ["benchmark", "checkpoint", "data", "dlpack", "flop_counter", "hooks", "mkldnn", "swap_tensors"]
 

@@ -34,7 +34,18 @@ File = str | os.PathLike[str] | IO[bytes]
 
 
 def save(ep: ExportedProgram, f: File, *, extra_files: dict[str, str] | None = None) -> None:
-    """Write an exported program to a path or a binary file, with any texts in `extra_files`."""
+    """Write an exported program to a path or a binary file, with any texts in `extra_files`.
+
+    Args:
+        ep: what `export` returned.
+        extra_files: a dict from names to texts.
+
+    Example:
+        >>> model, x = nn.Sequential(nn.Linear(8, 16), nn.ReLU()).eval(), ef.randn(4, 8)
+        >>> ef.export.save(ef.export.export(model, (x,)), "model.efgraph")
+        >>> ef.equal(ef.export.load("model.efgraph")(x), model(x))
+        True
+    """
     if not isinstance(ep, ExportedProgram):
         raise TypeError(f"export.save: expected an ExportedProgram, but got {type(ep).__name__}.")
     if isinstance(f, str | os.PathLike):
@@ -70,7 +81,18 @@ def _pieces(program: ExportedProgram, extra_files: dict[str, str]) -> Iterator[A
 
 
 def load(f: File, *, extra_files: dict[str, str] | None = None) -> ExportedProgram:
-    """Read what `save` wrote. The texts that were saved with it are put into `extra_files`."""
+    """Read what `save` wrote. The texts that were saved with it are put into `extra_files`.
+
+    Args:
+        f: a path, or a binary file. No code from it runs.
+
+    Example:
+        >>> program = ef.export.export(ef.relu, (ef.ones(2),))
+        >>> ef.export.save(program, "relu.efgraph", extra_files={"note": "first"})
+        >>> texts = {"note": ""}
+        >>> ef.export.load("relu.efgraph", extra_files=texts)(ef.tensor([-1.0, 1.0])), texts
+        (tensor([0., 1.]), {'note': 'first'})
+    """
     with open(f, "rb") if isinstance(f, str | os.PathLike) else contextlib.nullcontext(f) as file:
         where = f"export.load: {os.fspath(f) if isinstance(f, str | os.PathLike) else 'the file'}"
         length, rest = _check(file, where)

@@ -48,6 +48,18 @@ def bundle(
     `target` is "x86-64" (which means "avx2"), "avx512" or "aarch64", and by default this CPU's. "avx512-vnni" and
     "aarch64-dotprod" add the instructions that speed up int8. `sizes` gives each dynamic size its value, by default the
     example's, or else the least and the most. With such bounds, `NAME_resize` sets the sizes before a run.
+
+    Args:
+        program: what `export` returned.
+        folder: where the files go. It is made if need be.
+        name: NAME, with which the C functions' names start too.
+
+    Example:
+        >>> model, x = nn.Sequential(nn.Linear(8, 16), nn.ReLU()).eval(), ef.randn(4, 8)
+        >>> ef.compiler.bundle(ef.export.export(model, (x,)), "out", name="net")
+        >>> import os
+        >>> sorted(os.listdir("out"))
+        ['net.h', 'net.o', 'net.weights']
     """
     if not isinstance(program, ExportedProgram):
         raise TypeError(f"bundle: expected a program from evenflame.export, but got {type(program).__name__}.")

@@ -10,7 +10,20 @@ from evenflame._core.pytree import TreeSpec
 
 
 class Dim:
-    """A size that may vary from `min` to `max`. Sums of these, and multiples, are sizes that follow them."""
+    """A size that may vary from `min` to `max`. Sums of these, and multiples, are sizes that follow them.
+
+    Args:
+        name: an identifier. Sizes of one name must be equal.
+        min: the least size, by default 1.
+        max: the greatest, by default without limit.
+
+    Example:
+        >>> length = ef.export.Dim("length", max=512)
+        >>> shapes = {0: length}, {0: length + 1}
+        >>> program = ef.export.export(lambda x, y: x + y[1:], (ef.ones(3), ef.ones(4)), dynamic_shapes=shapes)
+        >>> program(ef.ones(2), ef.ones(3))
+        tensor([2., 2.])
+    """
 
     __module__ = "evenflame.export"
 

@@ -48,6 +48,16 @@ def export(
     `dynamic_shapes` mirrors the arguments, with `{dimension: Dim}` for each tensor whose sizes may vary. The arguments
     that `constant_inputs` names are frozen at their examples, and no longer passed. The parameters and buffers that
     `weight_inputs` names become arguments, after the others. `strict` changes nothing: there is one way to capture.
+
+    Args:
+        args: the example's positional arguments.
+        kwargs: its keyword arguments.
+
+    Example:
+        >>> model, x = nn.Sequential(nn.Linear(8, 16), nn.ReLU()).eval(), ef.randn(4, 8)
+        >>> program = ef.export.export(model, (x,), dynamic_shapes=({0: ef.export.Dim("batch")},))
+        >>> program(ef.randn(9, 8)).shape
+        torch.Size([9, 16])
     """
     if not isinstance(args, tuple):
         raise TypeError(f"export: args must be a tuple of example arguments, but got {type(args).__name__}.")

@@ -174,7 +174,18 @@ def reset() -> None:
 
 
 def disable(fn: Callable[..., Any] | None = None, recursive: bool = True, *, reason: str | None = None) -> Any:
-    """Make a function, and all that it calls, run eagerly even when compiled code calls it."""
+    """Make a function, and all that it calls, run eagerly even when compiled code calls it.
+
+    Args:
+        reason: what `explain` says of the break.
+
+    Example:
+        >>> @ef.compiler.disable
+        ... def outside(x):
+        ...     return ef.compiler.is_compiling()
+        >>> ef.compile(lambda x: outside(x))(ef.ones(1))
+        False
+    """
     if fn is None:
         return functools.partial(disable, reason=reason)
 

@@ -88,6 +88,16 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanat
     """Call a module, function or exported program once, compiled, and report on that.
 
     One that is already compiled keeps its backend. The call has its usual effects, such as on running statistics.
+
+    Args:
+        args: the arguments of the call, as `kwargs` are.
+
+    Example:
+        >>> model, x = nn.Sequential(nn.Linear(8, 16), nn.ReLU()).eval(), ef.randn(4, 8)
+        >>> with ef.no_grad():
+        ...     report = ef.compiler.explain(model, x)
+        >>> len(report.graphs), report.breaks
+        (1, [])
     """
     compiled = compiled_of(model)
     function = compiled.function if compiled else model

@@ -23,7 +23,16 @@ class KernelEvent(NamedTuple):
 
 
 class profile:
-    """`with profile() as run:` times every kernel that any thread launches, compiled or eager."""
+    """`with profile() as run:` times every kernel that any thread launches, compiled or eager.
+
+    Example:
+        >>> model, x = nn.Sequential(nn.Linear(8, 16), nn.ReLU()).eval(), ef.randn(4, 8)
+        >>> with ef.compiler.profile() as run:
+        ...     y = model(x)
+        >>> len(run.events) > 0
+        True
+        >>> text = run.table(row_limit=5)
+    """
 
     __module__ = "evenflame.compiler"
 

@@ -31,14 +31,38 @@ from evenflame._ops.pointwise import unary
 SELU_SCALE = 1.0507009873554805
 SELU_DEPTH = 1.7580993408473768
 
-sigmoid = unary(SIGMOID, "Return `1 / (1 + exp(-input))`.")
-tanh = unary(TANH, "Return the hyperbolic tangent.")
+sigmoid = unary(
+    SIGMOID,
+    """Return `1 / (1 + exp(-input))`.
+
+    Example:
+        >>> ef.tensor([0.0, 2.0]).sigmoid()
+        tensor([0.5000, 0.8808])
+    """,
+)
+tanh = unary(
+    TANH,
+    """Return the hyperbolic tangent.
+
+    Example:
+        >>> ef.tensor([0.0, 1.0]).tanh()
+        tensor([0.0000, 0.7616])
+    """,
+)
 unary(RELU, "Return `max(input, 0)`.")
 
 
 @overridable
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
-    """Return `max(input, 0)`."""
+    """Return `max(input, 0)`.
+
+    Args:
+        inplace: overwrite the input.
+
+    Example:
+        >>> F.relu(ef.tensor([-2.0, 0.5, 3.0]))
+        tensor([0.0000, 0.5000, 3.0000])
+    """
     return RELU(input, out=input if inplace else None)
 
 
@@ -112,7 +136,12 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 @overridable
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
-    """Return `input` times the normal distribution's mass below it: exactly, or by the "tanh" approximation."""
+    """Return `input` times the normal distribution's mass below it: exactly, or by the "tanh" approximation.
+
+    Example:
+        >>> F.gelu(ef.tensor([-2.0, 0.5, 3.0]))
+        tensor([-0.0455,  0.3457,  2.9960])
+    """
     if approximate not in ("none", "tanh"):
         raise RuntimeError(f"gelu: approximate must be 'none' or 'tanh', but got {approximate!r}.")
     return GELU(input) if approximate == "none" else GELU_TANH(input)
@@ -120,7 +149,15 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
 
 @overridable
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
-    """Return `input * sigmoid(input)`."""
+    """Return `input * sigmoid(input)`.
+
+    Args:
+        inplace: overwrite the input.
+
+    Example:
+        >>> F.silu(ef.tensor([-2.0, 0.5, 3.0]))
+        tensor([-0.2384,  0.3112,  2.8577])
+    """
     return SILU(input, out=input if inplace else None)
 
 

@@ -60,6 +60,19 @@ def scaled_dot_product_attention(
 
     A boolean mask is True where a key takes part. With `is_causal`, query i sees no key after i. With
     `enable_gqa`, consecutive query heads share a key and value head. A query that sees no key gives zeros.
+
+    Args:
+        query: `(*, heads, L, E)`.
+        key: `(*, heads, S, E)`.
+        value: `(*, heads, S, V)`. The result is `(*, heads, L, V)`.
+        attn_mask: broadcasts to `(*, heads, L, S)`.
+        dropout_p: applies whatever the module's mode is, so pass 0 in evaluation.
+        scale: by default `1 / sqrt(E)`.
+
+    Example:
+        >>> query = key = value = ef.randn(2, 4, 10, 16)
+        >>> F.scaled_dot_product_attention(query, key, value, is_causal=True).shape
+        torch.Size([2, 4, 10, 16])
     """
     check_tensors(NAME, query, key, value, query if attn_mask is None else attn_mask)
     if min(query.ndim, key.ndim, value.ndim) < 2:

@@ -95,7 +95,22 @@ def conv1d(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Slide `weight`, `(out, in / groups, *taps)`, over `input`, `([batch,] in, length)`."""
+    """Slide `weight`, `(out, in / groups, *taps)`, over `input`, `([batch,] in, length)`.
+
+    Args:
+        bias: `(out,)`.
+        stride: the step between windows.
+        padding: how much is added at both ends of each dimension, or "same" or "valid".
+        dilation: the spacing of a window's elements.
+        groups: into how many independent groups both sets of channels are split.
+
+    Shape:
+        Each size becomes `(size + 2 * padding - dilation * (taps - 1) - 1) // stride + 1`.
+
+    Example:
+        >>> F.conv1d(ef.ones(2, 3, 8), ef.ones(16, 3, 3), padding=1).shape
+        torch.Size([2, 16, 8])
+    """
     return convolve(1, input, weight, bias, stride, padding, dilation, groups, None)
 
 
@@ -109,7 +124,22 @@ def conv2d(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Slide `weight`, `(out, in / groups, *taps)`, over `input`, `([batch,] in, height, width)`."""
+    """Slide `weight`, `(out, in / groups, *taps)`, over `input`, `([batch,] in, height, width)`.
+
+    Args:
+        bias: `(out,)`.
+        stride: the step between windows.
+        padding: how much is added at both ends of each dimension, or "same" or "valid".
+        dilation: the spacing of a window's elements.
+        groups: into how many independent groups both sets of channels are split.
+
+    Shape:
+        Each size becomes `(size + 2 * padding - dilation * (taps - 1) - 1) // stride + 1`.
+
+    Example:
+        >>> F.conv2d(ef.ones(2, 3, 8, 8), ef.ones(16, 3, 3, 3), padding=1).shape
+        torch.Size([2, 16, 8, 8])
+    """
     return convolve(2, input, weight, bias, stride, padding, dilation, groups, None)
 
 
@@ -153,7 +183,19 @@ def conv_transpose2d(
     groups: int = 1,
     dilation: Sizes = 1,
 ) -> Tensor:
-    """The transpose of `conv2d`. `weight` is `(in, out / groups, *taps)`."""
+    """The transpose of `conv2d`. `weight` is `(in, out / groups, *taps)`.
+
+    Args:
+        stride: the factor by which the input is spread out.
+        padding: how much is cut from both ends of each dimension of the output.
+        output_padding: how much is added back at the far end, where a stride leaves the size open.
+        groups: into how many independent groups both sets of channels are split.
+        dilation: the spacing of a window's elements.
+
+    Example:
+        >>> F.conv_transpose2d(ef.ones(2, 3, 8, 8), ef.ones(3, 16, 2, 2), stride=2).shape
+        torch.Size([2, 16, 16, 16])
+    """
     return convolve(2, input, weight, bias, stride, padding, dilation, groups, output_padding)
 
 

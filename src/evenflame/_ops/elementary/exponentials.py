@@ -24,12 +24,28 @@ def real(name: str, formula: Formula, *derivatives: Callable[..., Any] | None, c
     return Pointwise(name, formula, *derivatives, promotion=floating, cost=cost)
 
 
-exp = unary(real("exp", lambda x: functions.exp(x), lambda grad, result: grad * result), "Return `e ** input`.")
+exp = unary(
+    real("exp", lambda x: functions.exp(x), lambda grad, result: grad * result),
+    """Return `e ** input`.
+
+    Example:
+        >>> ef.tensor([0.0, 1.0]).exp()
+        tensor([1.0000, 2.7183])
+    """,
+)
 exp2 = unary(real("exp2", functions.exp2, lambda grad, result: grad * result * LOG_2), "Return `2 ** input`.")
 expm1 = unary(
     real("expm1", functions.expm1, lambda grad, x: grad * x.exp()), "Return `exp(input) - 1`, accurately near 0."
 )
-log = unary(real("log", functions.log, lambda grad, x: grad / x), "Return the natural logarithm.")
+log = unary(
+    real("log", functions.log, lambda grad, x: grad / x),
+    """Return the natural logarithm.
+
+    Example:
+        >>> ef.tensor([1.0, 10.0]).log()
+        tensor([0.0000, 2.3026])
+    """,
+)
 log2 = unary(real("log2", functions.log2, lambda grad, x: grad / (x * LOG_2)), "Return the logarithm to base 2.")
 log10 = unary(real("log10", functions.log10, lambda grad, x: grad / (x * LOG_10)), "Return the logarithm to base 10.")
 log1p = unary(

@@ -69,7 +69,15 @@ _QUICK_POWERS: dict[float, Callable[..., Tensor]] = {
 
 @operator(in_place=True)
 def pow(input: Tensor | float, exponent: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """Return `input ** exponent`."""
+    """Return `input ** exponent`.
+
+    Shape:
+        The two broadcast together, and either may be a number.
+
+    Example:
+        >>> ef.tensor([1.0, 2.0, 3.0]) ** 2
+        tensor([1., 4., 9.])
+    """
     if isinstance(input, Tensor) and isinstance(exponent, (int, float)):
         if not input.dtype._has_gradient:
             if isinstance(exponent, int) and exponent < 0:

@@ -160,7 +160,20 @@ def nll_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """Return `-weight[target] * input[target]` for log-probabilities. A mean divides by the weights' sum."""
+    """Return `-weight[target] * input[target]` for log-probabilities. A mean divides by the weights' sum.
+
+    Args:
+        weight: a factor for each class.
+        ignore_index: a target that adds nothing, and that a mean does not count.
+        reduction: "mean" or "sum" of the losses, or "none" to return them all.
+
+    Shape:
+        Log-probabilities of `(N, C, *)`, and int64 classes of `(N, *)`.
+
+    Example:
+        >>> F.nll_loss(ef.tensor([[-0.1, -2.3]]), ef.tensor([1]))
+        tensor(2.3000)
+    """
     x = batch_of_scores("nll_loss", input, weight)
     positions, weights = _targets("nll_loss", input, target, weight, ignore_index)
     losses = WEIGHTED(-Gather("nll_loss", 1)(x, positions), weights)
@@ -178,7 +191,21 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """Return `nll_loss(log_softmax(input), target)`. A target of the input's shape holds probabilities."""
+    """Return `nll_loss(log_softmax(input), target)`. A target of the input's shape holds probabilities.
+
+    Args:
+        weight: a factor for each class.
+        ignore_index: a target that adds nothing, and that a mean does not count.
+        reduction: "mean" or "sum" of the losses, or "none" to return them all.
+        label_smoothing: the share of the target that is spread evenly over all classes.
+
+    Shape:
+        Logits of `(N, C, *)`, and a target of int64 classes `(N, *)` or of probabilities `(N, C, *)`.
+
+    Example:
+        >>> F.cross_entropy(ef.tensor([[2.0, 0.0, 0.0]]), ef.tensor([0]))
+        tensor(0.2395)
+    """
     name, reduction = "cross_entropy", chosen_reduction(reduction, size_average, reduce)
     x = batch_of_scores(name, input, weight)
     if not 0 <= label_smoothing <= 1:

@@ -88,7 +88,18 @@ def mse_loss(
     reduction: str = "mean",
     weight: Tensor | None = None,
 ) -> Tensor:
-    """Return `(input - target) ** 2`. With `weight`, a mean is the weighted one."""
+    """Return `(input - target) ** 2`. With `weight`, a mean is the weighted one.
+
+    Args:
+        reduction: "mean" or "sum" of the losses, or "none" to return them all.
+
+    Shape:
+        An input and a target of one shape.
+
+    Example:
+        >>> F.mse_loss(ef.tensor([1.0, 4.0]), ef.tensor([1.5, 1.0]))
+        tensor(4.6250)
+    """
     losses = _weighted("mse_loss", SQUARED_ERROR(*_pair("mse_loss", input, target)), input, weight)
     return reduced("mse_loss", losses, chosen_reduction(reduction, size_average, reduce), input, target, weights=weight)
 
@@ -164,7 +175,20 @@ def binary_cross_entropy_with_logits(
     reduction: str = "mean",
     pos_weight: Tensor | None = None,
 ) -> Tensor:
-    """Return `binary_cross_entropy(sigmoid(input), target)` without overflow. `pos_weight` scales the first term."""
+    """Return `binary_cross_entropy(sigmoid(input), target)` without overflow. `pos_weight` scales the first term.
+
+    Args:
+        weight: a factor for each element, which broadcasts.
+        pos_weight: a factor for the positive term, usually one for each class.
+        reduction: "mean" or "sum" of the losses, or "none" to return them all.
+
+    Shape:
+        Logits and targets in [0, 1], of one shape.
+
+    Example:
+        >>> F.binary_cross_entropy_with_logits(ef.tensor([2.0, -1.0]), ef.tensor([1.0, 0.0]))
+        tensor(0.2201)
+    """
     name = "binary_cross_entropy_with_logits"
     check_same_shape(name, input, target)
     x, y = widened(input), widened(target)
@@ -208,7 +232,18 @@ def kl_div(
     reduction: str = "mean",
     log_target: bool = False,
 ) -> Tensor:
-    """Return `target * (log(target) - input)`. The reduction "batchmean" gives the divergence of one sample."""
+    """Return `target * (log(target) - input)`. The reduction "batchmean" gives the divergence of one sample.
+
+    Args:
+        input: log-probabilities.
+        target: probabilities, of the same shape.
+        log_target: whether the target is log-probabilities too.
+        reduction: "batchmean", "sum", "mean" or "none".
+
+    Example:
+        >>> F.kl_div(ef.tensor([[0.5, 0.5]]).log(), ef.tensor([[0.9, 0.1]]), reduction="batchmean")
+        tensor(0.3681)
+    """
     x, y, reduction = widened(input), widened(target), chosen_reduction(reduction, size_average, reduce)
     losses = y.exp() * (y - x) if log_target else y * (y.masked_fill(y == 0, 1).log() - x)
     if reduction == "batchmean":

@@ -48,7 +48,18 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Normalise each channel: if `training` by the batch's statistics, which update the running ones in place."""
+    """Normalise each channel: if `training` by the batch's statistics, which update the running ones in place.
+
+    Args:
+        input: `(N, C, *)`.
+        running_mean: `(C,)`, as `running_var`, `weight` and `bias` are. In training it may be None.
+        momentum: the weight of each batch in the running statistics.
+
+    Example:
+        >>> F.batch_norm(ef.tensor([[1.0], [3.0]]), None, None, training=True)
+        tensor([[-1.0000],
+                [ 1.0000]])
+    """
     return channels.batch_norm(input, weight, bias, running_mean, running_var, training, momentum, eps)
 
 

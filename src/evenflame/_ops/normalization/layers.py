@@ -149,7 +149,16 @@ def layer_norm(
     eps: float = 1e-5,
     cudnn_enable: bool = True,
 ) -> Tensor:
-    """Return `(input - mean) / sqrt(variance + eps) * weight + bias`, with statistics over the last dimensions."""
+    """Return `(input - mean) / sqrt(variance + eps) * weight + bias`, with statistics over the last dimensions.
+
+    Args:
+        normalized_shape: the sizes of the last dimensions, over which the statistics are taken.
+        weight: of `normalized_shape`, as `bias` is.
+
+    Example:
+        >>> F.layer_norm(ef.tensor([[1.0, 2.0, 3.0]]), (3,))
+        tensor([[-1.2247,  0.0000,  1.2247]])
+    """
     return _primitive(normalized_shape, eps, True)(input, weight, bias)[0]
 
 

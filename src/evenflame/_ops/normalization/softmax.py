@@ -86,11 +86,29 @@ def _softmax(name: str, x: Tensor, dim: int) -> Tensor:
 
 @operator
 def softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tensor:
-    """Return `exp(input) / sum(exp(input))` along `dim`."""
+    """Return `exp(input) / sum(exp(input))` along `dim`.
+
+    Args:
+        dim: the dimension that holds the classes.
+        dtype: what the input is converted to first.
+
+    Example:
+        >>> ef.tensor([0.0, 0.0, 1.0]).softmax(dim=-1)
+        tensor([0.2119, 0.2119, 0.5761])
+    """
     return _softmax("softmax", converted(input, dtype), dim)
 
 
 @operator
 def log_softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tensor:
-    """Return `input - log(sum(exp(input)))` along `dim`."""
+    """Return `input - log(sum(exp(input)))` along `dim`.
+
+    Args:
+        dim: the dimension that holds the classes.
+        dtype: what the input is converted to first.
+
+    Example:
+        >>> ef.tensor([0.0, 0.0, 1.0]).log_softmax(dim=-1)
+        tensor([-1.5514, -1.5514, -0.5514])
+    """
     return _softmax("log_softmax", converted(input, dtype), dim)

@@ -48,7 +48,16 @@ def unique(
     return_counts: bool = False,
     dim: int | None = None,
 ) -> Any:
-    """Return the distinct elements or slices of `dim`, always sorted; and if asked, where each went and how many."""
+    """Return the distinct elements or slices of `dim`, always sorted; and if asked, where each went and how many.
+
+    Args:
+        return_inverse: also return each element's position among the distinct ones.
+        return_counts: also return how often each of those occurs.
+
+    Example:
+        >>> ef.tensor([3, 1, 3]).unique(return_counts=True)
+        (tensor([1, 3]), tensor([1, 2]))
+    """
     return _distinct("unique", input, dim, return_inverse, return_counts)
 
 

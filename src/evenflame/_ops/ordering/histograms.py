@@ -21,7 +21,15 @@ def _totals(name: str, positions: Tensor, weights: Tensor | None, bins: int) -> 
 
 @operator
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    """Return how often each of 0, 1, 2... occurs in a vector, or the sum of its `weights`."""
+    """Return how often each of 0, 1, 2... occurs in a vector, or the sum of its `weights`.
+
+    Args:
+        minlength: the least length of the result.
+
+    Example:
+        >>> ef.tensor([0, 2, 2]).bincount(minlength=4)
+        tensor([1, 0, 2, 0])
+    """
     if input.ndim != 1 or (input.numel() and (input.is_floating_point() or input.dtype is dtypes.bool)):
         raise RuntimeError(f"bincount: expected a vector of integers, but got {input._type}.")
     if minlength < 0 or (weights is not None and weights.shape != input.shape):

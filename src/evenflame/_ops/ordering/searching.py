@@ -71,7 +71,12 @@ def searchsorted(
     side: str | None = None,
     sorter: Tensor | None = None,
 ) -> Tensor:
-    """Return where each value would go in the last dimension: before equal elements, or after them if `right`."""
+    """Return where each value would go in the last dimension: before equal elements, or after them if `right`.
+
+    Example:
+        >>> ef.searchsorted(ef.tensor([1, 3, 5]), ef.tensor([3, 4]))
+        tensor([1, 2])
+    """
     if side not in (None, "left", "right") or (side == "left" and right):
         raise RuntimeError(f"searchsorted: side must be 'left' or 'right' and agree with {right=}, but got {side!r}.")
     if sorter is not None:
@@ -120,7 +125,16 @@ def _owners(repeats: Tensor, output_size: int | None) -> Tensor:
 def repeat_interleave(
     input: Tensor, repeats: Tensor | int | None = None, dim: int | None = None, *, output_size: int | None = None
 ) -> Tensor:
-    """Repeat each slice of `dim`, or each element, where it stands. A lone vector of counts repeats 0, 1, 2..."""
+    """Repeat each slice of `dim`, or each element, where it stands. A lone vector of counts repeats 0, 1, 2...
+
+    Args:
+        repeats: one count, or one for each slice.
+        output_size: the sum of the counts, if it is known.
+
+    Example:
+        >>> ef.tensor([7, 8]).repeat_interleave(ef.tensor([1, 3]))
+        tensor([7, 8, 8, 8])
+    """
     if repeats is None:
         return _owners(input, output_size).to(input.dtype)
     x, dim = (input.flatten(), 0) if dim is None else (input, wrap_dim("repeat_interleave", dim, input.ndim))

@@ -69,13 +69,28 @@ def first_positions(name: str, x: Tensor, dim: int, descending: bool, count: int
 
 @operator
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = False) -> Tensor:
-    """Return the positions that sort `dim`. Equal elements keep their order, whatever `stable` is."""
+    """Return the positions that sort `dim`. Equal elements keep their order, whatever `stable` is.
+
+    Example:
+        >>> ef.tensor([3, 1, 2]).argsort(descending=True)
+        tensor([0, 2, 1])
+    """
     return first_positions("argsort", input, dim, descending)
 
 
 @operator
 def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = False) -> return_types.sort:
-    """Return the values sorted along `dim`, and their `argsort`."""
+    """Return the values sorted along `dim`, and their `argsort`.
+
+    Args:
+        descending: put the greatest first.
+        stable: changes nothing, since equal elements always keep their order.
+
+    Example:
+        >>> values, indices = ef.tensor([3, 1, 2]).sort()
+        >>> values, indices
+        (tensor([1, 2, 3]), tensor([1, 2, 0]))
+    """
     positions = first_positions("sort", input, dim, descending)
     return return_types.sort(input.gather(dim, positions), positions)
 
@@ -88,6 +103,20 @@ def msort(input: Tensor) -> Tensor:
 
 @operator
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> return_types.topk:
-    """Return the first `k` results of `sort`, so the earliest of equal elements. They are always sorted."""
+    """Return the first `k` results of `sort`, so the earliest of equal elements. They are always sorted.
+
+    Args:
+        largest: False takes the least.
+
+    Shape:
+        Both results have size `k` along `dim`.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> values, indices = x.topk(2, dim=1)
+        >>> indices
+        tensor([[1, 2],
+                [2, 0]])
+    """
     positions = first_positions("topk", input, dim, largest, k)
     return return_types.topk(input.gather(dim, positions), positions)

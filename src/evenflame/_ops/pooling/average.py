@@ -85,7 +85,21 @@ def avg_pool2d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Tensor:
-    """`avg_pool1d` in 2 dimensions. `divisor_override` divides each sum in place of the window's size."""
+    """`avg_pool1d` in 2 dimensions. `divisor_override` divides each sum in place of the window's size.
+
+    Args:
+        input: `([N,] C, H, W)`.
+        kernel_size: the window's size: one number, or one for each dimension.
+        stride: the step between windows, by default `kernel_size`.
+        padding: how much is added at both ends of each dimension.
+        ceil_mode: keep a last window that hangs over the end.
+        count_include_pad: whether padding counts in the divisor.
+
+    Example:
+        >>> F.avg_pool2d(ef.arange(16.0).view(1, 4, 4), 2)
+        tensor([[[ 2.5000,  4.5000],
+                 [10.5000, 12.5000]]])
+    """
     return avg_pool(2, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
 
 
@@ -111,7 +125,16 @@ def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
 
 @overridable
 def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """`adaptive_avg_pool1d` in 2 dimensions."""
+    """`adaptive_avg_pool1d` in 2 dimensions.
+
+    Args:
+        input: `([N,] C, H, W)`.
+        output_size: one number, or a height and a width.
+
+    Example:
+        >>> F.adaptive_avg_pool2d(ef.arange(16.0).view(1, 4, 4), 1)
+        tensor([[[7.5000]]])
+    """
     return adaptive_avg_pool(2, input, output_size)
 
 

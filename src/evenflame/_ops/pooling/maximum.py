@@ -130,7 +130,22 @@ def max_pool2d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """`max_pool1d` in 2 dimensions."""
+    """`max_pool1d` in 2 dimensions.
+
+    Args:
+        input: `([N,] C, H, W)`.
+        kernel_size: the window's size: one number, or one for each dimension.
+        stride: the step between windows, by default `kernel_size`.
+        padding: how much is added at both ends of each dimension.
+        dilation: the spacing of a window's elements.
+        ceil_mode: keep a last window that hangs over the end.
+        return_indices: also return where each maximum was, for unpooling.
+
+    Example:
+        >>> F.max_pool2d(ef.arange(16.0).view(1, 4, 4), 2)
+        tensor([[[ 5.,  7.],
+                 [13., 15.]]])
+    """
     return max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
 
 

@@ -94,7 +94,14 @@ def _stretched(x: Tensor, labels: Labels, sizes: dict[str | int, int]) -> Tensor
 
 @function
 def einsum(*args: Any) -> Tensor:
-    """Sum products as an equation such as "bij,bjk->bik" says, or as `operand, subscripts, ..., [output]` do."""
+    """Sum products as an equation such as "bij,bjk->bik" says, or as `operand, subscripts, ..., [output]` do.
+
+    Example:
+        >>> ef.einsum("bqd,bkd->bqk", ef.ones(2, 5, 8), ef.ones(2, 7, 8)).shape
+        torch.Size([2, 5, 7])
+        >>> ef.einsum("ii", ef.eye(3))
+        tensor(3.)
+    """
     equation, operands = _read_arguments(args)
     check_tensors("einsum", *operands)
     inputs, output = _parse(equation, tuple(x.ndim for x in operands))

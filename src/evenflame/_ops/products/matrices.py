@@ -47,21 +47,49 @@ def _multiply(name: str, left: Tensor, right: Tensor, bias: Tensor | None = None
 
 @operator
 def matmul(input: Tensor, other: Tensor) -> Tensor:
-    """Multiply matrices or vectors. Dimensions before the last two are batches, and broadcast."""
+    """Multiply matrices or vectors. Dimensions before the last two are batches, and broadcast.
+
+    Shape:
+        `(*, n, k)` times `(*, k, m)` is `(*, n, m)`. A vector counts as one row on the left, or one column on the
+        right, and the result lacks that dimension.
+
+    Example:
+        >>> (ef.ones(5, 2, 3) @ ef.ones(3, 4)).shape
+        torch.Size([5, 2, 4])
+        >>> ef.ones(2, 3) @ ef.ones(3)
+        tensor([3., 3.])
+    """
     check_tensors("matmul", input, other)
     return _multiply("matmul", input, other)
 
 
 @operator
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
-    """Multiply two matrices."""
+    """Multiply two matrices.
+
+    Shape:
+        `(n, k)` times `(k, m)` is `(n, m)`.
+
+    Example:
+        >>> ef.mm(ef.ones(2, 3), ef.ones(3, 1))
+        tensor([[3.],
+                [3.]])
+    """
     _check_ranks("mm", input, mat2, (2, 2))
     return _multiply("mm", input, mat2)
 
 
 @operator
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
-    """Multiply two equally long batches of matrices."""
+    """Multiply two equally long batches of matrices.
+
+    Shape:
+        `(b, n, k)` times `(b, k, m)` is `(b, n, m)`.
+
+    Example:
+        >>> ef.bmm(ef.ones(5, 2, 3), ef.ones(5, 3, 4)).shape
+        torch.Size([5, 2, 4])
+    """
     _check_ranks("bmm", input, mat2, (3, 3))
     return _multiply("bmm", input, mat2)
 
@@ -89,7 +117,17 @@ def vdot(input: Tensor, other: Tensor) -> Tensor:
 
 @overridable
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Return `input @ weight.T + bias`."""
+    """Return `input @ weight.T + bias`.
+
+    Args:
+        input: `(*, in_features)`.
+        weight: `(out_features, in_features)`.
+        bias: `(out_features,)`.
+
+    Example:
+        >>> F.linear(ef.ones(8, 20), ef.ones(30, 20)).shape
+        torch.Size([8, 30])
+    """
     check_tensors("linear", input, weight)
     if weight._type.ndim == 2 <= input._type.ndim:
         return _LINEAR(input, weight, bias)
@@ -124,7 +162,16 @@ def _widened_float(x: Tensor) -> Tensor:
 
 @operator(in_place=True)
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *older: Any, beta: float = 1, alpha: float = 1) -> Tensor:
-    """Return `beta * input + alpha * (mat1 @ mat2)`."""
+    """Return `beta * input + alpha * (mat1 @ mat2)`.
+
+    Shape:
+        `mat1` is `(n, k)` and `mat2` `(k, m)`. `input` broadcasts to `(n, m)`.
+
+    Example:
+        >>> ef.addmm(ef.ones(1), ef.ones(2, 3), ef.ones(3, 1))
+        tensor([[4.],
+                [4.]])
+    """
     if older:
         input, mat1, mat2, beta, alpha = product_terms("addmm", (input, mat1, mat2, *older))
     _check_ranks("addmm", mat1, mat2, (2, 2))
@@ -160,7 +207,13 @@ def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *older: Any, beta: flo
 
 @operator(aliases=["ger"])
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
-    """Return the matrix of each element of `input` times each of `vec2`."""
+    """Return the matrix of each element of `input` times each of `vec2`.
+
+    Example:
+        >>> ef.outer(ef.tensor([1.0, 10.0]), ef.tensor([1.0, 2.0, 3.0]))
+        tensor([[ 1.,  2.,  3.],
+                [10., 20., 30.]])
+    """
     _check_ranks("outer", input, vec2, (1, 1))
     return input.unsqueeze(1) * vec2
 

@@ -19,7 +19,16 @@ from evenflame._ops.random.samplers import largest_whole
 def randperm(
     n: int, *, generator: Generator | None = None, out: Tensor | None = None, **options: Unpack[Options]
 ) -> Tensor:
-    """Return the numbers from 0 to `n - 1` in a random order."""
+    """Return the numbers from 0 to `n - 1` in a random order.
+
+    Args:
+        generator: where the random numbers come from, by default the global one.
+        options: `dtype`, `device` and `requires_grad`.
+
+    Example:
+        >>> ef.randperm(5).sort().values
+        tensor([0, 1, 2, 3, 4])
+    """
     if out is not None:
         return computed_into(out, randperm, n, generator=generator, **options)
     type = new_type([index(n)], options, dtypes.int64)
@@ -32,7 +41,20 @@ def randperm(
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
 ) -> Tensor:
-    """Return `num_samples` indices into each row of `input`, chosen in proportion to its values."""
+    """Return `num_samples` indices into each row of `input`, chosen in proportion to its values.
+
+    Args:
+        input: weights that are not negative. They need not sum to 1.
+        replacement: whether an index may be drawn again.
+        generator: where the random numbers come from, by default the global one.
+
+    Shape:
+        From `([N,] C)` to int64 `([N,] num_samples)`.
+
+    Example:
+        >>> ef.multinomial(ef.tensor([0.0, 3.0, 0.0]), 2, replacement=True)
+        tensor([1, 1])
+    """
     return Multinomial(index(num_samples), bool(replacement))(input, *next_draw(generator))
 
 

@@ -25,7 +25,16 @@ def _drops_any(p: float, training: bool) -> bool:
 
 @overridable
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """In training, zero each element with probability `p`, and divide the rest by `1 - p`."""
+    """In training, zero each element with probability `p`, and divide the rest by `1 - p`.
+
+    Args:
+        training: pass the module's `training`, since the default is True.
+        inplace: overwrite the input.
+
+    Example:
+        >>> F.dropout(ef.ones(1000), 0.5).unique()
+        tensor([0., 2.])
+    """
     if not _drops_any(p, training):
         return input
     return DROPOUT(input, float(p), *next_draw(), out=input if inplace else None)

@@ -15,7 +15,7 @@ from evenflame._core.operators import function, method, operator, ops
 from evenflame._core.shapes import as_sizes, broadcast_shape
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType, common_dtype
-from evenflame._ops.factories import Options, finished, like_type, new_type
+from evenflame._ops.factories import Options, finished, like_type, new_type, sized_factory_doc
 from evenflame._ops.outputs import computed_into
 from evenflame._ops.pointwise import Pointwise
 from evenflame._ops.random.primitives import Sample
@@ -69,7 +69,7 @@ def _publish_standard(name: str, law: str, what: str) -> None:
     def like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
         return finished(_drawn(law, like_type(input, options), generator, 0.0, 1.0), options)
 
-    plain.__doc__ = f"Return a tensor of the given shape, {what}."
+    plain.__doc__ = sized_factory_doc(name, f"Return a tensor of the given shape, {what}.")
     like.__doc__ = f"Return a tensor with `input`'s shape, dtype and layout, {what}."
     operator(name=name, method=False)(plain)
     operator(name=f"{name}_like", method=False)(like)
@@ -103,7 +103,18 @@ def randint(
     out: Tensor | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Return whole numbers from `low`, which may be left out and is then 0, up to but not including `high`."""
+    """Return whole numbers from `low`, which may be left out and is then 0, up to but not including `high`.
+
+    Args:
+        size: the shape.
+        generator: where the random numbers come from, by default the global one.
+        options: `dtype`, `device` and `requires_grad`.
+
+    Example:
+        >>> rolls = ef.randint(1, 7, (1000,))
+        >>> rolls.unique()
+        tensor([1, 2, 3, 4, 5, 6])
+    """
     if out is not None:
         return computed_into(out, randint, low, high, size, generator=generator, **options)
     given = [x for x in (low, high, size) if x is not None]
@@ -165,7 +176,19 @@ def normal(
     out: Tensor | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Return normal numbers, in the shape of `mean` and `std`, or of `size` if both are numbers."""
+    """Return normal numbers, in the shape of `mean` and `std`, or of `size` if both are numbers.
+
+    Args:
+        mean: a number or a tensor.
+        std: a number or a tensor, not negative.
+        generator: where the random numbers come from, by default the global one.
+
+    Example:
+        >>> ef.normal(0.0, 1.0, (2, 3)).shape
+        torch.Size([2, 3])
+        >>> ef.normal(ef.zeros(4), 0.1).shape
+        torch.Size([4])
+    """
     if out is not None and size is not None:
         return computed_into(out, normal, mean, std, size, generator=generator, **options)
     if out is not None:

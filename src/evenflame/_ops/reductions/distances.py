@@ -116,7 +116,18 @@ class WeightedSlopes(_OfPairs):
 
 @function
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary") -> Tensor:
-    """Return the distance from each row of `x1` to each of `x2`. Whatever `compute_mode` is, rows are subtracted."""
+    """Return the distance from each row of `x1` to each of `x2`. Whatever `compute_mode` is, rows are subtracted.
+
+    Args:
+        p: the order of the norm.
+
+    Shape:
+        From `(*, n, d)` and `(*, m, d)` to `(*, n, m)`.
+
+    Example:
+        >>> ef.cdist(ef.zeros(1, 2), ef.tensor([[3.0, 4.0], [0.0, 1.0]]))
+        tensor([[5., 1.]])
+    """
     if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1] or not p >= 0:
         raise RuntimeError(f"cdist: expected matrices of one width and p >= 0, but got {x1._type}, {x2._type}, {p}.")
     dtype = dtypes.promote_types(x1.dtype, x2.dtype)

@@ -81,19 +81,55 @@ def _max_or_min(name: str, x: Tensor, dim: int | Tensor | None, keepdim: bool, o
 
 @operator
 def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
-    """Return the greatest element; with `dim`, values and indices along it; with a second tensor, `maximum`."""
+    """Return the greatest element; with `dim`, values and indices along it; with a second tensor, `maximum`.
+
+    Args:
+        dim: one dimension.
+        keepdim: keep it in the results, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.max()
+        tensor(6.)
+        >>> values, indices = x.max(dim=1)
+        >>> values, indices
+        (tensor([5., 6.]), tensor([1, 2]))
+    """
     return _max_or_min("max", input, dim, keepdim, other)
 
 
 @operator
 def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
-    """Return the least element; with `dim`, values and indices along it; with a second tensor, `minimum`."""
+    """Return the least element; with `dim`, values and indices along it; with a second tensor, `minimum`.
+
+    Args:
+        dim: one dimension.
+        keepdim: keep it in the results, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.min()
+        tensor(1.)
+        >>> values, indices = x.min(dim=1)
+        >>> values, indices
+        (tensor([1., 2.]), tensor([0, 1]))
+    """
     return _max_or_min("min", input, dim, keepdim, other)
 
 
 @operator
 def amax(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
-    """Return the greatest elements along `dim`. Equal ones share the gradient."""
+    """Return the greatest elements along `dim`. Equal ones share the gradient.
+
+    Args:
+        dim: one or several dimensions, by default all.
+        keepdim: keep those in the result, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.amax(dim=1)
+        tensor([5., 6.])
+    """
     return Extreme(_nonempty_dims("amax", input, dim), keepdim, greatest=True)(input)
 
 
@@ -112,11 +148,29 @@ def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> 
 
 @operator
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """Return the index of the first greatest element along `dim`, or in the flattened tensor."""
+    """Return the index of the first greatest element along `dim`, or in the flattened tensor.
+
+    Args:
+        keepdim: keep `dim` in the result, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.argmax(dim=1)
+        tensor([1, 2])
+    """
     return _indexed("argmax", input.detach(), dim, keepdim, greatest=True)[1]
 
 
 @operator
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """Return the index of the first least element along `dim`, or in the flattened tensor."""
+    """Return the index of the first least element along `dim`, or in the flattened tensor.
+
+    Args:
+        keepdim: keep `dim` in the result, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.argmin(dim=1)
+        tensor([0, 1])
+    """
     return _indexed("argmin", input.detach(), dim, keepdim, greatest=False)[1]

@@ -77,7 +77,17 @@ def norm(
     *,
     dtype: dtypes.dtype | None = None,
 ) -> Tensor:
-    """Return the norm of order `p` of the elements along `dim`, taken as one vector. "fro" means 2."""
+    """Return the norm of order `p` of the elements along `dim`, taken as one vector. "fro" means 2.
+
+    Args:
+        p: the order: a number, `inf`, "fro" or "nuc".
+        dim: one or several dimensions, by default all.
+        keepdim: keep those in the result, with size 1.
+
+    Example:
+        >>> ef.tensor([[3.0, 4.0], [0.0, 1.0]]).norm(dim=1)
+        tensor([5., 1.])
+    """
     if p == "nuc":
         from evenflame._ops.reductions.matrix_norms import matrix_norm  # It is built on this module.
 
@@ -89,7 +99,15 @@ def norm(
 
 @overridable
 def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12, out: Tensor | None = None) -> Tensor:
-    """Divide each vector along `dim` by its norm, or by `eps` if that is greater."""
+    """Divide each vector along `dim` by its norm, or by `eps` if that is greater.
+
+    Args:
+        p: the order of the norm.
+
+    Example:
+        >>> F.normalize(ef.tensor([[3.0, 4.0]]))
+        tensor([[0.6000, 0.8000]])
+    """
     x = widened(input)
     result = (x / _length("normalize", x, p, dim, True).clamp_min(eps)).to(input.dtype)
     return result if out is None else out._receive("normalize", result, resize=True)
@@ -97,7 +115,12 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12, 
 
 @function
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
-    """Return the cosine of the angle between vectors along `dim`. A norm below `eps` counts as `eps`."""
+    """Return the cosine of the angle between vectors along `dim`. A norm below `eps` counts as `eps`.
+
+    Example:
+        >>> F.cosine_similarity(ef.tensor([[3.0, 4.0]]), ef.tensor([[1.0, 0.0]]))
+        tensor([0.6000])
+    """
     if eps < 0:
         raise RuntimeError(f"cosine_similarity: eps must not be negative, but got {eps}.")
     dtype, shape = dtypes.promote_types(x1.dtype, x2.dtype), broadcast_shape("cosine_similarity", x1.shape, x2.shape)

@@ -186,7 +186,12 @@ def _scan(primitive: _Scan, x: Tensor) -> Any:
 
 @operator(in_place=True)
 def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
-    """Return the running sum along `dim`."""
+    """Return the running sum along `dim`.
+
+    Example:
+        >>> ef.tensor([1.0, 2.0, 3.0]).cumsum(0)
+        tensor([1., 3., 6.])
+    """
     return converted(_scan(Cumsum(wrap_dim("cumsum", dim, input.ndim)), converted(input, dtype)), dtype)
 
 

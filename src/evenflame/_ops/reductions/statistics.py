@@ -54,7 +54,17 @@ def over_nonzero(grad: Tensor, root: Tensor) -> Tensor:
 
 @operator
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
-    """Return the sum along `dim`, or of all elements, divided by their number."""
+    """Return the sum along `dim`, or of all elements, divided by their number.
+
+    Args:
+        dim: one or several dimensions, by default all.
+        keepdim: keep those in the result, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.mean(dim=1)
+        tensor([3., 4.])
+    """
     dims, x = reduced_dims("mean", input, dim), converted(input, dtype)
     check_floating("mean", x.real)
     return Mean(dims, keepdim)(x)
@@ -94,7 +104,18 @@ def var(
     *,
     correction: float | None = None,
 ) -> Tensor:
-    """Return the sum of squared deviations from the mean, over their number less `correction` (by default 1)."""
+    """Return the sum of squared deviations from the mean, over their number less `correction` (by default 1).
+
+    Args:
+        dim: one or several dimensions, by default all.
+        keepdim: keep those in the result, with size 1.
+        correction: 0 for a whole population, and 1 for a sample of it.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.var(dim=1)
+        tensor([4., 4.])
+    """
     return _variance("var", input, dim, unbiased, keepdim, correction)(input)
 
 
@@ -107,7 +128,18 @@ def std(
     *,
     correction: float | None = None,
 ) -> Tensor:
-    """Return the square root of `var`."""
+    """Return the square root of `var`.
+
+    Args:
+        dim: one or several dimensions, by default all.
+        keepdim: keep those in the result, with size 1.
+        correction: 0 for a whole population, and 1 for a sample of it.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.std(dim=1)
+        tensor([2., 2.])
+    """
     return _variance("std", input, dim, unbiased, keepdim, correction)(input)
 
 
@@ -141,7 +173,17 @@ def std_mean(
 
 @operator
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
-    """Return `log(sum(exp(input)))` along `dim`, without overflow."""
+    """Return `log(sum(exp(input)))` along `dim`, without overflow.
+
+    Args:
+        dim: one or several dimensions.
+        keepdim: keep those in the result, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.logsumexp(dim=1)
+        tensor([5.1429, 6.1429])
+    """
     dims = reduced_dims("logsumexp", input, dim)
     dtype = input.dtype if input.dtype._has_gradient else dtypes.get_default_dtype()
     x = widened(input.to(dtype))

@@ -80,7 +80,19 @@ _sum = remembered(Sum)
 
 @operator
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
-    """Add the elements along `dim`, or all of them. Integers and bools give int64 unless `dtype` is given."""
+    """Add the elements along `dim`, or all of them. Integers and bools give int64 unless `dtype` is given.
+
+    Args:
+        dim: one or several dimensions, by default all.
+        keepdim: keep those in the result, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.sum(dim=1)
+        tensor([ 9., 12.])
+        >>> x.sum(dim=0, keepdim=True)
+        tensor([[5., 7., 9.]])
+    """
     return converted(_sum(reduced_dims("sum", input, dim), keepdim)(converted(input, dtype)), dtype)
 
 
@@ -92,7 +104,17 @@ def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dty
 
 @operator
 def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
-    """Multiply the elements along `dim`, or all of them."""
+    """Multiply the elements along `dim`, or all of them.
+
+    Args:
+        dim: one dimension, by default all.
+        keepdim: keep those in the result, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> x.prod(dim=0)
+        tensor([ 4., 10., 18.])
+    """
     dims = reduced_dims("prod", input, None if dim is None else dim.__index__())
     return converted(Prod(dims, keepdim)(converted(input, dtype)), dtype)
 
@@ -105,11 +127,31 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
 
 @operator
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    """Return whether some element is nonzero."""
+    """Return whether some element is nonzero.
+
+    Args:
+        dim: one or several dimensions, by default all.
+        keepdim: keep those in the result, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> (x > 1).any(dim=1)
+        tensor([True, True])
+    """
     return Quantifier(tuple(sorted(wrap_dims("any", dim, input.ndim))), keepdim, every=False)(input)
 
 
 @operator
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    """Return whether every element is nonzero."""
+    """Return whether every element is nonzero.
+
+    Args:
+        dim: one or several dimensions, by default all.
+        keepdim: keep those in the result, with size 1.
+
+    Example:
+        >>> x = ef.tensor([[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]])
+        >>> (x > 1).all(dim=1)
+        tensor([False,  True])
+    """
     return Quantifier(tuple(sorted(wrap_dims("all", dim, input.ndim))), keepdim, every=True)(input)

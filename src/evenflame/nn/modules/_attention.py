@@ -20,6 +20,28 @@ class MultiheadAttention(Module):
 
     Inputs are (length, batch, features), or (batch, length, features) with `batch_first`, or have no batch.
     A boolean mask is True where a key is hidden; any other is added to the scores.
+
+    Args:
+        embed_dim: the features of the query and of the output.
+        num_heads: divides `embed_dim`.
+        dropout: the probability that an attention weight is dropped.
+        bias: whether the projections have biases.
+        add_bias_kv: add a learnt key and value to every sequence.
+        add_zero_attn: add a key and value of zeros to every sequence.
+        kdim: the features of the key, by default `embed_dim`.
+        vdim: the features of the value, by default `embed_dim`.
+        batch_first: whether the batch comes before the length.
+
+    Shape:
+        From a query of `(L, N, embed_dim)` and a key and value of `(S, N, kdim or vdim)`, to an output of
+        `(L, N, embed_dim)` and weights of `(N, L, S)`. `key_padding_mask` is `(N, S)`, and `attn_mask` `(L, S)`.
+
+    Example:
+        >>> attention = nn.MultiheadAttention(16, num_heads=4, batch_first=True)
+        >>> query, memory = ef.randn(2, 5, 16), ef.randn(2, 7, 16)
+        >>> output, weights = attention(query, memory, memory)
+        >>> output.shape, weights.shape
+        (torch.Size([2, 5, 16]), torch.Size([2, 5, 7]))
     """
 
     def __init__(

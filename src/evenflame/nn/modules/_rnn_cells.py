@@ -51,7 +51,24 @@ class RNNCellBase(Recurrent):
 
 
 class RNNCell(RNNCellBase):
-    """One step of one layer of an RNN."""
+    """One step of one layer of an RNN.
+
+    Args:
+        input_size: the features of each step of the input.
+        hidden_size: the features of the state.
+        bias: whether to add learnt biases.
+        nonlinearity: "tanh" or "relu".
+
+    Shape:
+        From `([N,] input_size)` and a state of `([N,] hidden_size)`, zeros if it is left out, to the next state.
+
+    Example:
+        >>> cell, h = nn.RNNCell(10, 20), None
+        >>> for x in ef.randn(5, 3, 10):
+        ...     h = cell(x, h)
+        >>> h.shape
+        torch.Size([3, 20])
+    """
 
     def __init__(
         self,
@@ -74,12 +91,42 @@ class RNNCell(RNNCellBase):
 
 
 class GRUCell(RNNCellBase):
-    """One step of one layer of a GRU."""
+    """One step of one layer of a GRU.
+
+    Args:
+        input_size: the features of each step of the input.
+        hidden_size: the features of the state.
+        bias: whether to add learnt biases.
+
+    Shape:
+        From `([N,] input_size)` and a state of `([N,] hidden_size)`, zeros if it is left out, to the next state.
+
+    Example:
+        >>> cell, h = nn.GRUCell(10, 20), None
+        >>> for x in ef.randn(5, 3, 10):
+        ...     h = cell(x, h)
+        >>> h.shape
+        torch.Size([3, 20])
+    """
 
     mode = "GRU"
 
 
 class LSTMCell(RNNCellBase):
-    """One step of one layer of an LSTM. The state is a pair, (h, c)."""
+    """One step of one layer of an LSTM. The state is a pair, (h, c).
+
+    Args:
+        input_size: the features of each step of the input.
+        hidden_size: the features of the state.
+        bias: whether to add learnt biases.
+
+    Shape:
+        From `([N,] input_size)` and a state of `([N,] hidden_size)`, zeros if it is left out, to the next state.
+
+    Example:
+        >>> h, c = nn.LSTMCell(10, 20)(ef.randn(3, 10))
+        >>> h.shape
+        torch.Size([3, 20])
+    """
 
     mode = "LSTM"

@@ -19,28 +19,66 @@ class _AlongDim(Module):
 
 
 class Softmax(_AlongDim):
-    """`exp(input) / sum(exp(input))` along `dim`."""
+    """`exp(input) / sum(exp(input))` along `dim`.
+
+    Args:
+        dim: the dimension that holds the classes.
+
+    Shape:
+        Any, and the output has the same.
+
+    Example:
+        >>> nn.Softmax(dim=-1)(ef.tensor([0.0, 0.0, 1.0]))
+        tensor([0.2119, 0.2119, 0.5761])
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return F.softmax(input, self.dim)
 
 
 class Softmin(_AlongDim):
-    """`Softmax` of `-input`."""
+    """`Softmax` of `-input`.
+
+    Args:
+        dim: the dimension that holds the classes.
+
+    Shape:
+        Any, and the output has the same.
+
+    Example:
+        >>> nn.Softmin(dim=-1)(ef.tensor([0.0, 0.0, 1.0]))
+        tensor([0.4223, 0.4223, 0.1554])
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return F.softmin(input, self.dim)
 
 
 class LogSoftmax(_AlongDim):
-    """`input - log(sum(exp(input)))` along `dim`."""
+    """`input - log(sum(exp(input)))` along `dim`.
+
+    Args:
+        dim: the dimension that holds the classes.
+
+    Shape:
+        Any, and the output has the same.
+
+    Example:
+        >>> nn.LogSoftmax(dim=-1)(ef.tensor([0.0, 0.0, 1.0]))
+        tensor([-1.5514, -1.5514, -0.5514])
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return F.log_softmax(input, self.dim)
 
 
 class Softmax2d(Module):
-    """`Softmax` over the channels of (N, C, H, W) or (C, H, W)."""
+    """`Softmax` over the channels of (N, C, H, W) or (C, H, W).
+
+    Example:
+        >>> nn.Softmax2d()(ef.randn(2, 3, 8, 8)).shape
+        torch.Size([2, 3, 8, 8])
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         if input.ndim not in (3, 4):

@@ -22,7 +22,24 @@ class _ASMoutput(NamedTuple):
 
 
 class AdaptiveLogSoftmaxWithLoss(Module):
-    """Classes, commonest first, are split at `cutoffs`. Each later cluster sees `div_value` times fewer features."""
+    """Classes, commonest first, are split at `cutoffs`. Each later cluster sees `div_value` times fewer features.
+
+    Args:
+        in_features: the size of the input's last dimension.
+        n_classes: the number of classes.
+        cutoffs: rising class numbers, at each of which a cluster starts.
+        div_value: the factor by which each cluster's projection shrinks.
+        head_bias: whether the first layer has a bias.
+
+    Shape:
+        From features `(N, in_features)` and classes `(N,)`, to each target's log-probability and the mean loss.
+
+    Example:
+        >>> layer = nn.AdaptiveLogSoftmaxWithLoss(16, n_classes=100, cutoffs=[10, 50])
+        >>> output, loss = layer(ef.randn(4, 16), ef.tensor([1, 20, 99, 3]))
+        >>> output.shape
+        torch.Size([4])
+    """
 
     def __init__(
         self,

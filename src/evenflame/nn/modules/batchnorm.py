@@ -96,19 +96,57 @@ class BatchNorm1d(_BatchNorm):
 
     Training uses the batch's statistics and moves the running ones towards them by `momentum`, or keeps their plain
     average if that is None. Evaluation uses the running ones.
+
+    Args:
+        num_features: the number of channels, C.
+        eps: added to the variance.
+        momentum: the weight of each batch in the running statistics.
+        affine: whether to learn a scale and a shift for each channel.
+        track_running_stats: whether to keep running statistics, for evaluation.
+        bias: whether `affine` includes the shift.
+
+    Example:
+        >>> nn.BatchNorm1d(3)(ef.randn(2, 3, 8)).shape
+        torch.Size([2, 3, 8])
     """
 
     _ranks = (2, 3)
 
 
 class BatchNorm2d(_BatchNorm):
-    """`BatchNorm1d` for (N, C, H, W)."""
+    """`BatchNorm1d` for (N, C, H, W).
+
+    Args:
+        num_features: the number of channels, C.
+        eps: added to the variance.
+        momentum: the weight of each batch in the running statistics.
+        affine: whether to learn a scale and a shift for each channel.
+        track_running_stats: whether to keep running statistics, for evaluation.
+        bias: whether `affine` includes the shift.
+
+    Example:
+        >>> nn.BatchNorm2d(3)(ef.randn(2, 3, 8, 8)).shape
+        torch.Size([2, 3, 8, 8])
+    """
 
     _ranks = (4,)
 
 
 class BatchNorm3d(_BatchNorm):
-    """`BatchNorm1d` for (N, C, D, H, W)."""
+    """`BatchNorm1d` for (N, C, D, H, W).
+
+    Args:
+        num_features: the number of channels, C.
+        eps: added to the variance.
+        momentum: the weight of each batch in the running statistics.
+        affine: whether to learn a scale and a shift for each channel.
+        track_running_stats: whether to keep running statistics, for evaluation.
+        bias: whether `affine` includes the shift.
+
+    Example:
+        >>> nn.BatchNorm3d(3)(ef.randn(2, 3, 8, 8, 8)).shape
+        torch.Size([2, 3, 8, 8, 8])
+    """
 
     _ranks = (5,)
 
@@ -117,6 +155,20 @@ class SyncBatchNorm(_BatchNorm):
     """`BatchNorm1d` and its kin, whose training statistics are those of the batches of all ranks in `process_group`.
 
     It is for `DistributedDataParallel`. Under `shard_batch`, every batch norm already sees the whole batch.
+
+    Args:
+        num_features: the number of channels, C.
+        eps: added to the variance.
+        momentum: the weight of each batch in the running statistics.
+        affine: whether to learn a scale and a shift for each channel.
+        track_running_stats: whether to keep running statistics, for evaluation.
+        process_group: the ranks that share statistics, by default all.
+        bias: whether `affine` includes the shift.
+
+    Example:
+        >>> model = nn.SyncBatchNorm.convert_sync_batchnorm(nn.Sequential(nn.BatchNorm1d(3)))
+        >>> type(model[0]).__name__
+        'SyncBatchNorm'
     """
 
     def __init__(

@@ -10,7 +10,18 @@ __all__ = ["ChannelShuffle"]
 
 
 class ChannelShuffle(Module):
-    """Interleave the channels of `groups` equal groups."""
+    """Interleave the channels of `groups` equal groups.
+
+    Args:
+        groups: divides the number of channels.
+
+    Shape:
+        `(N, C, *)`, and the output has the same.
+
+    Example:
+        >>> nn.ChannelShuffle(2)(ef.arange(4).view(1, 4, 1)).flatten()
+        tensor([0, 2, 1, 3])
+    """
 
     def __init__(self, groups: int) -> None:
         super().__init__()

@@ -77,7 +77,13 @@ class _ModuleSequence(Module):
 
 
 class Sequential(_ModuleSequence):
-    """Modules that run one after another, given in order or as an OrderedDict."""
+    """Modules that run one after another, given in order or as an OrderedDict.
+
+    Example:
+        >>> model = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
+        >>> model(ef.randn(5, 4)).shape, model[1]
+        (torch.Size([5, 2]), ReLU())
+    """
 
     def __init__(self, *args: Any) -> None:
         super().__init__()
@@ -110,7 +116,16 @@ class Sequential(_ModuleSequence):
 
 
 class ModuleList(_ModuleSequence):
-    """A list of modules."""
+    """A list of modules.
+
+    Args:
+        modules: the first members.
+
+    Example:
+        >>> layers = nn.ModuleList(nn.Linear(4, 4) for _ in range(3))
+        >>> len(list(layers.parameters()))
+        6
+    """
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
@@ -162,7 +177,16 @@ class _Dictionary(Module):
 
 
 class ModuleDict(_Dictionary):
-    """A dictionary of modules, in the order of insertion."""
+    """A dictionary of modules, in the order of insertion.
+
+    Args:
+        modules: the first members, as a mapping or as pairs.
+
+    Example:
+        >>> heads = nn.ModuleDict({"kind": nn.Linear(4, 3), "size": nn.Linear(4, 1)})
+        >>> heads["kind"](ef.randn(4)).shape
+        torch.Size([3])
+    """
 
     def __init__(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None) -> None:
         super().__init__()
@@ -203,7 +227,16 @@ def _describe(items: Iterable[tuple[Any, Any]], type_name: Any) -> str:
 
 @pure_method
 class ParameterList(Module):
-    """A list whose tensors become parameters."""
+    """A list whose tensors become parameters.
+
+    Args:
+        values: the first members.
+
+    Example:
+        >>> weights = nn.ParameterList([ef.zeros(2), ef.zeros(3)])
+        >>> list(weights.state_dict())
+        ['0', '1']
+    """
 
     def __init__(self, values: Iterable[Any] | None = None) -> None:
         super().__init__()
@@ -246,7 +279,16 @@ class ParameterList(Module):
 
 @pure_method
 class ParameterDict(_Dictionary):
-    """A dictionary whose tensors become parameters."""
+    """A dictionary whose tensors become parameters.
+
+    Args:
+        parameters: the first members, as a mapping or as pairs.
+
+    Example:
+        >>> weights = nn.ParameterDict({"gain": ef.ones(2)})
+        >>> weights["gain"].requires_grad
+        True
+    """
 
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()

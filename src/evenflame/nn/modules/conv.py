@@ -177,36 +177,159 @@ class _ConvTransposeNd(_ConvNd):
 
 
 class Conv1d(_Conv):
-    """A convolution over `([batch,] in_channels, length)`."""
+    """A convolution over `([batch,] in_channels, length)`.
+
+    Args:
+        in_channels: the channels of the input.
+        out_channels: the channels of the output.
+        kernel_size: the window's size: one number, or one for each dimension.
+        stride: the step between windows.
+        padding: how much is added at both ends of each dimension, or "same" or "valid".
+        dilation: the spacing of a window's elements.
+        groups: into how many independent groups both sets of channels are split.
+        bias: whether to add a learnt bias.
+        padding_mode: "zeros", "reflect", "replicate" or "circular".
+
+    Shape:
+        From `([N,] in_channels, L)` to `([N,] out_channels, L)`, where each size becomes
+        `(size + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`.
+
+    Example:
+        >>> nn.Conv1d(3, 16, kernel_size=3, stride=2, padding=1)(ef.randn(2, 3, 8)).shape
+        torch.Size([2, 16, 4])
+    """
 
     _rank = 1
 
 
 class Conv2d(_Conv):
-    """A convolution over `([batch,] in_channels, height, width)`."""
+    """A convolution over `([batch,] in_channels, height, width)`.
+
+    Args:
+        in_channels: the channels of the input.
+        out_channels: the channels of the output.
+        kernel_size: the window's size: one number, or one for each dimension.
+        stride: the step between windows.
+        padding: how much is added at both ends of each dimension, or "same" or "valid".
+        dilation: the spacing of a window's elements.
+        groups: into how many independent groups both sets of channels are split.
+        bias: whether to add a learnt bias.
+        padding_mode: "zeros", "reflect", "replicate" or "circular".
+
+    Shape:
+        From `([N,] in_channels, H, W)` to `([N,] out_channels, H, W)`, where each size becomes
+        `(size + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`.
+
+    Example:
+        >>> nn.Conv2d(3, 16, kernel_size=3, stride=2, padding=1)(ef.randn(2, 3, 8, 8)).shape
+        torch.Size([2, 16, 4, 4])
+    """
 
     _rank = 2
 
 
 class Conv3d(_Conv):
-    """A convolution over `([batch,] in_channels, depth, height, width)`."""
+    """A convolution over `([batch,] in_channels, depth, height, width)`.
+
+    Args:
+        in_channels: the channels of the input.
+        out_channels: the channels of the output.
+        kernel_size: the window's size: one number, or one for each dimension.
+        stride: the step between windows.
+        padding: how much is added at both ends of each dimension, or "same" or "valid".
+        dilation: the spacing of a window's elements.
+        groups: into how many independent groups both sets of channels are split.
+        bias: whether to add a learnt bias.
+        padding_mode: "zeros", "reflect", "replicate" or "circular".
+
+    Shape:
+        From `([N,] in_channels, D, H, W)` to `([N,] out_channels, D, H, W)`, where each size becomes
+        `(size + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`.
+
+    Example:
+        >>> nn.Conv3d(3, 16, kernel_size=3, stride=2, padding=1)(ef.randn(2, 3, 8, 8, 8)).shape
+        torch.Size([2, 16, 4, 4, 4])
+    """
 
     _rank = 3
 
 
 class ConvTranspose1d(_ConvTransposeNd):
-    """The transpose of `Conv1d`, which a stride makes enlarge its input."""
+    """The transpose of `Conv1d`, which a stride makes enlarge its input.
+
+    Args:
+        in_channels: the channels of the input.
+        out_channels: the channels of the output.
+        kernel_size: the window's size: one number, or one for each dimension.
+        stride: the factor by which the input is spread out.
+        padding: how much is cut from both ends of each dimension of the output.
+        output_padding: how much is added back at the far end, where a stride leaves the size open.
+        groups: into how many independent groups both sets of channels are split.
+        bias: whether to add a learnt bias.
+        dilation: the spacing of a window's elements.
+        padding_mode: only "zeros".
+
+    Shape:
+        From `([N,] in_channels, L)` to `([N,] out_channels, L)`, where each size becomes
+        `(size - 1) * stride - 2 * padding + dilation * (kernel_size - 1) + output_padding + 1`.
+
+    Example:
+        >>> nn.ConvTranspose1d(3, 16, kernel_size=2, stride=2)(ef.randn(2, 3, 8)).shape
+        torch.Size([2, 16, 16])
+    """
 
     _rank = 1
 
 
 class ConvTranspose2d(_ConvTransposeNd):
-    """The transpose of `Conv2d`, which a stride makes enlarge its input."""
+    """The transpose of `Conv2d`, which a stride makes enlarge its input.
+
+    Args:
+        in_channels: the channels of the input.
+        out_channels: the channels of the output.
+        kernel_size: the window's size: one number, or one for each dimension.
+        stride: the factor by which the input is spread out.
+        padding: how much is cut from both ends of each dimension of the output.
+        output_padding: how much is added back at the far end, where a stride leaves the size open.
+        groups: into how many independent groups both sets of channels are split.
+        bias: whether to add a learnt bias.
+        dilation: the spacing of a window's elements.
+        padding_mode: only "zeros".
+
+    Shape:
+        From `([N,] in_channels, H, W)` to `([N,] out_channels, H, W)`, where each size becomes
+        `(size - 1) * stride - 2 * padding + dilation * (kernel_size - 1) + output_padding + 1`.
+
+    Example:
+        >>> nn.ConvTranspose2d(3, 16, kernel_size=2, stride=2)(ef.randn(2, 3, 8, 8)).shape
+        torch.Size([2, 16, 16, 16])
+    """
 
     _rank = 2
 
 
 class ConvTranspose3d(_ConvTransposeNd):
-    """The transpose of `Conv3d`, which a stride makes enlarge its input."""
+    """The transpose of `Conv3d`, which a stride makes enlarge its input.
+
+    Args:
+        in_channels: the channels of the input.
+        out_channels: the channels of the output.
+        kernel_size: the window's size: one number, or one for each dimension.
+        stride: the factor by which the input is spread out.
+        padding: how much is cut from both ends of each dimension of the output.
+        output_padding: how much is added back at the far end, where a stride leaves the size open.
+        groups: into how many independent groups both sets of channels are split.
+        bias: whether to add a learnt bias.
+        dilation: the spacing of a window's elements.
+        padding_mode: only "zeros".
+
+    Shape:
+        From `([N,] in_channels, D, H, W)` to `([N,] out_channels, D, H, W)`, where each size becomes
+        `(size - 1) * stride - 2 * padding + dilation * (kernel_size - 1) + output_padding + 1`.
+
+    Example:
+        >>> nn.ConvTranspose3d(3, 16, kernel_size=2, stride=2)(ef.randn(2, 3, 8, 8, 8)).shape
+        torch.Size([2, 16, 16, 16, 16])
+    """
 
     _rank = 3

@@ -11,7 +11,16 @@ __all__ = ["Flatten", "Unflatten"]
 
 
 class Flatten(Module):
-    """Merge the dimensions from `start_dim` to `end_dim`."""
+    """Merge the dimensions from `start_dim` to `end_dim`.
+
+    Args:
+        start_dim: the first dimension to merge. The default keeps the batch apart.
+        end_dim: the last.
+
+    Example:
+        >>> nn.Flatten()(ef.randn(2, 3, 4, 5)).shape
+        torch.Size([2, 60])
+    """
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         super().__init__()
@@ -25,7 +34,16 @@ class Flatten(Module):
 
 
 class Unflatten(Module):
-    """Split `dim` into dimensions of `unflattened_size`."""
+    """Split `dim` into dimensions of `unflattened_size`.
+
+    Args:
+        dim: the dimension to split.
+        unflattened_size: its new sizes, of which one may be -1.
+
+    Example:
+        >>> nn.Unflatten(1, (3, -1))(ef.randn(2, 12)).shape
+        torch.Size([2, 3, 4])
+    """
 
     def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
         super().__init__()

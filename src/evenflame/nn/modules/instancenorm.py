@@ -43,18 +43,57 @@ class _InstanceNorm(_NormBase):
 
 
 class InstanceNorm1d(_InstanceNorm):
-    """`(input - mean) / sqrt(variance + eps) * weight + bias` over the length of (N, C, L) or (C, L)."""
+    """`(input - mean) / sqrt(variance + eps) * weight + bias` over the length of (N, C, L) or (C, L).
+
+    Args:
+        num_features: the number of channels, C.
+        eps: added to the variance.
+        momentum: the weight of each batch in the running statistics.
+        affine: whether to learn a scale and a shift for each channel.
+        track_running_stats: whether to keep running statistics, for evaluation.
+        bias: whether `affine` includes the shift.
+
+    Example:
+        >>> nn.InstanceNorm1d(3)(ef.randn(2, 3, 8)).shape
+        torch.Size([2, 3, 8])
+    """
 
     _ranks = (2, 3)
 
 
 class InstanceNorm2d(_InstanceNorm):
-    """`InstanceNorm1d` for (N, C, H, W) or (C, H, W)."""
+    """`InstanceNorm1d` for (N, C, H, W) or (C, H, W).
+
+    Args:
+        num_features: the number of channels, C.
+        eps: added to the variance.
+        momentum: the weight of each batch in the running statistics.
+        affine: whether to learn a scale and a shift for each channel.
+        track_running_stats: whether to keep running statistics, for evaluation.
+        bias: whether `affine` includes the shift.
+
+    Example:
+        >>> nn.InstanceNorm2d(3)(ef.randn(2, 3, 8, 8)).shape
+        torch.Size([2, 3, 8, 8])
+    """
 
     _ranks = (3, 4)
 
 
 class InstanceNorm3d(_InstanceNorm):
-    """`InstanceNorm1d` for (N, C, D, H, W) or (C, D, H, W)."""
+    """`InstanceNorm1d` for (N, C, D, H, W) or (C, D, H, W).
+
+    Args:
+        num_features: the number of channels, C.
+        eps: added to the variance.
+        momentum: the weight of each batch in the running statistics.
+        affine: whether to learn a scale and a shift for each channel.
+        track_running_stats: whether to keep running statistics, for evaluation.
+        bias: whether `affine` includes the shift.
+
+    Example:
+        >>> nn.InstanceNorm3d(3)(ef.randn(2, 3, 8, 8, 8)).shape
+        torch.Size([2, 3, 8, 8, 8])
+    """
 
     _ranks = (4, 5)

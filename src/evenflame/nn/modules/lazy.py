@@ -127,52 +127,179 @@ class _LazyNormBase(_LazyLayer):
 
 
 class LazyLinear(_LazyLinear, linear.Linear):
-    """`Linear` without `in_features`."""
+    """`Linear` without `in_features`.
+
+    Example:
+        >>> layer = nn.LazyLinear(30)
+        >>> y = layer(ef.randn(8, 20))
+        >>> layer.weight.shape
+        torch.Size([30, 20])
+    """
 
 
 class LazyConv1d(_LazyConvXdMixin, conv.Conv1d):
-    """`Conv1d` without `in_channels`."""
+    """`Conv1d` without `in_channels`.
+
+    Example:
+        >>> layer = nn.LazyConv1d(16, kernel_size=3)
+        >>> y = layer(ef.randn(2, 3, 8))
+        >>> layer.in_channels
+        3
+    """
 
 
 class LazyConv2d(_LazyConvXdMixin, conv.Conv2d):
-    """`Conv2d` without `in_channels`."""
+    """`Conv2d` without `in_channels`.
+
+    Example:
+        >>> layer = nn.LazyConv2d(16, kernel_size=3)
+        >>> y = layer(ef.randn(2, 3, 8, 8))
+        >>> layer.in_channels
+        3
+    """
 
 
 class LazyConv3d(_LazyConvXdMixin, conv.Conv3d):
-    """`Conv3d` without `in_channels`."""
+    """`Conv3d` without `in_channels`.
+
+    Example:
+        >>> layer = nn.LazyConv3d(16, kernel_size=3)
+        >>> y = layer(ef.randn(2, 3, 8, 8, 8))
+        >>> layer.in_channels
+        3
+    """
 
 
 class LazyConvTranspose1d(_LazyConvXdMixin, conv.ConvTranspose1d):
-    """`ConvTranspose1d` without `in_channels`."""
+    """`ConvTranspose1d` without `in_channels`.
+
+    Example:
+        >>> layer = nn.LazyConvTranspose1d(16, kernel_size=3)
+        >>> y = layer(ef.randn(2, 3, 8))
+        >>> layer.in_channels
+        3
+    """
 
 
 class LazyConvTranspose2d(_LazyConvXdMixin, conv.ConvTranspose2d):
-    """`ConvTranspose2d` without `in_channels`."""
+    """`ConvTranspose2d` without `in_channels`.
+
+    Example:
+        >>> layer = nn.LazyConvTranspose2d(16, kernel_size=3)
+        >>> y = layer(ef.randn(2, 3, 8, 8))
+        >>> layer.in_channels
+        3
+    """
 
 
 class LazyConvTranspose3d(_LazyConvXdMixin, conv.ConvTranspose3d):
-    """`ConvTranspose3d` without `in_channels`."""
+    """`ConvTranspose3d` without `in_channels`.
+
+    Example:
+        >>> layer = nn.LazyConvTranspose3d(16, kernel_size=3)
+        >>> y = layer(ef.randn(2, 3, 8, 8, 8))
+        >>> layer.in_channels
+        3
+    """
 
 
 class LazyBatchNorm1d(_LazyNormBase, batchnorm.BatchNorm1d):
-    """`BatchNorm1d` without `num_features`."""
+    """`BatchNorm1d` without `num_features`.
+
+    Args:
+        eps: added to the variance.
+        momentum: the weight of each batch in the running statistics.
+        affine: whether to learn a scale and a shift for each channel.
+        track_running_stats: whether to keep running statistics, for evaluation.
+
+    Example:
+        >>> layer = nn.LazyBatchNorm1d(affine=True)
+        >>> y = layer(ef.randn(2, 3, 8))
+        >>> layer.num_features
+        3
+    """
 
 
 class LazyBatchNorm2d(_LazyNormBase, batchnorm.BatchNorm2d):
-    """`BatchNorm2d` without `num_features`."""
+    """`BatchNorm2d` without `num_features`.
+
+    Args:
+        eps: added to the variance.
+        momentum: the weight of each batch in the running statistics.
+        affine: whether to learn a scale and a shift for each channel.
+        track_running_stats: whether to keep running statistics, for evaluation.
+
+    Example:
+        >>> layer = nn.LazyBatchNorm2d(affine=True)
+        >>> y = layer(ef.randn(2, 3, 8, 8))
+        >>> layer.num_features
+        3
+    """
 
 
 class LazyBatchNorm3d(_LazyNormBase, batchnorm.BatchNorm3d):
-    """`BatchNorm3d` without `num_features`."""
+    """`BatchNorm3d` without `num_features`.
+
+    Args:
+        eps: added to the variance.
+        momentum: the weight of each batch in the running statistics.
+        affine: whether to learn a scale and a shift for each channel.
+        track_running_stats: whether to keep running statistics, for evaluation.
+
+    Example:
+        >>> layer = nn.LazyBatchNorm3d(affine=True)
+        >>> y = layer(ef.randn(2, 3, 8, 8, 8))
+        >>> layer.num_features
+        3
+    """
 
 
 class LazyInstanceNorm1d(_LazyNormBase, instancenorm.InstanceNorm1d):
-    """`InstanceNorm1d` without `num_features`."""
+    """`InstanceNorm1d` without `num_features`.
+
+    Args:
+        eps: added to the variance.
+        momentum: the weight of each batch in the running statistics.
+        affine: whether to learn a scale and a shift for each channel.
+        track_running_stats: whether to keep running statistics, for evaluation.
+
+    Example:
+        >>> layer = nn.LazyInstanceNorm1d(affine=True)
+        >>> y = layer(ef.randn(2, 3, 8))
+        >>> layer.num_features
+        3
+    """
 
 
 class LazyInstanceNorm2d(_LazyNormBase, instancenorm.InstanceNorm2d):
-    """`InstanceNorm2d` without `num_features`."""
+    """`InstanceNorm2d` without `num_features`.
+
+    Args:
+        eps: added to the variance.
+        momentum: the weight of each batch in the running statistics.
+        affine: whether to learn a scale and a shift for each channel.
+        track_running_stats: whether to keep running statistics, for evaluation.
+
+    Example:
+        >>> layer = nn.LazyInstanceNorm2d(affine=True)
+        >>> y = layer(ef.randn(2, 3, 8, 8))
+        >>> layer.num_features
+        3
+    """
 
 
 class LazyInstanceNorm3d(_LazyNormBase, instancenorm.InstanceNorm3d):
-    """`InstanceNorm3d` without `num_features`."""
+    """`InstanceNorm3d` without `num_features`.
+
+    Args:
+        eps: added to the variance.
+        momentum: the weight of each batch in the running statistics.
+        affine: whether to learn a scale and a shift for each channel.
+        track_running_stats: whether to keep running statistics, for evaluation.
+
+    Example:
+        >>> layer = nn.LazyInstanceNorm3d(affine=True)
+        >>> y = layer(ef.randn(2, 3, 8, 8, 8))
+        >>> layer.num_features
+        3
+    """

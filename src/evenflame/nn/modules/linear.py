@@ -16,7 +16,13 @@ __all__ = ["Bilinear", "Identity", "Linear"]
 
 
 class Identity(Module):
-    """Return the input. It takes any arguments, so that it can stand in for any layer."""
+    """Return the input. It takes any arguments, so that it can stand in for any layer.
+
+    Example:
+        >>> x = ef.ones(2)
+        >>> nn.Identity(54, unused=True)(x) is x
+        True
+    """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
@@ -26,7 +32,18 @@ class Identity(Module):
 
 
 class Linear(Module):
-    """`input @ weight.T + bias`, from (*, in_features) to (*, out_features)."""
+    """`input @ weight.T + bias`, from (*, in_features) to (*, out_features).
+
+    Args:
+        in_features: the size of the input's last dimension.
+        out_features: the size of the output's.
+        bias: whether to add a learnt bias.
+
+    Example:
+        >>> layer = nn.Linear(20, 30)
+        >>> layer(ef.randn(8, 20)).shape, layer.weight.shape
+        (torch.Size([8, 30]), torch.Size([30, 20]))
+    """
 
     def __init__(
         self, in_features: int, out_features: int, bias: bool = True, device: Any = None, dtype: Any = None
@@ -52,7 +69,21 @@ class NonDynamicallyQuantizableLinear(Linear):
 
 
 class Bilinear(Module):
-    """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`."""
+    """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`.
+
+    Args:
+        in1_features: the size of the first input's last dimension.
+        in2_features: the size of the second's.
+        out_features: the size of the output's.
+        bias: whether to add a learnt bias.
+
+    Shape:
+        From `(*, in1_features)` and `(*, in2_features)` to `(*, out_features)`.
+
+    Example:
+        >>> nn.Bilinear(4, 5, 6)(ef.randn(8, 4), ef.randn(8, 5)).shape
+        torch.Size([8, 6])
+    """
 
     def __init__(
         self,

@@ -57,7 +57,18 @@ def _forward_unimplemented(self: Module, *input: Any, **keywords: Any) -> None:
 
 
 class Module(Stateful, Hooked):
-    """Subclass it, assign parameters and other modules as attributes, and define `forward`."""
+    """Subclass it, assign parameters and other modules as attributes, and define `forward`.
+
+    Example:
+        >>> class Scale(nn.Module):
+        ...     def __init__(self):
+        ...         super().__init__()
+        ...         self.factor = nn.Parameter(ef.ones(3))
+        ...     def forward(self, x):
+        ...         return x * self.factor
+        >>> list(Scale().state_dict())
+        ['factor']
+    """
 
     training: bool
     forward: Callable[..., Any] = _forward_unimplemented

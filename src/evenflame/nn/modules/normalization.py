@@ -32,7 +32,21 @@ class _Affine(Module):
 
 
 class LayerNorm(_Affine):
-    """`(input - mean) / sqrt(variance + eps) * weight + bias` over the last dimensions, `normalized_shape`."""
+    """`(input - mean) / sqrt(variance + eps) * weight + bias` over the last dimensions, `normalized_shape`.
+
+    Args:
+        normalized_shape: the sizes of the last dimensions, over which the statistics are taken.
+        eps: added before the root.
+        elementwise_affine: whether to learn a scale for each element.
+        bias: whether to learn a shift too.
+
+    Shape:
+        `(*, *normalized_shape)`, and the output has the same.
+
+    Example:
+        >>> nn.LayerNorm(3, elementwise_affine=False)(ef.tensor([[1.0, 2.0, 3.0]]))
+        tensor([[-1.2247,  0.0000,  1.2247]])
+    """
 
     def __init__(
         self,
@@ -57,7 +71,20 @@ class LayerNorm(_Affine):
 
 
 class RMSNorm(Module):
-    """`input / sqrt(mean(input ** 2) + eps) * weight` over the last dimensions, `normalized_shape`."""
+    """`input / sqrt(mean(input ** 2) + eps) * weight` over the last dimensions, `normalized_shape`.
+
+    Args:
+        normalized_shape: the sizes of the last dimensions, over which the statistics are taken.
+        eps: added before the root. By default, the dtype's epsilon.
+        elementwise_affine: whether to learn a scale for each element.
+
+    Shape:
+        `(*, *normalized_shape)`, and the output has the same.
+
+    Example:
+        >>> nn.RMSNorm(2, elementwise_affine=False)(ef.tensor([[3.0, 4.0]]))
+        tensor([[0.8485, 1.1314]])
+    """
 
     def __init__(
         self,
@@ -85,7 +112,19 @@ class RMSNorm(Module):
 
 
 class GroupNorm(_Affine):
-    """Normalise each of `num_groups` runs of channels of (N, C, *), then scale and shift each channel."""
+    """Normalise each of `num_groups` runs of channels of (N, C, *), then scale and shift each channel.
+
+    Args:
+        num_groups: divides `num_channels`.
+        num_channels: C.
+        eps: added to the variance.
+        affine: whether to learn a scale and a shift for each channel.
+        bias: whether `affine` includes the shift.
+
+    Example:
+        >>> nn.GroupNorm(2, 6)(ef.randn(4, 6, 8, 8)).shape
+        torch.Size([4, 6, 8, 8])
+    """
 
     def __init__(
         self,
@@ -115,7 +154,21 @@ class GroupNorm(_Affine):
 
 
 class LocalResponseNorm(Module):
-    """`input / (k + alpha * mean(input ** 2)) ** beta`, with the mean over `size` adjacent channels."""
+    """`input / (k + alpha * mean(input ** 2)) ** beta`, with the mean over `size` adjacent channels.
+
+    Args:
+        size: how many channels the mean takes.
+        alpha: the factor of the mean.
+        beta: the power.
+        k: the constant term.
+
+    Shape:
+        `(N, C, *)`, and the output has the same.
+
+    Example:
+        >>> nn.LocalResponseNorm(3)(ef.randn(2, 6, 8, 8)).shape
+        torch.Size([2, 6, 8, 8])
+    """
 
     def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
         super().__init__()
@@ -129,4 +182,18 @@ class LocalResponseNorm(Module):
 
 
 class CrossMapLRN2d(LocalResponseNorm):
-    """The older name of `LocalResponseNorm`, for images."""
+    """The older name of `LocalResponseNorm`, for images.
+
+    Args:
+        size: how many channels the mean takes.
+        alpha: the factor of the mean.
+        beta: the power.
+        k: the constant term.
+
+    Shape:
+        `(N, C, H, W)`, and the output has the same.
+
+    Example:
+        >>> nn.CrossMapLRN2d(3)(ef.randn(2, 6, 8, 8)).shape
+        torch.Size([2, 6, 8, 8])
+    """

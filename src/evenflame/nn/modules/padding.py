@@ -60,19 +60,55 @@ class _ConstantPadNd(_Pad):
 
 
 class ConstantPad1d(_ConstantPadNd):
-    """Pad the last dimension with `value`."""
+    """Pad the last dimension with `value`.
+
+    Args:
+        padding: one number for all sides, or `(left, right)`.
+        value: what the new elements hold.
+
+    Shape:
+        `([N,] C, L)`, where each size grows by its two paddings.
+
+    Example:
+        >>> nn.ConstantPad1d((2, 1), value=9.0)(ef.tensor([[1.0, 2.0, 3.0]]))
+        tensor([[9., 9., 1., 2., 3., 9.]])
+    """
 
     _rank = 1
 
 
 class ConstantPad2d(_ConstantPadNd):
-    """Pad the last two dimensions with `value`."""
+    """Pad the last two dimensions with `value`.
+
+    Args:
+        padding: one number for all sides, or `(left, right, top, bottom)`.
+        value: what the new elements hold.
+
+    Shape:
+        `([N,] C, H, W)`, where each size grows by its two paddings.
+
+    Example:
+        >>> nn.ConstantPad2d(1, value=9.0)(ef.randn(2, 3, 8, 8)).shape
+        torch.Size([2, 3, 10, 10])
+    """
 
     _rank = 2
 
 
 class ConstantPad3d(_ConstantPadNd):
-    """Pad the last three dimensions with `value`."""
+    """Pad the last three dimensions with `value`.
+
+    Args:
+        padding: one number for all sides, or `(left, right, top, bottom, front, back)`.
+        value: what the new elements hold.
+
+    Shape:
+        `([N,] C, D, H, W)`, where each size grows by its two paddings.
+
+    Example:
+        >>> nn.ConstantPad3d(1, value=9.0)(ef.randn(2, 3, 8, 8, 8)).shape
+        torch.Size([2, 3, 10, 10, 10])
+    """
 
     _rank = 3
 
@@ -85,72 +121,204 @@ class _ZeroPad(_ConstantPadNd):
 
 
 class ZeroPad1d(_ZeroPad, ConstantPad1d):
-    """Pad the last dimension with zeros."""
+    """Pad the last dimension with zeros.
+
+    Args:
+        padding: one number for all sides, or `(left, right)`.
+
+    Shape:
+        `([N,] C, L)`, where each size grows by its two paddings.
+
+    Example:
+        >>> nn.ZeroPad1d((2, 1))(ef.tensor([[1.0, 2.0, 3.0]]))
+        tensor([[0., 0., 1., 2., 3., 0.]])
+    """
 
     _rank = 1
 
 
 class ZeroPad2d(_ZeroPad, ConstantPad2d):
-    """Pad the last two dimensions with zeros."""
+    """Pad the last two dimensions with zeros.
+
+    Args:
+        padding: one number for all sides, or `(left, right, top, bottom)`.
+
+    Shape:
+        `([N,] C, H, W)`, where each size grows by its two paddings.
+
+    Example:
+        >>> nn.ZeroPad2d(1)(ef.randn(2, 3, 8, 8)).shape
+        torch.Size([2, 3, 10, 10])
+    """
 
     _rank = 2
 
 
 class ZeroPad3d(_ZeroPad, ConstantPad3d):
-    """Pad the last three dimensions with zeros."""
+    """Pad the last three dimensions with zeros.
+
+    Args:
+        padding: one number for all sides, or `(left, right, top, bottom, front, back)`.
+
+    Shape:
+        `([N,] C, D, H, W)`, where each size grows by its two paddings.
+
+    Example:
+        >>> nn.ZeroPad3d(1)(ef.randn(2, 3, 8, 8, 8)).shape
+        torch.Size([2, 3, 10, 10, 10])
+    """
 
     _rank = 3
 
 
 class ReflectionPad1d(_Pad):
-    """Pad the last dimension by mirroring about the edge."""
+    """Pad the last dimension by mirroring about the edge.
+
+    Args:
+        padding: one number for all sides, or `(left, right)`.
+
+    Shape:
+        `([N,] C, L)`, where each size grows by its two paddings.
+
+    Example:
+        >>> nn.ReflectionPad1d((2, 1))(ef.tensor([[1.0, 2.0, 3.0]]))
+        tensor([[3., 2., 1., 2., 3., 2.]])
+    """
 
     _rank, _mode = 1, "reflect"
 
 
 class ReflectionPad2d(_Pad):
-    """Pad the last two dimensions by mirroring about the edge."""
+    """Pad the last two dimensions by mirroring about the edge.
+
+    Args:
+        padding: one number for all sides, or `(left, right, top, bottom)`.
+
+    Shape:
+        `([N,] C, H, W)`, where each size grows by its two paddings.
+
+    Example:
+        >>> nn.ReflectionPad2d(1)(ef.randn(2, 3, 8, 8)).shape
+        torch.Size([2, 3, 10, 10])
+    """
 
     _rank, _mode = 2, "reflect"
 
 
 class ReflectionPad3d(_Pad):
-    """Pad the last three dimensions by mirroring about the edge."""
+    """Pad the last three dimensions by mirroring about the edge.
+
+    Args:
+        padding: one number for all sides, or `(left, right, top, bottom, front, back)`.
+
+    Shape:
+        `([N,] C, D, H, W)`, where each size grows by its two paddings.
+
+    Example:
+        >>> nn.ReflectionPad3d(1)(ef.randn(2, 3, 8, 8, 8)).shape
+        torch.Size([2, 3, 10, 10, 10])
+    """
 
     _rank, _mode = 3, "reflect"
 
 
 class ReplicationPad1d(_Pad):
-    """Pad the last dimension by repeating the edge."""
+    """Pad the last dimension by repeating the edge.
+
+    Args:
+        padding: one number for all sides, or `(left, right)`.
+
+    Shape:
+        `([N,] C, L)`, where each size grows by its two paddings.
+
+    Example:
+        >>> nn.ReplicationPad1d((2, 1))(ef.tensor([[1.0, 2.0, 3.0]]))
+        tensor([[1., 1., 1., 2., 3., 3.]])
+    """
 
     _rank, _mode = 1, "replicate"
 
 
 class ReplicationPad2d(_Pad):
-    """Pad the last two dimensions by repeating the edge."""
+    """Pad the last two dimensions by repeating the edge.
+
+    Args:
+        padding: one number for all sides, or `(left, right, top, bottom)`.
+
+    Shape:
+        `([N,] C, H, W)`, where each size grows by its two paddings.
+
+    Example:
+        >>> nn.ReplicationPad2d(1)(ef.randn(2, 3, 8, 8)).shape
+        torch.Size([2, 3, 10, 10])
+    """
 
     _rank, _mode = 2, "replicate"
 
 
 class ReplicationPad3d(_Pad):
-    """Pad the last three dimensions by repeating the edge."""
+    """Pad the last three dimensions by repeating the edge.
+
+    Args:
+        padding: one number for all sides, or `(left, right, top, bottom, front, back)`.
+
+    Shape:
+        `([N,] C, D, H, W)`, where each size grows by its two paddings.
+
+    Example:
+        >>> nn.ReplicationPad3d(1)(ef.randn(2, 3, 8, 8, 8)).shape
+        torch.Size([2, 3, 10, 10, 10])
+    """
 
     _rank, _mode = 3, "replicate"
 
 
 class CircularPad1d(_Pad):
-    """Pad the last dimension by wrapping round."""
+    """Pad the last dimension by wrapping round.
+
+    Args:
+        padding: one number for all sides, or `(left, right)`.
+
+    Shape:
+        `([N,] C, L)`, where each size grows by its two paddings.
+
+    Example:
+        >>> nn.CircularPad1d((2, 1))(ef.tensor([[1.0, 2.0, 3.0]]))
+        tensor([[2., 3., 1., 2., 3., 1.]])
+    """
 
     _rank, _mode = 1, "circular"
 
 
 class CircularPad2d(_Pad):
-    """Pad the last two dimensions by wrapping round."""
+    """Pad the last two dimensions by wrapping round.
+
+    Args:
+        padding: one number for all sides, or `(left, right, top, bottom)`.
+
+    Shape:
+        `([N,] C, H, W)`, where each size grows by its two paddings.
+
+    Example:
+        >>> nn.CircularPad2d(1)(ef.randn(2, 3, 8, 8)).shape
+        torch.Size([2, 3, 10, 10])
+    """
 
     _rank, _mode = 2, "circular"
 
 
 class CircularPad3d(_Pad):
-    """Pad the last three dimensions by wrapping round."""
+    """Pad the last three dimensions by wrapping round.
+
+    Args:
+        padding: one number for all sides, or `(left, right, top, bottom, front, back)`.
+
+    Shape:
+        `([N,] C, D, H, W)`, where each size grows by its two paddings.
+
+    Example:
+        >>> nn.CircularPad3d(1)(ef.randn(2, 3, 8, 8, 8)).shape
+        torch.Size([2, 3, 10, 10, 10])
+    """
 
     _rank, _mode = 3, "circular"

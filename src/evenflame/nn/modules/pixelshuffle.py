@@ -10,7 +10,15 @@ __all__ = ["PixelShuffle", "PixelUnshuffle"]
 
 
 class PixelShuffle(Module):
-    """Turn (*, C r r, H, W) into (*, C, H r, W r)."""
+    """Turn (*, C r r, H, W) into (*, C, H r, W r).
+
+    Args:
+        upscale_factor: r.
+
+    Example:
+        >>> nn.PixelShuffle(2)(ef.randn(1, 12, 4, 4)).shape
+        torch.Size([1, 3, 8, 8])
+    """
 
     def __init__(self, upscale_factor: int) -> None:
         super().__init__()
@@ -24,7 +32,15 @@ class PixelShuffle(Module):
 
 
 class PixelUnshuffle(Module):
-    """Turn (*, C, H r, W r) into (*, C r r, H, W)."""
+    """Turn (*, C, H r, W r) into (*, C r r, H, W).
+
+    Args:
+        downscale_factor: r.
+
+    Example:
+        >>> nn.PixelUnshuffle(2)(ef.randn(1, 3, 8, 8)).shape
+        torch.Size([1, 12, 4, 4])
+    """
 
     def __init__(self, downscale_factor: int) -> None:
         super().__init__()

@@ -83,19 +83,69 @@ class _MaxPoolNd(_SlidingPool):
 
 
 class MaxPool1d(_MaxPoolNd):
-    """Each window's maximum, and if asked its index in the plane: the first of equals, or the last NaN."""
+    """Each window's maximum, and if asked its index in the plane: the first of equals, or the last NaN.
+
+    Args:
+        kernel_size: the window's size: one number, or one for each dimension.
+        stride: the step between windows, by default `kernel_size`.
+        padding: how much is added at both ends of each dimension.
+        dilation: the spacing of a window's elements.
+        return_indices: also return where each maximum was, for unpooling.
+        ceil_mode: keep a last window that hangs over the end.
+
+    Shape:
+        `([N,] C, L)`, where each size becomes `(size + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`.
+
+    Example:
+        >>> nn.MaxPool1d(2)(ef.randn(2, 3, 8)).shape
+        torch.Size([2, 3, 4])
+    """
 
     _rank = 1
 
 
 class MaxPool2d(_MaxPoolNd):
-    """`MaxPool1d` in 2 dimensions."""
+    """`MaxPool1d` in 2 dimensions.
+
+    Args:
+        kernel_size: the window's size: one number, or one for each dimension.
+        stride: the step between windows, by default `kernel_size`.
+        padding: how much is added at both ends of each dimension.
+        dilation: the spacing of a window's elements.
+        return_indices: also return where each maximum was, for unpooling.
+        ceil_mode: keep a last window that hangs over the end.
+
+    Shape:
+        `([N,] C, H, W)`, where each size becomes `(size + 2 * padding - dilation * (kernel_size - 1) - 1) // stride +
+        1`.
+
+    Example:
+        >>> nn.MaxPool2d(2)(ef.randn(2, 3, 8, 8)).shape
+        torch.Size([2, 3, 4, 4])
+    """
 
     _rank = 2
 
 
 class MaxPool3d(_MaxPoolNd):
-    """`MaxPool1d` in 3 dimensions."""
+    """`MaxPool1d` in 3 dimensions.
+
+    Args:
+        kernel_size: the window's size: one number, or one for each dimension.
+        stride: the step between windows, by default `kernel_size`.
+        padding: how much is added at both ends of each dimension.
+        dilation: the spacing of a window's elements.
+        return_indices: also return where each maximum was, for unpooling.
+        ceil_mode: keep a last window that hangs over the end.
+
+    Shape:
+        `([N,] C, D, H, W)`, where each size becomes `(size + 2 * padding - dilation * (kernel_size - 1) - 1) // stride
+        + 1`.
+
+    Example:
+        >>> nn.MaxPool3d(2)(ef.randn(2, 3, 8, 8, 8)).shape
+        torch.Size([2, 3, 4, 4, 4])
+    """
 
     _rank = 3
 
@@ -110,19 +160,64 @@ class _MaxUnpoolNd(_SlidingPool):
 
 
 class MaxUnpool1d(_MaxUnpoolNd):
-    """Zeros with `input` at a max pool's `indices`. Of equal indices the last wins, and alone gets a gradient."""
+    """Zeros with `input` at a max pool's `indices`. Of equal indices the last wins, and alone gets a gradient.
+
+    Args:
+        kernel_size: that of the pool.
+        stride: that of the pool.
+        padding: that of the pool.
+
+    Shape:
+        `([N,] C, L)`, where each size becomes `(size - 1) * stride - 2 * padding + kernel_size`, or the
+        call's `output_size`.
+
+    Example:
+        >>> pooled, indices = nn.MaxPool1d(2, return_indices=True)(ef.randn(2, 3, 8))
+        >>> nn.MaxUnpool1d(2)(pooled, indices).shape
+        torch.Size([2, 3, 8])
+    """
 
     _rank = 1
 
 
 class MaxUnpool2d(_MaxUnpoolNd):
-    """`MaxUnpool1d` in 2 dimensions."""
+    """`MaxUnpool1d` in 2 dimensions.
+
+    Args:
+        kernel_size: that of the pool.
+        stride: that of the pool.
+        padding: that of the pool.
+
+    Shape:
+        `([N,] C, H, W)`, where each size becomes `(size - 1) * stride - 2 * padding + kernel_size`, or the
+        call's `output_size`.
+
+    Example:
+        >>> pooled, indices = nn.MaxPool2d(2, return_indices=True)(ef.randn(2, 3, 8, 8))
+        >>> nn.MaxUnpool2d(2)(pooled, indices).shape
+        torch.Size([2, 3, 8, 8])
+    """
 
     _rank = 2
 
 
 class MaxUnpool3d(_MaxUnpoolNd):
-    """`MaxUnpool1d` in 3 dimensions."""
+    """`MaxUnpool1d` in 3 dimensions.
+
+    Args:
+        kernel_size: that of the pool.
+        stride: that of the pool.
+        padding: that of the pool.
+
+    Shape:
+        `([N,] C, D, H, W)`, where each size becomes `(size - 1) * stride - 2 * padding + kernel_size`, or the
+        call's `output_size`.
+
+    Example:
+        >>> pooled, indices = nn.MaxPool3d(2, return_indices=True)(ef.randn(2, 3, 8, 8, 8))
+        >>> nn.MaxUnpool3d(2)(pooled, indices).shape
+        torch.Size([2, 3, 8, 8, 8])
+    """
 
     _rank = 3
 
@@ -151,19 +246,67 @@ class _AvgPoolNd(_SlidingPool):
 
 
 class AvgPool1d(_AvgPoolNd):
-    """Each window's mean. Padding is zeros, which count unless `count_include_pad` is False."""
+    """Each window's mean. Padding is zeros, which count unless `count_include_pad` is False.
+
+    Args:
+        kernel_size: the window's size: one number, or one for each dimension.
+        stride: the step between windows, by default `kernel_size`.
+        padding: how much is added at both ends of each dimension.
+        ceil_mode: keep a last window that hangs over the end.
+        count_include_pad: whether padding counts in the divisor.
+        divisor_override: a divisor in place of the window's size.
+
+    Shape:
+        `([N,] C, L)`, where each size becomes `(size + 2 * padding - kernel_size) // stride + 1`.
+
+    Example:
+        >>> nn.AvgPool1d(2)(ef.randn(2, 3, 8)).shape
+        torch.Size([2, 3, 4])
+    """
 
     _rank = 1
 
 
 class AvgPool2d(_AvgPoolNd):
-    """`AvgPool1d` in 2 dimensions."""
+    """`AvgPool1d` in 2 dimensions.
+
+    Args:
+        kernel_size: the window's size: one number, or one for each dimension.
+        stride: the step between windows, by default `kernel_size`.
+        padding: how much is added at both ends of each dimension.
+        ceil_mode: keep a last window that hangs over the end.
+        count_include_pad: whether padding counts in the divisor.
+        divisor_override: a divisor in place of the window's size.
+
+    Shape:
+        `([N,] C, H, W)`, where each size becomes `(size + 2 * padding - kernel_size) // stride + 1`.
+
+    Example:
+        >>> nn.AvgPool2d(2)(ef.randn(2, 3, 8, 8)).shape
+        torch.Size([2, 3, 4, 4])
+    """
 
     _rank = 2
 
 
 class AvgPool3d(_AvgPoolNd):
-    """`AvgPool1d` in 3 dimensions."""
+    """`AvgPool1d` in 3 dimensions.
+
+    Args:
+        kernel_size: the window's size: one number, or one for each dimension.
+        stride: the step between windows, by default `kernel_size`.
+        padding: how much is added at both ends of each dimension.
+        ceil_mode: keep a last window that hangs over the end.
+        count_include_pad: whether padding counts in the divisor.
+        divisor_override: a divisor in place of the window's size.
+
+    Shape:
+        `([N,] C, D, H, W)`, where each size becomes `(size + 2 * padding - kernel_size) // stride + 1`.
+
+    Example:
+        >>> nn.AvgPool3d(2)(ef.randn(2, 3, 8, 8, 8)).shape
+        torch.Size([2, 3, 4, 4, 4])
+    """
 
     _rank = 3
 
@@ -182,19 +325,61 @@ class _LPPoolNd(_Pool):
 
 
 class LPPool1d(_LPPoolNd):
-    """`sum(input ** norm_type) ** (1 / norm_type)` over each window."""
+    """`sum(input ** norm_type) ** (1 / norm_type)` over each window.
+
+    Args:
+        norm_type: the power.
+        kernel_size: the window's size: one number, or one for each dimension.
+        stride: the step between windows, by default `kernel_size`.
+        ceil_mode: keep a last window that hangs over the end.
+
+    Shape:
+        `([N,] C, L)`, where each size becomes `(size - kernel_size) // stride + 1`.
+
+    Example:
+        >>> nn.LPPool1d(2, kernel_size=2)(ef.randn(2, 3, 8)).shape
+        torch.Size([2, 3, 4])
+    """
 
     _rank = 1
 
 
 class LPPool2d(_LPPoolNd):
-    """`LPPool1d` in 2 dimensions."""
+    """`LPPool1d` in 2 dimensions.
+
+    Args:
+        norm_type: the power.
+        kernel_size: the window's size: one number, or one for each dimension.
+        stride: the step between windows, by default `kernel_size`.
+        ceil_mode: keep a last window that hangs over the end.
+
+    Shape:
+        `([N,] C, H, W)`, where each size becomes `(size - kernel_size) // stride + 1`.
+
+    Example:
+        >>> nn.LPPool2d(2, kernel_size=2)(ef.randn(2, 3, 8, 8)).shape
+        torch.Size([2, 3, 4, 4])
+    """
 
     _rank = 2
 
 
 class LPPool3d(_LPPoolNd):
-    """`LPPool1d` in 3 dimensions."""
+    """`LPPool1d` in 3 dimensions.
+
+    Args:
+        norm_type: the power.
+        kernel_size: the window's size: one number, or one for each dimension.
+        stride: the step between windows, by default `kernel_size`.
+        ceil_mode: keep a last window that hangs over the end.
+
+    Shape:
+        `([N,] C, D, H, W)`, where each size becomes `(size - kernel_size) // stride + 1`.
+
+    Example:
+        >>> nn.LPPool3d(2, kernel_size=2)(ef.randn(2, 3, 8, 8, 8)).shape
+        torch.Size([2, 3, 4, 4, 4])
+    """
 
     _rank = 3
 
@@ -211,19 +396,55 @@ class _AdaptiveMaxPoolNd(_Pool):
 
 
 class AdaptiveMaxPool1d(_AdaptiveMaxPoolNd):
-    """The maxima of `output_size` windows that share the input evenly."""
+    """The maxima of `output_size` windows that share the input evenly.
+
+    Args:
+        output_size: the result's size.
+        return_indices: also return where each maximum was, for unpooling.
+
+    Shape:
+        From `([N,] C, L)` to `([N,] C, *output_size)`.
+
+    Example:
+        >>> nn.AdaptiveMaxPool1d(3)(ef.randn(2, 4, 8)).shape
+        torch.Size([2, 4, 3])
+    """
 
     _rank = 1
 
 
 class AdaptiveMaxPool2d(_AdaptiveMaxPoolNd):
-    """`AdaptiveMaxPool1d` in 2 dimensions."""
+    """`AdaptiveMaxPool1d` in 2 dimensions.
+
+    Args:
+        output_size: the result's size: one number, or one for each dimension, where None keeps the input's.
+        return_indices: also return where each maximum was, for unpooling.
+
+    Shape:
+        From `([N,] C, H, W)` to `([N,] C, *output_size)`.
+
+    Example:
+        >>> nn.AdaptiveMaxPool2d(3)(ef.randn(2, 4, 8, 8)).shape
+        torch.Size([2, 4, 3, 3])
+    """
 
     _rank = 2
 
 
 class AdaptiveMaxPool3d(_AdaptiveMaxPoolNd):
-    """`AdaptiveMaxPool1d` in 3 dimensions."""
+    """`AdaptiveMaxPool1d` in 3 dimensions.
+
+    Args:
+        output_size: the result's size: one number, or one for each dimension, where None keeps the input's.
+        return_indices: also return where each maximum was, for unpooling.
+
+    Shape:
+        From `([N,] C, D, H, W)` to `([N,] C, *output_size)`.
+
+    Example:
+        >>> nn.AdaptiveMaxPool3d(3)(ef.randn(2, 4, 8, 8, 8)).shape
+        torch.Size([2, 4, 3, 3, 3])
+    """
 
     _rank = 3
 
@@ -240,19 +461,52 @@ class _AdaptiveAvgPoolNd(_Pool):
 
 
 class AdaptiveAvgPool1d(_AdaptiveAvgPoolNd):
-    """The means of `output_size` windows that share the input evenly."""
+    """The means of `output_size` windows that share the input evenly.
+
+    Args:
+        output_size: the result's size.
+
+    Shape:
+        From `([N,] C, L)` to `([N,] C, *output_size)`.
+
+    Example:
+        >>> nn.AdaptiveAvgPool1d(3)(ef.randn(2, 4, 8)).shape
+        torch.Size([2, 4, 3])
+    """
 
     _rank = 1
 
 
 class AdaptiveAvgPool2d(_AdaptiveAvgPoolNd):
-    """`AdaptiveAvgPool1d` in 2 dimensions."""
+    """`AdaptiveAvgPool1d` in 2 dimensions.
+
+    Args:
+        output_size: the result's size: one number, or one for each dimension, where None keeps the input's.
+
+    Shape:
+        From `([N,] C, H, W)` to `([N,] C, *output_size)`.
+
+    Example:
+        >>> nn.AdaptiveAvgPool2d(3)(ef.randn(2, 4, 8, 8)).shape
+        torch.Size([2, 4, 3, 3])
+    """
 
     _rank = 2
 
 
 class AdaptiveAvgPool3d(_AdaptiveAvgPoolNd):
-    """`AdaptiveAvgPool1d` in 3 dimensions."""
+    """`AdaptiveAvgPool1d` in 3 dimensions.
+
+    Args:
+        output_size: the result's size: one number, or one for each dimension, where None keeps the input's.
+
+    Shape:
+        From `([N,] C, D, H, W)` to `([N,] C, *output_size)`.
+
+    Example:
+        >>> nn.AdaptiveAvgPool3d(3)(ef.randn(2, 4, 8, 8, 8)).shape
+        torch.Size([2, 4, 3, 3, 3])
+    """
 
     _rank = 3
 
@@ -283,12 +537,40 @@ class _FractionalMaxPoolNd(_Pool):
 
 
 class FractionalMaxPool2d(_FractionalMaxPoolNd):
-    """The maxima of windows whose spacing is drawn afresh for each plane."""
+    """The maxima of windows whose spacing is drawn afresh for each plane.
+
+    Args:
+        kernel_size: the window's size: one number, or one for each dimension.
+        output_size: the result's size.
+        output_ratio: the result's size as a share of the input's, in place of `output_size`.
+        return_indices: also return where each maximum was, for unpooling.
+
+    Shape:
+        From `([N,] C, H, W)` to `([N,] C, *output_size)`.
+
+    Example:
+        >>> nn.FractionalMaxPool2d(2, output_size=5)(ef.randn(2, 3, 8, 8)).shape
+        torch.Size([2, 3, 5, 5])
+    """
 
     _rank = 2
 
 
 class FractionalMaxPool3d(_FractionalMaxPoolNd):
-    """`FractionalMaxPool2d` in 3 dimensions."""
+    """`FractionalMaxPool2d` in 3 dimensions.
+
+    Args:
+        kernel_size: the window's size: one number, or one for each dimension.
+        output_size: the result's size.
+        output_ratio: the result's size as a share of the input's, in place of `output_size`.
+        return_indices: also return where each maximum was, for unpooling.
+
+    Shape:
+        From `([N,] C, D, H, W)` to `([N,] C, *output_size)`.
+
+    Example:
+        >>> nn.FractionalMaxPool3d(2, output_size=5)(ef.randn(2, 3, 8, 8, 8)).shape
+        torch.Size([2, 3, 5, 5, 5])
+    """
 
     _rank = 3

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evenflame._core.modes import modes
 from evenflame._core.operators import ops
@@ -207,6 +207,25 @@ class RNN(RNNBase):
         h[l][t] = tanh(W_ih @ x + b_ih + W_hh @ h[l][t-1] + b_hh)
 
     W_ih is `weight_ih_l{l}`, and so on. RNNBase describes the mask, the shapes and the other arguments.
+
+    Args:
+        input_size: the features of each step of the input.
+        hidden_size: the features of the state.
+        num_layers: how many layers are stacked.
+        nonlinearity: "tanh" or "relu".
+        bias: whether to add learnt biases.
+        batch_first: whether input and output are `(N, L, features)`, and not `(L, N, features)`.
+        dropout: the probability of dropout between layers.
+        bidirectional: whether a second set of layers runs from the last step to the first.
+
+    Shape:
+        From `(L, N, input_size)` to an output of `(L, N, D * hidden_size)` and a state of
+        `(D * num_layers, N, hidden_size)`, where D is 2 if `bidirectional` and else 1.
+
+    Example:
+        >>> output, h = nn.RNN(10, 20, num_layers=2)(ef.randn(5, 3, 10))
+        >>> output.shape, h.shape
+        (torch.Size([5, 3, 20]), torch.Size([2, 3, 20]))
     """
 
     def __init__(
@@ -233,10 +252,45 @@ class GRU(RNNBase):
 
     `weight_ih_l{l}` stacks W_ir, W_iz and W_in, and the other parameters have the same order.
     RNNBase describes the mask, the shapes and the arguments.
+
+    Args:
+        input_size: the features of each step of the input.
+        hidden_size: the features of the state.
+        num_layers: how many layers are stacked.
+        bias: whether to add learnt biases.
+        batch_first: whether input and output are `(N, L, features)`, and not `(L, N, features)`.
+        dropout: the probability of dropout between layers.
+        bidirectional: whether a second set of layers runs from the last step to the first.
+
+    Shape:
+        From `(L, N, input_size)` to an output of `(L, N, D * hidden_size)` and a state of
+        `(D * num_layers, N, hidden_size)`, where D is 2 if `bidirectional` and else 1.
+
+    Example:
+        >>> output, h = nn.GRU(10, 20, num_layers=2)(ef.randn(5, 3, 10))
+        >>> output.shape, h.shape
+        (torch.Size([5, 3, 20]), torch.Size([2, 3, 20]))
     """
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__("GRU", *args, **kwargs)
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            input_size: int,
+            hidden_size: int,
+            num_layers: int = 1,
+            bias: bool = True,
+            batch_first: bool = False,
+            dropout: float = 0.0,
+            bidirectional: bool = False,
+            device: Any = None,
+            dtype: Any = None,
+        ) -> None: ...
+
+    else:
+
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__("GRU", *args, **kwargs)
 
 
 @pure_method
@@ -254,10 +308,47 @@ class LSTM(RNNBase):
 
     `weight_ih_l{l}` stacks W_ii, W_if, W_ig and W_io, and the other parameters have the same order. W_hr is
     `weight_hr_l{l}`, and with it h has `proj_size` features. RNNBase describes the mask, the shapes and the arguments.
+
+    Args:
+        input_size: the features of each step of the input.
+        hidden_size: the features of the state.
+        num_layers: how many layers are stacked.
+        bias: whether to add learnt biases.
+        batch_first: whether input and output are `(N, L, features)`, and not `(L, N, features)`.
+        dropout: the probability of dropout between layers.
+        bidirectional: whether a second set of layers runs from the last step to the first.
+        proj_size: if not 0, the size that h is projected to.
+
+    Shape:
+        From `(L, N, input_size)` to an output of `(L, N, D * hidden_size)` and a state of
+        `(D * num_layers, N, hidden_size)`, where D is 2 if `bidirectional` and else 1.
+
+    Example:
+        >>> output, (h, c) = nn.LSTM(10, 20, num_layers=2)(ef.randn(5, 3, 10))
+        >>> output.shape, c.shape
+        (torch.Size([5, 3, 20]), torch.Size([2, 3, 20]))
     """
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__("LSTM", *args, **kwargs)
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            input_size: int,
+            hidden_size: int,
+            num_layers: int = 1,
+            bias: bool = True,
+            batch_first: bool = False,
+            dropout: float = 0.0,
+            bidirectional: bool = False,
+            proj_size: int = 0,
+            device: Any = None,
+            dtype: Any = None,
+        ) -> None: ...
+
+    else:
+
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__("LSTM", *args, **kwargs)
 
     def get_expected_cell_size(self, input: Tensor, batch_sizes: Tensor | None) -> tuple[int, int, int]:
         return *self.get_expected_hidden_size(input, batch_sizes)[:2], self.hidden_size

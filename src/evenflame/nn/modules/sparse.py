@@ -74,7 +74,21 @@ def _table_shape(embeddings: Tensor) -> tuple[int, int]:
 
 
 class Embedding(_Table):
-    """`weight[input]`, from indices (*) to (*, embedding_dim). Row `padding_idx` starts as zero and does not learn."""
+    """`weight[input]`, from indices (*) to (*, embedding_dim). Row `padding_idx` starts as zero and does not learn.
+
+    Args:
+        num_embeddings: the number of rows.
+        embedding_dim: the size of each.
+        padding_idx: a row that gets no gradient.
+        max_norm: rows that are used are shortened to this norm, in place.
+        norm_type: the order of that norm.
+        scale_grad_by_freq: divide each row's gradient by how often the batch uses it.
+        sparse: make the gradient a sparse tensor, for `SparseAdam`, `SGD` or `Adagrad`.
+
+    Example:
+        >>> nn.Embedding(100, 8)(ef.tensor([[1, 5, 7], [2, 0, 0]])).shape
+        torch.Size([2, 3, 8])
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return F.embedding(
@@ -99,7 +113,26 @@ class Embedding(_Table):
 
 
 class EmbeddingBag(_Table):
-    """The "sum", "mean" or "max" of the rows in each bag: a row of the input, or a stretch between offsets."""
+    """The "sum", "mean" or "max" of the rows in each bag: a row of the input, or a stretch between offsets.
+
+    Args:
+        num_embeddings: the number of rows.
+        embedding_dim: the size of each.
+        max_norm: rows that are used are shortened to this norm, in place.
+        norm_type: the order of that norm.
+        scale_grad_by_freq: divide each row's gradient by how often the batch uses it.
+        mode: "sum", "mean" or "max".
+        sparse: make the gradient a sparse tensor, for `SparseAdam`, `SGD` or `Adagrad`.
+        include_last_offset: whether `offsets` ends with the end of the last bag.
+        padding_idx: an index that belongs to no bag.
+
+    Shape:
+        From indices `(bags, length)`, or `(total,)` with `offsets` of `(bags,)`, to `(bags, embedding_dim)`.
+
+    Example:
+        >>> nn.EmbeddingBag(100, 8)(ef.tensor([1, 5, 7, 2]), offsets=ef.tensor([0, 3])).shape
+        torch.Size([2, 8])
+    """
 
     def __init__(
         self,

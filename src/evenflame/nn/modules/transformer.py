@@ -86,7 +86,26 @@ def _attend(
 
 
 class TransformerEncoderLayer(_Layer):
-    """Self-attention and a feed-forward block: each `norm(x + block(x))`, or `x + block(norm(x))` if `norm_first`."""
+    """Self-attention and a feed-forward block: each `norm(x + block(x))`, or `x + block(norm(x))` if `norm_first`.
+
+    Args:
+        d_model: the features of each position.
+        nhead: the number of attention heads, which divides `d_model`.
+        dim_feedforward: the hidden size of the feed-forward block.
+        dropout: the probability of every dropout inside.
+        activation: "relu", "gelu" or a function.
+        layer_norm_eps: the `eps` of the layer norms.
+        batch_first: whether the batch comes before the length.
+        norm_first: normalise before each block, and not after it.
+        bias: whether linear layers and norms have biases.
+
+    Shape:
+        `(L, N, d_model)`, or `(N, L, d_model)` if `batch_first`. The output has the same.
+
+    Example:
+        >>> nn.TransformerEncoderLayer(16, nhead=4, dim_feedforward=32)(ef.randn(5, 2, 16)).shape
+        torch.Size([5, 2, 16])
+    """
 
     _attentions = ("self_attn",)
 
@@ -105,7 +124,27 @@ class TransformerEncoderLayer(_Layer):
 
 
 class TransformerDecoderLayer(_Layer):
-    """An encoder layer with a third block in the middle, which attends to the encoder's `memory`."""
+    """An encoder layer with a third block in the middle, which attends to the encoder's `memory`.
+
+    Args:
+        d_model: the features of each position.
+        nhead: the number of attention heads, which divides `d_model`.
+        dim_feedforward: the hidden size of the feed-forward block.
+        dropout: the probability of every dropout inside.
+        activation: "relu", "gelu" or a function.
+        layer_norm_eps: the `eps` of the layer norms.
+        batch_first: whether the batch comes before the length.
+        norm_first: normalise before each block, and not after it.
+        bias: whether linear layers and norms have biases.
+
+    Shape:
+        From a target of `(T, N, d_model)` and a memory of `(S, N, d_model)` to `(T, N, d_model)`. With
+        `batch_first`, N comes first.
+
+    Example:
+        >>> nn.TransformerDecoderLayer(16, nhead=4, dim_feedforward=32)(ef.randn(5, 2, 16), ef.randn(7, 2, 16)).shape
+        torch.Size([5, 2, 16])
+    """
 
     _attentions = ("self_attn", "multihead_attn")
 
@@ -151,6 +190,19 @@ class TransformerEncoder(_Stack):
     """`num_layers` copies of a layer, and then `norm`.
 
     `enable_nested_tensor` and `mask_check` tune a second path that PyTorch has for inference. Here there is one path.
+
+    Args:
+        encoder_layer: the layer to copy.
+        num_layers: how many copies.
+        norm: a module to apply last, if any.
+
+    Shape:
+        `(L, N, d_model)`, or `(N, L, d_model)` if `batch_first`. The output has the same.
+
+    Example:
+        >>> layer = nn.TransformerEncoderLayer(16, nhead=4, dim_feedforward=32)
+        >>> nn.TransformerEncoder(layer, num_layers=2)(ef.randn(5, 2, 16)).shape
+        torch.Size([5, 2, 16])
     """
 
     def __init__(
@@ -177,7 +229,22 @@ class TransformerEncoder(_Stack):
 
 
 class TransformerDecoder(_Stack):
-    """`num_layers` copies of a layer, and then `norm`."""
+    """`num_layers` copies of a layer, and then `norm`.
+
+    Args:
+        decoder_layer: the layer to copy.
+        num_layers: how many copies.
+        norm: a module to apply last, if any.
+
+    Shape:
+        From a target of `(T, N, d_model)` and a memory of `(S, N, d_model)` to `(T, N, d_model)`. With
+        `batch_first`, N comes first.
+
+    Example:
+        >>> layer = nn.TransformerDecoderLayer(16, nhead=4, dim_feedforward=32)
+        >>> nn.TransformerDecoder(layer, num_layers=2)(ef.randn(5, 2, 16), ef.randn(7, 2, 16)).shape
+        torch.Size([5, 2, 16])
+    """
 
     def __init__(self, decoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
         super().__init__(decoder_layer, num_layers, norm)
@@ -206,7 +273,32 @@ class TransformerDecoder(_Stack):
 
 
 class Transformer(Module):
-    """`decoder(tgt, encoder(src))`."""
+    """`decoder(tgt, encoder(src))`.
+
+    Args:
+        d_model: the features of each position.
+        nhead: the number of attention heads, which divides `d_model`.
+        num_encoder_layers: the depth of the encoder.
+        num_decoder_layers: the depth of the decoder.
+        dim_feedforward: the hidden size of the feed-forward block.
+        dropout: the probability of every dropout inside.
+        activation: "relu", "gelu" or a function.
+        custom_encoder: a module to use as the encoder.
+        custom_decoder: a module to use as the decoder.
+        layer_norm_eps: the `eps` of the layer norms.
+        batch_first: whether the batch comes before the length.
+        norm_first: normalise before each block, and not after it.
+        bias: whether linear layers and norms have biases.
+
+    Shape:
+        From a source of `(S, N, d_model)` and a target of `(T, N, d_model)` to `(T, N, d_model)`. With
+        `batch_first`, N comes first.
+
+    Example:
+        >>> model = nn.Transformer(16, nhead=4, num_encoder_layers=1, num_decoder_layers=1, dim_feedforward=32)
+        >>> model(src=ef.randn(7, 2, 16), tgt=ef.randn(5, 2, 16)).shape
+        torch.Size([5, 2, 16])
+    """
 
     def __init__(
         self,

@@ -12,7 +12,22 @@ __all__ = ["Upsample", "UpsamplingBilinear2d", "UpsamplingNearest2d"]
 
 
 class Upsample(Module):
-    """`nn.functional.interpolate` with fixed settings."""
+    """`nn.functional.interpolate` with fixed settings.
+
+    Args:
+        size: the output's size in the dimensions after the first two.
+        scale_factor: what those sizes are multiplied by, in place of `size`.
+        mode: "nearest", "linear", "bilinear", "bicubic", "trilinear", "area" and the like.
+        align_corners: whether the outermost samples of input and output coincide.
+        recompute_scale_factor: sample by the ratio of the sizes, and not by `scale_factor` itself.
+
+    Shape:
+        `(N, C, *)` with one to three further dimensions, which are resized.
+
+    Example:
+        >>> nn.Upsample(scale_factor=2)(ef.tensor([[[1.0, 2.0]]]))
+        tensor([[[1., 1., 2., 2.]]])
+    """
 
     def __init__(
         self,
@@ -40,14 +55,38 @@ class Upsample(Module):
 
 
 class UpsamplingNearest2d(Upsample):
-    """`Upsample` in the nearest mode."""
+    """`Upsample` in the nearest mode.
+
+    Args:
+        size: the output's size in the dimensions after the first two.
+        scale_factor: what those sizes are multiplied by, in place of `size`.
+
+    Shape:
+        `(N, C, H, W)`, of which the last two are resized.
+
+    Example:
+        >>> nn.UpsamplingNearest2d(scale_factor=2)(ef.randn(1, 3, 4, 4)).shape
+        torch.Size([1, 3, 8, 8])
+    """
 
     def __init__(self, size: Sizes = None, scale_factor: Factors = None) -> None:
         super().__init__(size, scale_factor)
 
 
 class UpsamplingBilinear2d(Upsample):
-    """`Upsample` in the bilinear mode, with aligned corners."""
+    """`Upsample` in the bilinear mode, with aligned corners.
+
+    Args:
+        size: the output's size in the dimensions after the first two.
+        scale_factor: what those sizes are multiplied by, in place of `size`.
+
+    Shape:
+        `(N, C, H, W)`, of which the last two are resized.
+
+    Example:
+        >>> nn.UpsamplingBilinear2d(scale_factor=2)(ef.randn(1, 3, 4, 4)).shape
+        torch.Size([1, 3, 8, 8])
+    """
 
     def __init__(self, size: Sizes = None, scale_factor: Factors = None) -> None:
         super().__init__(size, scale_factor, "bilinear", align_corners=True)

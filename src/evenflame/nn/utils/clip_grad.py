@@ -50,7 +50,18 @@ def clip_grad_norm_(
     error_if_nonfinite: bool = False,
     foreach: bool | None = None,
 ) -> Tensor:
-    """Scale the gradients so that together their norm is at most `max_norm`, and return what it was."""
+    """Scale the gradients so that together their norm is at most `max_norm`, and return what it was.
+
+    Args:
+        norm_type: the order of the norm.
+        error_if_nonfinite: raise if the norm is infinite or NaN.
+
+    Example:
+        >>> x = nn.Parameter(ef.zeros(2))
+        >>> x.grad = ef.tensor([3.0, 4.0])
+        >>> nn.utils.clip_grad_norm_([x], max_norm=1.0), x.grad
+        (tensor(5.), tensor([0.6000, 0.8000]))
+    """
     parameters = _listed(parameters)
     total = get_total_norm(_gradients(parameters), norm_type, error_if_nonfinite)
     clip_grads_with_norm_(parameters, max_norm, total)

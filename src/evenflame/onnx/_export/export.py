@@ -105,6 +105,19 @@ def export(
     The arguments are PyTorch's. There is one exporter, but without `dynamo` a dict at the end of `args` holds
     keywords. With `keep_initializers_as_inputs`, every parameter and buffer is also an input under its own name, and
     none is folded.
+
+    Args:
+        args: the example's arguments.
+        input_names: what the file calls its inputs, as `output_names` does its outputs.
+        opset_version: the version of ONNX's operators to write.
+        dynamic_shapes: as for `export.export`. `dynamic_axes` says the same by the inputs' names.
+        external_data: put the weights in a file beside the model. By default, only if they are too large.
+
+    Example:
+        >>> model, x = nn.Sequential(nn.Linear(8, 16), nn.ReLU()).eval(), ef.randn(4, 8)
+        >>> program = ef.onnx.export(model, (x,), "model.onnx", input_names=["x"], dynamic_axes={"x": [0]})
+        >>> program(ef.randn(9, 8))[0].shape
+        torch.Size([9, 16])
     """
     opset, newest = (
         DEFAULT_OPSET if opset_version is None else opset_version,

@@ -48,8 +48,11 @@ class InferenceSession:
         providers: it must name "CPUExecutionProvider", if it names any. Others are skipped with a warning.
 
     Example:
-        >>> session = InferenceSession("model.onnx")
-        >>> (scores,) = session.run(None, {session.get_inputs()[0].name: images})
+        >>> program = ef.onnx.export(nn.Linear(8, 2), (ef.ones(4, 8),), "model.onnx")
+        >>> session = ef.onnx.InferenceSession("model.onnx")
+        >>> (scores,) = session.run(None, {session.get_inputs()[0].name: ef.ones(4, 8).numpy()})
+        >>> scores.shape
+        (4, 2)
     """
 
     __module__ = "evenflame.onnx"

@@ -40,6 +40,23 @@ class DataLoader(Generic[_Sample]):
 
     With `seed_per_sample`, which PyTorch lacks, the default generators of evenflame, `random` and NumPy are seeded
     for each sample by its place in the epoch. Random augmentation is then the same with any number of workers.
+
+    Args:
+        dataset: anything with `__getitem__` and `__len__`, or an `IterableDataset`.
+        batch_size: how many samples a batch has. None yields them one by one.
+        shuffle: take a new random order for each epoch.
+        sampler: yields indices, in place of `shuffle`.
+        batch_sampler: yields lists of indices, in place of `batch_size`, `shuffle`, `sampler` and `drop_last`.
+        num_workers: how many processes make batches. With 0, this one does.
+        collate_fn: turns a list of samples into a batch.
+        drop_last: leave out a last batch that is not full.
+        prefetch_factor: how many batches each worker makes ahead.
+        persistent_workers: keep the workers between epochs.
+
+    Example:
+        >>> dataset = ef.utils.data.TensorDataset(ef.arange(5))
+        >>> [batch.tolist() for (batch,) in ef.utils.data.DataLoader(dataset, batch_size=2)]
+        [[0, 1], [2, 3], [4]]
     """
 
     seed_per_sample = False
