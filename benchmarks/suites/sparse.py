@@ -32,17 +32,9 @@ def graph_convolution_step(t, layout):
     return step
 
 
-def learnt_edges_step(t):
-    indices, x = adjacency(t, "COO").indices(), t.randn(NODES, 64, requires_grad=True)
-    weights = t.rand(indices.shape[1], requires_grad=True)
-    rows = t.sparse_coo_tensor(indices, weights.detach(), (NODES, NODES)).coalesce().to_sparse_csr().crow_indices()
-    columns = indices[1].clone()
-
-    def step():
-        matrix = t.sparse_csr_tensor(rows, columns, weights, (NODES, NODES))
-        return t.autograd.grad(t.sparse.mm(matrix, x, "sum").square().sum(), (weights, x))
-
-    return step
+def sampled_product(t):
+    matrix, left, right = adjacency(t, "CSR"), t.randn(NODES, 64), t.randn(NODES, 64)
+    return lambda: t.sparse.sampled_addmm(matrix, left, right.T).values()
 
 
 def embedding_step(t, optimizer):
@@ -69,7 +61,7 @@ WORKLOADS = [
         Workload(f"sparse {layout} GCN step", partial(graph_convolution_step, layout=layout))
         for layout in ("CSR", "COO")
     ),
-    Workload("sparse product with gradients of the entries", learnt_edges_step),
+    Workload("sparse sampled_addmm of 64 terms", sampled_product),
     *(
         Workload(f"sparse embedding step, {name}", partial(embedding_step, optimizer=name))
         for name in ("SparseAdam", "SGD")

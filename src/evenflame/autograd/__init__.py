@@ -35,6 +35,10 @@ __all__ = [
 ]
 
 
+def _profiler_enabled() -> bool:
+    return _modes.profiler is not None
+
+
 class _VariableType(type):
     def __call__(cls, data: _Tensor, requires_grad: bool = False) -> _Tensor:
         return data.detach().requires_grad_(requires_grad)
