@@ -1,9 +1,11 @@
 """Real ONNX files beside ONNX Runtime and OpenVINO, and convolutions on oneDNN beside PyTorch's."""
 
+import importlib
 import json
 import platform
 import subprocess
 import sys
+import tempfile
 import time
 from functools import partial
 
@@ -11,6 +13,7 @@ import numpy as np
 
 from benchmarks.calls import on
 from benchmarks.engines import ENGINES
+from benchmarks.onnx_tools import rewritten
 from benchmarks.side import peak_bytes
 from benchmarks.suites.compiled import settled
 from benchmarks.workload import Workload
@@ -18,7 +21,9 @@ from benchmarks.workload import Workload
 MINILM = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model_quantized.onnx"
 VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-SENTENCES, SPOKEN_SENTENCES = 500, 20
+MINILM_INT8 = MINILM[0], "onnx/model_quantized.onnx"
+QUANTIZED_TOLERANCE = 0.2  # One last bit can move a byte, and the difference then spreads.
+REWRITES = [["fused"], ["fused", "dynamic int8"], ["4 bits"], ["4 bits, int8 compute"]]
 
 # Images, channels in, size, channels out, taps, dilation.
 DILATED = [(1, 256, (64, 64), 256, 3, 2), (1, 512, (33, 33), 256, 3, 12), (8, 64, (56, 56), 64, 3, 4)]
@@ -56,70 +61,99 @@ def file_row(name, model, inputs):
     return Workload(name, partial(ours, model=model, inputs=inputs), 0.95, (), peers, group="compiled inference")
 
 
-def prose_lengths(count):
-    """In tokens, with a median of 22."""
-    return np.random.default_rng(0).lognormal(3.1, 0.55, count).astype(int).clip(3, 128)
+def new_lengths(count, least, most):
+    """Each is met once, and the first is a typical one."""
+    typical = (least + most) // 2
+    return [typical, *np.random.default_rng(0).permutation([n for n in range(least, most) if n != typical])[:count]]
 
 
 # A token is about three phonemes, and each of those is followed by a blank.
 VARIED = {
-    "MiniLM": (MINILM, lambda: [tokens(1, length) for length in prose_lengths(SENTENCES)]),
-    "piper voice": (VOICE, lambda: [phonemes(6 * length + 1) for length in prose_lengths(SPOKEN_SENTENCES)]),
+    "MiniLM": (MINILM, lambda: [tokens(1, length) for length in new_lengths(125, 3, 129)]),
+    "int8 MiniLM": (MINILM_INT8, lambda: [tokens(1, length) for length in new_lengths(125, 3, 129)]),
+    "piper voice": (VOICE, lambda: [phonemes(6 * length + 1) for length in new_lengths(12, 3, 42)]),
 }
 
 
 def time_sentences(name, side, threads):
-    """In a process of its own, so that no length has been seen."""
+    """In a process of its own, so that no length has been seen. One program serves both engines."""
     model, make_sentences = VARIED[name]
-    if side == "evenflame":
-        import evenflame as ef
+    path, (first, *others) = downloaded(model), make_sentences()
+    engine = importlib.import_module("evenflame.onnx.runtime" if side == "evenflame" else side)
+    options = engine.SessionOptions()
+    options.intra_op_num_threads = int(threads)
 
-        ef.set_num_threads(int(threads))
-        run = ef.onnx.load(downloaded(model))
-    else:
-        import onnxruntime
+    def seconds_for(inputs):
+        started = time.perf_counter()
+        outputs[:] = session.run(None, {x.name: array for x, array in zip(session.get_inputs(), inputs, strict=True)})
+        return time.perf_counter() - started
 
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = int(threads)
-        session = onnxruntime.InferenceSession(downloaded(model), options)
-        names = [x.name for x in session.get_inputs()]
-
-        def run(*inputs):
-            return session.run(None, dict(zip(names, inputs, strict=True)))[0]
-
-    sentences, started = make_sentences(), time.perf_counter()
-    for sentence in sentences:
-        last = run(*sentence)
-    seconds, peak = time.perf_counter() - started, peak_bytes()
-    print(json.dumps({"seconds": seconds, "peak": peak, "output": last[0, 0].tolist()}))
+    outputs, started = [], time.perf_counter()
+    session = engine.InferenceSession(path, options)
+    seconds_for(first)
+    start_up = time.perf_counter() - started
+    new = np.array([seconds_for(inputs) for inputs in others])
+    peak, steady = peak_bytes(), np.array([np.median([seconds_for(x) for _ in range(3)]) for x in others])
+    figures = {"start": start_up, "new": new.sum(), "worst": (new / steady).max(), "peak": peak}
+    print(json.dumps(figures | {"output": outputs[0][0, 0].tolist()}))
 
 
-def sentences(name, side, threads):
+def sentences(name, figure, side, threads):
     command = [sys.executable, "-m", __spec__.name, name, side, str(threads)]
 
     def run():
         reply = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-        return reply | {"output": np.array(reply["output"])}
+        if figure == "new":
+            print(f"{name} on {side}: the slowest call took {reply['worst']:.1f}x the median", file=sys.stderr)
+        return {"seconds": reply[figure], "peak": reply["peak"], "output": np.array(reply["output"])}
 
     return run
 
 
-def our_sentences(t, name):
-    run = sentences(name, "evenflame", t.get_num_threads())
+def our_sentences(t, name, figure):
+    run = sentences(name, figure, "evenflame", t.get_num_threads())
     run()  # It fills the kernel cache.
     return run
 
 
-def sentences_row(name, count):
+def sentences_row(name, figure, title, target):
     return Workload(
-        f"ONNX {name}, {count} sentences one at a time, first calls included",
-        partial(our_sentences, name=name),
-        target=0.8,
+        f"ONNX {name}, {title}",
+        partial(our_sentences, name=name, figure=figure),
+        target=target,
         peers=(),
-        peer_setups={"onnxruntime": partial(sentences, name, "onnxruntime")},
+        peer_setups={"onnxruntime": partial(sentences, name, figure, "onnxruntime")},
         self_timed=True,
-        memory=True,
+        memory=figure == "new",
         group="compiling",
+        tolerance=QUANTIZED_TOLERANCE if "int8" in name else 1e-3,
+    )
+
+
+def rewritten_minilm(steps, start, inputs, threads):
+    with tempfile.TemporaryDirectory() as folder:
+        return start(str(rewritten(downloaded(MINILM), steps, folder)), inputs, threads)
+
+
+def our_session(path, inputs, threads):
+    import evenflame as ef
+
+    session = ef.onnx.InferenceSession(path)
+    feed = {x.name: array for x, array in zip(session.get_inputs(), inputs, strict=True)}
+    return settled(lambda: session.run(None, feed))
+
+
+def rewritten_row(steps, length):
+    def setup(t):
+        return rewritten_minilm(steps, our_session, tokens(1, length), t.get_num_threads())
+
+    return Workload(
+        f"ONNX rewritten MiniLM, {' then '.join(steps)}, 1x{length}",
+        setup,
+        peers=(),
+        peer_setups={"onnxruntime": partial(rewritten_minilm, steps, ENGINES["onnxruntime"], tokens(1, length))},
+        group="ONNX Runtime's own formats",
+        tolerance=QUANTIZED_TOLERANCE if "int8" in steps[-1] else 1e-3,
     )
 
 
@@ -144,8 +178,9 @@ def dilated_rows(shape):
 WORKLOADS = [
     *(file_row(f"ONNX MiniLM, {b}x{n}", MINILM, tokens(b, n)) for b, n in ((1, 16), (1, 128), (32, 128))),
     file_row("ONNX piper voice, 120 phonemes", VOICE, phonemes(120)),
-    sentences_row("MiniLM", SENTENCES),
-    sentences_row("piper voice", SPOKEN_SENTENCES),
+    *(sentences_row(name, "new", "every input of a new length", 1.1) for name in VARIED),
+    *(sentences_row(name, "start", "load and first result", 0.5) for name in VARIED),
+    *(rewritten_row(steps, length) for steps in REWRITES for length in (1, 16, 128)),
     *(row for shape in DILATED if platform.machine() == "x86_64" for row in dilated_rows(shape)),
 ]
 

@@ -89,3 +89,21 @@ def test_a_float_file_can_be_quantized():
     quantized, x = ef.quantization.quantize(model, [floats(8, 64, 16)]), floats(3, 5, 16)
     assert 0 < (quantized(x=x) - model(x)).norm() / model(x).norm() < 0.02
     assert quantized.w.dtype is ef.int8
+
+
+@pytest.mark.parametrize(
+    ("bits", "block", "terms", "columns", "has_zeros"), [(4, 32, 4400, 70, False), (8, 16, 520, 33, True)]
+)
+def test_packed_weights_give_the_bits_of_their_floats(bits, block, terms, columns, has_zeros):
+    rng, blocks = np.random.default_rng(0), -(-terms // block)
+    codes, scales = rng.integers(0, 1 << bits, (columns, blocks, block), np.uint8), floats(columns, blocks)
+    zeros = rng.integers(0, 256, (columns, blocks), np.uint8) if has_zeros else np.full((1, 1), 8, np.uint8)
+    weight = ((codes - np.float32(zeros[..., None])) * scales[..., None]).reshape(columns, -1)[:, :terms]
+    node = f"com.microsoft.MatMulNBits <K = {terms}, N = {columns}, bits = {bits}, block_size = {block}>"
+    text = f"g (float[n, {terms}] x) => (y) {{ y = {node} (x, w, s{', z' * has_zeros}) }}"
+    packed = codes if bits == 8 else codes[..., ::2] | codes[..., 1::2] << 4
+    module = ef.onnx.load(parse(text, domains=["com.microsoft"], w=packed, s=scales, z=zeros))
+    x = ef.tensor(floats(200, terms))
+    expected = ef.nn.functional.linear(x, ef.tensor(weight))
+    for rows in (9, 1, 2, 200):
+        assert ef.equal(module(x[:rows]), expected[:rows])

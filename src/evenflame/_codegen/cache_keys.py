@@ -81,6 +81,8 @@ def _parts(x: Any) -> list[Any]:
         return [x.__func__, x.__self__]
     if dataclasses.is_dataclass(x):
         return [getattr(x, field.name) for field in dataclasses.fields(x)]
+    if "__reduce__" in vars(type(x)) and isinstance(name := x.__reduce__(), str):
+        return [name]  # A global that pickles by its name, as a dtype does.
     raise _Unnameable
 
 

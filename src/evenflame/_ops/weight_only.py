@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evenflame._codegen.builder import F32, Buffer, Plan, Value
 from evenflame._core import dtypes
@@ -116,7 +116,9 @@ class QuantizedLinear(_OnPackedMatrix):
     ) -> None:
         if bias:
             epilogue = epilogue.after(Epilogue().then(_add_bias, bias))
-        kernels.quantized_gemm(plan, x, Packed(codes, scales, zeros, self.bits), out, epilogue)
+        self._multiply(plan, x, Packed(codes, scales, zeros, self.bits), out, epilogue)
+
+    _multiply = staticmethod(kernels.quantized_gemm)
 
     def vjp(self, call: Call, grad: Tensor) -> Sequence[Tensor | None]:
         if call.needs[2] or call.needs[3]:
@@ -129,6 +131,18 @@ class QuantizedLinear(_OnPackedMatrix):
 
     def independent_dims(self, x: TensorType, *others: TensorType | None) -> list[Axis]:
         return [Axis((dim, None, None, None, None), (dim,)) for dim in range(x.ndim - 1)]
+
+
+@dataclass(frozen=True)
+class DequantizedLinear(QuantizedLinear):
+    """The same without rounding `x`, so with the bits of `linear` on the matrix as float32."""
+
+    _multiply = staticmethod(kernels.dequantizing_gemm)
+
+    def infer(self, x: TensorType, *others: Any) -> TensorType:  # type: ignore[override]
+        if x.dtype is not dtypes.float32 or self.columns % 8:
+            raise RuntimeError(f"{self.name}: expected float32 with a multiple of 8 features, but got {x}.")
+        return super().infer(x, *others)
 
 
 @dataclass(frozen=True)

@@ -144,6 +144,6 @@ class _Rewrite:
             inputs[at], inputs[zero_at] = f"{inputs[at]}#int8", f"{inputs[zero_at]}#int8"
             assert zero is not None
             self.constants.update({inputs[at]: frozen(weight), inputs[zero_at]: frozen(zero)})
-        if zero is not None and not zero.any():
+        if zero is not None and not zero._array().any():
             inputs[zero_at] = ""
         return replace(node, inputs=tuple(inputs))

@@ -10,6 +10,7 @@ from evenflame._codegen.forking import cached_property
 from evenflame._compiler.runtime.backends import Backend
 from evenflame._compiler.runtime.watching import watching
 from evenflame._core.tensor import Tensor
+from evenflame.onnx._collector import collector_paused
 from evenflame.onnx._evaluation import evaluate
 from evenflame.onnx._graph import Definition, Graph, Node, ValueInfo
 from evenflame.onnx._known import as_eager_code, known
@@ -35,6 +36,7 @@ class RunSettings(NamedTuple):
 
 
 class Program:
+    @collector_paused()
     def __init__(self, graph: Graph, constants: Mapping[str, Any], engines: Engines) -> None:
         """`constants` includes those of enclosing graphs, and no default that is overridden."""
         self.graph, constants = graph, dict(constants)

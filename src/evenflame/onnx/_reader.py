@@ -17,6 +17,7 @@ from google.protobuf.message import DecodeError
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, defs, helper
 
 from evenflame.onnx import _inlining, _schemas, _tensors
+from evenflame.onnx._collector import collector_paused
 from evenflame.onnx._external_data import ModelFiles
 from evenflame.onnx._graph import Definition, Graph, Header, ModelMetadata, Node, Translation, ValueInfo
 from evenflame.onnx._lean import lean_model
@@ -34,6 +35,7 @@ class UnparsableModel(ValueError):
     """The bytes hold no model at all."""
 
 
+@collector_paused()
 def read_model(source: Any, replaced: Mapping[str, np.ndarray] | None = None) -> tuple[Graph, Header]:
     """`source` is a path, a binary file, a file's bytes or a ModelProto. `replaced` stand for some initializers."""
     path = Path(source) if isinstance(source, (str, os.PathLike)) else None

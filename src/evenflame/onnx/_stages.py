@@ -16,6 +16,7 @@ from evenflame._compiler.tracing.capture import DataDependentError, capture
 from evenflame._core.size_algebra import SizeEnvironment
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import tensor_type
+from evenflame.onnx._collector import collector_paused
 from evenflame.onnx._evaluation import evaluate
 from evenflame.onnx._graph import Node, ValueInfo
 from evenflame.onnx._known import Known, as_eager_code, known, known_numbers
@@ -175,7 +176,7 @@ class Stage:
             *[(x.dtype, x.ndim) for x in tensors],
             *[(x.dtype, x.shape) if _holds_sizes(x) else x.key for x in read.values()],
         )
-        with self._lock, as_eager_code():
+        with self._lock, as_eager_code(), collector_paused():
             ready = next(filter(None, (plan.at(sizes) for own, plan in self.plans if own == kind)), None)
             if ready is None:
                 if not insists and not self._is_worth_a_plan(key):

@@ -6,7 +6,7 @@ from typing import Any
 
 import evenflame as ef
 from evenflame._ops.quantized import IntegerConvolution, IntegerLinear
-from evenflame._ops.weight_only import DequantizeRows, PackedMatrix, QuantizedLinear
+from evenflame._ops.weight_only import DequantizedLinear, DequantizeRows, PackedMatrix, QuantizedLinear
 from evenflame.onnx._export.converters import Call, converts
 from evenflame.onnx._export.writer import Symbol
 
@@ -55,12 +55,13 @@ def _in_blocks(call: Call, stored: tuple[Symbol | None, ...]) -> list[Symbol | N
     return writer.once(("in blocks", *(x and x.name for x in stored)), convert)
 
 
-@converts(QuantizedLinear)
+@converts(QuantizedLinear, DequantizedLinear)
 def quantized_linear(call: Call, x: Symbol, *operands: Symbol | None) -> Symbol:
     layout, bias = call.fields, operands[3]
     options = {"K": layout.columns, "N": layout.rows, "bits": layout.bits, "block_size": layout.group_size}
     inputs = [x.to(ef.float32), *_in_blocks(call, operands[:3]), None, bias and bias.to(ef.float32)]
-    return call.writer.microsoft_op("MatMulNBits", inputs, accuracy_level=_INT8_ACTIVATIONS, **options).to(call.dtype)
+    options["accuracy_level"] = 0 if isinstance(layout, DequantizedLinear) else _INT8_ACTIVATIONS
+    return call.writer.microsoft_op("MatMulNBits", inputs, **options).to(call.dtype)
 
 
 @converts(DequantizeRows)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import evenflame as ef
 from evenflame import Tensor
 from evenflame._core.shapes import wrap_dim
-from evenflame._ops.weight_only import PackedMatrix
+from evenflame._ops.weight_only import DequantizedLinear, PackedMatrix
 from evenflame.nn import functional as F
 from evenflame.onnx._operators.indexing import gather
 from evenflame.onnx._operators.products import matmul
@@ -55,7 +55,11 @@ def packed_matmul(
 ) -> Tensor:
     """A product with constant weights, which were laid out when the model was loaded."""
     matrix = PackedMatrix(codes, scales, zeros, *layout)
-    return matrix.linear(x, bias) if rounds_input else F.linear(x, matrix.dequantize(x.dtype), bias)
+    if rounds_input:
+        return matrix.linear(x, bias)
+    if x.dtype is ef.float32 and matrix.columns % 8 == 0 < x.numel():
+        return DequantizedLinear(*layout)(x, codes, scales, zeros, bias)
+    return F.linear(x, matrix.dequantize(x.dtype), bias)
 
 
 @extension("com.microsoft.MatMulNBits", only={"weight_prepacked": 0})
