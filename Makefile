@@ -19,6 +19,7 @@ test-libraries: .venv-libraries/ready
 	.venv-libraries/bin/pytest tests/linked $(ARGS)
 
 bench: .venv-peers/ready
+	.venv-peers/bin/pip install --quiet --no-compile -r benchmarks/requirements.txt
 	.venv-peers/bin/python -m benchmarks $(ARGS)
 
 golden: .venv/test.ready

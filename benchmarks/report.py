@@ -8,6 +8,7 @@ HEADER = "| Work | Threads | evenflame | Peers | Speed (range of rounds) | Targe
 GOALS = {
     "compiled inference": (1.15, 0.95),
     "eager models": (1.4, 1.0),
+    "libraries": (1.3, 1.0),
     "compiled training": (1.1, None),
     "awkward shapes": (None, 0.7),
 }

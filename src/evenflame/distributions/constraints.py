@@ -177,7 +177,7 @@ class MixtureSameFamilyConstraint(Constraint):
 
 
 def _is_whole(x: Tensor) -> Tensor:
-    return x % 1 == 0
+    return x.frac() == 0 if x.is_floating_point() else x == x
 
 
 class _IntegerGreaterThan(Constraint):
