@@ -29,6 +29,10 @@ SMALLEST_PEAK = 4 << 20
 """Below this, a difference in memory is the noise of allocators and of generated code."""
 
 
+class NoGradientError(ValueError):
+    pass
+
+
 def function_of(expression, inputs):
     """The expression as a function, with its gradient if the setting asks for one."""
     code = compile(f"lambda: {expression}", "<sweep>", "eval")
@@ -45,7 +49,7 @@ def function_of(expression, inputs):
 
     def both_ways():
         if not getattr(result := first_result(), "requires_grad", False):
-            raise ValueError("the result has no gradient")
+            raise NoGradientError
         if not upstream:
             upstream.append(inputs.t.ones_like(result))
         return inputs.t.autograd.grad(result, inputs.leaves, upstream, allow_unused=True)
@@ -90,7 +94,7 @@ def steady_seconds(functions):
     for function, seconds in zip(functions, warm, strict=True):
         seconds_for(function, max(1, min(WARMING_CALLS, int(SECONDS_TO_WARM / seconds))))
     repeats = [max(1, int(SECONDS_PER_TURN / seconds)) for seconds in warm]
-    turns = [list(map(seconds_for, functions, repeats)) for _ in range(TURNS if max(warm) < 0.05 else 1)]
+    turns = [list(map(seconds_for, functions, repeats)) for _ in range(TURNS if max(warm) < 0.05 else 2)]
     return [min(column) for column in zip(*turns, strict=True)]
 
 
@@ -106,7 +110,7 @@ def operator_seconds(expression, setting):
     """Ours and PyTorch's, or None where PyTorch has no such call."""
     try:
         (theirs := function_of(expression, Inputs(torch, setting)))()
-    except (RuntimeError, IndexError, ValueError):
+    except (RuntimeError, IndexError, ValueError, BufferError):
         return None
     if setting is NEW_SHAPE:
         return new_shape_seconds(expression)
@@ -142,6 +146,8 @@ def timings(calls, settings, idioms):
         try:
             if seconds := operator_seconds(expression, setting):
                 yield expression, setting.name, *seconds
+        except NoGradientError:
+            continue
         except Exception as error:
             print(f"{expression} failed, {setting.name}: {error!r}", flush=True)
     inputs = [idiom_inputs(t) for t in FRAMEWORKS] if idioms else ()

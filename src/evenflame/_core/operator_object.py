@@ -70,6 +70,7 @@ class Operator(NativeCallable):
         self.is_optional = False
         """Whether the definition runs if every `__torch_function__` declines the call."""
         self.may_decompose = getattr(definition, "__module__", "").startswith(_DECOMPOSED_MODULES)
+        self.may_decompose &= getattr(definition, "__module__", "") != "evenflame._ops.queries"
         """Whether to look its calls up among the `decompositions`. That is a loss if it only calls one primitive."""
         _waiting_for_entry.append(self)
         if self.may_decompose:

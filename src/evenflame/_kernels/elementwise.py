@@ -16,6 +16,7 @@ from evenflame._codegen.builder import (
     kernel,
     loop,
     minimum,
+    shuffle,
     spans,
     split_index,
     sym_min,
@@ -27,7 +28,7 @@ from evenflame._kernels.iteration import Dim, Odometer, merged_dims
 Formula = Callable[..., Value | Sequence[Value]]
 """From one value of each input to one of each output. Hashable, and reused: each new one is a new kernel."""
 
-Access = Literal["dense", "repeated", "strided"]
+Access = Literal["dense", "repeated", "reversed", "strided"]
 
 _ELEMENTS_PER_TASK = 2048
 _BYTES_AHEAD = 2048  # A long formula fills the core's window, which then cannot reach the next loads by itself.
@@ -46,6 +47,9 @@ def access_of(stride: int) -> Access:
 def read(row: Pointer, span: Span, stride: Value, access: Access) -> Value:
     if access == "dense":
         return row[span]
+    if access == "reversed" and span.mask is None:
+        backwards = row[Span(1 - span.lanes - span.start, span.lanes)]
+        return shuffle(backwards, backwards, range(span.lanes - 1, -1, -1))
     return row[0].splat(span.lanes) if access == "repeated" else row.gather(span.indices * stride, span.mask)
 
 
@@ -113,7 +117,7 @@ def map_elements(
     buffers = [*outputs, *(x.expand(first.shape) for x in inputs if isinstance(x, Buffer))]
     dims = merged_dims(buffers, sorted(range(first.ndim), key=lambda dim: -first.strides[dim]))
     columns = dims.pop() if dims else Dim(1, (1,) * len(buffers))
-    accesses = tuple(map(access_of, columns.strides))
+    accesses: tuple[Access, ...] = tuple("reversed" if step == -1 else access_of(step) for step in columns.strides)
     if "strided" in accesses and dims:
         # Walk a transposed operand's own dense dimension next, so that tiles use whole cache lines of it.
         crossing = accesses.index("strided")

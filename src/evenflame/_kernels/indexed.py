@@ -28,6 +28,7 @@ from evenflame._codegen.builder import (
     tasks,
     when,
 )
+from evenflame._codegen.symbolic import typical
 from evenflame._kernels.elementwise import Access, access_of, map_elements, read, write
 from evenflame._kernels.iteration import Dim, Odometer, merged_dims
 
@@ -185,9 +186,13 @@ def scatter(plan: Plan, out: Buffer, dim: int, positions: Buffer, source: Buffer
     if not source.numel:
         return
     data = _aligned(out, dim, positions, source)
-    inner: Sequence[Dim] = merged_dims(data, range(dim + 1, out.ndim))
+    # The other dimensions are independent, so they are walked as the source lies in memory.
+    leader = out if 0 in map(typical, source.strides) else source
+    steps = [abs(typical(stride)) for stride in leader.strides]
+    order = sorted(range(out.ndim), key=lambda at: -steps[at])
+    inner: Sequence[Dim] = merged_dims(data, order[order.index(dim) + 1 :])
     columns = inner[-1] if inner else Dim(1, (1, 1, 1))
-    dims = [*merged_dims(data, range(dim)), *inner[:-1]]
+    dims = [*merged_dims(data, order[: order.index(dim)]), *inner[:-1]]
     chunks, length = -(-columns.size // _SCATTERED_COLUMNS_PER_TASK), source.shape[dim]
     vectorised = columns.strides[1] == 0
     call = _scatter(

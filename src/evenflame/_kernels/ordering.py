@@ -12,6 +12,7 @@ from evenflame._codegen.builder import (
     Buffer,
     Plan,
     Pointer,
+    Span,
     Value,
     Variable,
     constant,
@@ -31,13 +32,16 @@ from evenflame._codegen.builder import (
 )
 from evenflame._codegen.scalars import SIGNED_OF_SIZE, UNSIGNED_OF_SIZE
 from evenflame._kernels.copy import contiguous
-from evenflame._kernels.iteration import Odometer, merged_dims
+from evenflame._kernels.iteration import Dim, Odometer, merged_dims
 
 _DIGIT_BITS = 8
 _DIGITS = 1 << _DIGIT_BITS
 _ALWAYS_INSERTED = 48
 _MOST_INSERTED = 256
 _SEARCHES_PER_TASK = 512
+_MOST_COUNTED = 64
+_COUNTING_LANES = 8
+_ROWS_PER_TASK = 32
 
 
 def _key(x: Value) -> Value:
@@ -54,6 +58,12 @@ def _key(x: Value) -> Value:
 class _Line(NamedTuple):
     data: Any
     step: Any
+
+
+class _Rows(NamedTuple):
+    length: Any
+    bands: Any
+    steps: Any
 
 
 class _Entries(NamedTuple):
@@ -128,6 +138,34 @@ def _distribute(source: _Entries, out: _Entries, length: Value, bit: Value, star
 
 
 @kernel
+def _order_by_counting(
+    x: _Line, out: _Line, lines: Odometer, length: Value, count: Value, flip: Value, rows: _Rows
+) -> None:
+    """An element's rank is the number that go before it. That takes no branch, which is what short lines cost."""
+    keys, ranks = local_array(U64, _MOST_COUNTED), local_array(I64, _MOST_COUNTED)
+    for task in tasks():
+        plane, band = split_index(task, rows.bands)
+        origins = lines.offsets(plane, 2)
+        for row in loop(band * _ROWS_PER_TASK, minimum((band + 1) * _ROWS_PER_TASK, rows.length)):
+            source, result = (origin + row * step for origin, step in zip(origins, rows.steps, strict=True))
+            for at in loop(length):
+                keys[at] = _key(x.data[source + at * x.step]) ^ flip.bits_as(U64)
+            for first in loop(0, length, _COUNTING_LANES):
+                span = Span(first, _COUNTING_LANES)
+                own, before = keys[span], Variable(constant(0, I64, span.lanes))
+                for at in loop(length):
+                    other = keys[at].splat(span.lanes)
+                    before.value += select(
+                        (other < own) | ((other == own) & (span.indices > at)), 1, before.value.like(0)
+                    )
+                ranks[span] = before.value
+            for at in loop(length):
+                keys[ranks[at]] = at.bits_as(U64)
+            for rank in loop(count):
+                out.data[result + rank * out.step] = keys[rank].bits_as(I64)
+
+
+@kernel
 def _order(x: _Line, out: _Line, lines: Odometer, length: Value, count: Value, flip: Value, *, inserts: bool) -> None:
     for task in tasks():
         source, result = lines.offsets(task, 2)
@@ -143,6 +181,12 @@ def order(plan: Plan, x: Buffer, out: Buffer, dim: int, *, descending: bool) -> 
     lines = merged_dims([x, out], [at for at in range(x.ndim) if at != dim])
     inserts = count <= max(_ALWAYS_INSERTED, min(_MOST_INSERTED, length // 16))
     ends = _Line(x, x.strides[dim]), _Line(out, out.strides[dim])
+    if length <= _MOST_COUNTED and 16 * count >= length:
+        rows = lines.pop() if lines else Dim(1, (0, 0))
+        bands = -(-rows.size // _ROWS_PER_TASK)
+        sizes = length, count, -int(descending), _Rows(rows.size, bands, rows.strides)
+        call, cost = _order_by_counting(*ends, Odometer.over(plan, lines), *sizes), length * (6 + length / 4)
+        return plan.launch(call, tasks=bands * math.prod(x.size for x in lines), cost=rows.size / bands * cost)
     call = _order(*ends, Odometer.over(plan, lines), length, count, -int(descending), inserts=inserts)
     cost, entries = (5 * length + count * count, count + 1) if inserts else (2000 + 40 * length, 2 * length)
     plan.launch(call, tasks=math.prod(line.size for line in lines), cost=cost, scratch=2 * U64.size * entries)

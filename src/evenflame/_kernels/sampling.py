@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from evenflame._codegen.buffers import contiguous_strides
@@ -18,6 +19,8 @@ from evenflame._codegen.builder import (
     split_index,
     tasks,
 )
+from evenflame._codegen.symbolic import typical
+from evenflame._kernels.copy import contiguous, copy
 from evenflame._kernels.epilogue import Destination, Epilogue
 from evenflame._kernels.iteration import Dim, Odometer, merged_dims
 from evenflame._kernels.philox import SPARE_WORDS, Draw, fill_words
@@ -45,8 +48,20 @@ def _sample(draw: Draw, destination: Destination, rows: Odometer, first: Value, 
         destination.moved(offsets).at(column).store_run(words.cast(word), count)
 
 
+def _is_turned(x: Buffer) -> bool:
+    """Whether it is large, and dense along another dimension than its last."""
+    steps = [typical(stride) for size, stride in zip(x.shape, x.strides, strict=True) if typical(size) > 1]
+    return typical(x.numel) > _ELEMENTS_PER_TASK and steps[-1] > 1 and 1 in steps
+
+
 def sample(plan: Plan, draw: Draw, word: Scalar, law: Epilogue, out: Buffer, shard: Shard | None = None) -> None:
     """Plan `out = law(word)`, where each element has a random `word` of its own: a uint32 or a uint64."""
+    if _is_turned(out):
+        # Words come in logical order, and a transposition costs less than writing each element on its own.
+        dense = plan.temporary(out.element, out.shape)
+        operands = tuple(contiguous(plan, x) if isinstance(x, Buffer) and _is_turned(x) else x for x in law.operands)
+        sample(plan, draw, word, replace(law, operands=operands), dense, shard)
+        return copy(plan, dense, out)
     steps = contiguous_strides(shard.whole_shape if shard else out.shape)
     first = sum(start * step for start, step in zip(shard.origin, steps, strict=True)) if shard else 0
     buffers = law.buffers(out)

@@ -2,7 +2,20 @@
 
 from __future__ import annotations
 
-from evenflame._codegen.builder import F64, I64, Buffer, Plan, Value, Variable, as_value, fma, is_nan, maximum, select
+from evenflame._codegen.builder import (
+    F64,
+    I64,
+    Buffer,
+    Plan,
+    Value,
+    Variable,
+    as_value,
+    fma,
+    is_nan,
+    maximum,
+    select,
+    when,
+)
 from evenflame._kernels.functions import exp_of_nonpositive, log1p
 from evenflame._kernels.lines import Fold, Line, Track, map_lines
 
@@ -51,7 +64,14 @@ def _running_extreme(line: Line, values: Track, indices: Track, x: Track, *, gre
     for at in line:
         value = x[at]
         wins = (value >= best.value if greatest else value <= best.value) | is_nan(value)
-        best.value, position.value = select(wins, value, best.value), select(wins, as_value(at.start), position.value)
+        if value.lanes == 1:
+            # A new extreme is rare, so a branch is foreseen, where each selection would wait for the last.
+            with when(wins):
+                (x.start + at.start * x.along).prefetch()  # It has an effect, so LLVM keeps the branch.
+                best.value, position.value = value, as_value(at.start)
+        else:
+            best.value = select(wins, value, best.value)
+            position.value = select(wins, as_value(at.start), position.value)
         values[at], indices[at] = best.value, position.value
 
 

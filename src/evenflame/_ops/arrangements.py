@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Unpack
 
+import numpy as np
+
 from evenflame._core import dtypes
 from evenflame._core.operators import function, operator, ops
 from evenflame._core.shapes import as_sizes, wrap_dims
@@ -128,8 +130,11 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
 
 def _triangle_indices(name: str, row: int, col: int, offset: int, options: Options) -> Tensor:
     type = new_type(as_sizes([row, col]), options, dtypes.int64)
-    inside = getattr(ops, name)(ops.ones(type.shape, dtype=dtypes.bool, device="cpu"), offset)
-    return inside.nonzero().t().contiguous().to(type.place.device, type.dtype)
+    rows = np.arange(type.shape[0])
+    edges = np.clip(rows + max(-row, min(offset, col)) + (name == "tril"), 0, type.shape[1])
+    firsts, counts = (0 * edges, edges) if name == "tril" else (edges, type.shape[1] - edges)
+    columns = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts - firsts, counts)
+    return ops.tensor(np.stack([np.repeat(rows, counts), columns]), device="cpu").to(type.place.device, type.dtype)
 
 
 @function

@@ -135,6 +135,16 @@ class _Selection:
     """Tensor indices as one list of positions along one dimension of a rearranged `x`."""
 
     def __init__(self, caller: str, x: Tensor, tensors: dict[int, Tensor]) -> None:
+        (dim, mask), *others = tensors.items()
+        if not others and _is_mask(mask) and mask.ndim > 1:
+            # One position for each element that is chosen is cheaper to find and to follow than an index for each dim.
+            _check_mask_shape(x, dim, mask)
+            self.dim, self.arranged, self.merged = dim, x, x.flatten(dim, dim + mask.ndim - 1)
+            self.is_view = strides_as(x._type, tuple(self.merged.shape)) is not None
+            (positions,) = mask.flatten().nonzero(as_tuple=True)
+            self.shape = replaced(self.merged.shape, dim, positions.shape[0])
+            self.positions = spread(caller, positions, self.merged, dim)
+            return
         indices: dict[int, Tensor] = {}
         for dim, index in tensors.items():
             if _is_mask(index):
@@ -156,9 +166,9 @@ class _Selection:
 
         positions = indices[dims[0]]
         if len(dims) > 1:
-            *others, positions = (CheckedIndex(caller, dim, x.shape[dim])(indices[dim]) for dim in dims)
+            *outer, positions = (CheckedIndex(caller, dim, x.shape[dim])(indices[dim]) for dim in dims)
             positions = positions if known_equal(steps[-1], 1) else positions * steps[-1]
-            for index, step in zip(others, steps, strict=False):
+            for index, step in zip(outer, steps, strict=False):
                 positions = positions.add(index, alpha=step)
         self.positions = spread(caller, positions.reshape(math.prod(index_shape)), self.merged, self.dim)
 

@@ -72,9 +72,14 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     if tracer := truths._tracer_of_values():
         indices = _traced_indices(truths, tracer)
         return tuple(indices) if as_tuple else ops.stack(indices, 1)[:, : truths.ndim]
+    rest, indices = np.flatnonzero(truths.contiguous()._array()), []
+    for size in truths.shape[:0:-1]:
+        # NumPy divides by a number far faster than it finds positions in several dimensions.
+        outer = rest // max(size, 1)
+        rest, indices = outer, [rest - outer * size, *indices]
     if as_tuple:
-        return tuple(map(copied_from, np.nonzero(np.atleast_1d(truths._array()))))
-    return copied_from(np.argwhere(truths._array()).astype(np.int64, copy=False))
+        return tuple(map(copied_from, (rest, *indices)))
+    return copied_from(np.stack([rest, *indices], 1)[:, : truths.ndim] if truths.ndim != 1 else rest[:, None])
 
 
 @operator

@@ -233,16 +233,20 @@ def nan_to_num(
     if not input.is_floating_point():
         return input.clone()
     limits = finfo(input.dtype)
+    if posinf is None and neginf is None and math.isfinite(nan or 0.0):
+        check_fits("masked_fill", nan or 0.0, input.dtype)
+        return MASKED_FILL(CLAMP(input, limits.min, limits.max), input != input, nan or 0.0)
     result = input.masked_fill(input.isnan(), nan or 0.0)
     result = result.masked_fill(input.isposinf(), limits.max if posinf is None else posinf)
     return result.masked_fill(input.isneginf(), limits.min if neginf is None else neginf)
 
 
-def _diagonal_offsets(name: str, input: Tensor) -> Tensor:
+def _rows_and_columns(name: str, input: Tensor, diagonal: int) -> tuple[Tensor, Tensor]:
+    """For each row the column of the diagonal, and each column's number."""
     if input.ndim < 2:
         raise RuntimeError(f"{name}: expected at least 2 dimensions, but got shape {list(input.shape)}.")
     rows, columns = (ops.arange(size, device=input.device) for size in input.shape[-2:])
-    return columns - rows.unsqueeze(1)
+    return rows.unsqueeze(1) + diagonal, columns
 
 
 @operator(in_place=True)
@@ -258,7 +262,7 @@ def tril(input: Tensor, diagonal: int = 0) -> Tensor:
                 [1., 1., 0.],
                 [1., 1., 1.]])
     """
-    return MASKED_FILL(input, _diagonal_offsets("tril", input) > diagonal, False).contiguous()
+    return MASKED_FILL(input, ops.lt(*_rows_and_columns("tril", input, diagonal)), False).contiguous()
 
 
 @operator(in_place=True)
@@ -274,4 +278,4 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
                 [0., 1., 1.],
                 [0., 0., 1.]])
     """
-    return MASKED_FILL(input, _diagonal_offsets("triu", input) < diagonal, False).contiguous()
+    return MASKED_FILL(input, ops.gt(*_rows_and_columns("triu", input, diagonal)), False).contiguous()

@@ -22,6 +22,7 @@ from evenflame._codegen.builder import (
     sym_min,
     tasks,
 )
+from evenflame._codegen.symbolic import typical
 from evenflame._kernels.copy import contiguous, copy
 from evenflame._kernels.elementwise import Access, access_of
 from evenflame._kernels.iteration import Dim, Odometer, merged_dims
@@ -35,6 +36,8 @@ _SHORTEST_WALK_ALONG = 8
 _REGISTERS_ACROSS = 4
 _WIDEST_ACROSS = 128
 _LIGHT_COST = 4
+_MOST_SCATTERED = 4096
+_SHORTEST_SCATTERING_STEP = 16
 
 
 class _Stream(NamedTuple):
@@ -107,10 +110,7 @@ def map_lines(
     if not math.prod(size for dim, size in enumerate(leader.shape) if dim not in dims):
         return
     sources = [with_even_lines(plan, x, leader.shape, dims) if isinstance(x, Buffer) else x for x in inputs]
-    results = [
-        out if out is None or _has_even_lines(out, leader.shape, dims) else plan.temporary(out.element, out.shape)
-        for out in outputs
-    ]
+    results = [out and _result_for(plan, out, sources[0], dims) for out in outputs]
     operands = [x.expand(leader.shape) if isinstance(x, Buffer) else x for x in (*results, *sources)]
     buffers = [x for x in operands if isinstance(x, Buffer)]
     guide = sum(out is not None for out in outputs)
@@ -131,6 +131,26 @@ def map_lines(
     for result, out in zip(results, outputs, strict=True):
         if result is not None and out is not None:
             copy(plan, result, out)
+
+
+def _result_for(plan: Plan, out: Buffer, leader: Any, dims: Sequence[int]) -> Buffer:
+    """`out`, or a temporary if writing each line to `out` itself would be impossible or far slower."""
+    if not _has_even_lines(out, leader.shape, dims):
+        return plan.temporary(out.element, out.shape)
+    if len(dims) == 1 and typical(out.numel) == typical(leader.numel) > _MOST_SCATTERED:
+        steps = [
+            typical(x) if typical(size) > 1 else math.inf for size, x in zip(leader.shape, leader.strides, strict=True)
+        ]
+        order = sorted(range(leader.ndim), key=lambda dim: -steps[dim])
+        if (
+            out.ndim == leader.ndim
+            and steps[order[-1]] == 1
+            and typical(out.strides[order[-1]]) >= _SHORTEST_SCATTERING_STEP
+        ):
+            # One transposition in registers costs less than a body's scattered writes.
+            dense = plan.temporary(out.element, [out.shape[dim] for dim in order])
+            return dense.permute(*map(order.index, range(out.ndim)))
+    return out
 
 
 def _has_even_lines(buffer: Buffer, shape: Sequence[int], dims: Sequence[int]) -> bool:

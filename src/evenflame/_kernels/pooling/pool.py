@@ -30,6 +30,7 @@ from evenflame._codegen.builder import (
     tasks,
     truncated_quotient,
 )
+from evenflame._kernels.copy import copy
 from evenflame._kernels.elementwise import Access, access_of, map_elements, write
 from evenflame._kernels.extremes import position_type
 from evenflame._kernels.pooling.sites import Axis, Channels, Columns, Extent, Site, SlidingColumns
@@ -134,6 +135,13 @@ def _choose_walk(plan: Plan, x: Buffer, columns: Ranges) -> _Walk:
     return _Walk("columns", lanes)
 
 
+def _has_few_wide_windows(plan: Plan, x: Buffer, columns: Ranges) -> bool:
+    """Then vectors of columns would be gathered and mostly empty, and turning the channels innermost pays."""
+    lanes = min(16, plan.target.lanes(x.element))
+    is_loaded = columns.sliding is not None and columns.sliding.stride <= 2
+    return not is_loaded and 2 * len(columns.firsts) <= min(lanes, x.shape[1])
+
+
 def _axis(plan: Plan, ranges: Ranges, size: int, stride: int, counter: Scalar) -> Axis:
     sliding = ranges.sliding
     longest, padding = (sliding.kernel, sliding.padding) if sliding else (int(ranges.counts.max()), 0)
@@ -152,6 +160,10 @@ def _launch(plan: Plan, combine: Combine, x: Buffer, outputs: Sequence[Buffer], 
     if x.ndim == 3:
         x, *outputs = map(_with_one_row, (x, *outputs))
         windows = [Ranges(np.array([0]), np.array([1])), *windows]
+    if x.strides[1] != 1 and _has_few_wide_windows(plan, x, windows[-1]):
+        turned = plan.temporary(x.element, (x.shape[0], *x.shape[2:], x.shape[1]))
+        source, x = x, turned.permute(0, x.ndim - 1, *range(1, x.ndim - 1))
+        copy(plan, source, x)
     counter = position_type(math.prod(x.shape[2:]))
     axes = [_axis(plan, *fields, counter) for fields in zip(windows, x.shape[2:], x.strides[2:], strict=True)]
     walk, (images, channels, rows, *inner) = _choose_walk(plan, x, windows[-1]), outputs[0].shape

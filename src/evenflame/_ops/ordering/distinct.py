@@ -26,10 +26,14 @@ def _distinct(name: str, input: Tensor, dim: int | None, return_inverse: bool, r
         raise RuntimeError(f"{name}: the slices of shape {list(x.shape)} along dimension {dim} are empty.")
     rows = x.movedim(along, 0).reshape(length, -1 if length else 1)
     order = _lexical_order(rows) if name == "unique" else ops.arange(length)
-    rows = rows.index_select(0, order)
-    is_first = ops.ones(length).bool()
-    is_first[1:] = (rows[1:] != rows[:-1]).any(1)
-    firsts = is_first.nonzero()[:, 0]
+    if rows.shape[1] == 1:
+        values = rows[:, 0].take(order) if name == "unique" else rows[:, 0]
+        changes = values[1:] != values[:-1]
+    else:
+        rows = rows.index_select(0, order) if name == "unique" else rows
+        changes = (rows[1:] != rows[:-1]).any(1)
+    is_first = ops.cat([changes.new_ones(min(length, 1)), changes])
+    (firsts,) = is_first.nonzero(as_tuple=True)
 
     results = [x.index_select(along, order.take(firsts))]
     if return_inverse:

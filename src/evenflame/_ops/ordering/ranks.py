@@ -14,7 +14,7 @@ from evenflame._ops.assertions import Assert
 from evenflame._ops.ordering.sorting import Rank, sort
 from evenflame._ops.pointwise import Pointwise
 
-_LONGEST_SORTED = 48
+_LONGEST_SORTED = 64
 _ROUNDINGS = {"lower": "floor", "higher": "ceil", "nearest": "round"}
 
 WITH_GRADIENT_OF = Pointwise("with_gradient_of", lambda value, stand_in: value, None, lambda grad: grad)
