@@ -35,10 +35,11 @@ class Both(nn.Module):
     def __init__(self):
         super().__init__()
         self.vision, self.text = Residual().eval(), Attention()
+        self.small = ef.quantization.quantize_weights(nn.Sequential(nn.Embedding(11, 40), nn.Linear(40, 1)), bits=4)
         self.register_buffer("calls", ef.zeros(()))
 
     def forward(self, image, tokens):
-        return self.vision(image) + self.calls.add_(1), nn.functional.dropout(self.text(tokens))
+        return self.vision(image) + self.calls.add_(1), nn.functional.dropout(self.text(tokens) + self.small(tokens))
 
 
 def raw(tensors):
