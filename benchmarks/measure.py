@@ -10,6 +10,7 @@ import time
 import numpy as np
 
 from benchmarks import limits
+from benchmarks.workload import CHANNELS_LAST
 from evenflame._codegen.targets import supported_targets
 
 THREAD_VARIABLES = ("EVENFLAME_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -33,7 +34,7 @@ class Sides:
         self.environment |= HELD_TO_AVX2 if self.held_back else {}
 
     def of(self, workload):
-        wanted = (side for side in workload.sides if side not in self.without)
+        wanted = (side for side in workload.sides if side.removesuffix(CHANNELS_LAST) not in self.without)
         return [side for side in wanted if not (self.held_back and side.lower().startswith(CANNOT_BE_HELD))]
 
     def measure(self, side, name):
@@ -77,22 +78,28 @@ def _share_of_limit(workload, sides, seconds):
 
 def measure(workload, sides, rounds):
     """A row of results as plain data, or None if no peer can take part."""
-    if len(names := sides.of(workload)) < 2:
+    names = sides.of(workload)
+    own = [side for side in names if side.removesuffix(CHANNELS_LAST) == "evenflame"]
+    if not (peers := [side for side in names if side not in own]):
         return None
     if workload.memory:
         sides.close()  # Peak memory belongs to a process, so each side needs a fresh one.
     results = [{side: sides.measure(side, workload.name) for side in names} for _ in range(rounds)]
     seconds = {side: statistics.median(result[side]["seconds"] for result in results) for side in names}
-    peer, outputs = min(names[1:], key=seconds.get), {side: results[0][side].get("output") for side in names}
+    ours, peer = (min(group, key=seconds.get) for group in (own, peers))
+    outputs, shown = (
+        {side: results[0][side].get("output") for side in names},
+        {"evenflame": ours} | {x: x for x in peers},
+    )
     return {
         "name": workload.name,
         "target": sides.target,
         "threads": sides.threads,
         "group": workload.group,
         "goal": workload.target,
-        "seconds": seconds,
-        "ratios": [result[peer][workload.judged_by] / result["evenflame"][workload.judged_by] for result in results],
-        "agrees": _agree(outputs["evenflame"], outputs[peer], workload.tolerance),
-        "share": _share_of_limit(workload, sides, seconds["evenflame"]),
-        "peaks": {side: results[-1][side]["peak"] for side in names} if workload.memory else None,
+        "seconds": {label: seconds[side] for label, side in shown.items()},
+        "ratios": [result[peer][workload.judged_by] / result[ours][workload.judged_by] for result in results],
+        "agrees": _agree(outputs[ours], outputs[peer], workload.tolerance),
+        "share": _share_of_limit(workload, sides, seconds[ours]),
+        "peaks": {label: results[-1][side]["peak"] for label, side in shown.items()} if workload.memory else None,
     }

@@ -6,8 +6,8 @@ import statistics
 HEADER = "| Work | Threads | evenflame | Peers | Speed (range of rounds) | Target | Notes |\n" + "| --- " * 7 + "|"
 # For each group that has them: the geometric mean to reach, and the least for any row.
 GOALS = {
-    "compiled inference": (1.15, 0.95),
-    "eager models": (1.4, 1.0),
+    "compiled inference": (1.4, 1.0),
+    "eager models": (1.7, 1.15),
     "libraries": (1.3, 1.0),
     "compiled training": (1.1, None),
     "awkward shapes": (None, 0.7),

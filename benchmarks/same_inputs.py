@@ -6,6 +6,9 @@ from unittest import mock
 
 import numpy as np
 
+channels_last = False
+"""Whether this process lays out its random images and filters with their channels last."""
+
 
 @contextlib.contextmanager
 def shared_randomness(t):
@@ -17,6 +20,10 @@ def shared_randomness(t):
         return np.random.default_rng([drawn[shape], *shape])
 
     def filled(tensor, values):
+        if channels_last and tensor.ndim in (4, 5):
+            tensor.data = tensor.data.contiguous(
+                memory_format=t.channels_last if tensor.ndim == 4 else t.channels_last_3d
+            )
         with t.no_grad():
             return tensor.copy_(t.from_numpy(np.asarray(values)))
 

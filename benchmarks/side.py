@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.same_inputs import shared_randomness
-from benchmarks.workload import all_workloads
+from benchmarks import same_inputs
+from benchmarks.workload import CHANNELS_LAST, all_workloads
 
 SECONDS_PER_ROUND = 0.1
 FEWEST_CALLS = 2
@@ -20,12 +20,13 @@ SAMPLED_ELEMENTS = 256
 
 
 def build(workload, side, threads):
+    same_inputs.channels_last, side = side.endswith(CHANNELS_LAST), side.removesuffix(CHANNELS_LAST)
     if side in workload.peer_setups:
         return workload.peer_setups[side](threads)
     framework = importlib.import_module(side)
     framework.set_num_threads(threads)
     framework.manual_seed(0)
-    with contextlib.nullcontext() if workload.self_timed else shared_randomness(framework):
+    with contextlib.nullcontext() if workload.self_timed else same_inputs.shared_randomness(framework):
         return workload.setup(framework)
 
 

@@ -6,6 +6,9 @@ import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+CHANNELS_LAST = " channels-last"
+_CHOOSE_NO_LAYOUT = ("evenflame", "torch", "torch.compile")
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -37,10 +40,13 @@ class Workload:
     """Whether to compare peak memory too."""
     judged_by: str = "seconds"
     """What `target` is about. With "peak", it is how many times less memory to use."""
+    has_images: bool = False
+    """If so, each side that leaves the layout to its user runs in both, and its faster one counts."""
 
     @property
     def sides(self):
-        return ("evenflame", *self.peers, *self.peer_setups)
+        sides = "evenflame", *self.peers, *self.peer_setups
+        return *sides, *(side + CHANNELS_LAST for side in sides if self.has_images and side in _CHOOSE_NO_LAYOUT)
 
 
 @functools.cache

@@ -143,7 +143,10 @@ def _inference_rows(name, batch):
     peers = {side: partial(engine, start, name, batch) for side, start in ENGINES.items()}
     peers["torch.compile"] = on("torch", partial(inference, name=name, batch=batch, compiles=True))
     setup = partial(inference, name=name, batch=batch)
-    yield Workload(f"compiled {name}, {shape}", setup, 0.95, peer_setups=peers, group="compiled inference")
+    has_images = len(MODELS[name][1]) == 3
+    yield Workload(
+        f"compiled {name}, {shape}", setup, peer_setups=peers, group="compiled inference", has_images=has_images
+    )
     setup = partial(exported, name=name, batch=batch)
     peers = {"weights as inputs": on("evenflame", partial(setup, weights_are_inputs=True))}
     yield Workload(f"exported {name}, {shape}", setup, peers=(), peer_setups=peers, group="constant weights")
@@ -154,7 +157,15 @@ def _training_rows(name):
     peers = {"evenflame eager": on("evenflame", partial(setup, compiles=False))}
     yield Workload(f"compiled against eager step, {name}", setup, 1.1, (), peers, group="compiling a training step")
     peers = {"torch.compile": on("torch", setup)}
-    yield Workload(f"compiled training step, {name}", setup, 1.1, (), peers, group="compiled training")
+    yield Workload(
+        f"compiled training step, {name}",
+        setup,
+        1.1,
+        (),
+        peers,
+        group="compiled training",
+        has_images=TRAINED[name][0] is vision.resnet18,
+    )
 
 
 WORKLOADS = [

@@ -1,4 +1,4 @@
-"""Eager convolutions, channels first."""
+"""Eager convolutions, with each side in its better layout."""
 
 import math
 import random
@@ -95,11 +95,13 @@ LAYERS = [
     Layer(8, 96, 96, (56, 56), stride=2, groups=96),
 ]
 
+
+def _row(name, layer, setup, passes=1, **options):
+    return Workload(name, setup, flops=passes * layer.flops, has_images=len(layer.space) > 1, **options)
+
+
 WORKLOADS = [
-    *(Workload(f"{layer}, forward", layer.forward, target=0.9, flops=layer.flops) for layer in LAYERS),
-    *(Workload(f"{layer}, backward", layer.backward, target=0.9, flops=2 * layer.flops) for layer in LAYERS),
-    *(
-        Workload(f"awkward {layer}", layer.forward, target=0.7, flops=layer.flops, group="awkward shapes")
-        for layer in awkward_layers()
-    ),
+    *(_row(f"{layer}, forward", layer, layer.forward, target=0.9) for layer in LAYERS),
+    *(_row(f"{layer}, backward", layer, layer.backward, passes=2, target=0.9) for layer in LAYERS),
+    *(_row(f"awkward {layer}", layer, layer.forward, target=0.7, group="awkward shapes") for layer in awkward_layers()),
 ]

@@ -56,11 +56,21 @@ def _sizes(shape, separator="x"):
 
 WORKLOADS = [
     *(
-        Workload(f"eager {name} inference, {_sizes(shape)}", partial(infer, build=build, shape=shape))
+        Workload(
+            f"eager {name} inference, {_sizes(shape)}",
+            partial(infer, build=build, shape=shape),
+            target=1.15,
+            has_images=len(shape) == 4,
+        )
         for name, build, shape in INFERRED
     ),
     *(
-        Workload(f"eager {name} training step, {_sizes(shape)}", partial(train, build=build, shape=shape), memory=True)
+        Workload(
+            f"eager {name} training step, {_sizes(shape)}",
+            partial(train, build=build, shape=shape),
+            memory=True,
+            has_images=len(shape) == 4,
+        )
         for name, build, shape in TRAINED
     ),
     *(
