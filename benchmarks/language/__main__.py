@@ -108,7 +108,7 @@ def main():
     parser.add_argument("--workloads", nargs="+", choices=list(WORKLOADS), default=["batch1"])
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--passages", type=int, default=8)
+    parser.add_argument("--passages", type=int, default=4)
     parser.add_argument(
         "--folder", default=os.path.expanduser("~/.cache/evenflame-models"), help="for converted models"
     )

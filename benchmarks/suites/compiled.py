@@ -29,6 +29,7 @@ MODELS = {
     "DeepLab head": (vision.deeplab_head, (512, 33, 33)),
     "6-layer encoder": (sequences.encoder, (128, 384)),
     "2-layer LSTM": (sequences.lstm, (64, 256)),
+    "MLP": (sequences.perceptron, (784,)),
 }
 TRAINED = {
     "MLP, batch 128": (sequences.perceptron, lambda t: (t.randn(128, 784), t.randint(10, (128,))), "AdamW"),
@@ -169,7 +170,7 @@ def _training_rows(name):
 
 
 WORKLOADS = [
-    *(row for name in MODELS for batch in (1, 16) for row in _inference_rows(name, batch)),
+    *(row for name in MODELS for batch in (1, 100 if name == "MLP" else 16) for row in _inference_rows(name, batch)),
     *(row for name in TRAINED for row in _training_rows(name)),
     *(
         Workload(

@@ -15,6 +15,7 @@ INFERRED = [
     ("DeepLab head", vision.deeplab_head, (1, 512, 33, 33)),
     ("6-layer encoder", sequences.encoder, (1, 128, 384)),
     ("2-layer LSTM", sequences.lstm, (1, 64, 256)),
+    ("MLP", sequences.perceptron, (100, 784)),
 ]
 TRAINED = [
     ("ResNet-18", vision.resnet18, (16, 3, 64, 64)),

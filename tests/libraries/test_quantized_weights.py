@@ -14,4 +14,4 @@ def test_quantized_models_generate_compile_export_load_and_train_adapters():
 def test_the_chat_example_answers_with_the_same_logits_everywhere():
     printed = evenflame("run", ROOT / "examples/chat.py", "What is the capital of France?", "--tokens", 12).stdout
     assert "Paris" in printed
-    assert "[logits b06906d73e886243]" in printed
+    assert "[logits 5b087423744f4e0c]" in printed

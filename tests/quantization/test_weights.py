@@ -174,6 +174,7 @@ def test_dynamic_recurrent_layers_are_close_and_ignore_their_batch(kind):
     small = quantize_dynamic(layer)
     assert layer.training and layer.weight_ih_l0.dtype is ef.float32 and small.weight_ih_l0.bits == 8
     assert 0 < relative_error(small(x)[0], layer(x)[0]) < 0.02
+    ef.testing.assert_close(small(x)[1], layer(x)[1], rtol=0, atol=0.03)
     packed = nn.utils.rnn.pack_padded_sequence(x, [5, 3, 2], batch_first=True)
     padded, _ = nn.utils.rnn.pad_packed_sequence(small(packed)[0], batch_first=True)
     assert ef.equal(padded[1, :3], small(x[1, :3])[0])

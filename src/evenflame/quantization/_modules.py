@@ -6,7 +6,6 @@ A layer keeps its identity, its hooks and its old class as a base, so code that 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 from evenflame._core.tensor import Tensor
@@ -63,10 +62,13 @@ class _Embedding(_WithOneWeight, Embedding):
 class _Recurrent(Quantized, RNNBase):
     """Each `weight_*` attribute is a `QuantizedWeight`."""
 
-    def _run(self, input: Tensor, batch_sizes: Any, states: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
+    def _run(self, input: Tensor, batch_sizes: Any, hx: Any) -> tuple[Tensor, Any]:
         run_layer = functools.partial(run_step_by_step, linear=_apply_weight)
         dropout = self.dropout if self.training else 0
-        return run_layers(self.mode, input, batch_sizes, states, self._layers(), dropout, run_layer)
+        is_lstm = self.mode == "LSTM"
+        states = hx if is_lstm else [hx]
+        output, lasts = run_layers(self.mode, input, batch_sizes, states, self._layers(), dropout, run_layer)
+        return output, tuple(lasts) if is_lstm else lasts[0]
 
 
 def _apply_weight(input: Tensor, weight: QuantizedWeight, bias: Tensor | None) -> Tensor:

@@ -47,7 +47,11 @@ def _signed_code(weight: Value, scale: Value, format: Format) -> Value:
 
 
 def _best_scale(group: Pointer, peak: Value, format: Format, stored: Pointer) -> Value:
-    """Of a few scales, the one that leaves the least error. `group` has a vector for each column."""
+    """Of a few scales, the one that leaves the least error. `group` has a vector for each column.
+
+    Each squared error counts by the size of its weight. Unweighted, the choice clips the largest weights for the sake
+    of small ones, and language models then do worse than with no search at all.
+    """
     lanes, choices = peak.lanes, _PEAK_CODES[format.bits]
     best, least_error = Variable(peak.like(0)), Variable(peak.like(float("inf")))
     # Errors are measured against the peak, so that their squares neither overflow nor vanish.
@@ -59,7 +63,7 @@ def _best_scale(group: Pointer, peak: Value, format: Format, stored: Pointer) ->
         for column in loop(format.group_size):
             weight = group[Span(column * lanes, lanes)]
             miss = fma(_signed_code(weight, scale, format), -scale, weight) * unit
-            error.value = fma(miss, miss, error.value)
+            error.value = fma(miss * abs(weight * unit), miss, error.value)
         is_better = error.value < least_error.value
         best.value = select(is_better, scale, best.value)
         least_error.value = select(is_better, error.value, least_error.value)
