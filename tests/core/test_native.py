@@ -91,5 +91,5 @@ def test_a_size_that_changes_is_read_again():
 )
 def test_a_python_with_other_layouts_is_refused(name, value, assumption, monkeypatch):
     monkeypatch.setattr(cpython_layouts, name, value)
-    with pytest.raises(ImportError, match=f"cannot run on this CPython.*{assumption}"):
+    with pytest.raises(ImportError, match=f"cannot run on this cpython.*{assumption}"):
         cpython_layouts.check_interpreter()

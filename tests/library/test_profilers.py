@@ -71,6 +71,7 @@ def test_a_schedule_chooses_the_steps_and_each_cycle_is_written(tmp_path):
     assert [[event["name"] for event in trace["traceEvents"]] for trace in traces] == [
         [f"ProfilerStep#{first}", "aten::ones", f"ProfilerStep#{first + 1}", "aten::ones"] for first in (3, 7)
     ]
+    assert [(row.key, row.count) for row in run.key_averages()] == [("ProfilerStep*", 2), ("aten::ones", 2)]
     assert traces[0]["note"] == 'a "word"'
 
 

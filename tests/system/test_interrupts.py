@@ -125,6 +125,9 @@ def test_a_handler_may_save_at_any_point_and_changes_no_bit(how):
 def test_no_python_code_runs_when_tensors_and_their_types_die():
     ran = []
     doomed = [ef.ones(100_003).untyped_storage(), ef.ones(7, 11, 13, 17), ef.compile(lambda x: x)]
+    ef.save(ef.ones(3), file := io.BytesIO())
+    doomed += [ef.load(io.BytesIO(file.getvalue())), ef.ones(3), ef.eye(2).to_sparse()]
+    doomed[-2].data_ptr()
     sys.setprofile(lambda frame, event, _: event == "call" and ran.append(frame.f_code.co_name))
     del doomed
     sys.setprofile(None)

@@ -7,7 +7,6 @@ has changed gets a message on import instead of a crash in some later call.
 from __future__ import annotations
 
 import ctypes
-import platform
 import sys
 from collections.abc import Iterator
 from types import FunctionType
@@ -18,6 +17,9 @@ HEADER_WORDS = object.__basicsize__ // 8
 FIRST_TUPLE_ITEM = tuple.__basicsize__ // 8
 TYPE_FLAGS = 21
 """The word of a type object that is `tp_flags`."""
+
+DICT_VERSION = HEADER_WORDS + 1 if sys.version_info < (3, 13) else None
+"""Until 3.13, a dict gets a new version on every change (PEP 509). It follows the header and the size."""
 
 # From CPython's object.h.
 IMMUTABLE, BASE_TYPE, HAS_VECTORCALL, METHOD_DESCRIPTOR = 1 << 8, 1 << 10, 1 << 11, 1 << 17
@@ -74,6 +76,11 @@ def _assumptions() -> Iterator[tuple[str, bool]]:
     position = slot_position(_Probe, "second")
     is_inside = HEADER_WORDS <= position < _Probe.__basicsize__ // 8
     yield "a slot is where its descriptor says", is_inside and word_of(probe, position).value == id(_Probe)
+    if DICT_VERSION is not None:
+        table: dict[str, Any] = {"key": None}
+        before = word_of(table, DICT_VERSION).value
+        table["key"] = probe
+        yield "a dict's version follows its size", word_of(table, DICT_VERSION).value > before
     yield "it exports _PyType_Lookup", hasattr(ctypes.pythonapi, "_PyType_Lookup")
 
 
@@ -81,7 +88,7 @@ def check_interpreter() -> None:
     for assumption, holds in _assumptions():
         if not holds:
             raise ImportError(
-                f"evenflame cannot run on this {platform.python_implementation()} {platform.python_version()}: its "
+                f"evenflame cannot run on this {sys.implementation.name} {sys.version.split()[0]}: its "
                 f"generated code assumes that {assumption}. Use a standard 64-bit build of CPython 3.11 to 3.15, or a "
                 "newer evenflame."
             )

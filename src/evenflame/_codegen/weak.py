@@ -26,6 +26,12 @@ class WeakSet(Generic[_Key]):
     def add(self, item: _Key) -> None:
         self._references.add(weakref.ref(item, self._references.discard))
 
+    def discard(self, item: _Key) -> None:
+        self._references.discard(weakref.ref(item))
+
+    def __contains__(self, item: _Key) -> bool:
+        return weakref.ref(item) in self._references
+
     def __iter__(self) -> Iterator[_Key]:
         return iter([item for reference in self._references.copy() if (item := reference()) is not None])
 
@@ -44,6 +50,12 @@ class WeakKeys(Generic[_Key, _Value]):
 
     def get(self, key: _Key) -> _Value | None:
         return self._values.get(weakref.ref(key))
+
+    def __getitem__(self, key: _Key) -> _Value:
+        return self._values[weakref.ref(key)]
+
+    def __setitem__(self, key: _Key, value: _Value) -> None:
+        self._values[weakref.ref(key, self._forget)] = value
 
     def setdefault(self, key: _Key, default: _Value) -> _Value:
         return self._values.setdefault(weakref.ref(key, self._forget), default)

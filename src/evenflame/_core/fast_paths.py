@@ -13,6 +13,7 @@ from evenflame._core.decomposition_entry import define_decomposing_entry
 from evenflame._core.decompositions import Decomposer
 from evenflame._core.native import Remembered, define_recall, start_interning
 from evenflame._core.operator_object import use_decomposing_entry
+from evenflame._core.primitive import Primitive, View
 from evenflame._core.shortcut_entry import define_shortcut_entries
 from evenflame._core.shortcuts import MOST_DERIVED, Shortcut, shortcuts
 
@@ -32,7 +33,9 @@ class _Call(NativeCallable):
 
 
 @functools.cache
-def start(primitive_class: Any, view_class: Any) -> None:
+def start() -> None:
+    primitive_class: Any = Primitive
+    view_class: Any = View
     methods = [getattr(cls.__call__, "method", cls.__call__) for cls in (primitive_class, view_class)]
 
     def define_all() -> None:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from evenflame._core import complex_calls, dtypes, fast_paths
+from evenflame._core import complex_calls, dtypes
 from evenflame._core.dispatch import chained
 from evenflame._core.execution import plain_operands, runner_for, runners
 from evenflame._core.graph import record
@@ -184,6 +183,3 @@ class View(Primitive):
                 if base._node is not None:
                     view._base_node = base._node
         return result
-
-
-shortcuts.start = functools.partial(fast_paths.start, Primitive, View)

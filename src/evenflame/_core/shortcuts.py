@@ -66,9 +66,13 @@ class Shortcuts:
     def __init__(self) -> None:
         self.key_of: Callable[..., bytes | None] | None = None
         """None until the code has been generated."""
-        self.start: Callable[[], None]
-        """Generates it, and sets `key_of`."""
         self._repeats = 0
+
+    def start(self) -> None:
+        """Generate the code, and set `key_of`."""
+        from evenflame._core import fast_paths  # It needs the dispatch point, which needs this object.
+
+        fast_paths.start()
 
     def note(self, primitive: Primitive, operands: tuple[Any, ...], out: Tensor | None, runner: Runner) -> None:
         """A call has run. One object must make it twice, since a shortcut knows the primitive by its address."""

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, ClassVar
 
 import numpy as np
 
 from evenflame._codegen.heap import allocate
+from evenflame._codegen.weak import WeakSet
 
 lazy_readers: dict[object, Callable[[Storage], None]] = {}
 """For each compiled call in progress, what to tell of a write, so that it first does the reads that it has put off."""
@@ -155,7 +155,7 @@ class Storage(VersionCounter):
         return np.asarray(_Exposed(self))
 
 
-_escaped_by_address: weakref.WeakSet[Storage] = weakref.WeakSet()
+_escaped_by_address: WeakSet[Storage] = WeakSet()
 
 
 class _Exposed:

@@ -69,7 +69,7 @@ class FunctionEvent(_Figures):
 
     @property
     def key(self) -> str:
-        return self.name
+        return "ProfilerStep*" if self.name.startswith("ProfilerStep#") else self.name
 
     @property
     def cpu_time_total(self) -> float:  # type: ignore[override]

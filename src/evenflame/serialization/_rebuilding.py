@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import pickle
-import weakref
 from collections.abc import Callable
 from typing import Any
 
+from evenflame._codegen.weak import WeakKeys
 from evenflame._core import devices, dtypes
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
@@ -22,7 +22,7 @@ Fetch = Callable[[str, int, int], UntypedStorage]
 
 _MOST_DIMENSIONS = 64
 
-LABELS: weakref.WeakKeyDictionary[UntypedStorage, dtypes.dtype] = weakref.WeakKeyDictionary()
+LABELS: WeakKeys[UntypedStorage, dtypes.dtype] = WeakKeys()
 """The dtype that a pickle gives a storage, and so the tensors on it. Storages have none of their own."""
 
 

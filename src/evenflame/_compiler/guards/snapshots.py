@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import gc
-import sys
 from collections import OrderedDict
 from collections.abc import Sequence
 from itertools import chain, repeat
@@ -13,15 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from evenflame._codegen.cpython import slot_position
+from evenflame._codegen.cpython_layouts import DICT_VERSION, HEADER_WORDS, slot_position
 from evenflame._core.tensor import Tensor
 
-_CLASS_OFFSET = object.__basicsize__ - 8
+_CLASS_OFFSET = 8 * (HEADER_WORDS - 1)
 _ABSENT = object()
 _END_OF_ITEMS = [_ABSENT]
-
-# Until 3.13, CPython gives a dict a new version on every change (PEP 509). It follows the header and the size.
-_VERSION_OFFSET = object.__basicsize__ + 8 if sys.version_info < (3, 13) else None
 
 
 class _Words:
@@ -84,7 +80,7 @@ class Snapshot:
 
     def take(self) -> None:
         dicts = [*self._whole, *self._sized, *self._scopes]
-        self._versions = _Words([(x, _VERSION_OFFSET) for x in dicts]) if dicts and _VERSION_OFFSET else None
+        self._versions = _Words([(x, 8 * DICT_VERSION) for x in dicts]) if dicts and DICT_VERSION else None
         self._pointers = _Words(self._fields) if self._fields else None
         self._seen_pointers = self._pointers and self._pointers.read()
         self._seen = self._versions and self._versions.read()

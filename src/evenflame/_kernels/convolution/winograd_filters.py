@@ -37,13 +37,13 @@ def skewed(size: int, shape: TileShape) -> int:
 
 @kernel
 def _winograd_filters(
-    weight: Pointer, strides: tuple[Value, Value], out: Filters, stretches: Value, *, shape: TileShape, flipped: bool
+    weight: Pointer, strides: tuple[Value, Value], out: Filters, blocks: Value, *, shape: TileShape, flipped: bool
 ) -> None:
     lanes = min(shape.lanes, 8)  # As many pointers as fit in registers.
     tail = min(lanes, 4)
     for task in tasks():
-        position, stretch = split_index(task, stretches)
-        left, top = position * shape.columns, stretch * _CHANNELS_PER_TASK
+        position, block = split_index(task, blocks)
+        left, top = position * shape.columns, block * _CHANNELS_PER_TASK
         chunk, column = split_index(left, out.chunk_width)
         for channel in loop(top, minimum(top + _CHANNELS_PER_TASK, out.channels)):
             for first in loop(0, shape.columns, lanes):
@@ -57,15 +57,15 @@ def _winograd_filters(
 
 def transformed_filters(plan: Plan, weight: Buffer, shape: TileShape, *, flipped: bool) -> Filters:
     columns, channels = weight.shape[:2]
-    panels, stretches = -(-columns // shape.columns), -(-channels // _CHANNELS_PER_TASK)
+    panels, blocks = -(-columns // shape.columns), -(-channels // _CHANNELS_PER_TASK)
     chunk_width = min(panels, max(_CHUNK_COLUMNS // shape.columns, 1)) * shape.columns
     layout = Filters(None, channels, columns, chunk_width, skewed(chunk_width * channels, shape))
 
     def fill(plan: Plan, weight: Buffer, out: Buffer) -> None:
         weight = weight if weight.strides[2:] == (3, 1) else contiguous(plan, weight)
         filters = layout._replace(data=out)
-        call = _winograd_filters(weight, weight.strides[:2], filters, stretches, shape=shape, flipped=flipped)
-        plan.launch(call, tasks=panels * stretches, cost=40 * shape.vectors * min(channels, _CHANNELS_PER_TASK))
+        call = _winograd_filters(weight, weight.strides[:2], filters, blocks, shape=shape, flipped=flipped)
+        plan.launch(call, tasks=panels * blocks, cost=40 * shape.vectors * min(channels, _CHANNELS_PER_TASK))
 
     size = -(-columns // chunk_width), POINTS, layout.point_stride
     return layout._replace(data=plan.derived(weight, ("winograd", flipped), shape.element, size, fill))

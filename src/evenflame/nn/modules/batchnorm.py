@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import Any, ClassVar
 
 from evenflame._core import dtypes
@@ -188,7 +187,8 @@ class SyncBatchNorm(_BatchNorm):
         self.process_group = process_group
 
     def _normalize(self, input: Tensor, mean: Tensor | None, variance: Tensor | None, momentum: float) -> Tensor:
-        shared = importlib.import_module("evenflame.distributed._sync_batch_norm")  # It is in a higher layer.
+        from evenflame.distributed import _sync_batch_norm as shared
+
         if not (self.training and shared.is_one_of_several(input, self.process_group)):
             return super()._normalize(input, mean, variance, momentum)
         return shared.batch_norm(input, mean, variance, self.weight, self.bias, momentum, self.eps, self.process_group)
