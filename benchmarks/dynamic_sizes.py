@@ -3,7 +3,7 @@
     python -m benchmarks.dynamic_sizes export [MODEL...]     beside torch.export
     python -m benchmarks.dynamic_sizes new-sizes [MODEL...]  as a multiple of the steady time at the same size
 
-Each measurement has a process of its own. It needs PyTorch, transformers and timm, and downloads the models.
+Each measurement has a process of its own, with one thread. It needs PyTorch, transformers and timm, and downloads the models.
 """
 
 import gc
@@ -89,9 +89,10 @@ def declared(torch, dims, example):
 
 
 def seconds(function, *arguments):
-    started = time.perf_counter()
+    """Of processor time, which on one thread is the elapsed time of an idle machine."""
+    started = time.process_time()
     result = function(*arguments)
-    return time.perf_counter() - started, result
+    return time.process_time() - started, result
 
 
 def leaves(x):
@@ -105,9 +106,15 @@ def measure(task, name, side):
 
         evenflame.compat.install()
     import torch
+
+    if side == "torch":
+        # PyPI's torchvision, which timm imports, is built for CUDA. Beside PyTorch for CPUs it needs these to exist.
+        for operator in ("nms", "qnms"):
+            torch.library.define(f"torchvision::{operator}", "(Tensor boxes, Tensor scores, float threshold) -> Tensor")
     import transformers
 
     torch.set_grad_enabled(False)
+    torch.set_num_threads(1)
     module, inputs, dims = MODELS[name](torch, transformers)
     gc.freeze()  # A full collection of transformers' own objects would land on some call at random.
     example = inputs(9, batch=2)
