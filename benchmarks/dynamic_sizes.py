@@ -3,7 +3,8 @@
     python -m benchmarks.dynamic_sizes export [MODEL...]     beside torch.export
     python -m benchmarks.dynamic_sizes new-sizes [MODEL...]  as a multiple of the steady time at the same size
 
-Each measurement has a process of its own, with one thread. It needs PyTorch, transformers and timm, and downloads the models.
+Each measurement has a process of its own, with one thread. It needs PyTorch, transformers and timm, and downloads
+the models.
 """
 
 import gc

@@ -219,3 +219,44 @@ def test_the_first_format_still_opens():
     results = program(ef.linspace(-1, 1, 108).view(1, 3, 6, 6), ef.tensor([[1, 2, 3]]))
     expected = ef.tensor([float(x) for x in recorded["results"].split()])
     assert ef.allclose(ef.cat([x.flatten() for x in results]), expected, atol=1e-5)
+
+
+def test_padding_as_tensorflow_does_needs_no_branch():
+    def function(x):
+        for _ in range(5):
+            pads = [max((math.ceil(size / 2) - 1) * 2 + 3 - size, 0) for size in x.shape[:1:-1]]
+            x = nn.functional.pad(x, [side for pad in pads for side in (pad // 2, pad - pad // 2)])
+            x = nn.functional.max_pool2d(x, 3, 2)
+        return x[:, :, : min(x.shape[2:])]
+
+    program = export(function, (ef.randn(1, 2, 64, 80),), dynamic_shapes=[{2: Dim("height"), 3: Dim("width")}])
+    assert len(program._templates) == 1
+    for shape in ((1, 1), (33, 100), (131, 70)):
+        assert bits(program(x := ef.randn(1, 2, *shape))) == bits(function(x))
+
+
+def test_a_size_may_be_the_sum_of_others():
+    past, new = Dim("past", min=0), Dim("new")
+    shapes = [[past], [new], [past + new]]
+    program = export(lambda a, b, c: ef.cat([a, b]) * c, (ef.ones(2), ef.ones(3), ef.ones(5)), dynamic_shapes=shapes)
+    assert program(ef.ones(0), ef.ones(2), ef.arange(2.0)).tolist() == [0, 1]
+    with pytest.raises(RuntimeError, match=r"needs .*past \+ new"):
+        program(ef.ones(4), ef.ones(2), ef.ones(5))
+
+
+def test_a_cache_of_many_layers_takes_few_traces():
+    calls = []
+
+    def step(x, mask, caches):
+        calls.append(x)
+        if mask.shape[1] > caches[0].shape[1] + 1:
+            mask = mask[:, 1:]
+        return [(ef.cat([cache, x], 1) * mask).sum(1) for cache in caches]
+
+    def inputs(batch, past):
+        return ef.randn(batch, 1), ef.randn(batch, past + 1), [ef.randn(batch, past) for _ in range(40)]
+
+    both = [Dim.DYNAMIC] * 2
+    program = export(step, inputs(2, 5), dynamic_shapes=[{0: Dim.DYNAMIC}, both, [both] * 40])
+    assert len(calls) < 10
+    assert bits(program(*(given := inputs(3, 17)))) == bits(step(*given))

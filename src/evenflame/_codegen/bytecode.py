@@ -81,7 +81,7 @@ def routine(inputs: Sequence[str], conditions: Iterable[Condition], results: Seq
 
 class _Writer:
     def __init__(self, inputs: Sequence[str], results: Sequence[Any]) -> None:
-        self.initial = [0 if isinstance(x, Symbol) else x for x in results]
+        self.initial = [0 if isinstance(x, Symbol) else word_of(x) for x in results]
         self.code: list[int] = []
         self._inputs = {name: ~at for at, name in enumerate(reversed(inputs))}
         """Counted from the end, until the number of registers is known."""

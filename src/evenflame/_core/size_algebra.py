@@ -469,6 +469,20 @@ class Bounds:
             return _ANYTHING
         return (min(corners), max(corners)) if all(abs(x) < _HUGE for x in corners) else _ANYTHING
 
+    def _without_rounding(self, terms: Polynomial) -> Interval:
+        """Writing `n // 2` as `n / 2` less a remainder lets terms cancel, as in the padding `2*((n + 1) // 2) - n`."""
+        environment, scale, least, most = self._environment, 1, 0, 0
+        while quotients := [x for x in terms if len(x) == 1 and _is_plain_quotient(environment.atom(x[0]))]:
+            _, top, divisor = environment.atom((product := max(quotients))[0]).definition
+            factor, remainders = terms[product], (0, -terms[product] * (divisor - 1))
+            others = {x: value * divisor for x, value in terms.items() if x != product}
+            terms = _sum(others, environment.polynomial(top), factor)
+            scale, least, most = scale * divisor, least * divisor + min(remainders), most * divisor + max(remainders)
+        if scale == 1:
+            return _ANYTHING
+        low, high = _of_terms(terms, {number: self.of(environment.atom(number)) for x in terms for number in x})
+        return -(-(low + least) // scale), (high + most) // scale
+
     def _of_polynomial(self, terms: Polynomial) -> Interval:
         atom = self._environment.atom
         intervals = {number: self.of(atom(number)) for product in terms for number in product}
@@ -482,12 +496,18 @@ class Bounds:
             found = _within(
                 found, _of_terms(shifted, {at: (0, most - least) for at, (least, most) in intervals.items()})
             )
+        if len(intervals) > 1 and len(terms) > 1:
+            found = _within(found, self._without_rounding(terms))
         if self._facts and intervals:
             core, scale = self._environment.primitive_part({x: factor for x, factor in terms.items() if x})
             if core.key in self._facts:
                 least, most = sorted(scale * end + terms.get((), 0) for end in self._facts[core.key])
                 found = _within(found, (least, most))
         return found
+
+
+def _is_plain_quotient(atom: SymInt) -> bool:
+    return bool(atom.definition[0] == "//" and type(atom.definition[2]) is int and atom.definition[2] > 0)
 
 
 def _of_terms(terms: Polynomial, intervals: Mapping[int, Interval]) -> Interval:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from evenflame._codegen.builder import Buffer, Number, Plan
+from evenflame._codegen.builder import Buffer, Number, Plan, sym_max, sym_min
 from evenflame._core.graph import Call
 from evenflame._core.operators import function, ops, overridable
 from evenflame._core.primitive import Axis, Primitive
@@ -41,16 +41,16 @@ class ConstantPad(_Pad):
 
     def infer(self, x: TensorType, value: TensorType) -> TensorType:
         for dim, (size, (before, after)) in enumerate(zip(x.shape, self.margins, strict=True)):
-            if size + min(before, 0) + min(after, 0) < 0:
+            if size + sym_min(before, 0) + sym_min(after, 0) < 0:
                 raise RuntimeError(f"pad: margins {before} and {after} cut more than dimension {dim} of {x} has.")
         return self._padded(x, channels_last=x.is_channels_last)
 
     def lower(self, plan: Plan, x: Buffer, value: Number, out: Buffer) -> None:
         for dim, (before, after) in enumerate(self.margins):
-            x = x.narrow(dim, max(-before, 0), x.shape[dim] + min(before, 0) + min(after, 0))
-            copy(plan, value, out.narrow(dim, 0, max(before, 0)))
-            copy(plan, value, out.narrow(dim, out.shape[dim] - after, max(after, 0)))
-            out = out.narrow(dim, max(before, 0), x.shape[dim])
+            x = x.narrow(dim, sym_max(-before, 0), x.shape[dim] + sym_min(before, 0) + sym_min(after, 0))
+            copy(plan, value, out.narrow(dim, 0, sym_max(before, 0)))
+            copy(plan, value, out.narrow(dim, out.shape[dim] - after, sym_max(after, 0)))
+            out = out.narrow(dim, sym_max(before, 0), x.shape[dim])
         copy(plan, x, out)
 
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor, None]:
@@ -69,8 +69,8 @@ class EdgePad(_Pad):
 
     def infer(self, x: TensorType) -> TensorType:
         for dim, (size, margin) in enumerate(zip(x.shape, self.margins, strict=True)):
-            widest = {"reflect": size - 1, "replicate": max(margin) if size else 0, "circular": size}[self.mode]
-            if any(margin) and max(margin) > widest:
+            widest = {"reflect": size - 1, "replicate": sym_max(*margin) if size else 0, "circular": size}[self.mode]
+            if sym_max(*margin) > widest and any(margin):
                 raise RuntimeError(
                     f"pad: {self.mode} padding of dimension {dim} of {x} can be {widest} at most, but got {margin}."
                 )

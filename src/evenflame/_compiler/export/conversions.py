@@ -1,11 +1,13 @@
-"""Let `len(x)`, `int(size * 0.5)` and `math.sqrt(size)` stay symbolic in a model's own modules.
+"""Let `len(x)`, `int(size * 0.5)`, `math.sqrt(size)` and `max(size, 8)` stay symbolic in a model's own modules.
 
-CPython insists that these return plain numbers, which fixes the size. So when a trace shows that a module did this, the
-model is traced again while that module's globals hold stand-ins, which pass symbols on and are otherwise the same.
+CPython insists that the first three return plain numbers, which fixes the size, and `max` would branch. So when a trace
+shows that a module did this, the model is traced again while that module's globals hold stand-ins, which pass symbols
+on and are otherwise the same.
 """
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import functools
 import math
@@ -18,6 +20,11 @@ from typing import Any
 from evenflame._codegen.symbolic import UNARY, Symbol, applied, is_symbolic, sym_float, sym_int, typical
 from evenflame._core.tensor import Tensor
 
+_RECORDING_MODULES = (
+    "evenflame._codegen.symbolic",
+    "evenflame._core.size_algebra",
+    "evenflame._compiler.export.freezing",
+)
 _MISSING = object()
 _lock = threading.RLock()
 
@@ -65,6 +72,18 @@ def _math_function(name: str) -> Callable[..., Any]:
     return function
 
 
+def _extreme(name: str) -> Callable[..., Any]:
+    real = getattr(builtins, name)
+
+    def function(*arguments: Any, **keywords: Any) -> Any:
+        numbers = arguments[0] if len(arguments) == 1 and isinstance(arguments[0], tuple | list) else arguments
+        if keywords or not any(map(is_symbolic, numbers)) or not all(x.__class__ is int for x in numbers):
+            return real(*arguments, **keywords)
+        return functools.reduce(functools.partial(applied, name), numbers) if len(numbers) > 1 else real(*arguments)
+
+    return function
+
+
 _MATH = {name: _math_function(name) for name in ("sqrt", "exp", "log", "log2", "log10", "pow", "isfinite", "isnan")}
 _MATH_MODULE = ModuleType("math")
 vars(_MATH_MODULE).update(vars(math) | _MATH)
@@ -73,7 +92,11 @@ _BUILTINS: dict[str, dict[str, Any]] = {
     "__index__": {"len": _len},
     "__int__": {"int": _number_class(int, sym_int)},
     "__float__": {"float": _number_class(float, sym_float)},
+    "compare": {"min": _extreme("min"), "max": _extreme("max")},
 }
+
+
+_CONVERSIONS = "__index__", "__int__", "__float__"
 
 
 def _is_in_len(frame: FrameType) -> bool:
@@ -93,7 +116,7 @@ class Conversions:
         frame: FrameType | None = sys._getframe(1)
         method = ""
         while frame is not None and frame.f_globals.get("__name__", "").startswith("evenflame."):
-            method = frame.f_code.co_name if frame.f_code.co_name in _BUILTINS else method
+            method = frame.f_code.co_name if frame.f_code.co_name in _CONVERSIONS else method
             if method == "__index__" and _is_in_len(frame):
                 break
             if method and not frame.f_globals["__name__"].startswith(("evenflame._codegen.", "evenflame._core.")):
@@ -101,6 +124,15 @@ class Conversions:
             frame = frame.f_back
         if frame is not None and method:
             self.found[id(frame.f_globals), method] = frame.f_globals
+
+    def notice_comparison(self) -> None:
+        """Called while a condition is being recorded. `min` and `max` compare, where a formula would need no branch."""
+        frame = sys._getframe(1)
+        while frame.f_back is not None and frame.f_globals.get("__name__") in _RECORDING_MODULES:
+            frame = frame.f_back
+        is_ours = frame.f_globals.get("__name__", "").startswith("evenflame.")
+        if not is_ours and not _BUILTINS["compare"].keys().isdisjoint(frame.f_code.co_names):
+            self.found[id(frame.f_globals), "compare"] = frame.f_globals
 
     @contextlib.contextmanager
     def symbolic(self) -> Iterator[None]:

@@ -158,7 +158,7 @@ def _freeze(call: _Call, shapes: Shapes) -> ExportedProgram:
     def trace(sizes: Sizes) -> SizeEnvironment:
         if len(sides) >= _MOST_TRACES:
             conditions = "; ".join(map(str, sides[-1].environment.conditions[-3:]))
-            raise TooManyBranchesError(
+            raise (DataDependentError if sides[-1].environment.data_dims else TooManyBranchesError)(
                 f"export: the model takes over {_MOST_TRACES} paths, by conditions such as {conditions}. Narrow the "
                 "ranges of those sizes, leave them static, or use evenflame.compile."
             )

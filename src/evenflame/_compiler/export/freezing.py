@@ -93,6 +93,8 @@ class Freezer:
         def find_origin(is_fix: bool) -> Origin:
             if is_fix:
                 self._conversions.notice()
+            else:
+                self._conversions.notice_comparison()
             return Origin(user_line(), is_running("infer"))
 
         environment.find_origin, environment.data_hints = find_origin, sizes
