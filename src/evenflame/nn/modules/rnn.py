@@ -103,7 +103,7 @@ class RNNBase(Recurrent):
             )
 
     def get_expected_hidden_size(self, input: Tensor, batch_sizes: Tensor | None) -> tuple[int, int, int]:
-        batch = input.shape[0 if self.batch_first else 1] if batch_sizes is None else int(batch_sizes[0])
+        batch = input.shape[0 if self.batch_first else 1] if batch_sizes is None else _batch_of(batch_sizes)
         return self.num_layers * (2 if self.bidirectional else 1), batch, self.proj_size or self.hidden_size
 
     def _state_shapes(self, input: Tensor, batch_sizes: Tensor | None) -> list[tuple[int, int, int]]:
@@ -130,7 +130,6 @@ class RNNBase(Recurrent):
 
     def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
         if isinstance(input, PackedSequence):
-            _batch_of(input)
             hx = self._checked_state(input.data, hx, input.batch_sizes)
             output, hx = self._run(input.data, input.batch_sizes, self.permute_hidden(hx, input.sorted_indices))
             return input._replace(data=output), self.permute_hidden(hx, input.unsorted_indices)

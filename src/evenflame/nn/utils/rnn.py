@@ -144,15 +144,14 @@ def _traced_pack(input: Tensor, lengths: Tensor, enforce_sorted: bool) -> Packed
     return PackedSequence(data, batch_sizes, None if enforce_sorted else order)
 
 
-def _batch_of(sequence: PackedSequence) -> int:
+def _batch_of(batch_sizes: Any) -> int:
     """The number of sequences. Under export it is the size that was packed, where reading it would make a new one."""
-    sizes = sequence.batch_sizes
-    batch: int = sizes._first if hasattr(sizes, "_first") else sym_int(sizes[0])
+    batch: int = batch_sizes._first if hasattr(batch_sizes, "_first") else sym_int(batch_sizes[0])
     return batch
 
 
 def _traced_pad(sequence: PackedSequence, steps: int, padding_value: float) -> tuple[Tensor, Tensor]:
-    data, batch = sequence.data, _batch_of(sequence)
+    data, batch = sequence.data, _batch_of(sequence.batch_sizes)
     is_active = ops.arange(batch) < sequence.batch_sizes.unsqueeze(1)
     is_active = ops.constant_pad_nd(is_active, (0, 0, 0, steps - is_active.shape[0])).flatten()
     # An inactive place reads the row of padding that follows the data.
@@ -173,7 +172,7 @@ def pad_packed_sequence(
     if sequence.batch_sizes._tracer_of_values():
         padded, counts = _traced_pad(sequence, steps, padding_value)
         return padded.transpose(0, 1).contiguous() if batch_first else padded, counts
-    data, batch_sizes, batch = sequence.data, sequence.batch_sizes._array(), _batch_of(sequence)
+    data, batch_sizes, batch = sequence.data, sequence.batch_sizes._array(), _batch_of(sequence.batch_sizes)
     order = np.arange(batch) if sequence.sorted_indices is None else sequence.sorted_indices._array()
     lengths = np.count_nonzero(np.argsort(order, kind="stable") < batch_sizes[:, None], axis=0)
     shape, strides = ((batch, steps), (1, steps)) if batch_first else ((steps, batch), (batch, 1))
