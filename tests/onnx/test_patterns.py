@@ -53,3 +53,14 @@ def test_patterns(nodes, kernel, is_found):
 def test_padding_changes_no_bit_of_recognised_attention():
     module, x = ef.onnx.load(model_of(ATTENTION.format(ADDED, 2))), floats(2, 70, 8)
     assert ef.equal(module(x, mask_of(19, 70, size=70))[0, :19], module(x[:1, :19], mask_of(19, size=19))[0])
+
+
+def test_the_phase_of_an_empty_bin_is_zero():
+    text = """g (float[1, 4, 1] x) => (y) {
+        bins = DFT <axis = 1> (x)
+        real, imaginary = Split <axis = 2, num_outputs = 2> (bins)
+        ratio = Div(imaginary, real)
+        y = Atan(ratio)
+    }"""
+    phases = ef.onnx.load(parse(text))(ef.tensor([1.0, 1, 0, 0]).view(1, 4, 1))
+    assert phases.flatten().tolist() == pytest.approx([0, -np.pi / 4, 0, np.pi / 4])

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import evenflame as ef
+from evenflame.onnx._operators.resize import _scaled
 from tests.onnx.models import assert_all_match, check, floats, on_onnxruntime, parse
 
 WITH_DEFAULT = "g (float[n, 80] x, float[80, 80] w) => (float[n, 80] y) { t = Transpose(w)  y = MatMul(x, t) }"
@@ -210,3 +211,9 @@ def test_the_fallback_runs_what_we_lack():
             module(floats(3, 4))
     finally:
         ef.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize("scale", [2, 1 / 3, 0.7, 1 / 41, 1 / 300, 1.1])
+def test_a_resized_length_is_the_product_in_float32(scale):
+    scale, sizes = np.float32(scale), np.arange(1, 3000)
+    assert [_scaled(int(size), float(scale)) for size in sizes] == np.int64(np.float32(sizes) * scale).tolist()

@@ -201,8 +201,27 @@ def _attention(match: Matcher, root: Node) -> list[Node] | None:
     return None
 
 
+def _phase(match: Matcher, root: Node) -> list[Node] | None:
+    """atan(imaginary / real) of a Fourier transform, which is how exporters write the angle of a bin.
+
+    Our transforms are exact enough to give a bin of 0, where others leave a rounding error. Its angle is 0, not NaN.
+    """
+    ratio = match.maker(root.inputs[0], "Div")
+    if not ratio or not all(_is_from_fourier(match, name) for name in ratio.inputs):
+        return None
+    return [replacement(root, "evenflame.Phase", ratio.inputs)]
+
+
+def _is_from_fourier(match: Matcher, name: str) -> bool:
+    node = match.makers.get(name)
+    while node and node.op in ("Gather", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"):
+        node = match.makers.get(node.inputs[0])
+    return node is not None and node.op in ("DFT", "STFT")
+
+
 _RULES: Mapping[str, Sequence[Callable[[Matcher, Node], list[Node] | None]]] = {
     "Add": (_linear, _layer_norm_parameter),
+    "Atan": (_phase,),
     "Div": (_layer_norm, _gelu),
     "MatMul": (_attention,),
     "Mul": (_layer_norm_parameter, _gelu),

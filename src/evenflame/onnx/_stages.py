@@ -29,6 +29,9 @@ _MOST_SIZES_IN_A_VALUE = 8
 _PLANS_MADE_AT_ONCE = 4
 _RUNS_TO_PLAN = 3
 
+_LEAST_NODES_TO_LOOK_AHEAD = 64
+_TYPICAL_LENGTHS = (*range(2, 10), 13, 17, 33, 49, 65, 97, 129)
+
 _NODE_ERRORS = (IndexError, RuntimeError, ZeroDivisionError)
 
 
@@ -84,6 +87,17 @@ class Plan:
             if environment.is_open:
                 environment.close()
 
+        tokens = (stage.declared.get(name) for name, x in zip(stage.tensors, tensors, strict=True) if _is_index(x))
+        if len(stage.work) >= _LEAST_NODES_TO_LOOK_AHEAD and self.executable.is_native:
+            self._look_ahead({shape[-1] for shape in tokens if shape}, environment.dims)
+
+    def _look_ahead(self, labels: Collection[Any], dims: Mapping[str, Any]) -> None:
+        """A text may have any length, and short ones have kernels of their own. Find those now, so no request waits."""
+        sizes = {name: typical(x) for name, x in dims.items()}
+        for label in sizes.keys() & labels:
+            for length in _TYPICAL_LENGTHS:
+                self.executable.at(sizes | {label: length})
+
     def at(self, sizes: Sequence[int]) -> Ready | None:
         dims: dict[Any, int] = {}
         for slot, size in zip(self._slots, sizes, strict=True):
@@ -97,8 +111,12 @@ class Plan:
         return Ready(program, shapes)
 
 
+def _is_index(x: Tensor) -> bool:
+    return x.dtype in (ef.int64, ef.int32)
+
+
 def _holds_sizes(x: Known) -> bool:
-    return x.dtype in (ef.int64, ef.int32) and len(x.numbers) <= _MOST_SIZES_IN_A_VALUE
+    return _is_index(x) and len(x.numbers) <= _MOST_SIZES_IN_A_VALUE
 
 
 class Stage:

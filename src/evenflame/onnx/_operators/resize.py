@@ -61,10 +61,10 @@ class _Axis:
         return halves.where((sources - halves).abs() <= _FLOAT64_SLACK * sym_max(self.size, self.resized), sources)
 
 
-def _intended(scale: float) -> float:
+def _intended(scale: float) -> Fraction:
     """The simple fraction that a float32 stands for, such as 1/3 or 4/5. A file cannot hold it exactly."""
-    fractions = (float(Fraction(scale).limit_denominator(limit)) for limit in (10, 100, 1000, 10_000))
-    return next((fraction for fraction in fractions if np.float32(fraction).item() == scale), scale)
+    fractions = (Fraction(scale).limit_denominator(limit) for limit in (10, 100, 1000, 10_000))
+    return next((fraction for fraction in fractions if np.float32(float(fraction)).item() == scale), Fraction(scale))
 
 
 def _filter(distances: Tensor, cubic: float | None) -> Tensor:
@@ -95,13 +95,11 @@ def _indices(places: Tensor, size: int) -> Tensor:
 
 
 def _scaled(size: int, scale: float) -> int:
-    """The whole part of a product in float32, which is a formula of the size wherever it is not rounded."""
-    top, bottom = scale.as_integer_ratio()
-    return (
-        size * top // bottom
-        if top < 1 << 12 and size * top < 1 << 24
-        else int(np.float32(fixed(size)) * np.float32(scale))
-    )
+    """The whole part of a product in float32. It is a formula of the size if no rounding can cross a whole number."""
+    meant = _intended(scale)
+    if Fraction(scale) / meant - 1 > -(2**-25) and meant.numerator < 1 << 12 and size * meant.numerator < 1 << 22:
+        return size * meant.numerator // meant.denominator
+    return int(np.float32(fixed(size)) * np.float32(scale))
 
 
 def _targets(
@@ -112,7 +110,7 @@ def _targets(
             raise ValueError("it needs sizes, or positive scales.")
         factors = [float(scale) for scale in scales.numbers]
         resized = [_scaled(size, scale) for size, scale in zip(sizes, factors, strict=True)]
-        return resized, list(map(_intended, factors)) if picks_pixels else factors
+        return resized, [float(_intended(scale)) for scale in factors] if picks_pixels else factors
     ratios = [1 if new == size or not size else new / size for new, size in zip(wanted.numbers, sizes, strict=True)]
     pick = choice("keep_aspect_ratio_policy", policy, {"stretch": None, "not_larger": min, "not_smaller": max})
     if pick is None:

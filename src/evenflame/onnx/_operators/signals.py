@@ -41,3 +41,8 @@ def stft(
     size = length.number if length is not None else x.shape[1] if window is None else len(window)
     frames = (x.unsqueeze(-1) if x.ndim == 2 else x).unfold(1, size, step.number).mT
     return _transformed(frames if window is None else frames * window[:, None], None, 2, onesided, 0)
+
+
+@translates("evenflame.Phase")
+def phase(imaginary: Tensor, real: Tensor) -> Tensor:
+    return (imaginary / real).atan().masked_fill((imaginary == 0) & (real == 0), 0)
