@@ -36,15 +36,17 @@ def strategies(n):
         own,
     )
     yield "fully_shard, plain inputs", 3 * formulas.gather(n, weights), sharded(), own
-    for rows in (4096, 512, 64):
+    for rows in (4096, 64):
         x = shard_batch(ef.ones(rows * n, WIDTH))
         yield f"shard_batch, {rows} rows a host", LAYERS * formulas.shard_batch(n, rows, WIDTH), layers(), x
+    x = shard_batch(ef.ones(512 * n, WIDTH))
+    yield "shard_batch, 512 rows a host: relayed", formulas.relayed(n, 512 * n, weights), layers(), x
     x = shard_batch(ef.ones(4096 * n, WIDTH))
     yield "shard_batch and fully_shard, 4096 rows", LAYERS * formulas.fully_shard(n, 4096, WIDTH), sharded(), x
     pair = ef.nn.Sequential(ef.nn.Linear(WIDTH, 4096, bias=False), ef.nn.Linear(4096, WIDTH, bias=False))
     parallel.parallelize_module(pair, None, {"0": parallel.ColwiseParallel(), "1": parallel.RowwiseParallel()})
     x = ef.ones(512, WIDTH, requires_grad=True)
-    yield "Colwise and Rowwise, 512 rows", formulas.tensor_parallel(n, 512, WIDTH, 4096), pair, x
+    yield "Colwise and Rowwise, 512 rows: relayed", 2 * formulas.relayed(n, 4096, x.nbytes), pair, x
 
 
 def run_rank(megabits):

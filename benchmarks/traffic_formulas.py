@@ -40,3 +40,9 @@ def tensor_parallel(n, rows, width, hidden):
     """A Colwise and a Rowwise Linear, on `rows` in all."""
     operands = FLOAT * rows * hidden, FLOAT * width * hidden
     return 2 * ordered_sum(n, hidden, FLOAT * rows * width, operands, is_gathered=True)
+
+
+def relayed(n, terms, result):
+    """What crosses links one after another, for a sum that is gathered, if its `terms` make one group."""
+    assert BLOCK * n <= terms <= GROUP
+    return 2 * result if n == 2 else (n - 1) * result + 2 * gather(n, result)

@@ -1,3 +1,4 @@
+import os
 import sys
 import time
 from pathlib import Path
@@ -46,6 +47,45 @@ def test_a_job_that_cannot_be_what_was_asked_is_refused(script, tmp_path):
 def test_ranks_meet_without_a_launcher():
     job = start(sys.executable, "-m", "tests.distributed.programs.meetings")
     assert job.stdout == "done\n", job.stderr
+
+
+LIGHTNINGS_PROBE = """
+import sys, torch
+__name__ = "lightning.fabric.plugins.environments.mpi"
+def detect():
+    try:
+        from mpi4py import MPI
+    except ImportError:
+        return "unanswered"
+    return MPI.COMM_WORLD.size
+sys.stdout.write(f"{detect()} ")
+"""
+
+
+def test_lightnings_look_for_mpiexec_starts_mpi_only_under_one(tmp_path):
+    (path := tmp_path / "probe.py").write_text(LIGHTNINGS_PROBE)
+    assert start(*RUN, path).stdout == "unanswered "
+    assert start(*RUN, "--nproc", 2, path).stdout == "2 2 "
+
+
+def test_torchrun_gives_ranks_their_variables_and_restarts_them(tmp_path):
+    report = 'echo "$RANK/$WORLD_SIZE $LOCAL_RANK $GROUP_RANK $MASTER_PORT $TORCHELASTIC_RESTART_COUNT"'
+    program = "--no-python", "sh", "-c", f'[ "$TORCHELASTIC_RESTART_COUNT" = 1 ] && {report}'
+    torchrun = sys.executable, "-m", "evenflame.distributed.run", "--nproc-per-node=2", "--master-port=29611"
+    job = start(*torchrun, "--max-restarts=1", "--tee=1", f"--log-dir={tmp_path}", *program)
+    assert sorted(job.stdout.splitlines()) == [f"[default{rank}]:{rank}/2 {rank} 0 29611 1" for rank in range(2)]
+    assert job.returncode == 0 and len(list(tmp_path.glob("*/attempt_1/*/stdout.log"))) == 2
+    assert start(*torchrun, *program).returncode == 1
+
+
+def test_a_scheduler_neither_takes_local_ranks_nor_hinders_a_program_that_needs_none(script, tmp_path):
+    (srun := tmp_path / "srun").write_text("#!/bin/sh\nexit 1\n")
+    srun.chmod(0o755)
+    allocation = {"SLURM_JOBID": 1, "SLURM_NODELIST": "127.0.0.2,127.0.0.3", "SLURM_NNODES": 2}
+    allocation |= {"SLURM_TASKS_PER_NODE": "1(x2)", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    assert start(*RUN, "--nproc", 2, script, **allocation).stdout == "2 3 True []\n"
+    script.write_text("import sys, torch; print('mpi4py' in sys.modules)")
+    assert start(*RUN, script, SLURM_PROCID=0, SLURM_LOCALID=0, SLURM_STEP_NUM_TASKS=4).stdout == "False\n"
 
 
 def is_running(pid):

@@ -27,3 +27,8 @@ def test_results_match_pytorchs(program, tmp_path):
     python(PROGRAMS / program, tmp_path / "theirs.npz")
     evenflame("run", PROGRAMS / program, tmp_path / "ours.npz")
     assert_same_results(np.load(tmp_path / "ours.npz"), np.load(tmp_path / "theirs.npz"))
+
+
+@pytest.mark.peers
+def test_transformers_own_tensor_parallelism_gives_the_one_process_logits(tmp_path):
+    evenflame("run", "--nproc", 2, PROGRAMS / "tensor_parallel.py", tmp_path)

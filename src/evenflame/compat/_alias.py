@@ -18,6 +18,7 @@ from typing import Any
 import evenflame
 from evenflame.compat import _missing, _placeholders
 from evenflame.compat._extensions import explain_failed_imports
+from evenflame.compat._mpi_probe import refuse_if_only_probing
 from evenflame.compat._pickles import register_classes
 from evenflame.compat._version import FOLLOWED
 
@@ -45,6 +46,8 @@ def _is_module(alias: str) -> bool:
 
 class _Alias(MetaPathFinder, Loader):
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name == "mpi4py.MPI":
+            refuse_if_only_probing()
         if name.partition(".")[0] != "torch":
             return None
         if _is_module(name):

@@ -68,6 +68,7 @@ _SUBMODULES = (
     "nn",
     "optim",
     "tensor",
+    "utils",
 )
 _DEFINED_IN = {
     "DeviceMesh": "device_mesh",

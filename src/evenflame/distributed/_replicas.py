@@ -167,6 +167,10 @@ class DistributedDataParallel(Module, Joinable):
     def _rebuild_buckets(self) -> None:
         """Nothing to do, since buckets are made afresh in each step. Lightning calls it."""
 
+    def _get_ddp_logging_data(self) -> dict[str, Any]:
+        """There is no tuning to report on. Lightning asks, to advise on `static_graph`."""
+        return {}
+
     def prepare_for_backward(self, output: Any) -> None:
         """Average the gradients at the end of any backward pass that goes through a tensor in `output`."""
         for x in tensors_in(output):
