@@ -8,7 +8,8 @@ from typing import Any, Generic, TypeVar
 
 __all__ = ["Future", "collect_all", "wait_all"]
 
-_Value, _Next = TypeVar("_Value"), TypeVar("_Next")
+_Value = TypeVar("_Value")
+_Next = TypeVar("_Next")
 
 
 class Future(Generic[_Value]):

@@ -33,6 +33,7 @@ _NAMES = {
     "torch.classes": "",
     "torch.cuda": "CUDAGraph Event FloatTensor HalfTensor LongTensor Stream StreamContext graph",
     "torch.cuda.streams": "Event Stream",
+    "torch._C._distributed_c10d": "Reducer",
     "torch.distributed.algorithms.ddp_comm_hooks.post_localSGD_hook": "PostLocalSGDState post_localSGD_hook",
     "torch.distributed.checkpoint._consolidate_hf_safetensors": "consolidate_safetensors_files",
     "torch.distributed.checkpoint.hf_storage": "HuggingFaceStorageReader HuggingFaceStorageWriter",

@@ -10,6 +10,7 @@ import struct
 import time
 import weakref
 from collections.abc import Iterator, Sequence
+from typing import IO
 
 from evenflame.distributed._errors import DistNetworkError
 
@@ -48,7 +49,7 @@ def pack(fields: Sequence[bytes]) -> bytes:
     return _LENGTH.pack(len(body)) + body
 
 
-def _read_sized(stream: io.IOBase) -> bytes:
+def _read_sized(stream: IO[bytes]) -> bytes:
     if len(header := stream.read(_LENGTH.size)) < _LENGTH.size:
         raise EOFError("the connection was closed")
     (size,) = _LENGTH.unpack(header)
@@ -57,7 +58,7 @@ def _read_sized(stream: io.IOBase) -> bytes:
     return data
 
 
-def unpack(stream: io.IOBase) -> list[bytes]:
+def unpack(stream: IO[bytes]) -> list[bytes]:
     """Read what one call of `pack` made."""
     body, fields = _read_sized(stream), []
     reader = io.BytesIO(body)
@@ -70,7 +71,7 @@ class _Receiver(io.RawIOBase):
     """Unlike `socket.makefile`, it does not keep a closed socket's descriptor open."""
 
     def __init__(self, connection: socket.socket) -> None:
-        self.readinto = connection.recv_into  # type: ignore[method-assign, assignment]
+        self.readinto = connection.recv_into  # type: ignore[method-assign]
 
     def readable(self) -> bool:
         return True

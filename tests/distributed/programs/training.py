@@ -157,6 +157,14 @@ def check_a_sharded_optimizer_changes_no_bit():
     for make_optimizer in (ef.optim.AdamW, ef.optim.SGD, ef.optim.Adafactor):
         assert run(make_optimizer, True) == run(make_optimizer, False), make_optimizer
 
+    layer, x = nn.Linear(131, 130), ef.randn(2, 131)
+    (expected,), compiled = ef.autograd.grad(layer(x).sum(), layer.weight), ef.compile(layer)
+    optimizer = dist.shard_optimizer(ef.optim.SGD(layer.parameters()))
+    for _ in range(4):  # The later passes are replayed as one graph.
+        optimizer.zero_grad()
+        compiled(x).sum().backward()
+        assert_same(layer.weight.grad, expected)
+
 
 def check_small_gradients_share_messages():
     model, mail, sizes = nn.Sequential(*(nn.LayerNorm(4) for _ in range(6))), post(), []

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from evenflame._core.tensor import Tensor, uninitialised
 from evenflame._core.types import TensorType
 from evenflame.distributed import _algorithms as algorithms
 from evenflame.distributed._algorithms import FaithfulMean, ReduceOp, Reduction
 from evenflame.distributed._exchange import Round, start
+from evenflame.distributed._work import Work
 from evenflame.distributed.device_mesh import DeviceMesh
 from evenflame.distributed.tensor._arrivals import can_wait, once_done, unawaited
 from evenflame.distributed.tensor._geometry import (
@@ -144,7 +145,7 @@ class Transfer:
         if (route := self.routes.get(x._type)) is None:
             route = Route(x._type, self.result, self.order, self.sends, self.receives, group.rank())
             self.routes[x._type] = route
-        rounds = itertools.chain([maker], route.rounds(x, out)) if maker else route.rounds(x, out)
+        rounds: Iterator[Round | Work] = itertools.chain([maker] if maker else [], route.rounds(x, out))
         return once_done(start(group, self.name, self.details, rounds, can_wait=can_wait()), out)
 
     def complete(self, result: Tensor) -> None:

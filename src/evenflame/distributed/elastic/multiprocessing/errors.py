@@ -13,7 +13,8 @@ from typing import ParamSpec, TypeVar
 
 __all__ = ["ChildFailedError", "ProcessFailure", "record"]
 
-_Parameters, _Result = ParamSpec("_Parameters"), TypeVar("_Result")
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
 
 
 @dataclass
