@@ -68,6 +68,7 @@ class Layout(NamedTuple):
         """An object whose `parts` are these."""
         base: Any = self.base
         count = len(held) - len(names) - len(self.slots)
+        made: Any
         if base is tuple or base is frozenset:
             made = base.__new__(kind, held[:count])
         else:

@@ -161,8 +161,8 @@ def _operands_as_logged(operands: Pointer, count: Value) -> tuple[Object, Object
     taken, given = Object.made_by("PyTuple_New", places.value), Object.made_by("PyTuple_New", numbers.value)
     places.value = numbers.value = 0
     for position in loop(count):
-        for is_tensor in branches((x := Object(operands[position])).is_instance(Tensor)):
-            if is_tensor:
+        for has_place in branches((x := Object(operands[position])).is_instance(Tensor)):
+            if has_place:
                 taken[places.value] = _place(x)
                 places.value += 1
                 continue

@@ -6,6 +6,7 @@ import array
 import dataclasses
 import functools
 from collections.abc import Hashable, Iterator
+from operator import itemgetter
 from typing import Any
 
 from evenflame._core.execution import KernelRunner, ViewRunner
@@ -89,7 +90,6 @@ def outline_of(steps: list[tuple[Any, ...]]) -> tuple[Hashable, bytes]:
 
     They are the integers in the primitives' fields and in the windows. The types of results follow from those.
     """
-    heads = [split_head(step[0]) for step in steps]
+    tokens, integers = zip(*map(split_head, map(itemgetter(0), steps)), strict=True)
     # A window's offset into a result of the same recording stays in the outline.
-    rests = [step[1:] for step in steps]
-    return (tuple([head[0] for head in heads]), tuple(rests)), b"".join([head[1] for head in heads])
+    return (tokens, tuple(map(itemgetter(slice(1, None)), steps))), b"".join(integers)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable
+from typing import Any, cast
 
 from evenflame._core.storage import Storage
 
@@ -16,11 +17,11 @@ _waiting: dict[Storage, Callable[[Storage], None]] = {}
 
 
 @functools.cache
-def _guarded(kind: type[Storage]) -> type[Storage]:
+def _guarded(kind: Any) -> type[Storage]:
     def address(storage: Storage) -> int:
         if (before_access := _waiting.get(storage)) is not None:
             before_access(storage)
-        return _address.__get__(storage)  # type: ignore[no-any-return]
+        return _address.__get__(storage)
 
     members = {"__slots__": (), "address": property(address, _address.__set__), "unguarded": kind}
     return type(kind.__name__, (kind,), members)
@@ -29,7 +30,7 @@ def _guarded(kind: type[Storage]) -> type[Storage]:
 def guard_address(storage: Storage, before_access: Callable[[Storage], None]) -> None:
     _waiting[storage] = before_access
     if not hasattr(type(storage), "unguarded"):
-        storage.__class__ = _guarded(type(storage))
+        storage.__class__ = _guarded(cast(Any, type(storage)))
 
 
 def release_addresses(storages: Iterable[Storage]) -> None:

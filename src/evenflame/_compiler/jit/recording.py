@@ -11,7 +11,7 @@ from evenflame._compiler.jit.numbering import numbering_builtin
 from evenflame._compiler.tracing.trace import Window
 from evenflame._core.execution import KernelRunner, Runner
 from evenflame._core.storage import Storage
-from evenflame._core.tensor import Tensor, make_tensor
+from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 
 Place = tuple[Storage, int, TensorType]
@@ -21,7 +21,6 @@ Entry = tuple[Runner, tuple[Place, ...], tuple[Place, ...], tuple[float, ...]]
 """One call: its runner, its tensor operands followed by any targets, its new tensors, and its number operands."""
 
 _ALONE = next(map(sys.getrefcount, [object()]))
-_new_tuple = tuple.__new__
 _NO_STORAGE = Storage(0, (None, 0))
 
 
@@ -38,23 +37,11 @@ class Recording:
         """The slots of the storages that no call here made."""
         self.written: set[int] = set()
         self.names: dict[int, str] = {}
-        lists = self.steps, self.numbers, self.storages, self.slots
-        numbering_builtin()(tuple(entries), {}, lists, self._bring_in, self._note_write)
+        lists = self.steps, self.numbers, self.storages, self.slots, self.outside, self.externals
+        numbering_builtin()(tuple(entries), {}, lists, self._note_write)
 
     def _note_write(self, runner: Runner, taken: Sequence[Place]) -> None:
         self.written.update([self.slots[id(place[0])] for place in taken[-len(runner.output_types) :]])
-
-    def _bring_in(self, place: Place) -> None:
-        storage, offset, type = place
-        if (slot := self.slots.get(id(storage))) is None:
-            slot = self.slots[id(storage)] = len(self.storages)
-            self.storages.append(storage)
-            self.outside.add(slot)
-        if slot in self.outside:
-            self.steps.append(_new_tuple(Window, (type, slot, None)))  # Sooner than through the class.
-            self.externals.append(make_tensor(storage, offset, type))
-        else:
-            self.steps.append(Window(type, slot, offset))
 
     def without_tensors(self) -> Recording:
         """The calls alone, which can be kept without keeping any memory alive."""

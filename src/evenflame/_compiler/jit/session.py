@@ -9,18 +9,18 @@ import contextlib
 import gc
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from evenflame._compiler.ir.primitives import stays_within
 from evenflame._compiler.jit.early_checks import check_early
-from evenflame._compiler.jit.families import Member
 from evenflame._compiler.jit.log_entry import Logger, note_call
 from evenflame._compiler.jit.pending_writes import guard_address, release_addresses
 from evenflame._compiler.jit.plan_cache import PlanCache
 from evenflame._compiler.jit.private_copies import PrivateCopies
 from evenflame._compiler.jit.recording import Entry, Place, Recording
 from evenflame._compiler.jit.stepwise import run_stepwise
-from evenflame._compiler.runtime.specialization import ConstantChoices, Specialization
+from evenflame._compiler.runtime.specialization import ConstantChoices
 from evenflame._compiler.runtime.watching import watching
 from evenflame._compiler.tracing.callers import running_operator, user_line
 from evenflame._compiler.tracing.functionalization import sources_of
@@ -49,7 +49,8 @@ class GraphBreakError(RuntimeError):
 class Run(NamedTuple):
     """A recording that has been run."""
 
-    plan: Specialization | Member
+    plan: Any
+    """A `Specialization`, or a `Member` of a family of them."""
     choices: ConstantChoices
     sources: Sequence[Tensor]
     numbers: Sequence[float]
@@ -69,7 +70,8 @@ class _Flush:
         self.is_done = False
 
 
-class BackwardTracing(NamedTuple):
+@dataclass(frozen=True)
+class BackwardTracing:
     """Makes the context that a backward pass enters for the nodes of one compiled function."""
 
     cache: PlanCache
@@ -215,14 +217,14 @@ class Session(Logger):
         if type(runner) is Runner:
             return
         if type(runner) is not KernelRunner:
-            return self._run_now(runner.fill, operands, targets)  # type: ignore[no-any-return]
+            return self._run_now(runner.fill, operands, targets)
         self._prepare(runner, operands)
         if not all(x._storage in self._known or self._can_log(x) for x in targets):
-            return self._run_now(runner.fill, operands, targets)  # type: ignore[no-any-return]
+            return self._run_now(runner.fill, operands, targets)
         tensors = [x if x._storage in self._known else self._admitted(x) for x in operands if isinstance(x, Tensor)]
         taken = [(x._storage, x._offset, x._type) for x in (*tensors, *targets) if x is not None]
         if len(taken) < len(tensors) + len(targets):
-            return self._run_now(runner.fill, operands, targets)  # type: ignore[no-any-return]
+            return self._run_now(runner.fill, operands, targets)
         numbers = [x for x in operands if x is not None and not isinstance(x, Tensor)]
         self._counted += [None] * len(numbers)
         self._log.append((runner, tuple(taken), (), tuple(numbers)))
@@ -358,7 +360,7 @@ class Session(Logger):
             copies = {key: watching.names.get(id(x._storage), "") for key, x in self.originals.items()}
             recording.names = watching.names | copies
         keeps_layouts = self.is_training and not self.is_backward
-        plan = self.cache.find(recording, alive, layout, keeps_layouts, self.parameters)
+        plan: Any = self.cache.find(recording, alive, layout, keeps_layouts, self.parameters)
         choices = self._choices(recording, sources)
         bound = plan.bound(recording, sources, recording.numbers, choices)
         assert bound is not None

@@ -52,11 +52,11 @@ class _Run:
         self._younger_than_error: set[Storage] = set()
 
     def take(self, step: tuple[Any, ...]) -> None:
-        if type(step) is Window and step.offset is None:
-            self.tensors.append(next(self._externals))
-        elif type(step) is Window:
+        if type(step) is Window and step.offset is not None:
             memory = self.kept.get(step.storage)
             self.tensors.append(None if memory is None else make_tensor(memory, step.offset, step.type))
+        elif type(step) is Window:
+            self.tensors.append(next(self._externals))
         elif type(step[0]) is KernelRunner:
             self._call(step[0], [self.tensors[number] for number in step[1:]])
         else:
@@ -84,7 +84,7 @@ class _Run:
         try:
             if operands is not None:
                 results = runner.run(operands)
-                return results if runner.single is None else [results]  # type: ignore[no-any-return]
+                return results if runner.single is None else [results]
         except Exception as error:
             self.error = self.error or error
         return [None] * len(runner.output_types)

@@ -90,7 +90,7 @@ def _fused(before: Node | None, reduction: Node, chain: list[Node], users: _User
             if x in totals:
                 return None
             if x in stored:
-                return stored.index(x)  # type: ignore[arg-type]
+                return stored.index(x)
         at = next((at for at, y in enumerate(inputs) if y is x and isinstance(x, Value)), len(inputs))
         inputs[at : at + 1] = [x]
         return len(stored) + len(after.results) + at
