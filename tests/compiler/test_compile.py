@@ -1,6 +1,8 @@
 import collections
 import copy
+import gc
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -251,3 +253,23 @@ def test_compiling_in_place_and_as_a_method():
 def test_unknown_options_are_refused(options, error):
     with pytest.raises(error):
         ef.compile(mlp(), **options)
+
+
+def test_generated_code_logs_repeated_calls_as_python_does_and_leaks_nothing(inference, monkeypatch):
+    weight, logged, run = nn.Parameter(ef.randn(6, 6)), [], session.Session.run
+    monkeypatch.setattr(session.Session, "run", lambda *arguments: (logged.append(1), run(*arguments))[1])
+
+    def function(x):
+        print(end="")  # So that the Python is never skipped.
+        first, second = (x @ weight.T).chunk(2, 1)
+        values, indices = (first * 0.5 + second[:1]).max(1)
+        return values, indices, second[1:], second[1:]._base is not None
+
+    compiled, x = ef.compile(function), ef.randn(4, 6)
+    for _ in range(6):
+        compiled(x)
+    logged.clear()
+    counts = [sys.getrefcount(x._storage), sys.getrefcount(weight._storage)]
+    found, expected = compiled(x), function(x)
+    assert bits(found) == bits(expected) and found[3] and not logged and gc.isenabled()
+    assert counts == [sys.getrefcount(x._storage), sys.getrefcount(weight._storage)]

@@ -172,7 +172,7 @@ class Slotted:
 @pytest.mark.parametrize("has_versions", [True, False])
 def test_state_inside_an_object(make, read, write, has_versions, monkeypatch):
     if not has_versions:
-        monkeypatch.setattr(snapshots, "_VERSION_OFFSET", None)
+        monkeypatch.setattr(snapshots, "DICT_VERSION", None)
     box = make()
     check(lambda x: x * read(box), lambda: write(box), ef.randn(4))
 
