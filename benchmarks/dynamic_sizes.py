@@ -9,6 +9,7 @@ the models.
 
 import gc
 import json
+import math
 import random
 import statistics
 import subprocess
@@ -140,7 +141,8 @@ def measure(task, name, side):
 def in_own_process(*arguments):
     done = subprocess.run([sys.executable, "-m", __spec__.name, "measure", *arguments], capture_output=True, text=True)
     if done.returncode:
-        sys.exit(f"{' '.join(arguments)} failed:\n{done.stderr[-3000:]}")
+        print(f"{' '.join(arguments)} failed:\n{done.stderr[-1500:]}", file=sys.stderr)
+        return math.nan if arguments[0] == "export" else (math.nan, math.nan)
     return json.loads(done.stdout.splitlines()[-1])
 
 

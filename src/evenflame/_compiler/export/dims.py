@@ -33,6 +33,8 @@ class Dim:
     """A size that varies, without a name."""
     STATIC: ClassVar[None] = None
 
+    _hint: str | None = None
+    """For a size without a name: "AUTO" or "DYNAMIC"."""
     _others: tuple[Dim, ...] = ()
     """In a sum such as `past + new`, the dims after the first."""
 
@@ -46,8 +48,16 @@ class Dim:
         self.name, self.min, self.max = name, min, max
         self._scale, self._shift = 1, 0
 
+    def __call__(self, *, min: int | None = None, max: int | None = None) -> Dim:
+        """`Dim.AUTO` or `Dim.DYNAMIC` within a range, as in `Dim.DYNAMIC(max=512)`."""
+        if self._hint is None:
+            raise TypeError(f"Dim: {self.name} has its range already. Only Dim.AUTO and Dim.DYNAMIC can be called.")
+        made = Dim(self.name, min=min, max=max)
+        made._hint = self._hint
+        return made
+
     def _derived(self, factor: Any, term: Any) -> Dim:
-        if type(factor) is not int or type(term) is not int or factor < 1 or self in (Dim.AUTO, Dim.DYNAMIC):
+        if type(factor) is not int or type(term) is not int or factor < 1 or self._hint:
             raise NotImplementedError(
                 "a named Dim can be multiplied by a positive integer, and an integer or Dim added."
             )
@@ -76,6 +86,7 @@ class Dim:
 
 
 Dim.AUTO, Dim.DYNAMIC = Dim("AUTO"), Dim("DYNAMIC")
+Dim.AUTO._hint, Dim.DYNAMIC._hint = "AUTO", "DYNAMIC"
 
 
 def linear_text(name: str, scale: int, shift: int) -> str:

@@ -85,10 +85,14 @@ def _exported(call: _Call) -> ExportedProgram:
         try:
             return _freeze(call, Shapes(call.paths, call.tensors, call.declared))
         except (TooManyBranchesError, DataDependentError):
-            if not any(Dim.AUTO in declared.values() for declared in call.declared):
+            if not any(_is_auto(x) for declared in call.declared for x in declared.values()):
                 raise
-        without_auto = [{at: x for at, x in declared.items() if x is not Dim.AUTO} for declared in call.declared]
+        without_auto = [{at: x for at, x in declared.items() if not _is_auto(x)} for declared in call.declared]
         return _freeze(call, Shapes(call.paths, call.tensors, without_auto))
+
+
+def _is_auto(declared: Any) -> bool:
+    return isinstance(declared, Dim) and declared._hint == "AUTO"
 
 
 class _Call:

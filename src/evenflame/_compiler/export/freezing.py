@@ -77,12 +77,17 @@ class Freezer:
     def side_at(self, sizes: Sizes) -> Side:
         """Trace at some sizes. That is done again where a first try shows how to keep them symbolic."""
         settings = len(self._conversions.found), self._ignores_ones
+        is_first = self.results is None
         side = self._trace(sizes)
         while side.template and settings != (settings := (len(self._conversions.found), self._ignores_ones)):
+            results = self.results
+            if is_first:
+                self.results = None  # A size that was returned as a plain number may now be a symbol.
             again = self._trace(sizes)
             if settings[1] and not _same_at_the_example(again.template, side.template):
                 # The stand-ins changed what the model does, as they would if it asked whether `type(x) is int`.
                 self._conversions.found.clear()
+                self.results = results
                 break
             side = again
         return side

@@ -40,7 +40,7 @@ class Shapes:
             return size
         if not isinstance(dim, Dim):
             raise ValueError(f"dynamic_shapes: {place} is {size} in the example, but is declared as {dim!r}.")
-        if dim in (Dim.AUTO, Dim.DYNAMIC) or dim._others:
+        if dim._hint or dim._others:
             dim = self._called_after(place, dim, size)
         value, rest = divmod(size - dim._shift, dim._scale)
         first = self.dims.setdefault(dim.name, dim)
@@ -59,9 +59,11 @@ class Shapes:
         self.unnamed.add(name)
         if declared._others:
             self.sums[name] = declared
-        if declared is Dim.AUTO or declared._others:
+        if declared._hint == "AUTO" or declared._others:
             self.optional.add(name)
-        return Dim(name, min=0 if size == 0 or declared._others else None)
+        if declared._others:
+            return Dim(name, min=0)
+        return Dim(name, min=0 if size == 0 and declared.min is None else declared.min, max=declared.max)
 
     def declare(self, environment: SizeEnvironment, sizes: Sizes) -> dict[str, Any]:
         """A symbol for each dim, with `sizes` for hints. The first conditions are those of the sums."""

@@ -46,6 +46,15 @@ def _check(cond: Any, message: Callable[[], str] | str | None = None) -> None:
     _check_with(RuntimeError, cond, message)
 
 
+def _check_is_size(i: int, message: Callable[[], str] | str | None = None, *, max: int | None = None) -> None:
+    _check(i >= 0 and (max is None or i <= max), message)
+
+
+def sym_constrain_range(size: int, *, min: int | None = None, max: int | None = None) -> None:
+    is_within = (min is None or size >= min) and (max is None or size <= max)
+    _check(is_within, lambda: f"sym_constrain_range: {size} is not from {min} to {max}.")
+
+
 def _check_tensor_all_with(error_type: type[Exception], cond: Any, message: Callable[[], str] | None = None) -> None:
     _check_with(error_type, cond.all(), message)
 
