@@ -85,6 +85,7 @@ def test_the_parts_of_each_layout():
         "tensor(indices=tensor([[0, 1, 1],\n                       [1, 0, 2]]),\n"
         "       values=tensor([1., 2., 3.]),\n       size=(2, 3), nnz=3, layout=torch.sparse_coo)"
     )
+    assert ef.mm(coo, dense.T, out=ef.empty(0, dtype=ef.int64)).tolist() == [[1, 0], [0, 13]]
     hybrid = dense.to_sparse(1)
     assert (hybrid.sparse_dim(), hybrid.dense_dim(), hybrid.sum(1).to_dense().tolist()) == (1, 1, [1, 5])
     assert ef.zeros(2, 3, layout=ef.sparse_csr).crow_indices().tolist() == [0, 0, 0]
@@ -165,6 +166,7 @@ def test_overwritten_indices_are_noticed():
         (lambda: ef.sparse_csr_tensor([0, 2], [1, 0], [1, 2], check_invariants=True), "sorted and distinct"),
         (lambda: with_duplicates(matrix()).values(), "coalesce"),
         (lambda: matrix().to_sparse().exp(), "exp: not implemented for torch.sparse_coo"),
+        (lambda: ef.randn_like(matrix().to_sparse()), "randn_like: not implemented"),
         (lambda: matrix().to_sparse() + 1, "not implemented"),
         (lambda: matrix().to_sparse().numpy(), "to_dense"),
         (lambda: matrix().to_sparse().view(-1), "not implemented"),

@@ -25,6 +25,7 @@ DIFFERENCES = {
     "argsort": Difference(_TIES, ("value",), _WHOLE),
     **{f"nn.functional.max_unpool{n}d": Difference("writes to equal indices", ("gradient",)) for n in (1, 2, 3)},
     **dict.fromkeys(("cholesky_solve", "cholesky_inverse"), Difference(_UNREAD, ("gradient",))),
+    "sparse.sampled_addmm": Difference("sparse tensors", ("gradient",)),
     "cov": Difference("`cov` of float64 with float32 `aweights`", ("value", "gradient"), ("float64",)),
     "as_strided_scatter": Difference("the gradient of `as_strided_scatter`", ("gradient",)),
     **dict.fromkeys(("special.bessel_j0", "special.bessel_y1"), _DIGITS),

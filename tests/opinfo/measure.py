@@ -149,7 +149,7 @@ def answer(t, x):
     if x.is_meta:
         return Answer(kind, tuple(x.shape), None)
     x = x.float() if kind == "bfloat16" else x.cfloat() if kind == "complex32" else x
-    return Answer(kind, tuple(x.shape), np.array(x.to_dense().numpy(force=True) if t is torch else x.numpy()))
+    return Answer(kind, tuple(x.shape), np.array(x.to_dense().numpy(force=True)))
 
 
 def _close(values, wanted):

@@ -64,8 +64,12 @@ def to_evenflame(value):
 
 def _tensor(x):
     """A copy of the whole storage, seen through the same strides."""
+    if x.is_sparse:
+        return ef.sparse_coo_tensor(_tensor(x._indices()), _tensor(x._values()), x.shape, is_coalesced=x.is_coalesced())
     if x.layout is not torch.strided:
-        raise NotImplementedError("there are no sparse tensors")
+        by_rows = x.layout in (torch.sparse_csr, torch.sparse_bsr)
+        indices = (x.crow_indices(), x.col_indices()) if by_rows else (x.ccol_indices(), x.row_indices())
+        return ef.sparse_compressed_tensor(*map(_tensor, (*indices, x.values())), x.shape, layout=named(str(x.layout)))
     dtype = named(str(x.dtype))
     data = torch.empty(0, dtype=torch.uint8).set_(x.untyped_storage()).numpy()
     flat = ef.tensor(data).view(dtype) if data.size else ef.empty(0, dtype=dtype)

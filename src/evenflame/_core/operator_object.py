@@ -107,12 +107,16 @@ class Operator(NativeCallable):
             raise overrides.declined_error(self, overriding)
         run = self.definition if self.special_keywords.isdisjoint(keywords) else self._with_special_keywords
         if (rule := sparse_rules.get(self.__name__)) and overrides.any_is_sparse((*arguments, *keywords.values())):
-            run, keywords = rule, {self.renamed_keywords.get(name, name): x for name, x in keywords.items()}
+            run = functools.partial(self._by_sparse_rule, rule)
         if modes.profiler is not None and self.public is None:
             run = functools.partial(modes.profiler.operator, self.__name__, run)
         if self.autocast_rule is not None and modes.autocast is not None:
             return autocast.call_with_rule(self.autocast_rule, run, arguments, keywords)
         return run(*arguments, **keywords)
+
+    def _by_sparse_rule(self, rule: Callable[..., Any], /, *arguments: Any, out: Any = None, **keywords: Any) -> Any:
+        result = rule(*arguments, **{self.renamed_keywords.get(name, name): x for name, x in keywords.items()})
+        return result if out is None else _copy_out(self.__name__, result, out)
 
     def _with_special_keywords(self, /, *arguments: Any, **keywords: Any) -> Any:
         keywords = {self.renamed_keywords.get(name, name): value for name, value in keywords.items()}

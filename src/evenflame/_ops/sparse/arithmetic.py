@@ -15,8 +15,8 @@ from evenflame._ops.sparse.structure import in_place_form, map_linearly
 from evenflame._ops.sparse.tensor import SparseTensor, assemble, entries, rule, unsupported, values_at
 
 _KEEP_ZERO = """
-    abs asin asinh atan atanh ceil deg2rad erf erfinv expm1 floor frac isinf isnan isneginf isposinf log1p rad2deg relu
-    round sgn sign signbit sin sinh sqrt square tan tanh trunc
+    abs angle asin asinh atan atanh ceil deg2rad erf erfinv expm1 floor frac isinf isnan isneginf isposinf log1p
+    nan_to_num rad2deg round sgn sign signbit sin sinh sqrt square tan tanh trunc
 """
 
 
@@ -27,10 +27,13 @@ def _map_values(x: SparseTensor, function: Callable[[Tensor], Tensor]) -> Tensor
 
 def _elementwise(name: str) -> None:
     @rule(name)
-    def apply(input: SparseTensor, inplace: bool = False, **options: Any) -> Tensor:
-        if inplace:  # An argument of `nn.functional.relu`.
-            return getattr(input, f"{name}_")()
-        return _map_values(input, lambda values: getattr(values, name)(**options))
+    def apply(input: SparseTensor, *arguments: Any, **options: Any) -> Tensor:
+        return _map_values(input, lambda values: getattr(values, name)(*arguments, **options))
+
+
+@rule("relu")
+def _relu(input: SparseTensor, inplace: bool = False) -> Tensor:
+    return input.relu_() if inplace else _map_values(input, Tensor.relu)
 
 
 for _name in _KEEP_ZERO.split():
@@ -126,7 +129,7 @@ def _div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Tensor:
 
 
 _add_by_copy = in_place_form("add")
-for _name in ("neg", "pow", "mul", "div", *_KEEP_ZERO.split()):
+for _name in ("neg", "pow", "mul", "div", "relu", *_KEEP_ZERO.split()):
     rule(f"{_name}_")(in_place_form(_name))
 
 

@@ -119,8 +119,8 @@ def _zero_(input: SparseTensor) -> Tensor:
 
 def _refuse(name: str) -> None:
     @rule(name)
-    def refuse(x: Tensor, *arguments: Any, **keywords: Any) -> NoReturn:
-        raise unsupported(name, x)
+    def refuse(*arguments: Any, **keywords: Any) -> NoReturn:
+        raise unsupported(name, next(x for x in (*arguments, *keywords.values()) if isinstance(x, SparseTensor)))
 
 
 # These would answer for the placeholder that a sparse tensor has in place of memory.
@@ -135,6 +135,8 @@ for _name in (
     "share_memory_",
 ):
     _refuse(_name)
+for _name in ("ones_like", "full_like", "rand_like", "randn_like", "randint_like"):
+    _refuse(_name)  # They would silently be dense.
 rule("is_contiguous")(lambda self, memory_format=None: False)
 
 
