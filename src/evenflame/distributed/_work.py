@@ -113,8 +113,13 @@ class Work:
     def get_future(self) -> Future[list[Any]]:
         """Return a future of `result()`."""
         future = Future[list[Any]]()
+
         # Callbacks may start collectives, so they run only where the program asks, which is alike on every rank.
-        future._sources = [lambda blocks: (blocks or self.is_completed()) and future._complete_with(self.result)]
+        def complete(blocks: bool) -> None:
+            if blocks or self.is_completed():
+                future._complete_with(self.result)
+
+        future._sources = [complete]
         return future
 
 

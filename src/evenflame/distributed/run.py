@@ -120,8 +120,8 @@ def run(args: argparse.Namespace) -> None:
     if not (args.no_python or args.module or os.path.exists(args.training_script)):
         raise FileNotFoundError(f"there is no script at {args.training_script!r}.")
     python = [] if args.no_python else [sys.executable, "-m" if args.module else "--"]
-    program, *arguments = [*python, args.training_script, *list(args.training_script_args)]
-    elastic_launch(_config_from(args), program)(*arguments)
+    command = [*python, args.training_script, *args.training_script_args]
+    elastic_launch(_config_from(args), command[0])(*command[1:])
 
 
 def main(argv: Sequence[str] | None = None) -> None:
