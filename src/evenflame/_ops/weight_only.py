@@ -139,7 +139,7 @@ class DequantizedLinear(QuantizedLinear):
 
     _multiply = staticmethod(kernels.dequantizing_gemm)
 
-    def infer(self, x: TensorType, *others: Any) -> TensorType:  # type: ignore[override]
+    def infer(self, x: TensorType, *others: Any) -> TensorType:
         if x.dtype is not dtypes.float32 or self.columns % 8:
             raise RuntimeError(f"{self.name}: expected float32 with a multiple of 8 features, but got {x}.")
         return super().infer(x, *others)

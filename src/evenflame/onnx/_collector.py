@@ -6,6 +6,8 @@ import contextlib
 import gc
 from collections.abc import Iterator
 
+_MANY_OBJECTS = 5000
+
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
@@ -15,4 +17,6 @@ def collector_paused() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            if gc.get_count()[0] > _MANY_OBJECTS:
+                gc.collect(1)  # Or some later request would wait while they are all looked at.
             gc.enable()

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from evenflame._codegen.forking import cached_property
 from evenflame._compiler.runtime.backends import Backend
 from evenflame._compiler.runtime.watching import watching
+from evenflame._core.shortcuts import shortcuts
 from evenflame._core.tensor import Tensor
 from evenflame.onnx._collector import collector_paused
 from evenflame.onnx._evaluation import evaluate
@@ -19,6 +20,7 @@ from evenflame.onnx._simplify import simplified
 from evenflame.onnx._stages import Stage, cut, with_last_uses
 
 _MOST_DEFINITIONS = 64
+_MANY_STEPS = 16
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Program:
             else:
                 steps.append(Stage(part, arithmetic, wanted, constants, graph.inputs, engines.backend))
             wanted.update(steps[-1].uses)
+        if len(steps) >= _MANY_STEPS and shortcuts.key_of is None:
+            shortcuts.start()  # Its calls between stages would soon do that, in the middle of some request.
         self.steps = with_last_uses(steps[::-1], outputs)
         self.constants = {name: constants[name] for name in wanted if name in constants}
 
@@ -69,12 +73,6 @@ class Program:
             for name in finished:
                 del values[name]
         return tuple(values[name] for name in self.outputs)
-
-    def all_steps(self) -> Iterator[Stage | LoneNode]:
-        for step, _ in self.steps:
-            yield step
-            for program in step.programs.values() if isinstance(step, LoneNode) else ():
-                yield from program.all_steps()
 
 
 class LoneNode:

@@ -69,7 +69,7 @@ def evaluate_while_planning(
     """Layers repeat the same arithmetic, so results are remembered: those with symbols only in `of_this_trace`."""
     if node.op in ("Shape", "Size"):
         shape, options = values[node.inputs[0]].shape, node.attributes
-        sizes = shape[options.get("start") : options.get("end")] if node.op == "Shape" else (math.prod(shape),)
+        sizes: Any = shape[options.get("start") : options.get("end")] if node.op == "Shape" else (math.prod(shape),)
         key: Hashable = node.op, *[size.key if is_symbolic(size) else size for size in sizes]
         if key not in of_this_trace:
             of_this_trace[key] = (known_numbers(sizes, (len(sizes),) if node.op == "Shape" else (), ef.int64),)
@@ -139,7 +139,7 @@ def _is_exact(x: Any, dtype: ef.dtype) -> bool:
 def _moved(node: Node, inputs: Sequence[Any]) -> tuple[Known, ...]:
     """The node moves the numbers' positions in one list, which then say where each has gone."""
     sources, numbers = range(len(inputs))[_MOVED_INPUTS[node.op]], list[Any]()
-    given = []
+    given: list[Known | None] = []
     for at, x in enumerate(inputs):
         if at in sources:
             given.append(known(np.arange(len(numbers), len(numbers) + len(x.numbers)).reshape(x.shape)))

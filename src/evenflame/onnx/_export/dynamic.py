@@ -85,7 +85,7 @@ class DynamicWalk(Walk):
         has_floats = name in ("/", "sqrt", "exp", "log") or any(isinstance(y, float) for y in (x, *operands))
         numbers = [self.writer.converted(y, ef.float64 if has_floats else ef.int64) for y in operands]
         if name in _BINARY:
-            result: Symbol = functools.reduce(_BINARY[name], numbers)  # type: ignore[arg-type]
+            result: Symbol = functools.reduce(_BINARY[name], numbers)
         elif name in _UNARY:
             result = numbers[0].op(_UNARY[name])
         elif name in ("float", "trunc"):

@@ -8,7 +8,7 @@ from typing import Any
 import evenflame as ef
 from evenflame._codegen.symbolic import is_symbolic
 from evenflame._compiler.export.encoding import encode, literal
-from evenflame._compiler.ir.sizes import symbols_in
+from evenflame._compiler.ir.sizes import identity_of, symbols_in
 from evenflame.onnx._export.writer import Symbol, Writer
 
 
@@ -17,10 +17,10 @@ def entry_for(writer: Writer, primitive: Any, operands: Sequence[Any]) -> dict[s
     tensors = [x for x in operands if isinstance(x, Symbol)]
     varying = symbols_in((primitive, *(x for x in operands if is_symbolic(x))))
     sizes, reals = ([x for x in varying if isinstance(x, kind)] for kind in (int, float))
-    positions = {x.key: at for at, x in enumerate((*sizes, *reals))}
+    positions = {identity_of(x): at for at, x in enumerate((*sizes, *reals))}
 
     def encoded(x: Any) -> Any:
-        return encode(x, lambda y: {"number": positions[y.key]} if is_symbolic(y) else literal(y))
+        return encode(x, lambda y: {"number": positions[identity_of(y)]} if is_symbolic(y) else literal(y))
 
     vectors = [
         writer.vector(part, dtype).name if part else "" for part, dtype in ((sizes, ef.int64), (reals, ef.float64))

@@ -143,16 +143,17 @@ class Writer:
     def subgraph(self, body: Callable[..., Sequence[Symbol]], dtypes: Sequence[ef.dtype]) -> GraphProto:
         """The graph of a function of symbols, which may also read those of the graphs around it."""
         outer = self.nodes, self._made
-        self.nodes, self._made = nodes, _ = [], dict(self._made)
+        nodes: list[NodeProto] = []
+        self.nodes, self._made = nodes, dict(self._made)
         try:
             inputs = [self.symbol("input", dtype) for dtype in dtypes]
             outputs = [x.op("Identity") for x in body(*inputs)]
         finally:
             self.nodes, self._made = outer
-        declared = (
+        taken, given = (
             [helper.make_tensor_value_info(x.name, CODES[x.dtype], None) for x in xs] for xs in (inputs, outputs)
         )
-        return helper.make_graph(nodes, f"body_{next(self._serials)}", *declared)
+        return helper.make_graph(nodes, f"body_{next(self._serials)}", taken, given)
 
     def microsoft_op(self, op: str, inputs: Sequence[Symbol | None], **attributes: Any) -> Symbol:
         """One of ONNX Runtime's own operators, with a float32 result."""

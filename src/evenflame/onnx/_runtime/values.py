@@ -34,7 +34,7 @@ def _array_at(address: int, element_type: ElementType, shape: Sequence[int]) -> 
         return np.empty(shape, dtype)
     if not address:
         raise errors.InvalidArgument("the address of a bound buffer is null.")
-    return np.frombuffer((ctypes.c_char * size).from_address(address), dtype).reshape(shape)
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), dtype).reshape(shape)
 
 
 class OrtValue:
