@@ -78,7 +78,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
         outer = rest // max(size, 1)
         rest, indices = outer, [rest - outer * size, *indices]
     if as_tuple:
-        return tuple(map(copied_from, (rest, *indices)))
+        return copied_from(rest), *map(copied_from, indices)
     return copied_from(np.stack([rest, *indices], 1)[:, : truths.ndim] if truths.ndim != 1 else rest[:, None])
 
 

@@ -21,8 +21,9 @@ def _is_size(x: Any) -> bool:
     return type(x) is int and -_LARGEST_SIZE < x < _LARGEST_SIZE
 
 
-def _has_fields(x: Any) -> bool:
-    return hasattr(type(x), "__dataclass_fields__") and type(x) is not Pointwise
+def _fields_of(x: Any) -> tuple[str, ...]:
+    kind: Any = type(x)
+    return field_names(kind) if hasattr(kind, "__dataclass_fields__") and kind is not Pointwise else ()
 
 
 def _order_of(x: TensorType) -> tuple[int, ...] | None:
@@ -40,8 +41,8 @@ def _without_integers(x: Any, integers: list[int]) -> Any:
         order = _order_of(x)
         integers += x.shape if order is not None else (*x.shape, *x.strides)
         return x.dtype, x.place, x.ndim, order
-    if _has_fields(x):
-        return type(x), *[_without_integers(getattr(x, name), integers) for name in field_names(type(x))]
+    if names := _fields_of(x):
+        return type(x), *[_without_integers(getattr(x, name), integers) for name in names]
     return (type(x), repr(x)) if isinstance(x, float) else x
 
 
@@ -57,7 +58,7 @@ def with_integers(x: Any, integers: Iterator[Any]) -> Any:
         if (order := _order_of(x)) is not None:
             return tensor_type(x.dtype, shape, place=x.place).in_order(order)
         return tensor_type(x.dtype, shape, [next(integers) for _ in x.shape], x.place)
-    if _has_fields(x) and (names := field_names(type(x))):
+    if names := _fields_of(x):
         return dataclasses.replace(x, **{name: with_integers(getattr(x, name), integers) for name in names})
     return x
 

@@ -192,11 +192,8 @@ class _Relocated(Program):
             length += count * launch_words
             temporaries, scratch = max(temporaries, own_temporaries), max(scratch, own_scratch)
         arena = numbers[schedule.arena_size]
-        self.cycles, self.temporaries_size, self.scratch_size = (
-            cycles,
-            round_up(arena + temporaries, ALIGNMENT),
-            scratch,
-        )
+        self.cycles, self.scratch_size = cycles, scratch
+        self.temporaries_size = round_up(arena + temporaries, ALIGNMENT)
         self.word_count = 1 + length + sum(map(len, blocks))
         self._set_steps([])
         self._words.frombytes(bytes(8 * (1 + length)))
