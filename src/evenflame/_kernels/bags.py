@@ -65,7 +65,7 @@ def _entries(plan: Plan, table: Buffer, rows: Buffer, bags: Buffer, count: int) 
 @kernel
 def _add_rows(entries: _Entries, scales: Pointer | None, totals: Pointer) -> None:
     for entry, row, bag in entries():
-        total, scale = totals + bag * entries.width, scales and scales[entry]
+        total, scale = totals + bag * entries.width, scales[entry] if scales else None
         for span in spans(entries.width, lanes=target().lanes(totals.element)):
             total[span] += row[span] if scale is None else (row[span] * scale).to(row.element)
 

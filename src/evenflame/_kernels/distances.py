@@ -158,9 +158,9 @@ def _weighted_slopes(batch: Batch, sizes: Sequence[Value], p: Value, *, shape: T
                     for chain, mine, other in zip(chains, own[row], vectors, strict=True):
                         chain.value = fma(weight, _slope(mine - other, length, norm, p), chain.value)
             tile.add_to(sums, shape.columns, block.opens_group)
-        for row in loop(minimum(rows - top, shape.rows)):
+        for line in loop(minimum(rows - top, shape.rows)):
             for at, span in enumerate(features):
-                out.at(top + row).data[span] = sums[Span(row * shape.columns + at * shape.lanes, shape.lanes)]
+                out.at(top + line).data[span] = sums[Span(line * shape.columns + at * shape.lanes, shape.lanes)]
 
 
 def weighted_slopes(

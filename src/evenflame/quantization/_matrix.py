@@ -66,7 +66,7 @@ class QuantizedWeight(Module):
                 self._buffers[name] = moved.view(stored.dtype)
         return self
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:
         stored = state_dict.get(prefix + "layout")
         if isinstance(stored, Tensor) and stored.tolist() != self._layout():
             arguments[-1].append(

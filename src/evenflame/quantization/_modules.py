@@ -42,7 +42,7 @@ class _WithOneWeight(Quantized):
         super().__setattr__(name, value)
 
 
-class _Linear(_WithOneWeight, Linear):
+class _Linear(_WithOneWeight, Linear):  # type: ignore[misc]
     def forward(self, input: Tensor) -> Tensor:
         return self._modules["quantized_weight"].linear(input, self.bias)
 
@@ -54,7 +54,7 @@ class _Conv1D(_WithOneWeight):
         return self._modules["quantized_weight"].linear(x, self.bias)
 
 
-class _Embedding(_WithOneWeight, Embedding):
+class _Embedding(_WithOneWeight, Embedding):  # type: ignore[misc]
     def forward(self, input: Tensor) -> Tensor:
         return self._modules["quantized_weight"].dequantize(input)
 
@@ -81,7 +81,7 @@ def is_conv1d(kind: type) -> bool:
 
 
 @functools.cache
-def quantized_class(float_class: type[Module]) -> type[Module]:
+def quantized_class(float_class: type) -> type[Module]:
     """A subclass of `float_class` in which the arithmetic of its standard base is replaced."""
     bases: tuple[type, ...]
     if is_conv1d(float_class):
@@ -95,6 +95,6 @@ def quantized_class(float_class: type[Module]) -> type[Module]:
     return type(f"Quantized{float_class.__name__}", bases, members)
 
 
-def empty_quantized_layer(float_class: type[Module]) -> Module:
+def empty_quantized_layer(float_class: type) -> Module:
     """Pickles name this function, so it must stay here."""
     return object.__new__(quantized_class(float_class))

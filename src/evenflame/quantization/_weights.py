@@ -125,4 +125,5 @@ def install(places: Sequence[Place], weight: QuantizedWeight) -> None:
         layer._parameters.pop(attribute, None)
         layer._modules[attribute if isinstance(layer, RNNBase) else "quantized_weight"] = weight.train(layer.training)
         if not isinstance(layer, Quantized):
-            layer.__class__ = quantized_class(type(layer))
+            float_class: type = type(layer)
+            layer.__class__ = quantized_class(float_class)

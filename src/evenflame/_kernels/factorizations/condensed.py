@@ -155,11 +155,11 @@ def _square_pass(matrix: Matrix, vectors: Sequence[Pointer], x: Pointer, k: Valu
             weights.append(select(top + at > k + 1, element, 0))
         for start in loop(k & -LANES, size, LANES):
             span = Span(start, LANES)
-            total, of_u = y[span], u[span]
+            combined, of_u = y[span], u[span]
             for row, amount, weight in zip(rows, amounts, weights, strict=True):
                 row[span] = new = fma(-amount, of_u, row[span])
-                total = fma(weight, new, total)
-            y[span] = total
+                combined = fma(weight, new, combined)
+            y[span] = combined
 
 
 @kernel

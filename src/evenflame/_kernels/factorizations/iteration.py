@@ -212,7 +212,7 @@ def _diagonalize(d: Pointer, e: Pointer, bases: Sequence[_Basis], size: Value, m
         with when(first.value > 0):
             e[first.value - 1] = 0
         with when(first.value < last.value):
-            logs = [basis.log_sweep(first.value, last.value) for basis in bases] or [None, None]
+            logs = [*(basis.log_sweep(first.value, last.value) for basis in bases), None, None]
             (_bidiagonal_sweep if singular else _tridiagonal_sweep)(d, e, first.value, last.value, logs)
         last.value = select(first.value == last.value, last.value - 1, last.value)
         steps.value += 1

@@ -92,8 +92,8 @@ def _quantize(source: Matrix, rows: Value, columns: Value, out: Panels) -> None:
             place.scales[Span(0, lanes)] = scale
             for word in loop(format.words_per_group):
                 packed = Variable(constant(0, U32, lanes))
-                for offset, shift in enumerate(format.shifts):
-                    weight = weights[Span((word * format.codes_per_word + offset) * lanes, lanes)]
+                for position, shift in enumerate(format.shifts):
+                    weight = weights[Span((word * format.codes_per_word + position) * lanes, lanes)]
                     code = unchecked_integer(_signed_code(weight, scale, format), I32) + format.default_zero
                     packed.value |= code.bits_as(U32) << shift
                 place.words[Span(word * PANEL_ROWS, lanes)] = packed.value

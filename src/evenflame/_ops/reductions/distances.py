@@ -51,7 +51,7 @@ class _OfPairs(Primitive):
 
     def independent_dims(self, x: TensorType, *operands: TensorType | None) -> list[Axis]:
         def cut(dim: int, of_others: int | None) -> Axis:
-            return Axis((dim, of_others, *(y and dim for y in operands[1:])), (dim,))
+            return Axis((dim, of_others, *(dim if y else None for y in operands[1:])), (dim,))
 
         return [*(cut(dim, dim) for dim in range(x.ndim - 2)), cut(x.ndim - 2, None)]
 
