@@ -109,3 +109,25 @@ def test_older_names_of_in_place_helpers_still_work():
     (weight * weight).sum().backward()
     assert torch.nn.utils.clip_grad_norm([weight], 1) == 12 and weight.grad.norm() <= 1
     assert no_grad is torch.no_grad and pad_sequence is torch.nn.utils.rnn.pad_sequence
+
+
+def test_the_helpers_of_graph_networks():
+    offsets, data = torch.tensor([0, 2, 2, 3]), torch.tensor([1.0, 3, 5])
+    assert torch._segment_reduce(data, "mean", offsets=offsets, initial=0).tolist() == [2, 0, 5]
+    assert torch._segment_reduce(data, "max", offsets=offsets).tolist() == [3, float("-inf"), 5]
+    rows, _ = torch._convert_indices_from_csr_to_coo(offsets, torch.arange(3))
+    assert rows.tolist() == [0, 0, 2] and torch._convert_indices_from_coo_to_csr(rows, 3).equal(offsets)
+
+
+def test_where_takes_an_old_mask_of_bytes():
+    assert torch.where(torch.tensor([0, 2], dtype=torch.uint8), 1, 5).tolist() == [5, 1]
+
+
+def test_a_stance_holds_in_its_block_or_function():
+    compiled = torch.compile(lambda x: x + torch.compiler.is_compiling())
+    with torch.compiler.set_stance("force_eager"):
+        assert compiled(torch.zeros(1)) == 0
+    strict = torch.compiler.set_stance("fail_on_recompile")(lambda x: compiled(x))
+    assert compiled(torch.zeros(1)) == strict(torch.zeros(1)) == 1
+    with pytest.raises(RuntimeError, match="recompile"):
+        strict(torch.zeros(2, 2, dtype=torch.float64))

@@ -20,7 +20,7 @@ import venv
 from pathlib import Path
 from typing import Any
 
-from tools.libraries.listing import ALSO_INSTALLED, IMPORT_NAMES
+from tools.libraries.listing import ALSO_INSTALLED, IMPORT_NAMES, PARTS_OF_OWN_TESTS
 
 ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs" / "libraries.md"
@@ -73,7 +73,7 @@ class Survey:
         tests = next((path for path in sources.glob("*/test*") if path.is_dir()), None)
         if tests is None:
             raise SystemExit(f"the source distribution of {library} holds no tests.")
-        self.run("own_tests", library, tests)
+        self.run("own_tests", library, os.pathsep.join(str(tests / x) for x in PARTS_OF_OWN_TESTS.get(library, [""])))
 
     def result(self, task: str, library: str) -> Any:
         file = self.results / f"{library}.{task}.json"
@@ -85,12 +85,13 @@ class Survey:
         failures += [start["failure"]] if start and start["failure"] else []
         lacking = collections.Counter(name for x in failures for name in re.findall(r"lacks ([\w.:]*\w)", x["cause"]))
         ours = sum(x["is_ours"] for x in imports["failures"].values()) if imports else 0
+        part = " (a part)" if library in PARTS_OF_OWN_TESTS else ""
         cells = [
             library,
             self.version(library),
             f"{imports['imported']} of {imports['imported'] + ours}" if imports else "no result",
             "no result" if start is None else "fails" if start["failure"] else "passes",
-            f"{tests['passed']} of {tests['passed'] + tests['failed']}" if tests else "",
+            f"{tests['passed']} of {tests['passed'] + tests['failed']}{part}" if tests else "",
             ", ".join(f"`{name}`" for name, _ in lacking.most_common(3)),
         ]
         return f"| {' | '.join(cells)} |"

@@ -53,3 +53,9 @@ IMPORT_NAMES = {
 """By the name that pip knows. Each has a function of its import name in `quick_starts`."""
 
 ALSO_INSTALLED = ("pytest", "tensorboard")
+
+PARTS_OF_OWN_TESTS = {
+    "gpytorch": ("constraints", "distributions", "likelihoods", "means", "priors"),
+    "torchsde": ("test_brownian_path.py", "test_brownian_tree.py"),
+}
+"""Of suites that are too long to run whole."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import json
+import os
 import re
 import sys
 import traceback
@@ -80,7 +81,7 @@ def quick_start(package: str) -> dict[str, Any]:
     return {"failure": None}
 
 
-def own_tests(folder: str) -> dict[str, Any]:
+def own_tests(paths: str) -> dict[str, Any]:
     import pytest
 
     outcomes: dict[str, str] = {}
@@ -95,7 +96,7 @@ def own_tests(folder: str) -> dict[str, Any]:
                 outcomes[report.nodeid] = "failed"
 
     options = ["-q", "--tb=line", "--continue-on-collection-errors", "-p", "no:cacheprovider", "-o", "addopts="]
-    pytest.main([folder, *options], plugins=[Counter()])
+    pytest.main([*paths.split(os.pathsep), *options], plugins=[Counter()])
     return {kind: list(outcomes.values()).count(kind) for kind in ("passed", "failed")}
 
 

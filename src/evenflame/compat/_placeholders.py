@@ -14,10 +14,10 @@ _FSDP1 = (
     "BackwardPrefetch CPUOffload FullyShardedDataParallel MixedPrecision ShardingStrategy StateDictType "
     "FullOptimStateDictConfig FullStateDictConfig"
 )
-_FLOAT8 = "float8_e4m3fn float8_e5m2 float8_e8m0fnu"
+_FLOAT8 = "float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu"
+_OTHER_DTYPES = "bits16 bits1x8 bits2x4 bits4x2 bits8 complex32 float4_e2m1fn_x2 qint32 qint8 quint4x2 quint8"
 _NAMES = {
-    "torch": "complex32 qint8 qint32 quint8 quint4x2 Event PyTorchFileReader ScriptModule Stream SymBool TensorType "
-    + _FLOAT8,
+    "torch": f"Event PyTorchFileReader ScriptModule Stream SymBool TensorType {_FLOAT8} {_OTHER_DTYPES}",
     "torch._C": "Graph Value",
     "torch._C._distributed_rpc": "_is_current_rpc_agent_set",
     "torch._C._functorch": "_add_batch_dim _remove_batch_dim",
@@ -65,6 +65,9 @@ class _Placeholder(type):
     def _explain(cls, used: str) -> str:
         note(used)
         return f"evenflame lacks {used}. The name {cls._stands_for} exists only so that libraries import."
+
+    def __str__(cls) -> str:
+        return cls._stands_for  # Libraries make tables of dtypes by their text.
 
     def __repr__(cls) -> str:
         return f"<{cls._stands_for}, which evenflame lacks>"

@@ -42,7 +42,7 @@ class TransformedDistribution(Distribution):
         super().__init__(shape[:batch_dim], shape[batch_dim:], validate_args)
 
     @lazy_property
-    def has_rsample(self) -> bool:  # type: ignore[override]
+    def has_rsample(self) -> bool:
         return self.base_dist.has_rsample
 
     @constraints.dependent_property

@@ -6,6 +6,7 @@ Where evenflame has a module of the same name, the one here adds names to it.
 from __future__ import annotations
 
 import importlib
+import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -106,3 +107,14 @@ def _convert_indices_from_csr_to_coo(
 ) -> Tensor:
     pair = [evenflame.repeat_interleave(crow_indices.diff().long()), col_indices.long()]
     return evenflame.stack(pair[::-1] if transpose else pair).to(evenflame.int32 if out_int32 else evenflame.int64)
+
+
+def _segment_reduce(data: Tensor, reduce: str, *, offsets: Tensor, initial: float | None = None) -> Tensor:
+    """Reduce the runs of rows between `offsets`, as graph networks ask."""
+    usual = {"sum": 0, "prod": 1, "mean": 0, "max": -math.inf, "min": math.inf}[reduce]
+    lengths, column = offsets.diff().long(), [-1] + [1] * (data.ndim - 1)
+    rows = data[int(offsets[0]) : int(offsets[-1])]
+    index = evenflame.repeat_interleave(lengths).view(column).expand_as(rows)
+    start = data.new_full((len(lengths), *data.shape[1:]), usual if initial is None else initial)
+    result = start.scatter_reduce(0, index, rows, {"max": "amax", "min": "amin", "mean": "sum"}.get(reduce, reduce))
+    return result / lengths.clamp_min(int(initial is not None)).view(column) if reduce == "mean" else result

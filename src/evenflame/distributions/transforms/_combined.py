@@ -46,7 +46,7 @@ class ComposeTransform(Transform):
         return _widened(self.parts[-1].codomain, self._event_dims()[1]) if self.parts else constraints.real
 
     @lazy_property
-    def bijective(self) -> bool:  # type: ignore[override]
+    def bijective(self) -> bool:
         return all(part.bijective for part in self.parts)
 
     @property

@@ -147,7 +147,7 @@ class _ByAmount(BasePruningMethod):
             raise TypeError(f"amount must be an int or a float, but got {amount!r}.")
         if not (amount >= 0 and (isinstance(amount, numbers.Integral) or amount <= 1)):
             raise ValueError(f"amount must be a count, or a float from 0 to 1, but got {amount}.")
-        self.amount = amount
+        self.amount: Any = amount
 
     def _survivors(self, scores: Tensor) -> Tensor:
         """Whether each element of a vector is left when the lowest have been pruned."""

@@ -61,7 +61,7 @@ def isinstance(obj: Any, target_type: Any) -> bool:
     if origin is None or not builtins.isinstance(obj, origin):
         return origin is None and builtins.isinstance(obj, target_type)
     if origin is dict:
-        return all(isinstance(item, tuple[parts]) for item in obj.items())  # type: ignore[valid-type]
+        return all(isinstance(item, tuple[parts]) for item in obj.items())  # type: ignore[misc, valid-type]
     if origin is tuple:
         return len(obj) == len(parts) and all(map(isinstance, obj, parts))
     return all(isinstance(item, parts[0]) for item in obj)

@@ -39,7 +39,7 @@ _dict_unflatten = pytree.dict_unflatten
 def _picker(wanted: Any) -> Callable[[Any], bool]:
     """`wanted` is a class, several classes, or a predicate."""
     is_predicate = callable(wanted) and not isinstance(wanted, type)
-    return wanted if is_predicate else lambda x: isinstance(x, wanted)  # type: ignore[no-any-return]
+    return wanted if is_predicate else lambda x: isinstance(x, wanted)
 
 
 def tree_is_leaf(tree: PyTree, is_leaf: IsLeaf = None) -> bool:
@@ -131,3 +131,8 @@ def _list_flatten_with_keys(node: list[Any]) -> tuple[list[Any], Context]:
 
 def _list_unflatten(values: Iterable[Any], context: Context) -> list[Any]:
     return list(values)
+
+
+def is_structseq_instance(obj: Any) -> bool:
+    """Return whether it is a tuple with fields that is written in C, such as `os.stat_result`."""
+    return isinstance(obj, tuple) and hasattr(type(obj), "n_sequence_fields")
