@@ -201,3 +201,7 @@ def test_a_model_with_quantized_weights(check, bits):
     proto = check(small, (ef.randint(200, (2, 3)),), (ef.randint(200, (1, 9)),), axes=[[0, 1]], tolerance=0.02)
     assert "MatMulNBits" in ops_of(proto)
     assert not bits or proto.ByteSize() < 280 * 96 * (bits / 8 + 0.25)
+
+
+def test_a_vector_becomes_a_diagonal(check):
+    check(lambda x: ef.diag_embed(x, offset=1), (ef.randn(2, 3),), (ef.randn(4, 5),), axes=[[0, 1]])

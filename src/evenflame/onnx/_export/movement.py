@@ -113,7 +113,7 @@ def update(call: Call, whole: Symbol, part: Symbol) -> Symbol:
 @converts(Surround)
 def surround(call: Call, part: Symbol, filling: Any) -> Symbol:
     whole = part.like(filling).expand(call.fields.shape)
-    return _overwritten(call, whole, part, [(call.fields.part, 0)])
+    return _overwritten(call, whole, part, [(call.fields.view, 0)])
 
 
 @converts(Empty, Full)

@@ -45,7 +45,7 @@ def extreme(call: Call, x: Symbol) -> Symbol:
     return reduced(numbers, op, call.fields.dims, call.fields.keepdim).to(x.dtype)
 
 
-@converts(Distances)
+@converts(Distances, noted=always)
 def distances(call: Call, x: Symbol, others: Symbol) -> Symbol:
     p, last = call.fields.p, [-1]
     sizes = (x.unsqueeze(-2) - others.unsqueeze(-3)).op("Abs")
