@@ -79,6 +79,10 @@ class _linalg_solve_ex_result(NamedTuple):
 class _linalg_slogdet_result(NamedTuple):
     sign: Tensor
     logabsdet: Tensor
+class _lu_unpack_result(NamedTuple):
+    P: Tensor
+    L: Tensor
+    U: Tensor
 class _linalg_qr_result(NamedTuple):
     Q: Tensor
     R: Tensor
@@ -99,6 +103,12 @@ class _svd_result(NamedTuple):
 class _triangular_solve_result(NamedTuple):
     solution: Tensor
     cloned_coefficient: Tensor
+class _slogdet_result(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+class _qr_result(NamedTuple):
+    Q: Tensor
+    R: Tensor
 
 BFloat16Storage: Any
 BFloat16Tensor: Any
@@ -1655,6 +1665,8 @@ def ones_like(input: Tensor, *, dtype: dtypes.dtype | None = None, device: devic
     """Return a tensor with `input`'s shape, dtype and layout, full of ones."""
 def orgqr(input: Tensor, input2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return Q from the results of `geqrf`."""
+def ormqr(input: Tensor, tau: Tensor, other: Tensor, left: builtins.bool = True, transpose: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
+    """Multiply `other` by the square Q that `geqrf` describes, or by its adjoint, from the left or the right."""
 def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return the matrix of each element of `input` times each of `vec2`.
 

@@ -42,7 +42,8 @@ def _filled(input: Tensor, mask: Tensor | None, neutral: Any) -> Tensor:
     if mask is None:
         return input
     if neutral in (math.inf, -math.inf):
-        neutral = input.dtype._scalar.highest if neutral > 0 else input.dtype._scalar.lowest
+        scalar = input.real.dtype._scalar
+        neutral = scalar.highest if neutral > 0 else scalar.lowest
     return input.masked_fill(mask.expand(input.shape).logical_not(), neutral)
 
 
@@ -125,7 +126,7 @@ def mean(
 ) -> Tensor:
     """Return the mean of the elements where `mask` holds, or NaN if there are none."""
     x = converted(input, dtype)
-    check_floating("mean", x, ValueError)
+    check_floating("mean", x.real, ValueError)
     return (sum(widened(x), dim, keepdim=keepdim, mask=mask) / _count(x, dim, keepdim, mask)).to(x.dtype)
 
 

@@ -15,21 +15,30 @@ class Difference(NamedTuple):
         return check in self.checks and dtype in (self.dtypes or (dtype,))
 
 
-_TIES, _WHOLE = "equal elements in `sort`, `topk`, `kthvalue`, `mode`", ("int64", "int32", "uint8", "bool")
+_HALVES = "float16", "bfloat16"
+_TIES, _COARSE = "equal elements in `sort`, `topk`, `kthvalue`, `mode`", ("int64", "int32", "uint8", "bool", *_HALVES)
+_HERMITIAN = Difference("the gradient of complex `cholesky`", ("gradient",), ("complex64",))
+_ROUNDED = Difference("16-bit gradients", ("gradient",), _HALVES)
 _UNREAD = "the gradients of `cholesky_solve` and `cholesky_inverse`"
 _LEVELS = Difference("`interpolate` of uint8", ("value",), ("uint8",))
 _DIGITS = Difference("`bessel_j0` and `bessel_y1` in float64", ("value",), ("float64",))
 
 DIFFERENCES = {
-    **dict.fromkeys(("sort", "topk", "kthvalue", "mode"), Difference(_TIES, ("indices",), _WHOLE)),
-    "argsort": Difference(_TIES, ("value",), _WHOLE),
+    **dict.fromkeys(("sort", "topk", "kthvalue", "mode"), Difference(_TIES, ("indices",), _COARSE)),
+    "msort": Difference(_TIES, ("gradient",), _HALVES),
+    **dict.fromkeys(("cholesky", "linalg.cholesky", "linalg.cholesky_ex"), _HERMITIAN),
+    **dict.fromkeys(("__rdiv__", "nn.functional.scaled_dot_product_attention"), _ROUNDED),
+    "nn.functional.poisson_nll_loss": Difference("`poisson_nll_loss` with `full`", ("gradient",), _HALVES),
+    "nextafter": Difference("the gradient of `nextafter`", ("gradient",), _HALVES),
+    "argsort": Difference(_TIES, ("value",), _COARSE),
     **{f"nn.functional.max_unpool{n}d": Difference("writes to equal indices", ("gradient",)) for n in (1, 2, 3)},
     **dict.fromkeys(("cholesky_solve", "cholesky_inverse"), Difference(_UNREAD, ("gradient",))),
     "sparse.sampled_addmm": Difference("sparse tensors", ("gradient",)),
-    "cov": Difference("`cov` of float64 with float32 `aweights`", ("value", "gradient"), ("float64",)),
+    "cov": Difference("`cov` with float32 `aweights`", ("type", "value", "gradient"), ("float64", *_HALVES)),
     "as_strided_scatter": Difference("the gradient of `as_strided_scatter`", ("gradient",)),
     **dict.fromkeys(("special.bessel_j0", "special.bessel_y1"), _DIGITS),
-    "nn.functional.ctc_loss": Difference("the gradient of `ctc_loss`", ("gradient",)),
+    **dict.fromkeys(("nn.functional.ctc_loss", "nn.CTCLoss"), Difference("the gradient of `ctc_loss`", ("gradient",))),
+    "optim.Muon": Difference("`Muon`", ("value", "state")),
     "nn.functional.interpolate.bilinear": _LEVELS,
     "nn.functional.interpolate.bicubic": _LEVELS,
 }
@@ -58,6 +67,13 @@ def _thin_svd(t, result, *arguments, **keywords):
     return s, u[..., : s.shape[-1]].abs(), vh[..., : s.shape[-1], :].abs()
 
 
+def _sorted_spectrum(t, result, *arguments, **keywords):
+    values, *vectors = result if isinstance(result, tuple) else (result,)
+    order = (values.real + values.imag / 7).argsort(-1)
+    return values.gather(-1, order), *(x.abs().gather(-1, order.unsqueeze(-2).expand(x.shape)) for x in vectors)
+
+
+CANONICAL["linalg.eig"] = CANONICAL["linalg.eigvals"] = _sorted_spectrum
 CANONICAL["linalg.eigh"] = _signless_eigenvectors
 CANONICAL["linalg.svd"] = _thin_svd
 CANONICAL["svd"] = lambda t, result, *arguments, **keywords: _thin_svd(t, (*result[:2], result[2].mT))

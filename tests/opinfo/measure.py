@@ -1,6 +1,7 @@
 """Runs every sample of an entry in both frameworks, and gives a verdict."""
 
 import functools
+import math
 import warnings
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import evenflame as ef
 from tests.opinfo import known
 from tests.opinfo.translate import leaves, mapped, operator_of, to_evenflame, widened
 
-DTYPES = ("float32", "float64", "int64", "int32", "uint8", "bool")
+_SHORT = ("float16", "bfloat16")
 
 # Relative and absolute, for each element.
 _TOLERANCES = {"float64": (1e-7, 1e-7), "float32": (1e-4, 1e-5), "float16": (2e-3, 1e-3), "bfloat16": (1.6e-2, 1e-2)}
@@ -38,20 +39,19 @@ def entries():
     return {entry.full_name: entry for entry in op_db}
 
 
-def has_float32(entry):
-    return torch.float32 in entry.supported_dtypes("cpu")
-
-
-def measure(entry, dtypes=DTYPES):
+def measure(entry, dtypes, most=None):
+    """`entry` is one of OpInfo's, or has `calls(dtype)` and `ask(t, call)` of its own."""
     count, random, refusals, unanswered, faults = 0, False, [], [], {}
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        for dtype, index, call in samples(entry, dtypes):
+        for dtype, index, call in samples(entry, dtypes, most):
             try:
-                fault, drew = check(entry, call)
+                fault, drew = check(entry, call, getattr(type(entry), "ask", None))
                 count, random = count + 1, random or drew
             except NoReference as error:
-                unanswered.append(f"PyTorch cannot run {dtype} sample {index}: {error}")
-                continue
+                if not getattr(entry, "through_files", False) or is_refusal(error.__cause__):
+                    unanswered.append(f"PyTorch cannot run {dtype} sample {index}: {error}")
+                    continue
+                fault = "error", f"PyTorch cannot use our file: {error}"
             except Exception as error:
                 if is_refusal(error):
                     refusals.append(f"{dtype} sample {index}: {error}")
@@ -59,7 +59,7 @@ def measure(entry, dtypes=DTYPES):
                 fault = "error", f"{type(error).__name__}: {error}"
             if fault:
                 faults.setdefault((fault[0], dtype), f"{dtype} sample {index}, {describe(call)}: {': '.join(fault)}")
-    difference = known.DIFFERENCES.get(entry.full_name)
+    difference = known.DIFFERENCES.get(entry.full_name.removesuffix(".saved"))
     if wrong := [note for where, note in faults.items() if not (difference and difference.covers(*where))]:
         return Verdict("wrong", count, wrong)
     if refusals or not count:
@@ -73,17 +73,26 @@ class NoReference(Exception):
 
 
 def is_refusal(error):
-    return isinstance(error, NotImplementedError) or (isinstance(error, AttributeError) and "evenflame" in str(error))
+    lacks_name = isinstance(error, (AttributeError, ef.serialization.CheckpointError)) and "evenflame" in str(error)
+    return isinstance(error, NotImplementedError) or lacks_name
 
 
-def samples(entry, dtypes):
+def _operator_calls(entry, dtype):
+    differentiable = entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")
+    for sample in entry.sample_inputs("cpu", dtype, requires_grad=differentiable):
+        yield (sample.input, *sample.args), dict(sample.kwargs)
+
+
+def samples(entry, dtypes, most=None):
     for name in dtypes:
         dtype = getattr(torch, name)
         if dtype in entry.supported_dtypes("cpu"):
-            differentiable = entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")
             torch.manual_seed(0)
-            for index, sample in enumerate(entry.sample_inputs("cpu", dtype, requires_grad=differentiable)):
-                yield name, index, ((sample.input, *sample.args), dict(sample.kwargs))
+            calls = enumerate(getattr(type(entry), "calls", _operator_calls)(entry, dtype))
+            if most:  # Spread evenly, since the first few tend to be alike.
+                calls = (listed := list(calls))[:: max(math.ceil(len(listed) / most), 1)]
+            for index, call in calls:
+                yield name, index, call
 
 
 def check(entry, call, ask=None):
@@ -99,6 +108,7 @@ def check(entry, call, ask=None):
     unpredictable = entry.name in known.UNINITIALISED or not torch.equal(state, torch.get_rng_state())
     actual = ask(entry, ef, ours)
     precise = functools.cache(lambda: ask(entry, torch, wide))
+    is_deep = hasattr(entry, "ask")
     for part in expected:
         if len(actual[part]) != len(expected[part]):
             return (part, f"{len(actual[part])} results, not {len(expected[part])}"), unpredictable
@@ -107,7 +117,7 @@ def check(entry, call, ask=None):
                 return ("type", f"{part} {index} is {got[:2]}, not {wanted[:2]}"), unpredictable
             if unpredictable or wanted.values is None or (close := _close(got.values, wanted)).all():
                 continue
-            if not _as_accurate(got, wanted, close, lambda part=part, index=index: precise()[part][index]):
+            if not _as_accurate(got, wanted, close, lambda part=part, index=index: precise()[part][index], is_deep):
                 found = f"{got.values[~close][:4]}, not {wanted.values[~close][:4]}"
                 part = "indices" if index and wanted.kind == "int64" else part
                 return (part, f"{(~close).sum()} of {close.size} in number {index}: {found}"), unpredictable
@@ -125,7 +135,11 @@ def answers(entry, t, call):
     if canonical := known.CANONICAL.get(entry.full_name):
         types = [answer(t, x)._replace(values=None) for x in leaves(result)]
         result = canonical(t, result, *arguments, **keywords)
-    found = {"type": types, "value": [answer(t, x) for x in leaves(result)]}
+    return {"type": types} | outputs_and_gradients(t, result, inputs)
+
+
+def outputs_and_gradients(t, result, inputs):
+    found = {"value": [answer(t, x) for x in leaves(result)]}
     roots = [(seed, x) for seed, x in enumerate(leaves(result)) if isinstance(x, t.Tensor) and x.requires_grad]
     if roots and inputs:
         upstream = [weights(t, root, seed) for seed, root in roots]
@@ -158,16 +172,20 @@ def _close(values, wanted):
     return np.asarray(np.isclose(values, wanted.values, *_TOLERANCES[wanted.kind], equal_nan=True))
 
 
-def _as_accurate(got, wanted, close, precise):
-    """Whether float32 results that disagree are as near to float64's as PyTorch's own are, within a factor."""
-    if wanted.kind not in ("float32", "complex64"):
+def _as_accurate(got, wanted, close, precise, is_deep):
+    """Whether results that disagree are as near to float64's as PyTorch's own are, within a factor."""
+    if wanted.kind not in ("float32", "complex64", *_SHORT):
         return False
     try:
         truth = precise().values
     except Exception:
         return False
+    truth = truth.astype(wanted.values.dtype) if wanted.kind == "float16" else truth  # It may overflow.
     theirs = np.abs(wanted.values - truth)
     bound = 4 * theirs[np.isfinite(theirs)].max(initial=0)
+    # After many roundings, or coarse ones, terms that cancel leave the error of the largest.
+    if is_deep or wanted.kind in _SHORT:
+        bound = max(bound, _TOLERANCES[wanted.kind][0] * np.abs(truth[np.isfinite(truth)]).max(initial=0))
     return (close | _close(got.values, wanted._replace(values=truth)) | (np.abs(got.values - truth) <= bound)).all()
 
 

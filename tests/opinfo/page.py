@@ -14,16 +14,23 @@ _COLUMNS |= {"wrong": "Wrong"}
 _TEXT = """\
 # Operators
 
-PyTorch tests its operators with a database of sample calls, OpInfo. Of its {total} entries with float32 samples on a
-CPU, **{passing} pass** here, {random} of them in type and shape alone. `make operators` runs all {samples:,} samples in
-both frameworks and writes this page. `make operators ARGS="'linalg.*'"` runs some again, and CI runs a fixed few.
+PyTorch tests itself with databases of sample calls: OpInfo, ModuleInfo and OptimizerInfo. Of OpInfo's {total} entries
+with float32 samples on a CPU, **{passing} pass** here, {random} of them in type and shape alone. `make operators` reads
+the databases from the installed PyTorch, runs all {samples:,} samples in both frameworks and writes this page. It fails
+if an entry is wrong, or refuses without being listed in `tests/opinfo/refused.py`. `make operators ARGS="'linalg.*'"`
+runs some again, and CI runs a fixed few.
 
 {table}
 
-An entry passes if every float32, float64, int64, int32, uint8 and bool sample agrees in dtype, shape, value and
-gradient. Integers must be equal. A float32 element may be off by 1e-4 of itself plus 1e-5, or else be no further from
-the float64 result than four times PyTorch's largest error; for float64 both bounds are 1e-7. Factors that are not
-unique, such as eigenvectors, are compared through what they determine. Every entry that is not named below passes.
+The first rows are for float32, float64, int64, int32, uint8 and bool. An entry passes if every sample agrees in dtype,
+shape, value and gradient. Integers must be equal. A float32 element may be off by 1e-4 of itself plus 1e-5, or else be
+no further from the float64 result than four times PyTorch's largest error; for float64 both bounds are 1e-7. Factors
+that are not unique, such as eigenvectors, are compared through what they determine.
+
+float16 and bfloat16 each run up to 16 samples of an entry, and an element may also be off by two units in the last
+place of the result's largest. One of a layer or an optimizer may be off by 1e-4 of the largest. A layer is compared in
+its state too, and its `.saved` entry does it all again after the whole layer has passed through a file in each
+direction. An optimizer takes six steps, alone and under schedules. Every entry that is not named below passes.
 
 ## Pass in type and shape
 
@@ -47,29 +54,52 @@ For some or all samples, these raise `NotImplementedError`, or an `AttributeErro
 """
 
 
-def write(verdicts):
-    names, counts = collections.defaultdict(list), collections.defaultdict(collections.Counter)
+def _by_status(verdicts):
+    names = collections.defaultdict(list)
     for name, verdict in sorted(verdicts.items()):
         names[verdict.status].append(name)
-        namespace = next((f"`{space}`" for space in _NAMESPACES if name.startswith(f"{space}.")), "top level")
-        counts[namespace][verdict.status] += 1
-    rows = [("Namespace", *_COLUMNS.values()), ("---", *["---:"] * len(_COLUMNS))]
-    rows += [(space, *(count[status] for status in _COLUMNS)) for space, count in counts.items()]
-    rows += [("all", *(len(names[status]) for status in _COLUMNS))]
+    return names
+
+
+def _namespace(name):
+    return next((f"`{space}`" for space in _NAMESPACES if name.startswith(f"{space}.")), "top level")
+
+
+def _row(title, names):
+    return title, *(len(names[status]) for status in _COLUMNS)
+
+
+def _for_each_suite(names, status):
+    """The other suites list only what the first does not."""
+    usual = names["operators"][status]
+    others = {suite: [name for name in found[status] if name not in usual] for suite, found in names.items()}
+    return "\n\n".join([_listed(usual), *(f"Also, in {suite}: {_listed(x)}" for suite, x in others.items() if x)])
+
+
+def write(verdicts):
+    """`verdicts` has those of each suite, by the entries' names."""
+    names, spaces = {suite: _by_status(found) for suite, found in verdicts.items()}, collections.defaultdict(dict)
+    for name, verdict in sorted(verdicts["operators"].items()):
+        spaces[_namespace(name)][name] = verdict
+    rows = [("Entries", *_COLUMNS.values()), ("---", *["---:"] * len(_COLUMNS))]
+    rows += [_row(space, _by_status(found)) for space, found in spaces.items()]
+    rows += [_row(f"**all {suite}**", found) for suite, found in names.items()]
     differing = collections.defaultdict(list)
-    for name in names["differs"]:
+    for name in sorted({name.removesuffix(".saved") for found in names.values() for name in found["differs"]}):
         differing[known.DIFFERENCES[name]].append(name)
+    usual = names["operators"]
     text = _TEXT.format(
-        total=len(verdicts),
-        passing=len(names["passes"]) + len(names["random"]),
-        random=len(names["random"]),
-        samples=sum(verdict.samples for verdict in verdicts.values()),
+        total=len(verdicts["operators"]),
+        passing=len(usual["passes"]) + len(usual["random"]),
+        random=len(usual["random"]),
+        samples=sum(verdict.samples for found in verdicts.values() for verdict in found.values()),
         table=_table(rows),
-        random_names=_listed(names["random"]),
+        random_names=_for_each_suite(names, "random"),
         differences=_table((_listed(group), _extent(row), row.where) for row, group in differing.items()),
-        refusing_names=_listed(names["refuses"]),
+        refusing_names=_for_each_suite(names, "refuses"),
     )
-    PAGE.write_text(text + (f"\n## Wrong\n\n{_listed(names['wrong'])}\n" if names["wrong"] else ""))
+    is_wrong = any(found["wrong"] for found in names.values())
+    PAGE.write_text(text + (f"\n## Wrong\n\n{_for_each_suite(names, 'wrong')}\n" if is_wrong else ""))
 
 
 def _extent(difference):

@@ -26,6 +26,41 @@ def test_entry_passes(torch, name):
     assert verdict.status == "passes", verdict.notes
 
 
+OTHER_SAMPLES = {
+    "16-bit": "addmm cumsum nn.functional.gelu nn.functional.layer_norm nn.functional.threshold softmax var",
+    "complex": "acosh cumprod linalg.eigh linalg.lu linalg.qr linalg.svd nn.functional.conv1d tanh var",
+    "modules": "nn.BatchNorm2d nn.Conv1d nn.FractionalMaxPool2d.saved nn.GRUCell nn.LazyConv1d nn.Embedding.saved",
+    "optimizers": "optim.Adagrad optim.AdamW optim.LBFGS optim.Rprop optim.SGD",
+}
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize(("suite", "name"), [(x, name) for x, names in OTHER_SAMPLES.items() for name in names.split()])
+def test_entry_of_another_suite_passes(torch, suite, name):
+    from tests.opinfo.measure import measure
+    from tests.opinfo.suites import SUITES
+
+    verdict = measure(SUITES[suite].entries()[name], SUITES[suite].dtypes, most=12)
+    assert verdict.status == "passes", verdict.notes
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("name", ["arange", "cumsum", "erfinv", "nn.functional.scaled_dot_product_attention", "sinc"])
+def test_edges(torch, name):
+    from tests.opinfo.edges import faults
+    from tests.opinfo.measure import entries
+
+    assert not faults(entries()[name])
+
+
+@pytest.mark.peers
+def test_a_refusal_that_is_not_listed_fails(torch, monkeypatch):
+    from tests.opinfo.refused import is_regression
+
+    monkeypatch.delattr("evenflame.tanh")
+    assert is_regression("operators", "tanh", verdict_on("tanh", "float32"))
+
+
 @pytest.mark.peers
 @pytest.mark.parametrize(
     ("fault", "check"),

@@ -1,6 +1,7 @@
 """Turns OpInfo's calls and arguments, which are written for PyTorch, into evenflame's."""
 
 import functools
+import io
 import types
 
 import torch
@@ -57,9 +58,16 @@ def to_evenflame(value):
         return ef.device(str(value))
     if isinstance(value, torch.Size):
         return ef.Size(value)
-    if isinstance(value, torch.nn.Module):
-        return getattr(ef.nn, type(value).__name__)(*(getattr(value, name) for name in value.__constants__))
+    is_function = callable(value) and getattr(torch.nn.functional, getattr(value, "__name__", ""), None) is value
+    if is_function or isinstance(value, (torch.nn.Module, torch.nn.utils.rnn.PackedSequence)):
+        return passed(torch, ef, value)
     return rebound(value, ef)
+
+
+def passed(writer, reader, value):
+    """What one framework reads from the other's file."""
+    writer.save(value, file := io.BytesIO())
+    return reader.load(io.BytesIO(file.getvalue()), weights_only=False)
 
 
 def _tensor(x):
@@ -78,7 +86,8 @@ def _tensor(x):
 
 def widened(value):
     """The same argument in double precision."""
-    wider = {torch.float32: torch.float64, torch.complex64: torch.complex128}
+    wider = dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64)
+    wider[torch.complex64] = torch.complex128
     if isinstance(value, torch.Tensor) and value.dtype in wider:
         return value.detach().to(wider[value.dtype]).requires_grad_(value.requires_grad)
     return wider.get(value, value) if isinstance(value, torch.dtype) else value

@@ -54,6 +54,7 @@ CASES = [
     of_matrices("det-complex", lambda t, z: t.linalg.det(z), (5, 5), reference=np.linalg.det),
     of_matrices("pinv-complex", lambda t, z: t.linalg.pinv(z), (3, 4), reference=np.linalg.pinv, grad=1),
     of_matrices("lstsq-complex", lambda t, z, w: t.linalg.lstsq(z, w).solution, (5, 3), (5, 2), grad=1),
+    of_matrices("ormqr-complex", lambda t, z, w: t.ormqr(z / 2, z[:, 0] / 2, w, False), (4, 2), (3, 4)),
     of_matrices("matrix_exp-complex", lambda t, z: t.linalg.matrix_exp(z / 2), (3, 3)),
     complex_case("conv2d-complex", convolved, (2, 3, 4, 4), (2, 3, 2, 2), (2,), batch=1),
     complex_case("asin-complex_kin", inverse_functions, (2, 4), reference=lambda z: inverse_functions(np, z), batch=1),

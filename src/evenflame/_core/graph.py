@@ -193,6 +193,8 @@ class Saved:
                 f"inplace operation. It is at version {self.counter.version}, and was saved at {self.version}."
             )
         x: Tensor = self.kept if self.unpack is None else self.unpack(self.kept)
+        if self.unpack is not None and not hasattr(x, "_storage"):
+            raise TypeError(f"an unpack hook must return a tensor, but returned {type(x).__name__}.")
         edge = self.edge if self.output_index is None else (owner, self.output_index)
         if edge is not None and modes.grad:
             x = unattached(x)

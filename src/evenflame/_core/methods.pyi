@@ -79,6 +79,10 @@ class _linalg_solve_ex_result(NamedTuple):
 class _linalg_slogdet_result(NamedTuple):
     sign: Tensor
     logabsdet: Tensor
+class _lu_unpack_result(NamedTuple):
+    P: Tensor
+    L: Tensor
+    U: Tensor
 class _linalg_qr_result(NamedTuple):
     Q: Tensor
     R: Tensor
@@ -99,6 +103,12 @@ class _svd_result(NamedTuple):
 class _triangular_solve_result(NamedTuple):
     solution: Tensor
     cloned_coefficient: Tensor
+class _slogdet_result(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+class _qr_result(NamedTuple):
+    Q: Tensor
+    R: Tensor
 
 class Methods:
     def __abs__(self, /) -> Tensor: ...
@@ -1539,6 +1549,8 @@ class Methods:
         """
     def orgqr(self, /, input2: Tensor) -> Tensor:
         """Return Q from the results of `geqrf`."""
+    def ormqr(self, /, tau: Tensor, other: Tensor, left: builtins.bool = True, transpose: builtins.bool = False) -> Tensor:
+        """Multiply `other` by the square Q that `geqrf` describes, or by its adjoint, from the left or the right."""
     def outer(self, /, vec2: Tensor) -> Tensor:
         """Return the matrix of each element of `input` times each of `vec2`.
 

@@ -98,6 +98,8 @@ def float_power(input: Tensor | float, exponent: Tensor | float) -> Tensor:
 def ldexp(input: Tensor, other: Tensor) -> Tensor:
     """Return `input * 2 ** other`."""
     dtype = ops.result_type(input, other)
+    if dtype.is_complex:
+        return input * other.to(dtype).exp2()
     # In two steps, since the power alone may overflow where the product does not.
     exponent = other.to(dtypes.float64)
     half = (exponent.detach() / 2).trunc().clamp(-1022, 1023)

@@ -7,6 +7,7 @@ from evenflame._core.tensor import Tensor
 from evenflame._ops.linalg import functions, spectra, systems
 
 _OlderSVD, _Solved = systems.named("svd", "U S V"), systems.named("triangular_solve", "solution cloned_coefficient")
+_Slogdet, _OlderQR = systems.named("slogdet", "sign logabsdet"), systems.named("qr", "Q R")
 
 for _same in (systems.cholesky_solve, systems.cholesky_inverse, systems.logdet, functions.matrix_power, spectra.geqrf):
     operator(_same)
@@ -22,7 +23,7 @@ def det(input: Tensor) -> Tensor:
 @operator
 def slogdet(input: Tensor) -> tuple[Tensor, Tensor]:
     """Return the determinant's sign, and the logarithm of its magnitude."""
-    return systems.slogdet(input)
+    return _Slogdet(*systems.slogdet(input))
 
 
 @operator
@@ -52,13 +53,23 @@ def cholesky(input: Tensor, upper: bool = False) -> Tensor:
 @operator
 def qr(input: Tensor, some: bool = True) -> tuple[Tensor, Tensor]:
     """Return `linalg.qr`: reduced if `some`, and otherwise complete."""
-    return spectra.qr(input, "reduced" if some else "complete")
+    return _OlderQR(*spectra.qr(input, "reduced" if some else "complete"))
 
 
 @operator
 def orgqr(input: Tensor, input2: Tensor) -> Tensor:
     """Return Q from the results of `geqrf`."""
     return spectra.householder_product(input, input2)
+
+
+@operator
+def ormqr(input: Tensor, tau: Tensor, other: Tensor, left: bool = True, transpose: bool = False) -> Tensor:
+    """Multiply `other` by the square Q that `geqrf` describes, or by its adjoint, from the left or the right."""
+    return (
+        spectra.times_q("ormqr", input, tau, other, adjoint=transpose)
+        if left
+        else spectra.times_q("ormqr", input, tau, other.mH, adjoint=not transpose).mH
+    )
 
 
 @operator

@@ -25,6 +25,7 @@ from evenflame._ops.linalg.orthogonal import (
     SingularValues,
     hermitian_from_lower,
 )
+from evenflame._ops.linalg.spectra import times_q
 
 
 def _interleaved(real: Tensor, imag: Tensor) -> Tensor:
@@ -81,13 +82,7 @@ def _reduced(form: str, x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
 
 
 def _reflected(packed: Tensor, taus: Tensor, x: Tensor, *, adjoint: bool = False) -> Tensor:
-    """`Q @ x` or `Q.mH @ x`. Q is `I - V T V^H`, where T is the solution of a triangular system."""
-    count, factors = taus.shape[-1], taus.unsqueeze(-1)
-    v = packed[..., :count].tril(-1) + ops.eye(packed.shape[-2], count, dtype=packed.dtype, device=packed.device)
-    system, x = factors * (v.mH @ v), x.to(packed.dtype)
-    if adjoint:
-        return x - v @ (factors.conj() * Substitute(False, unit=True)(system.mH, v.mH @ x))
-    return x - v @ Substitute(True, unit=True)(system, factors * (v.mH @ x))
+    return times_q("qr", packed, taus, x.to(packed.dtype).expand(*packed.shape[:-1], -1), adjoint=adjoint)
 
 
 def _reflected_below_first_row(packed: Tensor, taus: Tensor, x: Tensor) -> Tensor:

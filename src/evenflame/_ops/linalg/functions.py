@@ -17,7 +17,8 @@ from evenflame._ops.reductions.matrix_norms import matrix_norm
 @overridable
 def matrix_exp(A: Tensor) -> Tensor:
     """Return the exponential of each matrix."""
-    return MatrixExp()(as_float64("matrix_exp", A, square=True)).to(A.dtype)
+    is_short = isinstance(A, Tensor) and A.is_floating_point() and A.itemsize == 2
+    return MatrixExp()(as_float64("matrix_exp", A.float() if is_short else A, square=True)).to(A.dtype)
 
 
 @overridable

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from evenflame._core.limits import finfo
-from evenflame._core.operators import overridable
+from evenflame._core.operators import ops, overridable
 from evenflame._core.tensor import Tensor
 from evenflame._ops.linalg.base import as_float64, identity_like, in_precision_of
 from evenflame._ops.linalg.elimination import Substitute
@@ -46,6 +46,21 @@ def householder_product(input: Tensor, tau: Tensor) -> Tensor:
     # The product is I - V T V^T, and T is the solution of a triangular system.
     amounts = Substitute(True, unit=True)(factors * (v.mH @ v), factors * v.mH[..., :columns])
     return (identity[:, :columns] - v @ amounts).to(input.dtype)
+
+
+def times_q(name: str, packed: Tensor, tau: Tensor, x: Tensor, *, adjoint: bool = False) -> Tensor:
+    """`Q @ x` or `Q.mH @ x`, for the product of the reflections that `geqrf` describes, which is never formed."""
+    a, b = as_float64(name, packed), as_float64(name, x, like=packed)
+    is_one_batch = tau.ndim and tau.shape[:-1] == a.shape[:-2] and b.shape[:-1] == a.shape[:-1]
+    if not is_one_batch or tau.shape[-1] > min(a.shape[-2:]):
+        raise RuntimeError(f"{name}: shapes {list(a.shape)}, {list(tau.shape)} and {list(b.shape)} do not fit.")
+    count, factors = tau.shape[-1], as_float64(name, tau.unsqueeze(-1), like=packed)
+    v = a[..., :count].tril(-1) + ops.eye(a.shape[-2], count, dtype=a.dtype, device=a.device)
+    # Q is I - V T V^H, and T is the solution of a triangular system.
+    system = factors * (v.mH @ v)
+    if adjoint:
+        return (b - v @ (factors.conj() * Substitute(False, unit=True)(system.mH, v.mH @ b))).to(x.dtype)
+    return (b - v @ Substitute(True, unit=True)(system, factors * (v.mH @ b))).to(x.dtype)
 
 
 def _with_upper_triangle(A: Tensor, UPLO: str) -> Tensor:

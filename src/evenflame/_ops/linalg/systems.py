@@ -16,7 +16,7 @@ from evenflame._ops.return_types import _named as named
 _CholeskyEx, _InvEx = named("linalg_cholesky_ex", "L info"), named("linalg_inv_ex", "inverse info")
 _Factor, _FactorEx = named("linalg_lu_factor", "LU pivots"), named("linalg_lu_factor_ex", "LU pivots info")
 _PLU, _SolveEx = named("linalg_lu", "P L U"), named("linalg_solve_ex", "result info")
-_Slogdet = named("linalg_slogdet", "sign logabsdet")
+_Slogdet, _Unpacked = named("linalg_slogdet", "sign logabsdet"), named("lu_unpack", "P L U")
 
 
 def _in_one_batch(name: str, A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:
@@ -95,13 +95,13 @@ def lu_unpack(
         P = permuted(identity.expand(*LU_data.shape[:-1], rows), LU_pivots, back=True)
     if unpack_data:
         L, U = LU_data[..., :k].tril(-1) + identity[:, :k], LU_data[..., :k, :].triu()
-    return _PLU(P, L, U)
+    return _Unpacked(P, L, U)
 
 
 @overridable
 def lu(A: Tensor, *, pivot: bool = True) -> tuple[Tensor, Tensor, Tensor]:
     """Return a permutation and two triangular matrices, with `P @ L @ U = A`."""
-    return lu_unpack(*lu_factor_ex(A, pivot=pivot)[:2])
+    return _PLU(*lu_unpack(*lu_factor_ex(A, pivot=pivot)[:2]))
 
 
 @overridable

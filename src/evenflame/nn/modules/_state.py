@@ -105,6 +105,8 @@ class Stateful(Members):
                 child.state_dict(destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
         for hook in self._state_dict_hooks.values():
             if (replacement := hook(self, destination, prefix, metadata)) is not None:
+                if not isinstance(replacement, Mapping):
+                    raise RuntimeError(f"a state_dict hook must return None, not a {type(replacement).__name__}.")
                 destination = replacement
         return destination
 
