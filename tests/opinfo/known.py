@@ -43,7 +43,13 @@ DIFFERENCES = {
     "nn.functional.interpolate.bicubic": _LEVELS,
 }
 
-EDGES: dict[str, str] = {}
+EDGES = {
+    # Attention raises, since we keep the input where PyTorch keeps a copy. The unsafe splits are plain ones here.
+    "input-written": "nn.functional.scaled_dot_product_attention unsafe_chunk unsafe_split",
+    "in-place": "addbmm",  # PyTorch resizes the tensor, where we raise.
+    "empty": "nn.functional.scaled_dot_product_attention",  # PyTorch does not check an empty mask's shape.
+}
+"""By probe, the entries that it cannot compare."""
 
 
 def allows_edge(entry, probe):

@@ -27,6 +27,7 @@ t.ones(2, 2, out=grid[:2, 1:3]); grid
 t.randperm(3, out=grid[:, 1]); grid[:, 1].sum(), grid[:, 2]
 t.randint(1, 2, (3,), out=grid[:, 0]); grid
 t.randn(3, out=t.empty(3, dtype=t.float64)).dtype, t.normal(0, 1, (2,), out=t.empty(2).double()).dtype
+[f(v / 3, 0, out=t.empty(0, dtype=t.float64)) for f in (t.sum, t.nansum, t.prod, t.mean, t.nanmean, t.cumsum, t.cumprod)]
 t.linspace(0, 1, 3, out=t.empty(0, dtype=t.int32))
 t.arange(0.1, 0.35, 0.1, out=t.empty(0, dtype=t.float64))
 grid[[[0, 2], [1, 2]]], grid[[[0, 1, 2], [3]]], grid[[(0, 1), (1, 2)]], grid[[t.tensor(0), t.tensor(1)]]

@@ -25,6 +25,7 @@ _FUNCTION_ATTRIBUTES = ("__code__", "__globals__", "__defaults__", "__kwdefaults
 
 # These make a plain tensor of whatever they are given, so only modes see them.
 _IGNORE_SUBCLASSES = ("tensor", "as_tensor")
+_COMPUTE_IN_DTYPE_OF_OUT = ("sum", "nansum", "prod", "mean", "nanmean", "cumsum", "cumprod")
 
 sparse_rules: dict[str, Callable[..., Any]] = {}
 """By an operator's name, what takes its definition's place when an argument is a sparse tensor."""
@@ -121,6 +122,8 @@ class Operator(NativeCallable):
     def _with_special_keywords(self, /, *arguments: Any, **keywords: Any) -> Any:
         keywords = {self.renamed_keywords.get(name, name): value for name, value in keywords.items()}
         out = keywords.pop("out", None) if "out" in self.special_keywords else None
+        if out is not None and self.__name__ in _COMPUTE_IN_DTYPE_OF_OUT and keywords.get("dtype") is None:
+            keywords["dtype"] = getattr(out, "dtype", None)
         result = self.definition(*arguments, **keywords)
         return result if out is None else _copy_out(self.__name__, result, out)
 

@@ -11,7 +11,7 @@ from evenflame._core.tensor import Tensor
 def computed_into(
     out: Tensor, definition: Callable[..., Tensor], *arguments: Any, keeps_shape: bool = False, **keywords: Any
 ) -> Tensor:
-    """For factories and sums: write `definition(*arguments, **keywords)` to `out`, computing in its dtype.
+    """For factories: write `definition(*arguments, **keywords)` to `out`, computing in its dtype.
 
     With `keeps_shape`, an `out` that has the right number of elements is filled in row-major order and not resized.
     Resizing a strided view would make it dense, and so overwrite the elements beside it.
