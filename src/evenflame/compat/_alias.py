@@ -48,6 +48,8 @@ class _Alias(MetaPathFinder, Loader):
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name == "mpi4py.MPI":
             refuse_if_only_probing()
+        if name == "functorch":
+            return importlib.util.spec_from_file_location(name, Path(__file__).with_name("_functorch.py"))
         if name.partition(".")[0] != "torch":
             return None
         if _is_module(name):

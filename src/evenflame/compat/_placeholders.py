@@ -17,6 +17,7 @@ _FSDP1 = (
 _FLOAT8 = "float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu"
 _OTHER_DTYPES = "bits16 bits1x8 bits2x4 bits4x2 bits8 complex32 float4_e2m1fn_x2 qint32 qint8 quint4x2 quint8"
 _NAMES = {
+    "functorch": "FunctionalModule FunctionalModuleWithBuffers",
     "torch": f"Event PyTorchFileReader ScriptModule Stream SymBool TensorType {_FLOAT8} {_OTHER_DTYPES}",
     "torch._C": "Graph Value",
     "torch._C._distributed_rpc": "_is_current_rpc_agent_set",
