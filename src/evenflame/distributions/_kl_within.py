@@ -122,7 +122,7 @@ def _multivariate_normal(p: Any, q: Any) -> Tensor:
     else:
         trace = q._whitened_square(p._unbroadcasted_scale_tril)
     spread = trace + q._whitened_square((p.loc - q.loc).unsqueeze(-1))
-    return 0.5 * (spread - p.event_shape[0]) + q._log_volume() - p._log_volume()
+    return 0.5 * (spread - p._event_shape[0]) + q._log_volume() - p._log_volume()
 
 
 @register_kl(Independent, Independent)

@@ -58,10 +58,10 @@ class MultivariateNormal(WithCovariance):
         return -0.5 * self._whitened_square((self._checked(value) - self.loc).unsqueeze(-1)) - self._log_volume()
 
     def entropy(self) -> Tensor:
-        return (self._log_volume() + 0.5 * self.event_shape[0]).expand(self.batch_shape)
+        return (self._log_volume() + 0.5 * self._event_shape[0]).expand(self.batch_shape)
 
     def _log_volume(self) -> Tensor:
-        return self._half_log_det() + LOG_ROOT_TAU * self.event_shape[0]
+        return self._half_log_det() + LOG_ROOT_TAU * self._event_shape[0]
 
     def _precision_diagonal(self) -> Tensor:
         return linalg.diagonal(self.precision_matrix)
