@@ -44,8 +44,11 @@ DIFFERENCES = {
 }
 
 EDGES = {
-    # Attention raises, since we keep the input where PyTorch keeps a copy. The unsafe splits are plain ones here.
-    "input-written": "nn.functional.scaled_dot_product_attention unsafe_chunk unsafe_split",
+    # The first two raise, as we keep the input where PyTorch keeps a copy. The unsafe splits are plain here.
+    "input-written": "nn.functional.cross_entropy nn.functional.scaled_dot_product_attention unsafe_chunk unsafe_split",
+    "result-written": "as_strided",  # Its elements overlap, so the write has no one meaning.
+    "out": "nn.functional.avg_pool3d",
+    "out-int64": "lu",
     "in-place": "addbmm",  # PyTorch resizes the tensor, where we raise.
     "empty": "nn.functional.scaled_dot_product_attention",  # PyTorch does not check an empty mask's shape.
 }

@@ -50,7 +50,7 @@ def reverse_sets() -> None:
     get_slot = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_int)(("PyType_GetSlot", ctypes.pythonapi))
     for kind in (set, frozenset):
 
-        @ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)  # type: ignore[untyped-decorator]
+        @ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)
         def iterate(items: Any, original: Any = kind.__iter__) -> Iterator[Any]:
             listed = list(original(items))
             return iter(listed) if all(map(_has_fixed_hash, listed)) else reversed(listed)
@@ -59,4 +59,4 @@ def reverse_sets() -> None:
         at = list(words).index(original)
         # Subclasses that are defined later find the original through `__iter__`, so only these two need restoring.
         atexit.register(lambda words, at, original, _: words.__setitem__(at, original), words, at, original, iterate)
-        words[at] = ctypes.cast(iterate, ctypes.c_void_p).value
+        words[at] = ctypes.cast(iterate, ctypes.c_void_p).value or original

@@ -43,8 +43,9 @@ def reduce_as_pytorch(x: Any, is_labelled: IsLabelled) -> Reduction | None:
         return type(x), (tuple(x), {})
     if isinstance(x, nn.Module) and (extras := _attributes_that_pytorch_reads(x)):
         return _with_attributes(x.__reduce_ex__(2), extras)
-    if isinstance(x, types.FunctionType) and not stored_name(x, x.__name__) and getattr(Tensor, x.__name__, None) is x:
-        return getattr, (Tensor, x.__name__)
+    name = x.__name__ if isinstance(x, types.FunctionType) else ""
+    if name and not stored_name(x, name) and getattr(Tensor, name, None) is x:
+        return getattr, (Tensor, name)
     return None
 
 

@@ -61,13 +61,13 @@ class Planes:
     def __iter__(self) -> Iterator[Pointer]:
         return iter((self.real, self.imag))
 
-    def __getitem__(self, at: Value) -> Complex:
+    def __getitem__(self, at: Value | int) -> Complex:
         return Complex(self.real[at], self.imag[at])
 
-    def __setitem__(self, at: Value, value: Complex) -> None:
+    def __setitem__(self, at: Value | int, value: Complex) -> None:
         self.real[at], self.imag[at] = value
 
-    def moved(self, offset: Value) -> Planes:
+    def moved(self, offset: Value | int) -> Planes:
         return Planes(self.real + offset, self.imag + offset)
 
     def magnitude(self, length: Value) -> Value:

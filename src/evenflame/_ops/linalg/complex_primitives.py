@@ -85,8 +85,9 @@ class ComplexReduction(_OfComplexMatrices):
 
     def lower(self, plan: Plan, x: Buffer, *, out: tuple[Buffer, Buffer, Buffer]) -> None:
         batch, rows, columns = _dimensions(x)
-        for source, target in zip((x, 0, 0), out, strict=True):
-            copy(plan, source, target)
+        copy(plan, x, out[0])
+        for target in out[1:]:
+            copy(plan, 0, target)
         call, cost = (
             complex_factors.reduce(*out, rows, columns, form=self.form),
             min(rows, columns) * columns * (rows + 80),
