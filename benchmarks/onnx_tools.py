@@ -1,5 +1,6 @@
 """Rewrite an ONNX file with ONNX Runtime's own optimizers and quantizers, as those who publish models do."""
 
+import logging
 from functools import partial
 from pathlib import Path
 
@@ -42,6 +43,7 @@ def four_bits(source, target, sample, quant_format="QOperator", **options):
     from onnxruntime.quantization import QuantFormat
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
+    logging.getLogger(MatMulNBitsQuantizer.__module__).setLevel(logging.ERROR)  # It reports on every node.
     # The quantizer would only relabel an older file, and so write one that no engine loads.
     model = onnx.version_converter.convert_version(onnx.load(source), 21)
     quantizer = MatMulNBitsQuantizer(model, block_size=32, quant_format=QuantFormat[quant_format], **options)
