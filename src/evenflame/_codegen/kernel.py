@@ -106,7 +106,8 @@ def _flatten(argument: Any, words: list[Word]) -> Any:
     if isinstance(argument, float):
         words.append((None, applied("float_bits", argument)))
         return Value, F64
-    words.append((None, argument if type(argument) is SymInt else argument.__index__()))
+    word: Any = argument if type(argument) is SymInt else argument.__index__()
+    words.append((None, word))
     return _INTEGER
 
 

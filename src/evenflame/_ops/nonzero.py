@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,6 +47,15 @@ class NonzeroPositions(Primitive):
         plan.launch(call, cost=truths.numel, error=lambda found: RuntimeError(f"nonzero: {found} is not {self.count}."))
 
 
+def _indices(positions: np.ndarray, shape: Sequence[int]) -> list[np.ndarray]:
+    """NumPy divides by a number far faster than it finds positions in several dimensions."""
+    indices: list[np.ndarray] = []
+    for size in shape[:0:-1]:
+        outer = positions // max(size, 1)
+        positions, indices = outer, [positions - outer * size, *indices]
+    return [positions, *indices]
+
+
 def _traced_indices(truths: Tensor, tracer: Any) -> list[Tensor]:
     flat = truths.flatten()
     rest = NonzeroPositions(tracer.symbol_for(flat.sum(), 0, flat.numel()))(flat)
@@ -72,14 +82,10 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     if tracer := truths._tracer_of_values():
         indices = _traced_indices(truths, tracer)
         return tuple(indices) if as_tuple else ops.stack(indices, 1)[:, : truths.ndim]
-    rest, indices = np.flatnonzero(truths.contiguous()._array()), []
-    for size in truths.shape[:0:-1]:
-        # NumPy divides by a number far faster than it finds positions in several dimensions.
-        outer = rest // max(size, 1)
-        rest, indices = outer, [rest - outer * size, *indices]
+    arrays = _indices(np.flatnonzero(truths.contiguous()._array()), truths.shape)
     if as_tuple:
-        return copied_from(rest), *map(copied_from, indices)
-    return copied_from(np.stack([rest, *indices], 1)[:, : truths.ndim] if truths.ndim != 1 else rest[:, None])
+        return tuple(map(copied_from, arrays))
+    return copied_from(np.stack(arrays, 1)[:, : truths.ndim] if truths.ndim != 1 else arrays[0][:, None])
 
 
 @operator

@@ -52,7 +52,7 @@ class _SliceStorage(Storage):
     def address(self) -> NoReturn:  # type: ignore[override]
         self.level.give_up("it reads a mapped tensor's values")
 
-    owner = size = derived = address  # type: ignore[assignment]
+    owner = size = derived = address
 
     def escape(self) -> NoReturn:
         self.level.give_up("it takes a mapped tensor's address")

@@ -162,8 +162,9 @@ def _launch(plan: Plan, combine: Combine, x: Buffer, outputs: Sequence[Buffer], 
         windows = [Ranges(np.array([0]), np.array([1])), *windows]
     if x.strides[1] != 1 and _has_few_wide_windows(plan, x, windows[-1]):
         turned = plan.temporary(x.element, (x.shape[0], *x.shape[2:], x.shape[1]))
-        source, x = x, turned.permute(0, x.ndim - 1, *range(1, x.ndim - 1))
-        copy(plan, source, x)
+        turned = turned.permute(0, x.ndim - 1, *range(1, x.ndim - 1))
+        copy(plan, x, turned)
+        x = turned
     counter = position_type(math.prod(x.shape[2:]))
     axes = [_axis(plan, *fields, counter) for fields in zip(windows, x.shape[2:], x.strides[2:], strict=True)]
     walk, (images, channels, rows, *inner) = _choose_walk(plan, x, windows[-1]), outputs[0].shape

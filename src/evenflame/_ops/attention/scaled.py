@@ -15,7 +15,7 @@ from evenflame._ops.products.matrices import check_tensors
 
 
 def default_scale(query: Tensor) -> float:
-    return 1 / sym_sqrt(query.shape[-1] or 1)  # type: ignore[no-any-return]
+    return 1 / sym_sqrt(query.shape[-1] or 1)
 
 
 def draw_for_dropout(probability: float) -> tuple[Any, ...]:
