@@ -44,11 +44,20 @@ DIFFERENCES = {
 }
 
 EDGES = {
-    # The first two raise, as we keep the input where PyTorch keeps a copy. The unsafe splits are plain here.
-    "input-written": "nn.functional.cross_entropy nn.functional.scaled_dot_product_attention unsafe_chunk unsafe_split",
+    # We raise, since we keep the input where PyTorch keeps a copy or the result. The unsafe splits are plain here.
+    "input-written": """
+        __rdiv__ expm1 nn.functional.cross_entropy nn.functional.scaled_dot_product_attention polar
+        unsafe_chunk unsafe_split
+    """,
     "result-written": "as_strided",  # Its elements overlap, so the write has no one meaning.
-    "out": "nn.functional.avg_pool3d",
+    # PyTorch's narrow_copy overwrites the neighbours. The others take no `out` here.
+    "out": """
+        narrow_copy nn.functional.avg_pool2d nn.functional.avg_pool3d nn.functional.gelu nn.functional.logsigmoid
+        nn.functional.softshrink
+    """,
     "out-int64": "lu",
+    # Zeros put these at a kink, or near equal singular values.
+    "second-at-zeros": "nn.functional.celu nn.functional.elu nn.functional.prelu nn.functional.selu polar svd",
     "in-place": "addbmm",  # PyTorch resizes the tensor, where we raise.
     "empty": "nn.functional.scaled_dot_product_attention",  # PyTorch does not check an empty mask's shape.
 }
