@@ -1,6 +1,7 @@
 """`evenflame link`, in virtual environments that borrow this one's packages and need no network."""
 
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -55,11 +56,12 @@ def test_a_link_serves_python_and_pip_and_is_undone_whole(empty, tmp_path):
     assert empty.run("python", "-c", source).split() == ["True", "None"]
     assert "--nproc-per-node" in empty.run("torchrun", "--help")
 
+    write_wheel(tmp_path, "jinja2", "3.1.6")
     write_wheel(tmp_path, "torch", "2.14.1")
     write_wheel(tmp_path, "torchvision", "0.29.1", "torch==2.14.1")
     write_wheel(tmp_path, "torchvision", "0.28.0", "torch==2.13.0")
     plan = empty.run("python", "-m", "pip", "install", "--dry-run", "--no-index", "-f", tmp_path, "torchvision")
-    assert "Would install torchvision-0.28.0\n" in plan
+    assert re.search(r"Would install (jinja2-3.1.6 )?torchvision-0.28.0\n", plan)
 
     empty.evenflame("unlink")
     assert empty.files() == before

@@ -46,7 +46,9 @@ Metadata-Version: 2.1
 Name: torch
 Version: {FOLLOWED}
 Summary: Not PyTorch: `evenflame link` made this name mean evenflame. `evenflame unlink` undoes that.
+Requires-Dist: jinja2
 """
+"""Libraries count on PyTorch to bring Jinja: peft cannot save an adapter without it."""
 
 _WHEEL = f"Wheel-Version: 1.0\nGenerator: {_INSTALLER}\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
