@@ -1,6 +1,7 @@
 """Ctrl-C and signal handlers, at every point of a training step where Python can deliver a signal."""
 
 import copy
+import gc
 import inspect
 import io
 import itertools
@@ -74,8 +75,17 @@ class Training:
             return ef.equal(self.forward(self.x), copy.deepcopy(self.model)(self.x))
 
 
+@pytest.fixture
+def no_gc_callbacks():
+    """Hypothesis leaves one that is written in Python, and an interrupt inside that would be lost."""
+    callbacks = gc.callbacks.copy()
+    gc.callbacks.clear()
+    yield
+    gc.callbacks.extend(callbacks)
+
+
 @pytest.mark.parametrize("how", ["eager", "replayed", "traced"])
-def test_training_survives_an_interrupt_at_any_point(how, monkeypatch):
+def test_training_survives_an_interrupt_at_any_point(how, monkeypatch, no_gc_callbacks):
     lost = []
     monkeypatch.setattr(sys, "unraisablehook", lost.append)
     training, settings = Training(how), dict(vars(modes))
