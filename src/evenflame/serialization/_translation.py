@@ -58,7 +58,7 @@ def _with_attributes(reduction: Any, extras: dict[str, Any]) -> Reduction | None
 def _attributes_that_pytorch_reads(module: nn.Module) -> dict[str, Any]:
     """Its layers compute these in their constructors, which unpickling does not run."""
     if isinstance(module, _Conv) and module.padding_mode != "zeros":
-        return {"_reversed_padding_repeated_twice": tuple(module._margins())}
+        return {"_reversed_padding_repeated_twice": tuple(module._reversed_padding_repeated_twice)}
     if isinstance(module, (nn.ZeroPad1d, nn.ZeroPad2d, nn.ZeroPad3d)):
         return {"value": 0.0}
     if isinstance(module, nn.TransformerEncoderLayer):

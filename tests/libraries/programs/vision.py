@@ -78,12 +78,14 @@ def models():
 
 def compiled_operators():
     if IS_EVENFLAME:
+        boxes = torch.tensor([[0.0, 0, 2, 2], [0, 0, 2, 2.1], [5, 5, 6, 6]])
+        assert torchvision.ops.nms(boxes, torch.tensor([0.5, 0.9, 0.1]), 0.5).tolist() == [1, 2]
         try:
-            torchvision.ops.nms(torch.rand(2, 4), torch.rand(2), 0.5)
+            torchvision.ops.ps_roi_pool(torch.rand(1, 4, 8, 8), [boxes], 2)
         except NotImplementedError as error:
-            assert "torchvision::nms needs a compiled PyTorch extension" in str(error)
+            assert "torchvision::ps_roi_pool needs a compiled PyTorch extension" in str(error)
         else:
-            raise AssertionError("nms cannot have run")
+            raise AssertionError("ps_roi_pool cannot have run")
 
 
 main(tensor_files, transformations, datasets, models, compiled_operators)
