@@ -273,3 +273,19 @@ def test_generated_code_logs_repeated_calls_as_python_does_and_leaks_nothing(inf
     found, expected = compiled(x), function(x)
     assert bits(found) == bits(expected) and found[3] and not logged and gc.isenabled()
     assert counts == [sys.getrefcount(x._storage), sys.getrefcount(weight._storage)]
+
+
+@pytest.mark.parametrize(("size", "steps", "stays_compiled"), [(4, 1100, False), (4, 300, True), (120_000, 1100, True)])
+def test_python_that_must_run_and_makes_many_small_operators_runs_eagerly(size, steps, stays_compiled):
+    seen = []
+
+    def chain(x):
+        seen.append(ef.compiler.is_compiling())
+        for _ in range(steps):
+            x = x.flip(0)
+        return x
+
+    compiled, x = ef.compile(chain), ef.arange(float(size))
+    with ef.no_grad():
+        assert all(ef.equal(compiled(x), x) for _ in range(8))
+    assert seen[0] and seen[-1] == stays_compiled

@@ -83,7 +83,7 @@ def compiled_operators():
         try:
             torchvision.ops.ps_roi_pool(torch.rand(1, 4, 8, 8), [boxes], 2)
         except NotImplementedError as error:
-            assert "torchvision::ps_roi_pool needs a compiled PyTorch extension" in str(error)
+            assert "evenflame lacks torchvision::ps_roi_pool" in str(error)
         else:
             raise AssertionError("ps_roi_pool cannot have run")
 

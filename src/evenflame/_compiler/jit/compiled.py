@@ -13,9 +13,10 @@ from evenflame._compiler.jit.cases import Case, Cases
 from evenflame._compiler.jit.learning import Call, learn_by_proof, learn_on_trust
 from evenflame._compiler.jit.plan_cache import PlanCache
 from evenflame._compiler.jit.replay import DECLINED, FAILED
-from evenflame._compiler.jit.session import Session
+from evenflame._compiler.jit.session import Run, Session
 from evenflame._compiler.jit.stance import set_stance
 from evenflame._compiler.runtime.backends import BackendFactory
+from evenflame._core.execution import KernelRunner
 from evenflame._core.interpreters import LazyTracer
 from evenflame._core.modes import bypassing, modes
 from evenflame._core.purity import pure_method
@@ -23,6 +24,10 @@ from evenflame.nn.modules._hooks import HOOK_TABLES
 from evenflame.nn.modules.module import Module
 
 _MISSES_BEFORE_A_REST = 32
+_FEWEST_STEPS_TO_WEIGH = 1000
+_BYTES_THAT_REPAY_A_STEP = 400_000
+"""Recording an operator takes as long as streaming a quarter of this, and a quarter is the most that a plan saves."""
+_CALLS_BETWEEN_WEIGHINGS = 1024
 
 _every_compiled: WeakSet[Compiled] = WeakSet()
 
@@ -45,7 +50,7 @@ class Compiled:
     def reset(self) -> None:
         self.cache = PlanCache(self.backend() if self.backend else None)
         self.cases.clear()
-        self._misses = self._rest = 0
+        self._misses = self._rest = self._unweighed = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Compiled, (self.function, self.backend, self.fullgraph, self.static)
@@ -96,6 +101,8 @@ class Compiled:
         else:
             result = session.call(self.function, args, kwargs)
         self._count(self.cache.misses != misses)
+        if arguments.outline in self.cases.obstacles and not session.is_training:
+            self._weigh(session.last_run)
         if self.cache.misses != misses and set_stance.current == "fail_on_recompile":
             raise RuntimeError(
                 "Detected recompile when the stance is 'fail_on_recompile'. `compiler.explain` says why."
@@ -109,8 +116,29 @@ class Compiled:
     def _count(self, has_missed: bool) -> None:
         """Planning costs more than it saves when no call ever comes again, so then run eagerly for a while."""
         self._misses = self._misses + 1 if has_missed else 0
-        if self._misses >= _MISSES_BEFORE_A_REST and self.cache.backend is None and not (self.fullgraph or self.static):
+        if self._misses >= _MISSES_BEFORE_A_REST and self._may_rest():
             self._rest = 4 * self._misses
+
+    def _may_rest(self) -> bool:
+        return self.cache.backend is None and not (self.fullgraph or self.static)
+
+    def _weigh(self, run: Run | None) -> None:
+        """Python that runs on every call, and makes a great many small operators, is faster when nothing records them.
+
+        Counts decide and not a clock, since a program can ask `is_compiling`, and must do the same on every machine.
+        """
+        if run is None or run.recording is None or len(run.recording.steps) < _FEWEST_STEPS_TO_WEIGH:
+            return
+        self._unweighed -= 1
+        if self._unweighed >= 0 or not self._may_rest():
+            return
+        steps = run.recording.steps
+        results = (type for step in steps if isinstance(step[0], KernelRunner) for type in step[0].output_types)
+        touched = sum(x.nbytes for x in run.sources) + sum(type.extent for type in results)
+        if touched < _BYTES_THAT_REPAY_A_STEP * len(steps):
+            self._rest = _CALLS_BETWEEN_WEIGHINGS
+        else:
+            self._unweighed = _CALLS_BETWEEN_WEIGHINGS
 
 
 class OptimizedModule(Module):
