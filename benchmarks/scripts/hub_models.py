@@ -73,6 +73,7 @@ def measure(name):
 
 
 if __name__ == "__main__":
+    sys.modules["torchvision"] = None  # transformers would import it, and it fails beside PyTorch for CPUs.
     import torch
     import transformers
 

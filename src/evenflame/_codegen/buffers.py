@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from evenflame._codegen.records import record
 from evenflame._codegen.scalars import Scalar
 from evenflame._codegen.symbolic import known_equal
 
@@ -58,7 +59,7 @@ class Table(Region):
     data: np.ndarray
 
 
-@dataclass(frozen=True)
+@record
 class Number:
     """A Python number given on each run. A kernel receives it as a bool, int64 or float64 value."""
 
@@ -66,7 +67,7 @@ class Number:
     element: Scalar
 
 
-@dataclass(frozen=True)
+@record
 class Buffer:
     """A strided array. A kernel receives the pointer to its first element."""
 

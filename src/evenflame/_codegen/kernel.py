@@ -10,13 +10,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from evenflame._codegen import emitter
 from evenflame._codegen.buffers import Buffer, Number, Region
 from evenflame._codegen.control import loop, return_
 from evenflame._codegen.pointers import Pointer
+from evenflame._codegen.records import record
 from evenflame._codegen.scalars import F64, I64, Scalar
 from evenflame._codegen.symbolic import SymInt, applied
 from evenflame._codegen.targets import Target
@@ -29,14 +29,14 @@ Word = tuple[Region | None, int]
 """A 64-bit argument: a constant, plus the address or value of a region."""
 
 
-@dataclass(frozen=True)
+@record
 class Fixed:
     """Fix part of a positional argument in the code, as a keyword would: the kernel receives `value` itself."""
 
     value: Hashable
 
 
-@dataclass(frozen=True)
+@record
 class Specialization:
     """All that shapes a kernel's code, but for the target."""
 
@@ -62,7 +62,7 @@ class Specialization:
             return module.text()
 
 
-@dataclass(frozen=True)
+@record
 class KernelCall:
     code: Specialization
     words: tuple[Word, ...]

@@ -25,12 +25,13 @@ from evenflame._codegen.buffers import (
     round_up,
 )
 from evenflame._codegen.kernel import KernelCall
+from evenflame._codegen.records import record
 from evenflame._codegen.scalars import I64, Scalar
 from evenflame._codegen.symbolic import sym_int, sym_max
 from evenflame._codegen.targets import Target
 
 
-@dataclass(frozen=True)
+@record
 class Launch:
     call: KernelCall
     tasks: int

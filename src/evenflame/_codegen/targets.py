@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 import os
 import platform
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import llvmlite.binding as llvm
 
+from evenflame._codegen.records import record
 from evenflame._codegen.scalars import Scalar
 
 
-@dataclass(frozen=True)
+@record
 class Target:
     """A baseline CPU plus features: a named CPU would let LLVM use whatever else that model has."""
 

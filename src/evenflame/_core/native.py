@@ -273,14 +273,14 @@ def remembered(read: Callable[..., _Reading]) -> Callable[..., _Reading]:
 
 
 class Interned(type):
-    """The class of primitives' classes. Equal plain arguments give one frozen dataclass, which is then known by its
+    """The class of primitives' classes. Equal plain arguments give one object, which is then known by its
     address. That is only ever a saving: equal primitives need not be the same object.
     """
 
 
 def start_interning() -> None:
-    def is_frozen(made: Any) -> bool:
-        options = vars(type(made)).get("__dataclass_params__")
-        return options is not None and options.frozen and options.eq
+    def is_value(made: Any) -> bool:
+        own = vars(type(made))  # A dataclass has a hash of its own only if it compares by fields and never changes.
+        return "__dataclass_fields__" in own and own.get("__hash__") is not None
 
-    Interned.__call__ = Remembered(type.__call__, is_frozen)  # type: ignore[method-assign]
+    Interned.__call__ = Remembered(type.__call__, is_value)  # type: ignore[method-assign]

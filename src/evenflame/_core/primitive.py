@@ -30,7 +30,7 @@ class Axis(NamedTuple):
 
 
 class Primitive(metaclass=Interned):
-    """An operation with its own kernel. Subclass it as a frozen dataclass whose fields are plain data.
+    """An operation with its own kernel. Subclass it as a `record` whose fields are plain data.
 
     Operands are tensors, Python numbers or None. Whatever varies from call to call, such as a
     learning rate, belongs among the operands: each new value of a field is planned afresh.

@@ -7,9 +7,9 @@ Every sum runs first over one channel of one image. Those totals are then pooled
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from evenflame._codegen.builder import Buffer, Number, Plan, Span, Value, fma, sqrt
+from evenflame._codegen.records import record
 from evenflame._kernels.elementwise import map_elements
 from evenflame._kernels.lines import SUM, Line, Track, map_lines
 from evenflame._kernels.reductions import reduce, temporary_like
@@ -72,7 +72,7 @@ def _input_gradient(x: Value, grad: Value, mean: Value, gain: Value, slope: Valu
     return fma(grad, gain, fma(x - mean, slope, shift))
 
 
-@dataclass(frozen=True)
+@record
 class _Grouping:
     """Views everything as `(images, groups, channels of a group, *space)`, broadcasting where it has less."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from evenflame._codegen.builder import (
     F32,
@@ -25,6 +24,7 @@ from evenflame._codegen.builder import (
     select,
     sqrt,
 )
+from evenflame._codegen.records import record
 from evenflame._kernels.functions import exp, lgamma, log, log1p
 from evenflame._kernels.functions.floats import INFINITY, NAN, SQRT_HALF, format_of, two_to_the
 from evenflame._kernels.functions.gaussian import inverse_of_erf
@@ -32,7 +32,7 @@ from evenflame._kernels.functions.trigonometric import tan_pi
 from evenflame._kernels.philox import Draw, blocks, is_kept, unit_float32
 
 
-@dataclass(frozen=True)
+@record
 class Law:
     formula: Callable[..., Value]
     element: Scalar

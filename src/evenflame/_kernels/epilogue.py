@@ -10,15 +10,15 @@ and the kernel stores each finished vector through that:
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from evenflame._codegen.builder import Buffer, Fixed, Number, Pointer, Span, Value, spans, target
+from evenflame._codegen.records import record
 from evenflame._kernels.elementwise import Formula, access_of, read, write
 from evenflame._kernels.iteration import Dim
 
 
-@dataclass(frozen=True)
+@record
 class Epilogue:
     """Steps applied to each finished value, before it is rounded to the output's type. Empty by default."""
 

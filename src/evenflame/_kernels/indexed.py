@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from evenflame._codegen.builder import (
@@ -28,6 +27,7 @@ from evenflame._codegen.builder import (
     tasks,
     when,
 )
+from evenflame._codegen.records import record
 from evenflame._codegen.symbolic import typical
 from evenflame._kernels.elementwise import Access, access_of, map_elements, read, write
 from evenflame._kernels.iteration import Dim, Odometer, merged_dims
@@ -48,7 +48,7 @@ def fail_on_any(bad: Value, detail: Value) -> None:
         fail(first.value)
 
 
-@dataclass(frozen=True)
+@record
 class _Checked:
     wraps: bool
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from evenflame._codegen.builder import BOOL, Buffer, Plan, Pointer, fail, kernel, tasks, when
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.operators import function
 from evenflame._core.primitive import Primitive
@@ -22,7 +22,7 @@ def _require_all(conditions: Pointer) -> None:
             fail(position)
 
 
-@dataclass(frozen=True)
+@record
 class Assert(Primitive):
     """Raise unless every element is nonzero. A graph must keep it, although nothing uses its result."""
 

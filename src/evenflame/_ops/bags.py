@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
 from evenflame._core.operators import ops
@@ -18,7 +18,7 @@ from evenflame._kernels.indexed import checked_positions
 _GATHERED_AT_ONCE = 1 << 20
 
 
-@dataclass(frozen=True)
+@record
 class _IntoBags(Primitive):
     count: int
     can_fail = True
@@ -41,7 +41,7 @@ class _IntoBags(Primitive):
         return check(rows, table.shape[0]), check(bags, self.count)
 
 
-@dataclass(frozen=True)
+@record
 class BagSums(_IntoBags):
     """Rows are added in order, each times its scale if there are scales."""
 
@@ -69,7 +69,7 @@ class BagSums(_IntoBags):
         return of_table, None, None, of_scales
 
 
-@dataclass(frozen=True)
+@record
 class BagWinners(_IntoBags):
     """For each bag and column, the row of the table that has the first maximum, or -1 for an empty bag."""
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import builtins
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Number, Plan
+from evenflame._codegen.records import record
 from evenflame._codegen.symbolic import is_symbolic, typical
 from evenflame._core import devices, dtypes
 from evenflame._core.dtypes import dtype as DType
@@ -23,7 +24,7 @@ from evenflame._kernels.copy import copy as plan_copy
 from evenflame._ops.pointwise import aligned, broadcast_axes
 
 
-@dataclass(frozen=True)
+@record
 class Convert(Primitive):
     """A new tensor with the same values."""
 
@@ -51,7 +52,7 @@ class Convert(Primitive):
         return broadcast_axes([x])
 
 
-@dataclass(frozen=True)
+@record
 class Copy(Primitive):
     """`source`, broadcast and converted to the type of `old`, whose values are not read."""
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack
 
 from evenflame._codegen.builder import Buffer, Number, Plan
+from evenflame._codegen.records import record
 from evenflame._codegen.symbolic import is_symbolic, known_equal, sym_float, sym_int, sym_max, typical
 from evenflame._core import devices, dtypes
 from evenflame._core.dtypes import dtype as DType
@@ -72,7 +72,7 @@ def finished(tensor: Tensor, options: Options) -> Tensor:
     return tensor.requires_grad_() if options.get("requires_grad") else tensor
 
 
-@dataclass(frozen=True)
+@record
 class _Uniform(Primitive):
     type: TensorType
 
@@ -83,7 +83,7 @@ class _Uniform(Primitive):
         return type(self)(self.type.new(shape).in_order(self.type.dim_order))
 
 
-@dataclass(frozen=True)
+@record
 class Empty(_Uniform):
     def infer(self) -> TensorType:
         return self.type
@@ -92,7 +92,7 @@ class Empty(_Uniform):
         """Nothing to launch: the result's memory is all there is."""
 
 
-@dataclass(frozen=True)
+@record
 class Full(_Uniform):
     differentiable = False
 
@@ -109,7 +109,7 @@ class Full(_Uniform):
         return lambda values: COPY(fill(), aligned(values.detach(), self.type.ndim))
 
 
-@dataclass(frozen=True)
+@record
 class Count(Primitive):
     """0, 1, 2 and so on."""
 

@@ -7,10 +7,11 @@ logical order: the last one wins, and accumulation runs from first to last.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan, Value
+from evenflame._codegen.records import record
 from evenflame._codegen.scalars import UNSIGNED_OF_SIZE
 from evenflame._codegen.symbolic import typical
 from evenflame._core import devices, dtypes
@@ -64,7 +65,7 @@ def _as_bits(buffer: Buffer) -> Buffer:
     return buffer.bits_as(UNSIGNED_OF_SIZE[buffer.element.size])
 
 
-@dataclass(frozen=True)
+@record
 class CheckedIndex(Primitive):
     """An index into dimension `dim` of `size`, checked, as int64 positions that are not negative."""
 
@@ -87,7 +88,7 @@ class CheckedIndex(Primitive):
         return self
 
 
-@dataclass(frozen=True)
+@record
 class Gather(Primitive):
     """`out[i, j, k] = x[i, index[i, j, k], k]`, for `dim` = 1. `caller` decides how bad indices are reported."""
 
@@ -134,7 +135,7 @@ def _copy_places(plan: Plan, source: Buffer, target: Buffer, dim: int, positions
     indexed.scatter(plan, _as_bits(target), dim, positions, _as_bits(converted), _replace)
 
 
-@dataclass(frozen=True)
+@record
 class Scatter(Primitive):
     """`x` with `source[i, j, k]` combined into `[i, index[i, j, k], k]` for each j in turn, for `dim` = 1."""
 

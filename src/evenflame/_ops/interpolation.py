@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._codegen.symbolic import as_index, known_equal, sym_float, sym_max, sym_min
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
@@ -33,7 +34,7 @@ _KINDS_AND_RANKS = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Resample(Primitive):
     """Apply a filter along `dim`, or its transpose. Both gather their terms, so neither has writes to order."""
 

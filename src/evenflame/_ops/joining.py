@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._core import devices, dtypes
 from evenflame._core.graph import Call
 from evenflame._core.native import remembered
@@ -25,7 +26,7 @@ _MOST_JOINED_AT_ONCE = 1024
 _type_of = attrgetter("_type")
 
 
-@dataclass(frozen=True)
+@record
 class Concat(Primitive):
     dim: int
     spaces_rows = True
@@ -63,7 +64,7 @@ class Concat(Primitive):
         return axes_beside(parts[0].ndim, self.dim, operands=len(parts))
 
 
-@dataclass(frozen=True)
+@record
 class Flip(Primitive):
     dims: tuple[int, ...]
     is_linear = True

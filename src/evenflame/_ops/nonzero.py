@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from evenflame._codegen.builder import Buffer, Plan, Pointer, Value, Variable, fail, kernel, loop, when
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.operators import operator, ops
 from evenflame._core.primitive import Primitive
@@ -29,7 +29,7 @@ def _list_positions(truths: Pointer, stride: Value, length: Value, out: Pointer,
         fail(found.value)
 
 
-@dataclass(frozen=True)
+@record
 class NonzeroPositions(Primitive):
     """Where a vector of truths holds, given how often it does. Only graphs need it: eager code asks NumPy."""
 

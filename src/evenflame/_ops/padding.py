@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from evenflame._codegen.builder import Buffer, Number, Plan, sym_max, sym_min
+from evenflame._codegen.records import record
 from evenflame._core.graph import Call
 from evenflame._core.operators import function, ops, overridable
 from evenflame._core.primitive import Axis, Primitive
@@ -19,7 +20,7 @@ Margins = tuple[tuple[int, int], ...]
 """How much goes before and after each dimension."""
 
 
-@dataclass(frozen=True)
+@record
 class _Pad(Primitive):
     margins: Margins
 
@@ -35,7 +36,7 @@ class _Pad(Primitive):
         return replace(self, margins=((0, 0), *self.margins))
 
 
-@dataclass(frozen=True)
+@record
 class ConstantPad(_Pad):
     """A negative margin cuts."""
 
@@ -60,7 +61,7 @@ class ConstantPad(_Pad):
         return None if tangent is None else self(tangent, 0)
 
 
-@dataclass(frozen=True)
+@record
 class EdgePad(_Pad):
     """`mode` is reflect, replicate or circular. No margin is negative."""
 

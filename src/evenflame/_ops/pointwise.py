@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, ClassVar
 
 from evenflame._codegen.builder import Buffer, Number, Plan, Scalar, Value
+from evenflame._codegen.records import record
 from evenflame._codegen.symbolic import all_known_equal
 from evenflame._core import dtypes
 from evenflame._core.dtypes import dtype as DType
@@ -68,7 +68,7 @@ def _computing_in(dtype: DType, operands: Sequence[TensorType]) -> tuple[Sequenc
     return [dtype if x.ndim else dtypes.at_least_float32(dtype) for x in operands], dtype
 
 
-@dataclass(frozen=True)
+@record
 class TypedFormula:
     """A formula with every conversion and rounding that its operator makes, so that fusing it changes no bit."""
 

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+from evenflame._codegen.records import record
 from evenflame._core import devices, dtypes
 from evenflame._core.modes import changed_modes
 from evenflame._core.operators import method, ops, plain_function
 from evenflame._core.tensor import Tensor
 
 
-@dataclass(frozen=True)
+@record
 class _Style:
     precision: int = 4
     threshold: float = 1000

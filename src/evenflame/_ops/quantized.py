@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from evenflame._codegen.builder import I32, U8, Buffer, Plan, Value, fma, maximum, minimum
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.types import TensorType, channels_last_order
@@ -57,7 +57,7 @@ class _OnBytes(Primitive):
         return ()
 
 
-@dataclass(frozen=True)
+@record
 class IntegerLinear(_OnBytes):
     """`(x - zero) @ weight.T`."""
 
@@ -76,7 +76,7 @@ class IntegerLinear(_OnBytes):
         return [*(Axis((dim, None, None), (dim,)) for dim in range(x.ndim - 1)), Axis((None, 0, None), (x.ndim - 1,))]
 
 
-@dataclass(frozen=True)
+@record
 class IntegerConvolution(_OnBytes):
     """The convolution of `x - zero`. The result is channels-last."""
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from evenflame._codegen.builder import Buffer, Plan, Pointer, Value, Variable, fma, kernel, loop, maximum, tasks
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.graph import Call, Gradients
 from evenflame._core.operators import ops
@@ -25,7 +24,7 @@ def _feed_back(signals: Pointer, coefficients: Pointer, channels: Value, length:
             signal[step] = total.value
 
 
-@dataclass(frozen=True)
+@record
 class AllPoleFilter(Primitive):
     """`y[t] = x[t] - sum(a[k] * y[t - order + k])`, from rest, for `x` of `(N, C, T)` and `a` of `(C, order)`."""
 

@@ -7,10 +7,11 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, cast
 
 from evenflame._codegen.builder import Buffer, Number, Plan
+from evenflame._codegen.records import record
 from evenflame._codegen.symbolic import all_known_equal, known_equal, sym_max, sym_min
 from evenflame._core import dtypes
 from evenflame._core.dtypes import dtype as DType
@@ -59,7 +60,7 @@ def strides_as(
     return None if runs else tuple(reversed(strides))
 
 
-@dataclass(frozen=True)
+@record
 class Reshape(View):
     shape: tuple[int, ...]
 
@@ -97,7 +98,7 @@ class Reshape(View):
         return Reshape(tuple(shape))
 
 
-@dataclass(frozen=True)
+@record
 class Permute(View):
     order: tuple[int, ...]
 
@@ -116,7 +117,7 @@ class Permute(View):
         return [Axis((source,), (dim,)) for dim, source in enumerate(self.order)]
 
 
-@dataclass(frozen=True)
+@record
 class Expand(View):
     shape: tuple[int, ...]
 
@@ -154,7 +155,7 @@ class Part(View):
         return (Surround(self, tuple(call.operands[0].shape))(grad, 0),)
 
 
-@dataclass(frozen=True)
+@record
 class Slice(Part):
     dim: int
     start: int
@@ -178,7 +179,7 @@ class Slice(Part):
         return replace(self, dim=self.dim + 1)
 
 
-@dataclass(frozen=True)
+@record
 class Select(Part):
     dim: int
     index: int
@@ -198,7 +199,7 @@ class Select(Part):
         return replace(self, dim=self.dim + 1)
 
 
-@dataclass(frozen=True)
+@record
 class Diagonal(Part):
     offset: int
     rows: int
@@ -224,7 +225,7 @@ class Diagonal(Part):
         return replace(self, rows=self.rows + 1, columns=self.columns + 1)
 
 
-@dataclass(frozen=True)
+@record
 class Surround(Primitive):
     """The tensor of `shape` whose `view` is the first operand, with the second everywhere else."""
 
@@ -259,7 +260,7 @@ class Surround(Primitive):
         return Surround(self.view, tuple(shape))
 
 
-@dataclass(frozen=True)
+@record
 class Split(View):
     """Consecutive pieces. One primitive, so that their gradients are joined once and not summed."""
 
@@ -288,7 +289,7 @@ class Split(View):
         return axes_beside(x.ndim, self.dim, outputs=len(self.sizes))
 
 
-@dataclass(frozen=True)
+@record
 class Windows(View):
     """Sliding windows along `dim`, as a new last dimension."""
 
@@ -318,7 +319,7 @@ class Windows(View):
         return axes_beside(x.ndim, self.dim)
 
 
-@dataclass(frozen=True)
+@record
 class AsStrided(View):
     """Any window on the storage, starting `skip` elements after the operand does."""
 
@@ -351,7 +352,7 @@ class AsStrided(View):
         return lambda slices: AsStrided((size, *self.shape), (slices.stride(0), *self.strides), self.skip)(slices)
 
 
-@dataclass(frozen=True)
+@record
 class Detach(View):
     differentiable = False
 
@@ -365,7 +366,7 @@ class Detach(View):
         return self
 
 
-@dataclass(frozen=True)
+@record
 class Reinterpret(View):
     """The same bytes as another element type. If its size differs, so does the last dimension's."""
 

@@ -7,10 +7,10 @@ import itertools
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._core.operators import function, operator, ops, overridable
 from evenflame._core.primitive import Primitive
 from evenflame._core.tensor import Tensor
@@ -30,7 +30,7 @@ class _Tap(NamedTuple):
     weight: Tensor
 
 
-@dataclass(frozen=True)
+@record
 class GridSample(Primitive):
     """`grid_sample` in one kernel, for a call that needs no gradient."""
 
@@ -49,7 +49,7 @@ class GridSample(Primitive):
         kernels.grid_sample(plan, x, grid, out, kernels.Method(self.mode, self.padding_mode, self.align_corners))
 
 
-@dataclass(frozen=True)
+@record
 class _Dimension:
     size: int
     padding_mode: str

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from evenflame._codegen.builder import F32, Buffer, Plan, Value
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
 from evenflame._core.operators import ops
@@ -41,7 +41,7 @@ def _stored_shapes(bits: int, group_size: int, rows: int, columns: int) -> tuple
     )
 
 
-@dataclass(frozen=True)
+@record
 class QuantizeWeight(Primitive):
     """The codes and the bfloat16 scales of a float matrix."""
 
@@ -61,7 +61,7 @@ class QuantizeWeight(Primitive):
         kernels.quantize_matrix(plan, weight, Packed(*out, None, self.bits))
 
 
-@dataclass(frozen=True)
+@record
 class _OnPackedMatrix(Primitive):
     bits: int
     group_size: int
@@ -83,7 +83,7 @@ def _add_bias(total: Value, bias: Value) -> Value:
     return total + bias.to(F32)
 
 
-@dataclass(frozen=True)
+@record
 class QuantizedLinear(_OnPackedMatrix):
     """`x @ matrix.T + bias`, in the dtype of `x`. Derivatives ignore the rounding of `x`, and the matrix has none."""
 
@@ -133,7 +133,7 @@ class QuantizedLinear(_OnPackedMatrix):
         return [Axis((dim, None, None, None, None), (dim,)) for dim in range(x.ndim - 1)]
 
 
-@dataclass(frozen=True)
+@record
 class DequantizedLinear(QuantizedLinear):
     """The same without rounding `x`, so with the bits of `linear` on the matrix as float32."""
 
@@ -145,7 +145,7 @@ class DequantizedLinear(QuantizedLinear):
         return super().infer(x, *others)
 
 
-@dataclass(frozen=True)
+@record
 class DequantizeRows(_OnPackedMatrix):
     """`matrix[index]` as floats, or the whole matrix if the index is None."""
 

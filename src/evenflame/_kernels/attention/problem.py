@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from evenflame._codegen.builder import (
@@ -22,6 +21,7 @@ from evenflame._codegen.builder import (
     select,
     target,
 )
+from evenflame._codegen.records import record
 from evenflame._kernels.attention.masks import MASKED, bias_of
 from evenflame._kernels.iteration import Odometer
 from evenflame._kernels.macrokernel import Size, multiply_strip
@@ -56,7 +56,7 @@ def random_words_size(count: int) -> int:
     return count + SPARE_WORDS + _SCRATCH_ALIGNMENT
 
 
-@dataclass(frozen=True)
+@record
 class Attention:
     """All buffers have the same batch dims, and `mask` has a row for each query and a column for each key."""
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from evenflame._codegen.builder import Pointer, Value, fma, loop, maximum, select, sqrt, subroutine
+from evenflame._codegen.records import record
 from evenflame._kernels.factorizations.rows import dot, magnitude, subtract_multiple
 
 
@@ -53,7 +53,7 @@ class Complex(NamedTuple):
         return Complex(select(self.real < 0, smaller, larger), select(self.imag < 0, -imag, imag))
 
 
-@dataclass(frozen=True)
+@record
 class Planes:
     real: Pointer
     imag: Pointer

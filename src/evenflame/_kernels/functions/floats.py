@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 
 from evenflame._codegen.builder import (
@@ -22,6 +21,7 @@ from evenflame._codegen.builder import (
     select,
     when,
 )
+from evenflame._codegen.records import record
 
 INFINITY = float("inf")
 NAN = float("nan")
@@ -33,7 +33,7 @@ LN10 = Fraction("2.302585092994045684017991454684364207601101488628772976033328"
 PI = Fraction("3.141592653589793238462643383279502884197169399375105820974945")
 
 
-@dataclass(frozen=True)
+@record
 class Format:
     fraction_bits: int
     bias: int

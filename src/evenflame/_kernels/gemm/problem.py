@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from evenflame._codegen.builder import I32, Buffer, Plan, Scalar, Value
+from evenflame._codegen.records import record
 from evenflame._kernels.epilogue import Destination, Epilogue
 from evenflame._kernels.iteration import Dim, Odometer, merged_dims
 from evenflame._kernels.matrices import Matrix, swapped
@@ -15,7 +15,7 @@ from evenflame._kernels.microkernel import tile_shape
 from evenflame._kernels.packing import in_panels
 
 
-@dataclass(frozen=True)
+@record
 class Problem:
     """`out = epilogue(left @ right)`, where all three have the same batch dims."""
 

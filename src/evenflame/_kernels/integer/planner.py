@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from evenflame._codegen.builder import F32, I32, I64, U8, Buffer, Plan, Value, round_up, sym_max, sym_min
 from evenflame._codegen.cpu_caches import cache_bytes
 from evenflame._codegen.dot_products import factors_of
+from evenflame._codegen.records import record
 from evenflame._kernels import convolution as floats
 from evenflame._kernels.convolution.layout import moved
 from evenflame._kernels.convolution.window import Window
@@ -100,7 +100,7 @@ def _finish(plan: Plan, totals: Buffer | int, out: Buffer, epilogue: Epilogue) -
     map_elements(plan, _Steps(epilogue.steps), [out], [totals, *epilogue.operands])
 
 
-@dataclass(frozen=True)
+@record
 class _Steps:
     steps: tuple[tuple[Formula, int], ...]
 

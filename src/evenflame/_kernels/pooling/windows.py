@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+
+from evenflame._codegen.records import record
 
 
 class Ranges(NamedTuple):
@@ -26,7 +27,7 @@ class Ranges(NamedTuple):
         return Ranges(firsts, np.searchsorted(self.firsts, inputs, side="right") - firsts)
 
 
-@dataclass(frozen=True)
+@record
 class Sliding:
     kernel: int
     stride: int
@@ -72,7 +73,7 @@ class Sliding:
         return np.arange(self.output_size(size)) * self.stride - self.padding
 
 
-@dataclass(frozen=True)
+@record
 class Adaptive:
     """`count` windows that share the input evenly, each rounded outwards."""
 

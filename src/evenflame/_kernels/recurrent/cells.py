@@ -8,10 +8,10 @@ It also gets the `carry`, the state that reaches it directly: c in an LSTM, and 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from evenflame._codegen.builder import Value, fma, select
+from evenflame._codegen.records import record
 from evenflame._kernels.functions import tanh
 
 
@@ -36,7 +36,7 @@ def _tanh_slope(y: Value) -> Value:
     return fma(-y, y, 1)
 
 
-@dataclass(frozen=True)
+@record
 class Cell:
     gates: int
     kept: int
@@ -51,7 +51,7 @@ class Cell:
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
+@record
 class Elman(Cell):
     rectifies: bool = False
 

@@ -6,12 +6,12 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from evenflame._codegen.buffers import contiguous_strides
 from evenflame._codegen.builder import Buffer, Plan, Value
+from evenflame._codegen.records import record
 from evenflame._kernels.activations import relu
 from evenflame._kernels.copy import contiguous, copy
 from evenflame._kernels.elementwise import map_elements
@@ -50,7 +50,7 @@ def _biased(products: Group, biases: Group) -> Group:
     return list(map(operator.add, products, biases)) if biases else products
 
 
-@dataclass(frozen=True)
+@record
 class _Forward:
     cell: Cell
 
@@ -59,7 +59,7 @@ class _Forward:
         return [[step.carry], [step.output], [step.output], step.kept, states]
 
 
-@dataclass(frozen=True)
+@record
 class _Backward:
     cell: Cell
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from evenflame._codegen.records import record
 from evenflame._kernels.pooling.windows import Ranges
 
 _RADII = {"linear": 1, "cubic": 2, "lanczos": 3}
@@ -45,7 +45,7 @@ def _sinc(x: np.ndarray) -> np.ndarray:
     return np.where(whole == 0, series, sign * series * (x - whole) / np.where(whole == 0, 1, x))
 
 
-@dataclass(frozen=True)
+@record
 class Filter:
     kind: str
     """"nearest", "nearest-exact", "linear", "cubic" or "lanczos"."""

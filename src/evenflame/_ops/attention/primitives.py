@@ -7,12 +7,13 @@ The operands of both begin with query, key, value and a mask or None. They end w
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import Any
 
 from evenflame._codegen.buffers import contiguous_strides
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._codegen.symbolic import all_known_equal
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
@@ -53,7 +54,7 @@ def _laid_out_like(x: TensorType, shape: Sequence[int]) -> TensorType:
     return x.new(shape).in_order([*(dim for dim in x.dim_order if dim != x.ndim - 1), x.ndim - 1])
 
 
-@dataclass(frozen=True)
+@record
 class _Attending(Primitive):
     is_causal: bool
     scale: float
@@ -99,7 +100,7 @@ class _Attending(Primitive):
         return call
 
 
-@dataclass(frozen=True)
+@record
 class Attend(_Attending):
     """The output and, for the gradient's use alone, each query's highest score and sum of weights."""
 
@@ -126,7 +127,7 @@ class Attend(_Attending):
         return [*results, *[None] * (len(call.operands) - len(results))]
 
 
-@dataclass(frozen=True)
+@record
 class AttendGradient(_Attending):
     """In the middle come `Attend`'s outputs and the first's gradient. The results keep broadcast dimensions."""
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
+from evenflame._codegen.records import record
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame._kernels.functions import hypot
@@ -23,7 +23,7 @@ MAGNITUDE = Pointwise(
 )
 
 
-@dataclass(frozen=True)
+@record
 class Parts:
     """Two real tensors, or two Python numbers."""
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from evenflame._codegen.records import record
 from evenflame._core import devices, dtypes
 from evenflame._core.graph import Call
 from evenflame._core.operators import ops
@@ -13,7 +12,7 @@ from evenflame._core.types import TensorType, tensor_type
 from evenflame._ops.views import axes_beside
 
 
-@dataclass(frozen=True)
+@record
 class AsReal(View):
     def infer(self, x: TensorType) -> TensorType:
         if not x.dtype.is_complex:
@@ -31,7 +30,7 @@ class AsReal(View):
         return axes_beside(x.ndim, x.ndim)
 
 
-@dataclass(frozen=True)
+@record
 class AsComplex(View):
     def infer(self, x: TensorType) -> TensorType:
         if x.dtype is dtypes.float16:

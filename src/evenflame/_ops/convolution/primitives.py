@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from operator import add
 from typing import Any, ClassVar
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._core.graph import Call
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.tangents import total
@@ -43,7 +44,7 @@ def _check_dtypes(name: str, x: TensorType, **others: TensorType | None) -> None
         raise NotImplementedError(f"{name}: tensors of {x.dtype} cannot be convolved.")
 
 
-@dataclass(frozen=True)
+@record
 class _Sliding(Primitive):
     """Takes `(images, channels, *space)`, a weight, and a bias or None."""
 
@@ -139,7 +140,7 @@ class _Sliding(Primitive):
         return [Axis((0, None, None), (0,)), *([out_channels] if self.window.groups == 1 else [])]
 
 
-@dataclass(frozen=True)
+@record
 class Convolution(_Sliding):
     """The weight is `(out, in / groups, *taps)`."""
 
@@ -152,7 +153,7 @@ class Convolution(_Sliding):
         return tuple((size + before + after - reach) // stride + 1 for size, before, after, reach, stride in axes)
 
 
-@dataclass(frozen=True)
+@record
 class TransposedConvolution(_Sliding):
     """The weight is `(in, out / groups, *taps)`, and padding is what is cut from the result."""
 
@@ -180,7 +181,7 @@ def transposed_to(space: Sequence[int], x: Tensor, weight: Tensor, window: Windo
     return result
 
 
-@dataclass(frozen=True)
+@record
 class WeightGradient(Primitive):
     """Takes a convolution's input and the gradient of its output."""
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from evenflame._codegen.builder import Buffer, Number, Plan
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.graph import Call, Gradients
 from evenflame._core.operators import ops
@@ -20,7 +19,7 @@ def _widened(x: Tensor) -> Tensor:
     return x.float() if x.dtype in (dtypes.float16, dtypes.bfloat16) else x
 
 
-@dataclass(frozen=True)
+@record
 class NonMaximumSuppression(Primitive):
     """From boxes `(N, 4)`, best first, and a threshold, to whether each box is kept."""
 
@@ -51,7 +50,7 @@ def _bins_type(name: str, images: TensorType, regions: TensorType, bins: tuple[i
     return images.new((regions.shape[0], images.shape[1], *bins))
 
 
-@dataclass(frozen=True)
+@record
 class RoiAlign(Primitive):
     """From images and regions to each bin's mean of bilinear samples. The regions get no gradient."""
 
@@ -75,7 +74,7 @@ class RoiAlign(Primitive):
         return [Axis((None, 0), (0,)), Axis((1, None), (1,))]
 
 
-@dataclass(frozen=True)
+@record
 class RoiAlignTransposed(Primitive):
     """From bins and regions to images of `shape`: the gradient of `RoiAlign`."""
 
@@ -126,7 +125,7 @@ def ps_roi_align(
     return own, ops.arange(input.shape[1], dtype=dtypes.int32, device=input.device).view(shape[1:]).expand(shape)
 
 
-@dataclass(frozen=True)
+@record
 class RoiMaxima(Primitive):
     """From images and regions to where in the flattened images each bin's maximum lies, or -1 for an empty bin."""
 

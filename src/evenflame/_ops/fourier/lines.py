@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
 from evenflame._core.operators import ops
@@ -17,7 +18,7 @@ from evenflame._kernels.fourier import fourier
 from evenflame._ops.complex_numbers.views import AS_REAL, from_pairs
 
 
-@dataclass(frozen=True)
+@record
 class Fourier(Primitive):
     """Lines of shape (elements, parts), cut or padded to `length`, to the first `kept` of their transform.
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.operators import ops
 from evenflame._core.primitive import Axis, Primitive
@@ -51,7 +51,7 @@ def or_zeros(grads: Sequence[Tensor | None], outputs: Sequence[Tensor]) -> list[
     return [ops.zeros_like(output) if grad is None else grad for grad, output in zip(grads, outputs, strict=True)]
 
 
-@dataclass(frozen=True)
+@record
 class AssertFactored(Assert):
     def error(self, position: int) -> Exception:
         return LinAlgError(f"{self.message} (matrix {position} of the batch).")

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
 from evenflame._codegen.builder import F64, Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._core import devices, dtypes
 from evenflame._core.graph import Call
 from evenflame._core.operators import ops
@@ -52,7 +52,7 @@ def _dimensions(x: TensorType | Buffer) -> tuple[list[int], int, int]:
     return batch, rows, columns
 
 
-@dataclass(frozen=True)
+@record
 class ComplexLU(_OfComplexMatrices):
     """As `LU`, of `(..., columns, 2, rows)`."""
 
@@ -69,7 +69,7 @@ class ComplexLU(_OfComplexMatrices):
         plan.launch(complex_factors.lu(*out, rows, columns), tasks=math.prod(batch), cost=cost)
 
 
-@dataclass(frozen=True)
+@record
 class ComplexReduction(_OfComplexMatrices):
     """The three results of `complex_factors.reduce`, of `(..., columns, 2, rows)`."""
 
@@ -107,7 +107,7 @@ def _without_phase(vectors: Tensor, grad: Tensor | None) -> tuple[Tensor | None,
     return grad - vectors * (1j * turns).unsqueeze(-2), turns
 
 
-@dataclass(frozen=True)
+@record
 class WithFactorsGradient(_OfComplexMatrices):
     """Copies of the results of `LU`, `QR`, `Eigh` or `SVD`, with the gradient that leads to the matrix before them.
 

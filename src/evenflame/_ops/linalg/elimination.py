@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
 from evenflame._core.operators import ops
@@ -21,7 +20,7 @@ TINY_PIVOT = float.fromhex("0x1p-70")
 """Stands in for a pivot of zero in gradients, so that a singular matrix's determinant has its true one."""
 
 
-@dataclass(frozen=True)
+@record
 class Substitute(PerMatrix):
     """Solve `triangle @ result = sides`, reading one triangle only, and the diagonal unless it is `unit`."""
 
@@ -50,7 +49,7 @@ def divided_on_the_right(x: Tensor, triangle: Tensor, *, upper: bool) -> Tensor:
     return Substitute(not upper)(triangle.mT, x.mT).mT
 
 
-@dataclass(frozen=True)
+@record
 class Cholesky(PerMatrix):
     """The lower factor from the lower triangle, and the order of the first minor that is not positive, or 0."""
 
@@ -68,7 +67,7 @@ class Cholesky(PerMatrix):
         return (divided_on_the_right(Substitute(True)(factor.mT, half + half.tril(-1).mT), factor, upper=False),)
 
 
-@dataclass(frozen=True)
+@record
 class RowOrder(Primitive):
     """The order in which `pivots`, which count from 1, leave `rows` rows."""
 
@@ -102,7 +101,7 @@ def permuted(x: Tensor, pivots: Tensor, *, back: bool = False) -> Tensor:
     return ops.zeros_like(x).scatter(-2, order, x) if back else x.gather(-2, order)
 
 
-@dataclass(frozen=True)
+@record
 class LU(PerMatrix):
     """Both factors in one matrix, the pivots, and the number of the first pivot that is zero, or 0."""
 

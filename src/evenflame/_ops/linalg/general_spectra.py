@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._core.graph import Call
 from evenflame._core.operators import ops, overridable
 from evenflame._core.tensor import Tensor
@@ -19,7 +19,7 @@ from evenflame._ops.linalg.systems import named, solve
 _Eig = named("linalg_eig", "eigenvalues eigenvectors")
 
 
-@dataclass(frozen=True)
+@record
 class Eig(PerMatrix):
     """From a real part, and perhaps an imaginary one, to both parts of the eigenvalues and of the eigenvectors.
 

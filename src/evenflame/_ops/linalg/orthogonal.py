@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._core.graph import Call
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
@@ -27,7 +27,7 @@ def hermitian_from_lower(x: Tensor) -> Tensor:
     return x.tril() + x.tril(-1).mT
 
 
-@dataclass(frozen=True)
+@record
 class QR(PerMatrix):
     """`count` columns of Q, a matrix with R in its upper triangle and the reflectors below, and their factors."""
 
@@ -56,7 +56,7 @@ class QR(PerMatrix):
         return (ops.cat([of_first, q @ of_rest], -1),)
 
 
-@dataclass(frozen=True)
+@record
 class Reflect(PerMatrix):
     """`Q @ x` or `Q.mT @ x`, for the complete Q that `QR` packed. `taus` is a matrix of one row."""
 
@@ -83,7 +83,7 @@ def _skew(x: Tensor) -> Tensor:
     return x - x.mH
 
 
-@dataclass(frozen=True)
+@record
 class Eigh(PerMatrix):
     """Eigenvalues and eigenvectors of symmetric matrices, from their upper triangles.
 
@@ -107,7 +107,7 @@ class Eigh(PerMatrix):
         return (vectors @ inner @ vectors.mH,)
 
 
-@dataclass(frozen=True)
+@record
 class SVD(PerMatrix):
     """U, S and V of matrices that are not wide. U is square if `full`."""
 
@@ -141,7 +141,7 @@ class SVD(PerMatrix):
         return ((left + (of_u - u @ within) / as_row if u.shape[-2] > u.shape[-1] else left) @ v.mH,)
 
 
-@dataclass(frozen=True)
+@record
 class Eigenvalues(PerMatrix):
     """Those of `Eigh`, in bits, without the cost of the vectors."""
 
@@ -159,7 +159,7 @@ class Eigenvalues(PerMatrix):
         return (vectors * grad.unsqueeze(-2) @ vectors.mT,)
 
 
-@dataclass(frozen=True)
+@record
 class SingularValues(PerMatrix):
     """Those of `SVD`, in bits, without the cost of the vectors."""
 
@@ -177,7 +177,7 @@ class SingularValues(PerMatrix):
         return (u * grad.unsqueeze(-2) @ v.mT,)
 
 
-@dataclass(frozen=True)
+@record
 class Pseudoinverse(PerMatrix):
     """The given `inverse` of `x`, with a gradient that holds even where the singular vectors have none."""
 
@@ -199,7 +199,7 @@ class Pseudoinverse(PerMatrix):
         return result.mT if is_wide else result, None
 
 
-@dataclass(frozen=True)
+@record
 class MatrixExp(PerMatrix):
     is_square, saved_operands = True, (0,)
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.graph import Call, Gradients
 from evenflame._core.native import remembered
@@ -22,7 +22,7 @@ from evenflame._ops.products.matrices import linear
 from evenflame._ops.reductions.base import axes_apart_from, check_floating, widened
 
 
-@dataclass(frozen=True)
+@record
 class Targets(Primitive):
     """From labels and class weights to each label's checked class and its weight, with a dimension 1 of size 1."""
 
@@ -56,7 +56,7 @@ class Targets(Primitive):
         return lambda targets, weight: tuple(x.unsqueeze(1) for x in self(targets, weight))
 
 
-@dataclass(frozen=True)
+@record
 class CrossEntropy(Primitive):
     """From scores and the results of `Targets` to the weighted losses, and two statistics for the gradient."""
 
@@ -87,7 +87,7 @@ class CrossEntropy(Primitive):
         return axes_apart_from([1], x.ndim, operands=3, outputs=3)
 
 
-@dataclass(frozen=True)
+@record
 class CrossEntropyGradient(Primitive):
     """`(softmax(x) - one_hot(positions)) * grad * weights`."""
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.graph import Call, Gradients
 from evenflame._core.operators import ops, overridable
@@ -23,7 +23,7 @@ from evenflame._ops.reductions.base import check_floating
 Lengths = Tensor | Sequence[int] | int
 
 
-@dataclass(frozen=True)
+@record
 class Trellis(Primitive):
     """From emissions, labels and boxes to totals and arrivals: see `trellis`."""
 

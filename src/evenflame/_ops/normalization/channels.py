@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan, sqrt
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.graph import Call, Gradients
 from evenflame._core.native import remembered
@@ -54,7 +54,7 @@ def _image_like(x: TensorType) -> TensorType:
     return x.in_order(channels_last_order(x.ndim)) if x.is_channels_last else x.new()
 
 
-@dataclass(frozen=True)
+@record
 class ChannelNorm(Primitive):
     """From input, weight and bias to the result, the mean, the biased variance and `1 / sqrt(variance + eps)`."""
 
@@ -85,7 +85,7 @@ class ChannelNorm(Primitive):
         return [Axis((1, 0, 0), (1, 0, 0, 0)) if self.groups is None else Axis((0, None, None), (0, 0, 0, 0))]
 
 
-@dataclass(frozen=True)
+@record
 class ChannelNormGradients(Primitive):
     """From the result's gradient, the input, the weight, the mean and the scale to the three gradients."""
 

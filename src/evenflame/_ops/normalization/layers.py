@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.graph import Call, Gradients
 from evenflame._core.native import remembered
@@ -20,7 +20,7 @@ from evenflame._kernels import layer_norm as kernels
 from evenflame._ops.normalization.base import check_parameters, second_derivatives, statistic_type
 
 
-@dataclass(frozen=True)
+@record
 class _OverLastDims(Primitive):
     shape: tuple[int, ...]
     eps: float
@@ -31,7 +31,7 @@ class _OverLastDims(Primitive):
         return range(x.ndim - len(self.shape), x.ndim)
 
 
-@dataclass(frozen=True)
+@record
 class LayerNorm(_OverLastDims):
     """From input, weight and bias to the result, the mean and `1 / sqrt(variance + eps)`."""
 
@@ -82,7 +82,7 @@ class LayerNorm(_OverLastDims):
         return [Axis((dim, None, None), (dim,) * 3) for dim in range(self.dims(x).start)]
 
 
-@dataclass(frozen=True)
+@record
 class _Gradient(_OverLastDims):
     """Its operands are the result's gradient, the input, the weight, the mean and the scale."""
 
@@ -94,7 +94,7 @@ class _Gradient(_OverLastDims):
         return *second_derivatives(grad, x, weight, outer, self.dims(x), self.eps, self.centres), None, None
 
 
-@dataclass(frozen=True)
+@record
 class LayerNormInputGradient(_Gradient):
     def infer(self, grad: TensorType, x: TensorType, *others: TensorType | None) -> TensorType:
         return x.new()
@@ -114,7 +114,7 @@ class LayerNormInputGradient(_Gradient):
         return [Axis((dim, dim, None, dim, dim), (dim,)) for dim in range(self.dims(grad).start)]
 
 
-@dataclass(frozen=True)
+@record
 class LayerNormParameterGradients(_Gradient):
     def infer(self, grad: TensorType, *others: TensorType | None) -> tuple[TensorType, ...]:
         return (statistic_type(grad, self.shape),) * 2

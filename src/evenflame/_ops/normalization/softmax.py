@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
 from evenflame._core.native import remembered
@@ -17,7 +18,7 @@ from evenflame._kernels import softmax as kernels
 from evenflame._ops.reductions.base import axes_apart_from, check_floating, converted
 
 
-@dataclass(frozen=True)
+@record
 class _AlongDim(Primitive):
     dim: int
     logarithm: bool
@@ -33,7 +34,7 @@ class _AlongDim(Primitive):
         return replace(self, dim=self.dim + 1)
 
 
-@dataclass(frozen=True)
+@record
 class Softmax(_AlongDim):
     saved_outputs = (0,)
 
@@ -54,7 +55,7 @@ class Softmax(_AlongDim):
         return SoftmaxGradient(self.dim, logarithm=False)(tangent, result)  # This Jacobian is symmetric.
 
 
-@dataclass(frozen=True)
+@record
 class SoftmaxGradient(_AlongDim):
     """`result * (grad - sum(grad * result))`, or for the logarithm `grad - exp(result) * sum(grad)`."""
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._codegen.symbolic import sym_int, sym_max
 from evenflame._core import dtypes
 from evenflame._core.operators import function, operator, ops
@@ -19,7 +19,7 @@ from evenflame._ops.assertions import Assert
 from evenflame._ops.views import replaced
 
 
-@dataclass(frozen=True)
+@record
 class Search(Primitive):
     """From sorted rows and values of the same type to how many elements of its row come before each value."""
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.operators import operator
 from evenflame._core.primitive import Axis, Primitive
@@ -16,7 +17,7 @@ from evenflame._ops import return_types
 from evenflame._ops.reductions.base import axes_apart_from
 
 
-@dataclass(frozen=True)
+@record
 class Order(Primitive):
     """The first `count` positions of a stable sort along `dim`."""
 
@@ -40,7 +41,7 @@ class Order(Primitive):
         return replace(self, dim=self.dim + 1)
 
 
-@dataclass(frozen=True)
+@record
 class Rank(Primitive):
     """The position that a stable sort of the last dimension puts at a rank. Each line has its own."""
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
 from evenflame._core.primitive import Axis, Primitive
@@ -41,7 +41,7 @@ def _pooled_type(name: str, x: TensorType, windows: Sequence[Windows]) -> Tensor
     return _with_space(x, pooled)
 
 
-@dataclass(frozen=True)
+@record
 class MaxPool(_PlaneByPlane):
     """With an `index_dtype` the maxima's positions are a second result, and there is a gradient."""
 
@@ -69,7 +69,7 @@ class MaxPool(_PlaneByPlane):
         return Pick(last_only=False)(tangent, call.outputs[1]), None
 
 
-@dataclass(frozen=True)
+@record
 class AveragePool(_PlaneByPlane):
     windows: tuple[Windows, ...]
     divisor: int | None
@@ -88,7 +88,7 @@ class AveragePool(_PlaneByPlane):
         return (AveragePoolGradient(self, call.operands[0].shape[2:])(grad),)
 
 
-@dataclass(frozen=True)
+@record
 class AveragePoolGradient(_PlaneByPlane):
     pool: AveragePool
     space: tuple[int, ...]
@@ -111,7 +111,7 @@ def _out_of_range(space: Sequence[int], index: int) -> Exception:
     )
 
 
-@dataclass(frozen=True)
+@record
 class Place(_PlaneByPlane):
     """Planes of zeros with values at their indices. Where those repeat, the values are added or the last one wins."""
 
@@ -131,7 +131,7 @@ class Place(_PlaneByPlane):
         return Pick(last_only=not self.adds)(grad, call.operands[1]), None
 
 
-@dataclass(frozen=True)
+@record
 class Pick(_PlaneByPlane):
     """The transpose of `Place`. A value that a later one overwrote had no effect, so `last_only` gives it zero."""
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan, Value
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
 from evenflame._core.primitive import Axis, Primitive
@@ -26,7 +26,7 @@ def _add_bias(total: Value, bias: Value) -> Value:
     return total + bias.to(total.element)  # Narrow integers are summed in 32 bits.
 
 
-@dataclass(frozen=True)
+@record
 class MatMul(Primitive):
     """`left @ right + bias` for matrices whose batch dimensions broadcast. The bias is None, or broadcasts too."""
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from evenflame._codegen.builder import Buffer, Plan, Scalar, Value
+from evenflame._codegen.records import record
 from evenflame._core.operators import ops
 from evenflame._core.primitive import Primitive
 from evenflame._core.shapes import broadcast_shape
@@ -20,7 +20,7 @@ ELEMENTS_AT_ONCE = 1 << 19
 _FEWEST_ROWS = 12
 
 
-@dataclass(frozen=True)
+@record
 class _RoundedProduct:
     element: Scalar
 
@@ -28,7 +28,7 @@ class _RoundedProduct:
         return (x * y).to(self.element)
 
 
-@dataclass(frozen=True)
+@record
 class SumOfProducts(Primitive):
     """`(x * y).sum(dims, keepdim=True)`, without the products in memory."""
 

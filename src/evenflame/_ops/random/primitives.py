@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Self
 
 from evenflame._codegen.builder import U32, Buffer, Number, Plan
+from evenflame._codegen.records import record
 from evenflame._core import devices, dtypes
 from evenflame._core.graph import Call
 from evenflame._core.primitive import Axis, Primitive
@@ -20,7 +21,7 @@ from evenflame._kernels.sampling import Shard, sample
 from evenflame._ops.pointwise import broadcast_axes
 
 
-@dataclass(frozen=True)
+@record
 class DrawnByElement(Primitive):
     """Each element depends on its own logical index and on the operands there, so a part can be drawn alone."""
 
@@ -37,7 +38,7 @@ class DrawnByElement(Primitive):
         return range(count)
 
 
-@dataclass(frozen=True)
+@record
 class Sample(DrawnByElement):
     """Numbers from the law of that name in `_kernels.distributions`, whose parameters are the operands."""
 
@@ -59,7 +60,7 @@ class Sample(DrawnByElement):
         return replace(super().part(whole_shape, origin, shape), type=self.type.new(shape))
 
 
-@dataclass(frozen=True)
+@record
 class Dropout(DrawnByElement):
     """Zero with probability `p`, and otherwise `x / (1 - p)`. The gradient draws the mask again, so none is kept."""
 
@@ -77,7 +78,7 @@ class Dropout(DrawnByElement):
         return self(grad, *call.operands[1:]), None, None, None
 
 
-@dataclass(frozen=True)
+@record
 class Permutation(Primitive):
     """0, 1, 2 and so on, shuffled."""
 
@@ -91,7 +92,7 @@ class Permutation(Primitive):
         choices.permutation(plan, Draw(*draw), out)
 
 
-@dataclass(frozen=True)
+@record
 class Multinomial(Primitive):
     """`count` indices into each row, chosen in proportion to its weights."""
 

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
 from evenflame._core.modes import modes
@@ -24,7 +24,7 @@ from evenflame._kernels.recurrent import CELLS, Cell, History, Timeline, Weights
 from evenflame._ops.recurrent.unrolled import differentiable_gradients
 
 
-@dataclass(frozen=True)
+@record
 class _Layer(Primitive):
     mode: str
     """A key of `CELLS`."""
@@ -46,7 +46,7 @@ def _as_rows(sequence: Buffer) -> Buffer:
     return sequence.reshape(math.prod(sequence.shape[:-1]), sequence.shape[-1])
 
 
-@dataclass(frozen=True)
+@record
 class Recurrence(_Layer):
     """From `(input, batch_sizes, h, c, *Weights)`, of which some may be None, to the last states and the output.
 
@@ -138,7 +138,7 @@ class Recurrence(_Layer):
         return _batch_axis(operands, (1, None, 0, 0), self.infer(*operands))
 
 
-@dataclass(frozen=True)
+@record
 class RecurrenceGradient(_Layer):
     """The gradients of the first states, and those of the products that `recur_backward` names.
 

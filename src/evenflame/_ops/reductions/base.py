@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from evenflame._codegen.builder import Buffer
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
 from evenflame._core.native import remembered
@@ -51,7 +52,7 @@ def axes_apart_from(dims: Iterable[int], ndim: int, operands: int, outputs: int 
     return [Axis((dim,) * operands, (dim,) * outputs) for dim in range(ndim) if dim not in dims]
 
 
-@dataclass(frozen=True)
+@record
 class Reduction(Primitive):
     dims: tuple[int, ...]
     """Sorted, and not negative."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from evenflame._codegen.builder import Buffer, Plan, Value, select
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
 from evenflame._core.operators import function, ops
@@ -37,7 +37,7 @@ def _power(size: Tensor, exponent: float) -> Tensor:
     return size.masked_fill(at_zero, 1).pow(exponent).masked_fill(at_zero, 0)
 
 
-@dataclass(frozen=True)
+@record
 class _OfPairs(Primitive):
     """The first two operands are matrices of one width, and all operands have the same batch dimensions."""
 
@@ -59,7 +59,7 @@ class _OfPairs(Primitive):
         return self
 
 
-@dataclass(frozen=True)
+@record
 class Distances(_OfPairs):
     saved_operands, saved_outputs = (0, 1), (0,)
 
@@ -82,7 +82,7 @@ class Distances(_OfPairs):
         )
 
 
-@dataclass(frozen=True)
+@record
 class WeightedSlopes(_OfPairs):
     """The gradient of `Distances`, which never holds all the differences. Only its own gradient does."""
 

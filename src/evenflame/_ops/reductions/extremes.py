@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
 from evenflame._core.operators import operator, ops
@@ -19,7 +19,7 @@ from evenflame._ops import return_types
 from evenflame._ops.reductions.base import Reduction, reduced_dims
 
 
-@dataclass(frozen=True)
+@record
 class Extreme(Reduction):
     greatest: bool
     saved_operands = saved_outputs = (0,)
@@ -33,7 +33,7 @@ class Extreme(Reduction):
         return (ops.where(winners, self.aligned(grad, x.shape) / winners.sum(self.dims, keepdim=True), 0),)
 
 
-@dataclass(frozen=True)
+@record
 class IndexedExtreme(Reduction):
     """The extreme over adjacent dimensions, and its row-major position among them."""
 

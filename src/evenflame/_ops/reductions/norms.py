@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
 from evenflame._core.operators import function, operator, overridable
@@ -16,7 +16,7 @@ from evenflame._ops.reductions.base import Reduction, check_floating, converted,
 from evenflame._ops.reductions.statistics import over_nonzero
 
 
-@dataclass(frozen=True)
+@record
 class EuclideanNorm(Reduction):
     saved_operands = saved_outputs = (0,)
 

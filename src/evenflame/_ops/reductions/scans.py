@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
 from evenflame._core.operators import operator, ops
@@ -32,7 +33,7 @@ def _carried_back(grad: Tensor, factors: Tensor, dim: int) -> Tensor:
     return Recurrence(dim)(grad.flip(dim), _delayed(factors.flip(dim), dim, 0)).flip(dim)
 
 
-@dataclass(frozen=True)
+@record
 class _Scan(Primitive):
     dim: int
 
@@ -46,7 +47,7 @@ class _Scan(Primitive):
         return replace(self, dim=self.dim + 1)
 
 
-@dataclass(frozen=True)
+@record
 class Cumsum(_Scan):
     backwards: bool = False
     is_linear = True
@@ -60,7 +61,7 @@ class Cumsum(_Scan):
         return (Cumsum(self.dim, not self.backwards)(grad),)
 
 
-@dataclass(frozen=True)
+@record
 class Cumprod(_Scan):
     saved_operands = (0,)
 
@@ -76,7 +77,7 @@ class Cumprod(_Scan):
         return Recurrence(self.dim)(widened(tangent) * ProductsBefore(self.dim, False)(x), x)
 
 
-@dataclass(frozen=True)
+@record
 class Recurrence(_Scan):
     """`result[i] = terms[i] + factors[i] * result[i - 1]`. It gives `cumprod` a gradient that never divides."""
 
@@ -96,7 +97,7 @@ class Recurrence(_Scan):
         return self(total(of_terms, carried), call.operands[1])
 
 
-@dataclass(frozen=True)
+@record
 class _ExclusiveScan(_Scan):
     """Each result depends on the elements before its own, or with `backwards` on those after it."""
 
@@ -106,7 +107,7 @@ class _ExclusiveScan(_Scan):
         return [scans.backwards(x, self.dim) if self.backwards else x for x in buffers]
 
 
-@dataclass(frozen=True)
+@record
 class ProductsBefore(_ExclusiveScan):
     saved_operands = saved_outputs = (0,)
 
@@ -121,7 +122,7 @@ class ProductsBefore(_ExclusiveScan):
         return RecurrenceBefore(self.dim, self.backwards)(tangent * call.outputs[0], call.operands[0])
 
 
-@dataclass(frozen=True)
+@record
 class RecurrenceBefore(_ExclusiveScan):
     """`result[i + 1] = terms[i] + factors[i] * result[i]`, from zero."""
 
@@ -140,7 +141,7 @@ class RecurrenceBefore(_ExclusiveScan):
         return self(total(of_terms, None if of_factors is None else of_factors * call.outputs[0]), call.operands[1])
 
 
-@dataclass(frozen=True)
+@record
 class LogCumsumExp(_Scan):
     saved_operands = (0,)
 
@@ -156,7 +157,7 @@ class LogCumsumExp(_Scan):
         return ((x - result).exp() * _carried_back(grad.double(), (before - result).exp(), self.dim),)
 
 
-@dataclass(frozen=True)
+@record
 class RunningExtreme(_Scan):
     greatest: bool
     saved_outputs = (1,)

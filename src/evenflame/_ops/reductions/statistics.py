@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import warnings
-from dataclasses import dataclass
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
 from evenflame._core.operators import function, operator, ops
@@ -16,7 +16,7 @@ from evenflame._kernels import statistics
 from evenflame._ops.reductions.base import Reduction, check_floating, converted, reduced_dims, widened
 
 
-@dataclass(frozen=True)
+@record
 class Mean(Reduction):
     is_linear = True
 
@@ -28,7 +28,7 @@ class Mean(Reduction):
         return (self.aligned(grad / self.count(shape), shape).expand(shape),)
 
 
-@dataclass(frozen=True)
+@record
 class Variance(Reduction):
     correction: float
     root: bool

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from evenflame._codegen.builder import BOOL, U8, Buffer, Plan, Value
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
 from evenflame._core.native import remembered
@@ -19,13 +18,13 @@ from evenflame._ops.reductions.base import Reduction, converted, reduced_dims, w
 from evenflame._ops.reductions.scans import ProductsBefore
 
 
-@dataclass(frozen=True)
+@record
 class _Total(Reduction):
     def result_dtype(self, x: TensorType) -> dtypes.dtype:
         return x.dtype if x.dtype.is_floating_point else dtypes.int64
 
 
-@dataclass(frozen=True)
+@record
 class Sum(_Total):
     is_linear = True
 
@@ -37,7 +36,7 @@ class Sum(_Total):
         return (self.aligned(grad, shape).expand(shape),)
 
 
-@dataclass(frozen=True)
+@record
 class Prod(_Total):
     saved_operands = (0,)
 
@@ -58,7 +57,7 @@ def _truth(x: Value) -> Value:
     return x.to(BOOL)
 
 
-@dataclass(frozen=True)
+@record
 class Quantifier(Reduction):
     """Whether every element is nonzero, or whether any is."""
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.graph import Call, unattached
 from evenflame._core.modes import modes
@@ -33,7 +33,7 @@ def _check_factors(name: str, left: TensorType, right: TensorType) -> None:
         raise NotImplementedError(f"{name}: not implemented for bools. Convert them with .long().")
 
 
-@dataclass(frozen=True)
+@record
 class SparseMatMul(Primitive):
     """`matrix @ dense`, for a matrix of `shape` that is given in compressed sparse rows, or else its transpose's."""
 
@@ -71,7 +71,7 @@ class SparseMatMul(Primitive):
         return [Axis((None, None, None, 1), (1,))]
 
 
-@dataclass(frozen=True)
+@record
 class SampledMatMul(Primitive):
     """The elements of `left @ right.T` at the entries of a matrix in compressed sparse rows (SDDMM)."""
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
@@ -58,7 +59,7 @@ class _ImageMoments(Primitive):
         return [Axis((0,), (0,)), Axis((1,), (2,))]
 
 
-@dataclass(frozen=True)
+@record
 class _NormFromMoments(ChannelNorm):
     """Batch normalisation of some images, given the moments of all as a last operand."""
 
@@ -89,7 +90,7 @@ class _ImageSums(Primitive):
         return [Axis((0, 0, 0), (0,))] if self.groups else [Axis((0, 0, None), (0,)), Axis((1, 1, 0), (2,))]
 
 
-@dataclass(frozen=True)
+@record
 class _GradientsFromSums(ChannelNormGradients):
     """The gradients for some images and for the parameters, given the sums of all images as a last operand."""
 
@@ -101,7 +102,7 @@ class _GradientsFromSums(ChannelNormGradients):
         return [Axis((0, 0, None, None, None, None), (0, None, None)), Axis((1, 1, 0, 0, 0, 2), (1, 0, 0))]
 
 
-@dataclass(frozen=True)
+@record
 class _GroupInputGradient(ChannelNormGradients):
     """Only the first result means anything, once the batch is cut."""
 
