@@ -2,7 +2,24 @@
 
 from __future__ import annotations
 
-from evenflame._codegen.builder import Pointer, Value, cases, loop, maximum, minimum, split_index, subroutine
+from collections.abc import Callable, Sequence
+
+from evenflame._codegen.builder import (
+    I64,
+    U8,
+    Pointer,
+    Value,
+    Variable,
+    as_value,
+    cases,
+    loop,
+    maximum,
+    minimum,
+    repeat_while,
+    select,
+    split_index,
+    subroutine,
+)
 from evenflame._kernels.matrices import Matrix, either
 from evenflame._kernels.microkernel import Tile, TileShape
 from evenflame._kernels.prefetch import Lines
@@ -10,11 +27,81 @@ from evenflame._kernels.prefetch import Lines
 Size = tuple[Value, Value, Value]
 """Rows, depth and columns. As with a range, a negative depth means no terms."""
 
+_LINE_BYTES = 64
 _MULTIPLICATIONS_PER_TURN = 96  # Enough to hide the loop's own instructions, and one fetch.
 
 
 def _terms_per_turn(shape: TileShape) -> int:
     return _MULTIPLICATIONS_PER_TURN // (shape.rows * shape.vectors)
+
+
+def _terms_per_fetch(shape: TileShape) -> int:
+    """A prefetch costs a little even when it finds its line, so narrow tiles, whose terms are quick, make fewer."""
+    return 4 if shape.columns * shape.element.size <= 2 * _LINE_BYTES else 1
+
+
+def multiply_terms(
+    tile: Tile,
+    left: Pointer,
+    row_offsets: Sequence[Value | int],
+    panel: Pointer,
+    terms: Value,
+    fetch: Callable[[], None],
+    *,
+    term_stride: Value | int = 1,
+) -> None:
+    """Add `terms` terms to a tile, whose rows start at `left + row_offsets` and whose columns are a dense `panel`.
+
+    `fetch` should prefetch one line. It is called once for every `_terms_per_fetch` terms, or more often.
+    """
+    shape = tile.shape
+    # These are numbers and not pointers, or LLVM would step a register for each row.
+    address, line = Variable(left.address), Variable(panel.address)
+
+    def add_up_to(stop: Value, turn: int, step: Value | int) -> None:
+        end = (panel + stop * shape.columns).address
+        with repeat_while(lambda: line.value < end):
+            first, right = Pointer.at(address.value, left.element), Pointer.at(line.value, panel.element)
+            rows = [first + offset for offset in row_offsets]
+            for term in range(turn):
+                tile.multiply_add([row + term for row in rows], right + term * shape.columns)
+                if term % _terms_per_fetch(shape) == 0:
+                    fetch()
+            line.value += turn * shape.columns * panel.element.size
+            address.value += step * left.element.size
+
+    if shape.rows >= 5 or shape.rows * shape.vectors >= 12:  # Lower tiles are rare, and not worth the code.
+        turn = 8 if shape.vectors <= 2 else 4
+        add_up_to(select(as_value(term_stride) == 1, terms & -turn, 0), turn, turn)
+    add_up_to(terms, 1, term_stride)
+
+
+@subroutine
+def multiply_streamed_panel(
+    left: Matrix, panel: Pointer, sums: Matrix, size: tuple[Value, Value], opens_group: Value, *, shape: TileShape
+) -> None:
+    """Add `left @ panel` to `sums` as one block. `size` is the rows, of which there may be none, and the terms.
+
+    The tiles have nearly equal heights, since one of a row or two waits on its own sums. Between them they prefetch
+    as much memory as they read, from the panel's end on.
+    """
+    rows, terms = size
+    tiles = split_index(rows + (shape.rows - 1), shape.rows)[0]
+    short_height, tall_tiles = split_index(rows, tiles)
+    bytes_per_fetch = _terms_per_fetch(shape) * shape.columns * panel.element.size
+    step = minimum(split_index(tiles + (bytes_per_fetch - 1), tiles)[0], _LINE_BYTES)
+    upcoming = Variable((panel + terms * shape.columns).address)
+
+    def fetch() -> None:
+        Pointer.at(upcoming.value, U8).prefetch(cache_level=2)
+        upcoming.value += step
+
+    for position in loop(tiles):
+        top = position * short_height + minimum(position, tall_tiles)
+        for height in cases(short_height + (position < tall_tiles).to(I64), range(1, shape.rows + 1)):
+            tile, offsets = Tile(shape._replace(rows=height)), [row * left.row_stride for row in range(height)]
+            multiply_terms(tile, left.at(top).data, offsets, panel, terms, fetch)
+            tile.add_to(sums.at(top).data, sums.row_stride, opens_group)
 
 
 @subroutine

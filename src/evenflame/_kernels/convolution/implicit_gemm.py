@@ -3,13 +3,14 @@
     out[row, problem, column] = sum of left[row, problem, term] * right[problem, term, column]
 
 A row is an output pixel. It reads its terms straight from the image, by tables of offsets that skip the padding.
-A task takes a band of rows and a chunk of columns. One block of one panel of `right` stays in the L1 cache while
-the band's tiles pass by. In a lanewise product, used for grouped convolutions, each column has its own left operand.
+A task takes a band of rows and a chunk of columns. One block of the chunk stays in the L2 cache, and each tile's rows
+stay in L1 while its panels pass by. In a lanewise product, used for grouped convolutions, each column has its own left
+operand.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from evenflame._codegen.builder import (
@@ -38,16 +39,17 @@ from evenflame._codegen.builder import (
 )
 from evenflame._kernels.convolution.layout import Tiling
 from evenflame._kernels.convolution.parts import Field, Part, part_table, run_tables
-from evenflame._kernels.convolution.prefetch import LINE_BYTES, Prefetches, lines_in
+from evenflame._kernels.convolution.prefetch import Prefetches, lines_in
 from evenflame._kernels.epilogue import Destination
 from evenflame._kernels.iteration import Odometer
+from evenflame._kernels.macrokernel import multiply_terms
 from evenflame._kernels.microkernel import BLOCK, GROUP, Block, Tile, TileShape, ordered_blocks, sum_levels
 
 _BAND_TILES = 24
 _CHUNK_COLUMNS = 128
 _FEWEST_BAND_TILES = 6
 _ENOUGH_TASKS = 8
-_FEWEST_TERMS_TO_PREFETCH = 48  # A shorter tile ends before it has repaid the listing.
+_FEWEST_TERMS_TO_FETCH_OUTPUTS = 48  # A shorter tile ends before it has repaid the listing.
 _SMALL_RIGHT_BYTES = 1 << 16  # One task can then write whole rows.
 
 
@@ -56,6 +58,9 @@ class Left(NamedTuple):
     problem_stride: Any
     column_stride: Any
     term_stride: Any
+
+    def at_column(self, column: Value) -> Left:
+        return self._replace(data=self.data + column * self.column_stride)
 
 
 class _Tables(NamedTuple):
@@ -124,16 +129,19 @@ def _first_row(part: Pointer, tile: Value) -> Value:
     return tile * part[Field.SHORT_HEIGHT] + minimum(tile, part[Field.TALL_TILES])
 
 
+class _Runs(NamedTuple):
+    """Those of one tile in one block, as the ends of a part of `_Tables.runs`."""
+
+    first: Pointer
+    stop: Pointer
+
+
 class _Pass(NamedTuple):
-    """What the tiles of a band share, for one block of one panel."""
+    """What the tiles of a band share, for one block of terms."""
 
     left: Left
-    panel: Pointer
-    upcoming: Pointer
-    """The block that the next pass reads."""
-    share: Value
-    """How many lines of that each tile fetches, or 0 if tiles are too short to list what they fetch."""
-    is_first_panel: Value
+    panels: Pointer
+    panel_terms: Value
     block: Block
     finishes: Value
     sums: Pointer
@@ -142,80 +150,88 @@ class _Pass(NamedTuple):
     width: Value
 
 
-def _list_prefetches(
-    ahead: Prefetches, work: _Pass, band: _Band, position: Value, run: Pointer, shape: TileShape
-) -> None:
-    """List this tile's outputs, the next tile's rows if nothing has read them yet, and a share of the next block."""
-    first, stop, out = band.edges[position], band.edges[position + 1], work.out
+def _fetch_next_tile(ahead: Prefetches, work: _Pass, band: _Band, position: Value, run: Pointer, height: int) -> None:
+    """List its outputs, and the first run of each of its rows."""
+    first, out = band.edges[position + 1], work.out
+    stop = minimum(first + height, band.rows.value)
     for start, row_stride in zip(out.data, out.strides[0], strict=True):
         if not isinstance(row_stride, Value):
             continue
-        with when(work.finishes):
+        with when(work.finishes & (work.block.stop >= _FEWEST_TERMS_TO_FETCH_OUTPUTS)):
             for row in loop(first, stop):
-                ahead.add(
-                    start + band.row_numbers[row] * row_stride, -(-shape.columns * start.element.size // LINE_BYTES)
-                )
-    with when(work.is_first_panel & (work.left.term_stride == 1)):
-        for row in loop(stop, minimum(stop + shape.rows, band.rows.value)):
+                ahead.add(start + band.row_numbers[row] * row_stride, lines_in(work.width, start))
+    with when(work.left.term_stride == 1):
+        for row in loop(first, stop):
             ahead.add(work.left.data + (run[0] + band.offsets[row]), lines_in(run[2] - run[1], work.left.data))
-    ahead.add_share(work.upcoming, position, work.share)
 
 
-def _fetch_outputs(out: Destination, band: _Band, first: Value, shape: TileShape) -> None:
-    for row in loop(first, minimum(first + shape.rows, band.rows.value)):
-        start = out.at(band.row_numbers[row]).data[0]
-        for column in range(0, shape.columns, LINE_BYTES // start.element.size):
-            (start + column).prefetch()
+def _fetch_next_pass(ahead: Prefetches, work: _Pass, length: Value, share: tuple[Value, Value], columns: int) -> None:
+    """List one of several equal shares of what follows in `right`: the next block, or the next chunk's first."""
+    (position, sharers), is_last = share, work.block.stop == length
+    start = work.panels + select(is_last, work.sums_stride * work.panel_terms, work.block.stop * columns)
+    terms = minimum(select(is_last, length, length - work.block.stop), BLOCK)
+    # Panels of a single block follow one another, and are listed as one.
+    width = select(length > BLOCK, columns, work.sums_stride)
+    lines = lines_in(terms * width, start, sharers)
+    for column in loop(0, work.width, width):
+        ahead.add_share(start + column * work.panel_terms, position, lines)
 
 
-def _multiply(work: _Pass, offsets: Pointer, runs: Pointer, count: Value, ahead: Prefetches, tiling: Tiling) -> Tile:
+def _multiply(
+    left: Left, rows: Sequence[Value], panel: Pointer, runs: _Runs, ahead: Prefetches, tiling: Tiling
+) -> Tile:
     shape, tile = tiling.shape, Tile(tiling.shape)
-    rows = [offsets[row] for row in range(shape.rows)]
-    for position in loop(count):
-        run = runs + 3 * position
-        address = Variable((work.left.data + run[0]).address)
-        for line in loop(run[1] * shape.columns, run[2] * shape.columns, shape.columns):
-            places = [Pointer.at(address.value, shape.element) + row for row in rows]
-            if tiling.lanewise:
-                tile.multiply_add_lanes(places, work.panel + line)
-            else:
-                tile.multiply_add(places, work.panel + line)
-            ahead.step()
-            address.value += work.left.term_stride * shape.element.size
+    for run in loop(runs.first.address, runs.stop.address, 3 * I64.size):
+        offset, first, stop = (Pointer.at(run, I64)[field] for field in range(3))
+        if tiling.lanewise:
+            address = Variable((left.data + offset).address)
+            for line in loop(first * shape.columns, stop * shape.columns, shape.columns):
+                tile.multiply_add_lanes([Pointer.at(address.value, shape.element) + row for row in rows], panel + line)
+                ahead.step()
+                address.value += left.term_stride * shape.element.size
+        else:
+            start, lines = left.data + offset, panel + first * shape.columns
+            multiply_terms(tile, start, rows, lines, stop - first, ahead.step, term_stride=left.term_stride)
     return tile
 
 
-def _do_tile(
-    work: _Pass, band: _Band, position: Value, runs: Pointer, count: Value, ahead: Prefetches, tiling: Tiling
-) -> None:
+def _panel_columns(width: Value, step: int) -> Iterator[Value]:
+    """As `loop(0, width, step)`, but LLVM cannot see the step, or it would keep a running pointer for every output."""
+    column = Variable(0)
+    with repeat_while(lambda: column.value < width):
+        yield column.value
+        column.value = minimum(column.value + step, width)
+
+
+def _do_tile(work: _Pass, band: _Band, position: Value, runs: _Runs, ahead: Prefetches, tiling: Tiling) -> None:
+    """Multiply one tile's rows by every panel. A whole tile that needs only one block goes from registers to output."""
     shape, first, stop = tiling.shape, band.edges[position], band.edges[position + 1]
-    for is_long in branches(work.share > 0):
-        if is_long:
-            _list_prefetches(ahead, work, band, position, runs, shape)
-        else:
-            _fetch_outputs(work.out, band, stop, shape)
-    ahead.start()
-    sums, is_stored = work.sums + first * work.sums_stride, Variable(False)
+    is_complete = work.finishes & work.block.opens_group & (stop - first == shape.rows)
+    stored = select(is_complete, work.width - split_index(work.width, shape.columns)[1], 0)
+    sums = work.sums + first * work.sums_stride
     for rows in cases(stop - first, range(1, shape.rows + 1)):
         lower = tiling._replace(shape=shape._replace(rows=rows))
-        tile = _multiply(work, band.offsets + first, runs, count, ahead, lower)
-        is_complete = work.finishes & work.block.opens_group & (work.width == shape.columns)
-        for skips_sums in branches(is_complete) if rows == shape.rows else [False]:
-            if skips_sums:
-                _store_tile(tile, work.out, band.row_numbers + first)
-                is_stored.value = True
-            else:
-                tile.add_to(sums, work.sums_stride, work.block.opens_group)
-    with when(work.finishes & ~is_stored.value):
-        _store_rows(work.sums, work.sums_stride, work.out, band, (first, stop), work.width)
+        offsets = [band.offsets[first + row] for row in range(rows)]
+        for column in _panel_columns(work.width, shape.columns):
+            ahead.resume()
+            left = work.left.at_column(column) if tiling.lanewise else work.left
+            tile = _multiply(left, offsets, work.panels + column * work.panel_terms, runs, ahead, lower)
+            for skips_sums in branches(column < stored) if rows == shape.rows else [False]:
+                if skips_sums:
+                    _store_tile(tile, work.out, band.row_numbers + first, column)
+                else:
+                    tile.add_to(sums + column, work.sums_stride, work.block.opens_group)
+    with when(work.finishes & (stored < work.width)):
+        rest = work.out.at(0, 0, stored)
+        _store_rows(work.sums + stored, work.sums_stride, rest, band, (first, stop), work.width - stored)
 
 
-def _store_tile(tile: Tile, out: Destination, row_numbers: Pointer) -> None:
+def _store_tile(tile: Tile, out: Destination, row_numbers: Pointer, column: Value) -> None:
     lanes = tile.shape.lanes
     for row, chains in enumerate(tile.chains):
         place = out.at(row_numbers[row])
         for vector, chain in enumerate(chains):
-            place.store(Span(vector * lanes, lanes), 0 + chain.value)
+            place.store(Span(column + vector * lanes, lanes), 0 + chain.value)
 
 
 def _store_rows(
@@ -249,33 +265,29 @@ def _implicit_gemm(
         first_column = chunk * stride
         width = minimum(stride, division.columns - first_column)
         panels = right + (problem * padded_columns + first_column) * panel_terms
-        share = lines_in(minimum(length, BLOCK) * columns, right, band.tiles.value)
+        source = left._replace(data=left.data + problem * left.problem_stride).at_column(first_column)
         for block in ordered_blocks(length, sums, band.rows.value * stride):
             run_starts = tables.run_starts + split_index(block.start, BLOCK)[0]
-            for column in loop(0, width, columns):
-                following = column + columns
-                upcoming = select(
-                    following < width, following * panel_terms + block.start * columns, block.stop * columns
-                )
-                upcoming = select((following >= width) & (block.stop == length), following * panel_terms, upcoming)
-                source = left.data + problem * left.problem_stride + (first_column + column) * left.column_stride
-                work = _Pass(
-                    left=left._replace(data=source),
-                    panel=panels + column * panel_terms,
-                    upcoming=panels + upcoming,
-                    share=select(length >= _FEWEST_TERMS_TO_PREFETCH, share, 0),
-                    is_first_panel=column == 0,
-                    block=block,
-                    finishes=(block.stop == length) & (length <= GROUP),
-                    sums=sums + column,
-                    sums_stride=stride,
-                    out=out.at(0, problem, first_column + column),
-                    width=minimum(width - column, columns),
-                )
-                for tile in loop(band.tiles.value):
-                    own = run_starts + band.parts[tile] * blocks
-                    with when((own[0] < own[1]) | block.opens_group | work.finishes):
-                        _do_tile(work, band, tile, tables.runs + 3 * own[0], own[1] - own[0], ahead, tiling)
+            work = _Pass(
+                left=source,
+                panels=panels,
+                panel_terms=panel_terms,
+                block=block,
+                finishes=(block.stop == length) & (length <= GROUP),
+                sums=sums,
+                sums_stride=stride,
+                out=out.at(0, problem, first_column),
+                width=width,
+            )
+            for tile in loop(band.tiles.value):
+                own = run_starts + band.parts[tile] * blocks
+                runs = _Runs(tables.runs + 3 * own[0], tables.runs + 3 * own[1])
+                with when((own[0] < own[1]) | block.opens_group | work.finishes):
+                    _fetch_next_tile(ahead, work, band, tile, runs.first, tiling.shape.rows)
+                    with when((length > BLOCK) | (division.chunks > 1)):
+                        _fetch_next_pass(ahead, work, length, (tile, band.tiles.value), columns)
+                    ahead.start()
+                    _do_tile(work, band, tile, runs, ahead, tiling)
         with when(length > GROUP):
             _store_rows(sums, stride, out.at(0, problem, first_column), band, (0, band.rows.value), width)
 

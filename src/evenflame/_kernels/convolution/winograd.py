@@ -20,7 +20,6 @@ from evenflame._codegen.builder import (
     Value,
     Variable,
     as_value,
-    cases,
     kernel,
     local_array,
     loop,
@@ -36,12 +35,13 @@ from evenflame._codegen.builder import (
     when,
 )
 from evenflame._kernels.convolution.layout import Tiling, channels_last, destination, groups_last
-from evenflame._kernels.convolution.prefetch import Prefetches, lines_in
 from evenflame._kernels.convolution.window import Window
 from evenflame._kernels.convolution.winograd_filters import Filters, skewed, transformed_filters
 from evenflame._kernels.convolution.winograd_rules import POINTS, patch_points, square_outputs
 from evenflame._kernels.epilogue import Destination, Epilogue
-from evenflame._kernels.microkernel import BLOCK, Tile, TileShape, ordered_blocks, sum_levels
+from evenflame._kernels.macrokernel import multiply_streamed_panel
+from evenflame._kernels.matrices import Matrix
+from evenflame._kernels.microkernel import TileShape, ordered_blocks, sum_levels
 
 _FEWEST_CHANNELS = 32  # With fewer, the transforms cost about what they save.
 _MOST_DILATION = 8  # With more, skipping the taps in the padding usually saves more.
@@ -130,29 +130,44 @@ def _transform_patch(
             (out + point * point_stride)[span] = value
 
 
-@subroutine
-def _multiply_panel(
-    left: Pointer, left_stride: Value, rows: Value, panel: Pointer, length: Value, sums: Pointer, *, shape: TileShape
-) -> None:
+def _multiply_panel(left: Matrix, rows: Value, panel: Pointer, length: Value, sums: Pointer, shape: TileShape) -> None:
     """Sum `rows` lines of `left` against a panel, into dense lines at `sums`. What follows them may be overwritten."""
-    tiles = split_index(rows + (shape.rows - 1), shape.rows)[0]
-    short_height, tall_tiles = split_index(rows, tiles)
-    ahead, share = Prefetches(), lines_in(minimum(length, BLOCK) * shape.columns, panel, tiles)
     for block in ordered_blocks(length, sums, rows * shape.columns):
-        for position in loop(tiles):
-            first = position * short_height + minimum(position, tall_tiles)
-            ahead.add_share(panel + block.stop * shape.columns, position, share)
-            ahead.start()
-            for height in cases(short_height + (position < tall_tiles).to(I64), range(1, shape.rows + 1)):
-                tile = Tile(shape._replace(rows=height))
-                # As a number, or LLVM would step a pointer for each row.
-                address = Variable((left + (first * left_stride + block.start)).address)
-                offsets = [row * left_stride for row in range(height)]
-                for line in loop(block.start * shape.columns, block.stop * shape.columns, shape.columns):
-                    tile.multiply_add([Pointer.at(address.value, shape.element) + at for at in offsets], panel + line)
-                    address.value += shape.element.size
-                    ahead.step()
-                tile.add_to(sums + first * shape.columns, shape.columns, block.opens_group)
+        lines, size = panel + block.start * shape.columns, (rows, block.stop - block.start)
+        out = Matrix(sums, shape.columns, 1)
+        multiply_streamed_panel(left.at(0, block.start), lines, out, size, block.opens_group, shape=shape)
+
+
+class _Band:
+    """A task's squares, ordered so that those which need any one point are neighbours.
+
+    The last row of points serves only a square's lower outputs, and the last column only its right ones. Squares at
+    the image's edges may lack those outputs, and with a dilation many do. The order is: those that lack only their
+    right outputs, whole ones, those that lack only their lower outputs, and those that lack both.
+    """
+
+    def __init__(self, most_squares: int) -> None:
+        self.squares, self._kinds = (local_array(I64, most_squares) for _ in range(2))
+        self._starts = local_array(I64, 4)
+
+    def list_squares(self, grid: _Grid, first: Value, count: Value) -> None:
+        for position in loop(count):
+            _, top, left = grid.locate(first + position)
+            has_lower, has_right = grid.down.square(top)[1][1], grid.across.square(left)[1][1]
+            self._kinds[position] = select(has_lower, has_right.to(I64), 3 - has_right.to(I64))
+        listed = Variable(0)
+        for kind in loop(4):
+            self._starts[kind] = listed.value
+            for position in loop(count):
+                with when(self._kinds[position] == kind):
+                    self.squares[listed.value] = first + position
+                    listed.value += 1
+
+    def rows_needing(self, point: Value, count: Value) -> tuple[Value, Value]:
+        """The first position in `squares`, and the one after the last."""
+        is_last_row, is_last_column = (place == 3 for place in split_index(point, 4))
+        stop = select(is_last_row, self._starts[2], select(is_last_column, self._starts[3], count))
+        return select(is_last_column, self._starts[1], 0), stop
 
 
 def _square_places(out: Destination, grid: _Grid, square: Value) -> list[tuple[Destination, Value]]:
@@ -171,23 +186,28 @@ def _winograd(
     zeros, patches, sums = scratch(x.element), *(scratch(shape.element) + at for at in (space.patches, space.sums))
     for span in spans(filters.channels, lanes=shape.lanes):
         zeros[span] = 0
-    transformed_band = Variable(-1)
+    transformed_band, listed = Variable(-1), _Band(_BAND_TILES * shape.rows)
     for task in tasks():
         band, chunk = split_index(task, chunks)
         first, stop = (split_index(grid.squares * edge, grid.bands)[0] for edge in (band, band + 1))
         height, width = stop - first, minimum(filters.chunk_width, filters.columns - chunk * filters.chunk_width)
         with when(band != transformed_band.value):
             transformed_band.value = band
+            listed.list_squares(grid, first, height)
             for row in loop(height):
-                addresses, points = _patch_addresses(x, grid, first + row, zeros), patches + row * space.patch_stride
+                addresses = _patch_addresses(x, grid, listed.squares[row], zeros)
+                points = patches + row * space.patch_stride
                 _transform_patch(addresses, filters.channels, points, space.patch_point_stride, element=x.element)
         for point in loop(POINTS):
-            left = patches + point * space.patch_point_stride, space.patch_stride, height
+            top, bottom = listed.rows_needing(point, height)
+            left = Matrix(patches + point * space.patch_point_stride, space.patch_stride, 1).at(top)
             for column in loop(0, width, shape.columns):
-                totals = sums + (point * space.sum_point_stride + column * height)
-                _multiply_panel(*left, filters.panel(chunk, point, column), filters.channels, totals, shape=shape)
+                totals = sums + (point * space.sum_point_stride + column * height + top * shape.columns)
+                _multiply_panel(
+                    left, bottom - top, filters.panel(chunk, point, column), filters.channels, totals, shape
+                )
         for row in loop(height):
-            places = _square_places(out.at(0, 0, chunk * filters.chunk_width), grid, first + row)
+            places = _square_places(out.at(0, 0, chunk * filters.chunk_width), grid, listed.squares[row])
             for span in spans(width, lanes=shape.lanes):
                 panel, lane = split_index(as_value(span.start), shape.columns)
                 totals = sums + ((panel * height + row) * shape.columns + lane)

@@ -15,7 +15,6 @@ from evenflame._codegen.builder import (
     Pointer,
     Span,
     Value,
-    as_value,
     branches,
     first_lanes,
     kernel,
@@ -94,7 +93,9 @@ class _CacheBlock:
         columns, is_last = minimum(self.columns - column, blocking.packed_columns), block.stop == self.depth
         panels = self._right_panels(block, column, columns)
         upcoming, lines, length = self._next_packed_block(block, column + blocking.packed_columns)
-        share = split_index(lines + tiles - 1, tiles)[0]
+        # Tiles share the fetching. Packed panels are few and long, so each tile takes a piece of every one.
+        is_packed = self.right_layout == "panels"
+        share = split_index((length if is_packed else lines) + tiles - 1, tiles)[0]
         all_sums = self.sums + column * tiles * blocking.sums_per_column
         for tile in loop(tiles):
             top, prefetcher = tile * shape.rows, Prefetcher(blocking.prefetches != 0)
@@ -102,7 +103,10 @@ class _CacheBlock:
             with when(is_last & (out.strides[1][0] == 1)):
                 prefetcher.add(Matrix(out.data[0], out.strides[0][0], 1), rows, columns)
             left = self._left_rows(block, column, tile, prefetcher)
-            prefetcher.add(upcoming.at(tile * share), minimum(share, lines - tile * share), length)
+            if is_packed:
+                prefetcher.add(upcoming.at(0, tile * share), lines, share)
+            else:
+                prefetcher.add(upcoming.at(tile * share), minimum(share, lines - tile * share), length)
             sums = Matrix(
                 all_sums + tile * blocking.packed_columns * blocking.sums_per_column, blocking.packed_columns, 1
             )
@@ -153,8 +157,8 @@ class _CacheBlock:
         start = self.right.at(row, select(ends_block & ~is_last_block, 0, column))
         depth, columns = minimum(self.depth - row, BLOCK), self.blocking.packed_columns
         if self.right_layout == "panels":
-            # Lines of a panel's width follow one another, on into the next panel if there is only one block.
-            return start, depth * split_index(columns, self.shape.columns)[0], as_value(self.shape.columns)
+            width = self.shape.columns
+            return Matrix(start.data, width * start.column_stride, 1), split_index(columns, width)[0], depth * width
         return (start.transposed, columns, depth) if self.right_layout == "by_column" else (start, depth, columns)
 
     def _left_rows(self, block: Block, column: Value, tile: Value, prefetcher: Prefetcher) -> Matrix:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from evenflame._codegen.builder import (
-    U8,
     Buffer,
     Fixed,
     Plan,
@@ -13,7 +12,6 @@ from evenflame._codegen.builder import (
     Span,
     Value,
     branches,
-    cases,
     loop,
     minimum,
     scratch,
@@ -21,6 +19,7 @@ from evenflame._codegen.builder import (
     split_index,
     subroutine,
 )
+from evenflame._kernels.macrokernel import multiply_streamed_panel
 from evenflame._kernels.matrices import Matrix
 from evenflame._kernels.microkernel import Block, Tile, TileShape, ordered_blocks, sum_levels, tile_shape
 from evenflame._kernels.packing import in_panels
@@ -29,7 +28,6 @@ from evenflame._kernels.recurrent.timeline import Moment, Work
 
 _STRIP_BYTES = 256
 _ROWS_PER_BAND = 96
-_CACHE_LINE = 64
 
 
 def _strip_width(shape: TileShape) -> int:
@@ -82,25 +80,15 @@ def _multiply_row(left: Matrix, panels: Pointer, sums: Pointer, size: Size, bloc
     tile.add_to(sums, 0, block.opens_group)
 
 
-@subroutine
 def _multiply_rows(left: Matrix, panels: Pointer, sums: Pointer, size: Size, block: Block, *, shape: TileShape) -> None:
-    """Tiles of nearly equal heights, which between them fetch the weights that come next."""
-    (rows, depth, columns), length, width = size, block.stop - block.start, _strip_width(shape)
-    tiles = split_index(rows + (shape.rows - 1), shape.rows)[0]
-    least, taller = split_index(rows, tiles)
-    fetched = minimum(split_index(shape.columns * panels.element.size + tiles - 1, tiles)[0], _CACHE_LINE)
+    rows, depth, columns = size
     for first in loop(0, columns, shape.columns):
-        right = panels + (first * depth + block.start * shape.columns)
-        for index in loop(tiles):
-            top = index * least + minimum(index, taller)
-            upcoming = (right + length * shape.columns).cast(U8) + index * length * fetched
-            for height in cases(least + (index < taller).to(least.element), range(2, shape.rows + 1)):
-                tile = Tile(shape._replace(rows=height))
-                starts = [left.at(top + row).data + block.start for row in range(height)]
-                for k in loop(length):
-                    (upcoming + k * fetched).prefetch(cache_level=2)
-                    tile.multiply_add([start + k for start in starts], right + k * shape.columns)
-                tile.add_to(sums + (top * width + first), width, block.opens_group)
+        panel, out = (
+            panels + (first * depth + block.start * shape.columns),
+            Matrix(sums + first, _strip_width(shape), 1),
+        )
+        part = rows, block.stop - block.start
+        multiply_streamed_panel(left.at(0, block.start), panel, out, part, block.opens_group, shape=shape)
 
 
 def product(plan: Plan, left: Rows, weight: Buffer, out: Rows, batch: int, keeps_packed: bool) -> Work:
