@@ -41,8 +41,8 @@ def compile(
 ) -> Any:
     """Return a module or function that gives the same bits as `model`, sooner. It also serves as a decorator.
 
-    With `fullgraph`, needing a tensor's values in the middle of a call is an error. `dynamic` and `mode` change
-    nothing: kernels take any size, and are chosen by rule and not by timing.
+    With `fullgraph`, needing a tensor's values in the middle of a call is an error. `mode` changes nothing: kernels
+    are chosen by rule and not by timing.
 
     With `static`, the Python runs only when the arguments' structure, types or plain values, the modules' mode or the
     grad mode are new, as under `jax.jit`. So its side effects happen only then, and other Python state is frozen.
@@ -50,6 +50,8 @@ def compile(
 
     Args:
         model: a module or function.
+        dynamic: whether the first call also makes the plan that other sizes share, or leaves that to the second size.
+            By default it does for a model that is given token ids.
         backend: the name of a foreign engine, or a `Backend` or `Partitioner`. Its results are outside the promise.
         disable: return `model` as it is.
 
@@ -65,16 +67,18 @@ def compile(
         raise NotImplementedError(f"compile: there are no options, but got {', '.join(map(str, options))}.")
     factory = _factory_for(backend)
     if model is None:
-        return functools.partial(compile, fullgraph=fullgraph, backend=backend, disable=disable, static=static)
+        return functools.partial(
+            compile, fullgraph=fullgraph, dynamic=dynamic, backend=backend, disable=disable, static=static
+        )
     if not callable(model):
         raise RuntimeError(f"compile: expected a module or a function, but got {type(model).__name__}.")
     if disable:
         return model
     if isinstance(model, Module):
         return OptimizedModule(
-            model._orig_mod if isinstance(model, OptimizedModule) else model, factory, fullgraph, static
+            model._orig_mod if isinstance(model, OptimizedModule) else model, factory, fullgraph, static, dynamic
         )
-    compiled = Compiled(model, factory, fullgraph, static)
+    compiled = Compiled(model, factory, fullgraph, static, dynamic)
 
     # A true function, so that it binds as a method does.
     @functools.wraps(model, updated=())

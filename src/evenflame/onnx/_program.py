@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from evenflame._codegen.forking import cached_property
 from evenflame._compiler.runtime.backends import Backend
+from evenflame._compiler.runtime.collector import collector_paused
 from evenflame._compiler.runtime.watching import watching
 from evenflame._core.shortcuts import shortcuts
 from evenflame._core.tensor import Tensor
-from evenflame.onnx._collector import collector_paused
 from evenflame.onnx._evaluation import evaluate
 from evenflame.onnx._graph import Definition, Graph, Node, ValueInfo
 from evenflame.onnx._known import as_eager_code, known

@@ -16,8 +16,8 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, defs, helper
 
+from evenflame._compiler.runtime.collector import collector_paused
 from evenflame.onnx import _inlining, _schemas, _tensors
-from evenflame.onnx._collector import collector_paused
 from evenflame.onnx._external_data import ModelFiles
 from evenflame.onnx._graph import Definition, Graph, Header, ModelMetadata, Node, Translation, ValueInfo
 from evenflame.onnx._lean import lean_model

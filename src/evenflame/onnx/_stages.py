@@ -10,13 +10,13 @@ import evenflame as ef
 from evenflame._codegen.forking import Lock
 from evenflame._codegen.symbolic import Evaluator, typical
 from evenflame._compiler.runtime.backends import Backend
+from evenflame._compiler.runtime.collector import collector_paused
 from evenflame._compiler.runtime.dynamic import DynamicExecutable
 from evenflame._compiler.runtime.executable import Runnable
 from evenflame._compiler.tracing.capture import DataDependentError, capture
 from evenflame._core.size_algebra import SizeEnvironment
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import tensor_type
-from evenflame.onnx._collector import collector_paused
 from evenflame.onnx._evaluation import evaluate
 from evenflame.onnx._graph import Node, ValueInfo
 from evenflame.onnx._known import Known, as_eager_code, known, known_numbers
@@ -30,7 +30,6 @@ _PLANS_MADE_AT_ONCE = 4
 _RUNS_TO_PLAN = 3
 
 _LEAST_NODES_TO_LOOK_AHEAD = 64
-_TYPICAL_LENGTHS = (*range(2, 10), 13, 17, 33, 49, 65, 97, 129)
 
 _NODE_ERRORS = (IndexError, RuntimeError, ZeroDivisionError)
 
@@ -87,16 +86,10 @@ class Plan:
             if environment.is_open:
                 environment.close()
 
-        tokens = (stage.declared.get(name) for name, x in zip(stage.tensors, tensors, strict=True) if _is_index(x))
-        if len(stage.work) >= _LEAST_NODES_TO_LOOK_AHEAD and self.executable.is_native:
-            self._look_ahead({shape[-1] for shape in tokens if shape}, environment.dims)
-
-    def _look_ahead(self, labels: Collection[Any], dims: Mapping[str, Any]) -> None:
-        """A text may have any length, and short ones have kernels of their own. Find those now, so no request waits."""
-        sizes = {name: typical(x) for name, x in dims.items()}
-        for label in sizes.keys() & labels:
-            for length in _TYPICAL_LENGTHS:
-                self.executable.at(sizes | {label: length})
+        # A text may have any length. Other inputs seldom change size, and their first result should not wait.
+        tokens = [x for name, x in zip(stage.tensors, tensors, strict=True) if _is_index(x) and name in stage.declared]
+        if tokens and len(stage.work) >= _LEAST_NODES_TO_LOOK_AHEAD:
+            self.executable.look_ahead()
 
     def at(self, sizes: Sequence[int]) -> Ready | None:
         dims: dict[Any, int] = {}

@@ -12,6 +12,7 @@ from evenflame._compiler.export.signature import Range, Results, Signature, Size
 from evenflame._compiler.export.templates import Template, sizes_text
 from evenflame._compiler.ir.graph import Constant, Graph
 from evenflame._compiler.ir.interpreter import interpret
+from evenflame._compiler.runtime.collector import collector_paused
 from evenflame._compiler.runtime.control_flow import ControlFlowExecutable, UnmetCondition
 from evenflame._compiler.runtime.dynamic import DynamicExecutable
 from evenflame._compiler.runtime.executable import Executable, Runnable
@@ -128,7 +129,9 @@ class ExportedProgram:
         for plan in self._plans:
             if (found := plan.at(sizes)) is not None:
                 return found
-        plan = DynamicExecutable(*self._symbolic_graph(sizes, self._template_for(sizes)))
+        with collector_paused():
+            plan = DynamicExecutable(*self._symbolic_graph(sizes, self._template_for(sizes)))
+            plan.look_ahead()
         self._plans = [plan, *self._plans[: _MOST_PLANS - 1]]
         found = plan.at(sizes)
         assert found is not None

@@ -41,22 +41,24 @@ class Compiled:
         backend: BackendFactory | None = None,
         fullgraph: bool = False,
         static: bool = False,
+        dynamic: bool | None = None,
     ) -> None:
         self.function, self.backend, self.fullgraph, self.static = function, backend, fullgraph, static
+        self.dynamic = dynamic
         self.cases = Cases()
         self.reset()
         _every_compiled.add(self)
 
     def reset(self) -> None:
-        self.cache = PlanCache(self.backend() if self.backend else None)
+        self.cache = PlanCache(self.backend() if self.backend else None, self.dynamic)
         self.cases.clear()
         self._misses = self._rest = self._unweighed = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self.function, self.backend, self.fullgraph, self.static)
+        return Compiled, (self.function, self.backend, self.fullgraph, self.static, self.dynamic)
 
     def with_function(self, function: Callable[..., Any]) -> Compiled:
-        return Compiled(function, self.backend, self.fullgraph, self.static)
+        return Compiled(function, self.backend, self.fullgraph, self.static, self.dynamic)
 
     @pure_method
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -146,11 +148,12 @@ class OptimizedModule(Module):
 
     __module__ = "evenflame.compiler"
 
-    def __init__(self, original: Module, backend: BackendFactory | None, fullgraph: bool, static: bool = False) -> None:
+    def __init__(self, original: Module, *settings: Any) -> None:
+        """`settings` are those of `Compiled`."""
         super().__init__()
         del vars(self)["training"]
         self._modules["_orig_mod"] = original
-        vars(self)["_compiled"] = Compiled(original, backend, fullgraph, static)
+        vars(self)["_compiled"] = Compiled(original, *settings)
 
     @pure_method
     def _call_impl(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -17,7 +17,7 @@ import numpy as np
 from evenflame._codegen.symbolic import substituted
 from evenflame._compiler.ir.primitives import same_layout
 from evenflame._compiler.ir.sizes import with_sizes
-from evenflame._compiler.jit.outlines import outline_of, split_head, with_integers
+from evenflame._compiler.jit.outlines import outline_of, source_spans, split_head, with_integers
 from evenflame._compiler.jit.recording import Recording
 from evenflame._compiler.runtime.dynamic import DynamicExecutable
 from evenflame._compiler.runtime.executable import Runnable
@@ -69,7 +69,7 @@ class _CannotGeneralize(Exception):
     pass
 
 
-def _symbolic_recording(recording: Recording, integers: Sequence[Any]) -> Recording:
+def symbolic_recording(recording: Recording, integers: Sequence[Any]) -> Recording:
     """The same calls with other integers, which may be symbols."""
     made = copy.copy(recording)
     made.steps, made.externals = [], []
@@ -110,20 +110,25 @@ def _symbolic_runner(runner: Any, integers: Sequence[Any], tensors: Sequence[Ten
     return made
 
 
-def _results_whose_layout_counts(recording: Recording, alive: Collection[int]) -> list[tuple[int, int]]:
-    """Each as a step's position and a result's. Elsewhere a layout is the compiler's own choice."""
+def places_of_results(recording: Recording, slots: Collection[int] | None = None) -> list[tuple[int, int]]:
+    """Of the storages that calls made, or those in `slots`. Each is a step's position and a result's."""
     results = [
         (at, index)
         for at, step in enumerate(recording.steps)
         if type(step[0]) is KernelRunner and step[0].recipe[3] is None
         for index in range(len(step[0].output_types))
     ]
+    made = (slot for slot in range(len(recording.storages)) if slot not in recording.outside)
+    return [result for slot, result in zip(made, results, strict=True) if slots is None or slot in slots]
+
+
+def _results_whose_layout_counts(recording: Recording, alive: Collection[int]) -> list[tuple[int, int]]:
+    """Elsewhere a layout is the compiler's own choice."""
     for step in recording.steps:
         is_window_on_result = type(step) is Window and step.offset is not None
         if is_window_on_result or isinstance(getattr(step[0], "view", None), AsStrided | Reinterpret):
-            return results
-    slots = (slot for slot in range(len(recording.storages)) if slot not in recording.outside)
-    return [result for slot, result in zip(slots, results, strict=True) if slot in alive]
+            return places_of_results(recording)
+    return places_of_results(recording, alive)
 
 
 class _FamilyExecutable(DynamicExecutable):
@@ -150,20 +155,25 @@ class Family(Specialization):
         self.pattern = pattern
         self.latest: _FamilyExecutable | None = None
         self.has_failed = False
-        self.varying_sources: set[int] = set()
-        start, position = 0, 0
-        for step in recording.steps:
-            stop = start + len(split_head(step[0])[1]) // 8
-            if type(step) is Window and step.offset is None:
-                self.varying_sources.update([position] if (pattern.labels[start:stop] >= 0).any() else [])
-                position += 1
-            start = stop
+        spans = enumerate(source_spans(recording.steps))
+        self.varying_sources = {position for position, span in spans if (pattern.labels[span] >= 0).any()}
+
+    def bound(
+        self, trace: Any, sources: Sequence[Tensor], numbers: Sequence[float], choices: ConstantChoices
+    ) -> Bound | None:
+        """Also None if the recording's sizes cannot be symbols."""
+        candidates = [at for at in choices.candidates if at not in self.varying_sources]
+        try:
+            return super().bound(trace, sources, numbers, choices._replace(candidates=candidates))
+        except _CannotGeneralize:
+            self.has_failed = True
+            return None
 
     def _compile(self, trace: Any, sources: Sequence[Tensor], constant: Collection[int]) -> Variant:
         environment = SizeEnvironment()
         try:
             integers = self.pattern.on_symbols(environment, np.frombuffer(outline_of(trace.steps)[1], np.int64))
-            symbolic: Any = _symbolic_recording(trace, integers)
+            symbolic: Any = symbolic_recording(trace, integers)
             if sources_of(symbolic)[1]:
                 raise _CannotGeneralize
             typed = [x if at in constant else symbolic.externals[at] for at, x in enumerate(sources)]
@@ -175,6 +185,7 @@ class Family(Specialization):
             environment.close()
         places = _results_whose_layout_counts(trace, set(self.alive))
         executable.layouts = [(at, index, symbolic.steps[at][0].output_types[index]) for at, index in places]
+        executable.look_ahead()
         self.latest = executable
         return Variant(executable, constants, inputs)
 
@@ -203,11 +214,7 @@ class Member:
     ) -> Bound | None:
         family = self.family
         if self._own is None:
-            candidates = [at for at in choices.candidates if at not in family.varying_sources]
-            try:
-                bound = family.bound(trace, sources, numbers, choices._replace(candidates=candidates))
-            except _CannotGeneralize:
-                family.has_failed, bound = True, None
+            bound = family.bound(trace, sources, numbers, choices)
             if bound is not None and (ready := self._program_of(bound.variant.executable)) is not None:
                 return bound._replace(variant=bound.variant._replace(executable=ready))
             if trace is None:
@@ -234,6 +241,10 @@ class Relatives:
             if sizes is not None and (member := Member(family, recording.steps, sizes)).is_covered():
                 return member
         return None
+
+    def start_with(self, family: Family) -> None:
+        """Take a family that was made from the first recording."""
+        self._pattern, self._families = family.pattern, [family]
 
     def new_member(self, recording: Recording, data: bytes, alive: Sequence[int], keeps_layouts: bool) -> Member | None:
         """The first of a new family, unless nothing varies or symbols have been tried in vain."""

@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterator
 from operator import itemgetter
 from typing import Any
 
+from evenflame._compiler.tracing.trace import Window
 from evenflame._core.execution import KernelRunner, ViewRunner
 from evenflame._core.symbolic_plans import field_names
 from evenflame._core.types import TensorType, tensor_type
@@ -94,3 +95,13 @@ def outline_of(steps: list[tuple[Any, ...]]) -> tuple[Hashable, bytes]:
     tokens, integers = zip(*map(split_head, map(itemgetter(0), steps)), strict=True)
     # A window's offset into a result of the same recording stays in the outline.
     return (tokens, tuple(map(itemgetter(slice(1, None)), steps))), b"".join(integers)
+
+
+def source_spans(steps: list[tuple[Any, ...]]) -> Iterator[slice]:
+    """For each tensor from outside, where its sizes are among the integers that `outline_of` gives."""
+    start = 0
+    for step in steps:
+        stop = start + len(split_head(step[0])[1]) // 8
+        if type(step) is Window and step.offset is None:
+            yield slice(start, stop)
+        start = stop

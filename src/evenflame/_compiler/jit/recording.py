@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import copy
 import sys
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 from evenflame._compiler.jit.numbering import numbering_builtin
-from evenflame._compiler.tracing.trace import Window
-from evenflame._core.execution import KernelRunner, Runner
+from evenflame._compiler.runtime.specialization import ConstantChoices
+from evenflame._compiler.tracing.trace import Calls, Window
+from evenflame._core.execution import Runner
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
@@ -24,11 +25,11 @@ _ALONE = next(map(sys.getrefcount, [object()]))
 _NO_STORAGE = Storage(0, (None, 0))
 
 
-class Recording:
+class Recording(Calls):
     """The attributes are those of a `Trace`, so that functionalization takes either."""
 
     def __init__(self, entries: Sequence[Entry]) -> None:
-        self.steps: list[tuple[Any, ...]] = []
+        self.steps = []
         self.numbers: list[float] = []
         self.externals: list[Tensor] = []
         self.storages: list[Storage] = []
@@ -60,20 +61,6 @@ class Recording:
     def name_of(self, x: Tensor) -> str:
         return self.names.get(id(x._storage), "")
 
-    def _recipes(self) -> Iterator[Any]:
-        return (step[0].recipe for step in self.steps if type(step[0]) is KernelRunner)
-
-    def has_effects(self) -> bool:
-        return any(primitive.has_effect for primitive, *_ in self._recipes())
-
-    def draw_positions(self) -> Iterator[int]:
-        """Which of `numbers` are the seeds and counts of random draws."""
-        count = 0
-        for primitive, types, *_ in self._recipes():
-            count += sum(x is not None and x.is_number for x in types)
-            if primitive.takes_draw and types[-1] is not None:
-                yield from (count - 2, count - 1)
-
     def reachable(self) -> tuple[int, ...]:
         """The slots of the storages that were made here and that something else still refers to.
 
@@ -81,3 +68,18 @@ class Recording:
         """
         counts = map(sys.getrefcount, self.storages)
         return tuple([slot for slot, count in enumerate(counts) if count > _ALONE and slot not in self.outside])
+
+
+class Request(NamedTuple):
+    """A recording that needs a plan."""
+
+    recording: Recording
+    alive: tuple[int, ...]
+    """The slots of its results."""
+    sources: Sequence[Tensor]
+    layout: tuple[Any, ...]
+    """How the tensors from outside overlap, if they do."""
+    keeps_layouts: bool
+    weights: Collection[int]
+    """The ids of the parameters' storages."""
+    choices: ConstantChoices

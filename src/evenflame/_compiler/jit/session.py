@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,14 +18,16 @@ from evenflame._compiler.jit.log_entry import Logger, note_call
 from evenflame._compiler.jit.pending_writes import guard_address, release_addresses
 from evenflame._compiler.jit.plan_cache import PlanCache
 from evenflame._compiler.jit.private_copies import PrivateCopies
-from evenflame._compiler.jit.recording import Entry, Place, Recording
+from evenflame._compiler.jit.recording import Entry, Place, Recording, Request
 from evenflame._compiler.jit.stepwise import run_stepwise
+from evenflame._compiler.runtime.collector import age_new_objects
 from evenflame._compiler.runtime.specialization import ConstantChoices
 from evenflame._compiler.runtime.watching import watching
 from evenflame._compiler.tracing.callers import running_operator, user_line
 from evenflame._compiler.tracing.functionalization import sources_of
 from evenflame._compiler.tracing.lazy_layout import LazyRelayout, as_computed
 from evenflame._compiler.tracing.trace import Pending, pending_tensor
+from evenflame._core.dtypes import int32, int64
 from evenflame._core.execution import KernelRunner, Runner, ViewRunner
 from evenflame._core.generator import Generator, default_generator
 from evenflame._core.interpreters import Below, LazyTracer, Operands
@@ -89,12 +91,13 @@ class BackwardTracing:
 
 class Session(Logger):
     def __init__(
-        self, cache: PlanCache, arguments: Iterable[Tensor] = (), *, is_backward: bool = False, fullgraph: bool = False
+        self, cache: PlanCache, arguments: Sequence[Tensor] = (), *, is_backward: bool = False, fullgraph: bool = False
     ) -> None:
         self.cache = cache
         self.is_backward = self.is_training = is_backward
         self.fullgraph = fullgraph
         self.arguments = {id(x._storage) for x in arguments}
+        self._takes_integers = any(x._type.dtype in (int64, int32) and x._type.ndim for x in arguments)
         self.parameters: set[int] = set()
         self.originals: dict[int, Tensor] = {}
         """From the id of a private copy's storage to the tensor that it is a copy of."""
@@ -360,10 +363,14 @@ class Session(Logger):
             copies = {key: watching.names.get(id(x._storage), "") for key, x in self.originals.items()}
             recording.names = watching.names | copies
         keeps_layouts = self.is_training and not self.is_backward
-        plan: Any = self.cache.find(recording, alive, layout, keeps_layouts, self.parameters)
         choices = self._choices(recording, sources)
+        misses = self.cache.misses
+        request = Request(recording, alive, sources, layout, keeps_layouts, self.parameters, choices)
+        plan: Any = self.cache.find(request, reads_text=self._takes_integers and not self.is_training)
         bound = plan.bound(recording, sources, recording.numbers, choices)
         assert bound is not None
+        if self._paused_collector and self.cache.misses != misses:
+            age_new_objects()
         written = [recording.storages[slot] for slot in recording.written & recording.outside]
         for storage in written:
             storage.mark_written()

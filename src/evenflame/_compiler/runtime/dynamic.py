@@ -21,7 +21,7 @@ from evenflame._codegen.forking import Lock, cached_property
 from evenflame._codegen.plan import Derived, Launch
 from evenflame._codegen.program import Program
 from evenflame._codegen.relocation import Block, address_of, builtins
-from evenflame._codegen.symbolic import Evaluator, names_in, substituted
+from evenflame._codegen.symbolic import Evaluator, names_in, substituted, typical
 from evenflame._codegen.targets import host_target
 from evenflame._compiler.ir.graph import Constant, Graph, Node
 from evenflame._compiler.ir.primitives import Opaque
@@ -39,6 +39,7 @@ from evenflame._compiler.runtime.executable import (
     run_program,
     types_as_computed,
 )
+from evenflame._compiler.runtime.likely_sizes import is_a_model, likely_ranges, likely_sizes
 from evenflame._compiler.runtime.schedule import Schedule
 from evenflame._core.interpreters import EMPTY
 from evenflame._core.modes import changed_modes
@@ -94,6 +95,7 @@ class DynamicExecutable:
                 environment.close()
         self.ranges = {} if is_part else dict(environment.ranges)
         self._dims = names_in(self.schedule.numbers) if is_part else list(environment.dims)
+        self._environment = environment
 
     def _plan(self) -> None:
         self.graph = optimized(self.source)
@@ -118,9 +120,7 @@ class DynamicExecutable:
         key = tuple([word_of(sizes[name]) for name in self._dims])  # As bits, since 0.0 equals -0.0.
         if (found := self._recent.get(key)) is not None:
             return found
-        if not all(least <= sizes[name] <= most for name, (least, most) in self.ranges.items()):
-            return None
-        if (numbers := self._evaluator(sizes)) is None:
+        if (numbers := self._numbers_at(sizes)) is None:
             return None
         with self._lock:
             found = self._assembled(sizes, numbers) if self.is_native else self._compiled(sizes)
@@ -129,6 +129,40 @@ class DynamicExecutable:
                 del self._recent[next(iter(self._recent))]
             self._recent[key] = found
         return found
+
+    def look_ahead(self) -> None:
+        """Make the variants and the machine code that other likely sizes need, so that no later call waits for them."""
+        if not self.is_native or not is_a_model(x.type for x in self._constants):
+            return
+        schedule, finals = self.schedule, self._environment.finals
+        example = {name: typical(x) for name, x in self._environment.dims.items()}
+        all_dims = Evaluator((), list(finals.values()))
+        tried: list[set[tuple[Any, ...]]] = [set() for _ in schedule.stencils]
+        with self._lock:
+            self.at(example)
+            for chosen in likely_sizes(likely_ranges(self.source, self._environment), example):
+                try:
+                    numbers = self._numbers_at(dict(zip(finals, all_dims(example | chosen) or (), strict=True)))
+                except (ArithmeticError, ValueError):
+                    continue  # The model itself cannot compute with these sizes.
+                if numbers is None:
+                    continue
+                for stencil, positions, known in zip(schedule.stencils, schedule.stencil_sizes, tried, strict=True):
+                    if (sizes := tuple([numbers[at] for at in positions])) not in known:
+                        known.add(sizes)
+                        stencil.prepare_for(sizes)
+            for need in (need for stencil in schedule.stencils for need in stencil.needs.values()):
+                if need.derived is not None:
+                    self._maker_of(need.derived)
+
+    def _numbers_at(self, sizes: Mapping[str, Any]) -> list[Any] | None:
+        is_within = all(least <= sizes[name] <= most for name, (least, most) in self.ranges.items())
+        return self._evaluator(sizes) if is_within else None
+
+    def _maker_of(self, derived: Derived) -> Program:
+        if derived not in self._makers:
+            self._makers[derived] = Program(derived.plan, 2)
+        return self._makers[derived]
 
     def _compiled(self, sizes: Mapping[str, Any]) -> Executable:
         value_of = functools.partial(substituted, sizes=sizes, known={})
@@ -143,7 +177,7 @@ class DynamicExecutable:
             types[x] = tensor_type(x.dtype, values[: x.ndim], values[x.ndim :])
         sizes = [tuple([numbers[at] for at in positions]) for positions in schedule.stencil_sizes]
         blocks = [stencil.block_at(own) for stencil, own in zip(schedule.stencils, sizes, strict=True)]
-        if (need_count := sum([len(stencil.needs) for stencil in schedule.stencils])) != self._calls[1]:
+        if (need_count := sum([len(stencil.needs_met) for stencil in schedule.stencils])) != self._calls[1]:
             self._calls = schedule.calls(), need_count
         if (count := schedule.first_constant + len(schedule.forms)) > MAX_ARGUMENTS:
             raise RuntimeError(f"an operator or graph takes at most {MAX_ARGUMENTS} tensors, not {count}.")
@@ -165,10 +199,8 @@ class DynamicExecutable:
                 words.append(tensor._storage.address + tensor._offset)
                 owners.append(tensor._storage.owner)
                 continue
-            if derived not in self._makers:
-                self._makers[derived] = Program(derived.plan, 2)
             region = replace(derived, source=replace(derived.source, offset=offset + derived.source.offset))
-            packed = folder.packed(value, region, self._makers[derived])
+            packed = folder.packed(value, region, self._maker_of(derived))
             words.append(packed.address)
             owners.append(packed)
         return Binding(words, owners)

@@ -54,7 +54,7 @@ class Schedule(Lowering):
         self.stencils: list[Stencil] = []
         self.uses: list[Use] = []
         self.forms: list[ConstantForm] = []
-        """It grows as the stencils gain variants."""
+        """It grows as more of the stencils' variants are used."""
         self.numbers: list[Any] = [0]
         """The offsets and sizes that a program is made from."""
         self._target, self._kernel_word = target, kernel_word
@@ -112,18 +112,20 @@ class Schedule(Lowering):
         self.uses.append(Use(position, list(offsets.items()), node))
 
     def calls(self, position_of: Callable[[ConstantForm], int] | None = None) -> array.array[int]:
-        """The uses, as `relocate` takes them. They must be listed again when a stencil's needs have grown.
+        """The uses, as `relocate` takes them. They must be listed again when a stencil's `needs_met` has grown.
 
         `position_of` numbers the constants' forms, if they are not to be this schedule's own `forms`.
         """
         position_of, first_form = position_of or self._form_position, len(Slot) + self.first_constant
         words = [len(self.uses)]
         for use, offsets in zip(self.uses, self._offsets, strict=True):
-            needs = self.stencils[use.stencil].needs.values()
-            words += use.stencil, len(needs)
-            for position, derived in needs:
+            stencil = self.stencils[use.stencil]
+            words += use.stencil, len(stencil.needs)
+            for key, (position, derived) in stencil.needs.items():
                 region, offset = use.places[position]
-                if derived is not None:
+                if key not in stencil.needs_met:
+                    words += Slot.ZERO, 0
+                elif derived is not None:
                     words += first_form + position_of(ConstantForm(self.constant_of(region), derived, offset)), 0
                 elif region in self.constant_regions:
                     words += first_form + position_of(ConstantForm(self.constant_of(region), None)), offsets[position]

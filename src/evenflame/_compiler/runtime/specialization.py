@@ -70,7 +70,7 @@ class Bound(NamedTuple):
         return outputs
 
 
-def _texts(numbers: Sequence[float], positions: Sequence[int]) -> list[str]:
+def _texts(numbers: Sequence[float | None], positions: Sequence[int]) -> list[str]:
     return [repr(numbers[at]) for at in positions]
 
 
@@ -140,7 +140,7 @@ class Specialization:
             bindings = variant.executable.bindings
         return Bound(variant, bindings, candidates, contents, changed, self._fixed, self._literals)
 
-    def release_numbers(self, numbers: Sequence[float]) -> None:
+    def release_numbers(self, numbers: Sequence[float | None]) -> None:
         """Make inputs of the numbers that differ from these."""
         if (texts := _texts(numbers, self._fixed)) != self._literals:
             self._fixed = [at for at, new, old in zip(self._fixed, texts, self._literals, strict=True) if new == old]

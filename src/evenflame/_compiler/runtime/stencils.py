@@ -28,6 +28,7 @@ from evenflame._compiler.runtime.lowering import BufferCall
 from evenflame._core.symbolic_plans import PlannerTape, SymbolicPlan
 
 _MOST_VARIANTS = 96
+_MOST_VARIANTS_AHEAD = 48
 _MOST_FAILURES_IN_A_ROW = 2
 _MOST_SINGLE_SIZES = 32
 _MOST_WORDS_OF_SINGLE_SIZES = 1 << 13
@@ -40,6 +41,20 @@ class _SymbolicPlan(SymbolicPlan, PackingPlan):
         if source.region in self.constant_regions:
             source, key, shape = with_sizes((source, key, tuple(shape)), fixed)
         return super().derived(source, key, element, shape, fill)
+
+
+class _SuitsOneSize(Exception):
+    pass
+
+
+class _Tape(PlannerTape):
+    """Stops a planner as soon as it needs a plain number, before it fills a table that would be thrown away."""
+
+    def fix(self, x: Symbol) -> Any:
+        value = super().fix(x)
+        if self.suits_one_size and self.is_open:
+            raise _SuitsOneSize
+        return value
 
 
 class Need(NamedTuple):
@@ -64,13 +79,16 @@ class Stencil:
         """Each method's `sizes` gives their values."""
         self.needs: dict[Hashable, Need] = {}
         """By slot. It grows as variants are added."""
+        self.needs_met: set[Hashable] = set()
+        """Those of the blocks that have been given out. A weight is not packed for a variant that nothing has run."""
         self.variants: list[array.array[int]] = []
+        self._needs_of_variants: list[Collection[Hashable]] = []
         self._joined = array.array("q"), 0, 0
         """The variants end to end, their count, and the most registers that one needs."""
         self._has_symbolic_fields = bool(symbols_in(call.primitive))
         self._packed_forms: dict[Hashable, Buffer] = {}
         self._single_sizes: dict[tuple[Any, ...], array.array[int]] = {}
-        self._failures = 0 if self.symbols else _MOST_FAILURES_IN_A_ROW
+        self._failures = self._failures_ahead = 0 if self.symbols else _MOST_FAILURES_IN_A_ROW
 
     def block_at(self, sizes: tuple[Any, ...]) -> array.array[int]:
         """Its launches, as a block for `relocate`."""
@@ -85,18 +103,37 @@ class Stencil:
         self._single_sizes[key] = block
         return block
 
+    def prepare_for(self, sizes: tuple[Any, ...]) -> None:
+        """Add a variant for sizes that may come, unless one covers them."""
+        if self._failures_ahead >= _MOST_FAILURES_IN_A_ROW or len(self.variants) >= _MOST_VARIANTS_AHEAD:
+            return
+        if self._run_variants(sizes)[0] < 0:
+            self._failures_ahead = 0 if self._try_variant(sizes) else self._failures_ahead + 1
+        if not self.variants:  # The planner has never worked on symbols, and a call should not wait to find that out.
+            self._failures = max(self._failures, self._failures_ahead)
+
     def block_of_a_variant(self, sizes: tuple[Any, ...]) -> array.array[int] | None:
-        routines, count, register_count = self._joined
-        if not count:
+        found, registers = self._run_variants(sizes)
+        if found < 0:
             return None
+        self.needs_met.update(self._needs_of_variants[found])
+        return registers
+
+    def _run_variants(self, sizes: tuple[Any, ...]) -> tuple[int, array.array[int]]:
+        """The position of the first that covers the sizes, or -1, and its block."""
+        routines, count, register_count = self._joined
         inputs, registers = array.array("q", map(word_of, sizes)), array.array("q", bytes(8 * register_count))
-        found = builtins().first_that_holds(address_of(routines), count, address_of(inputs), address_of(registers))
-        return registers if found >= 0 else None
+        if not count:
+            return -1, registers
+        addresses = address_of(inputs), address_of(registers)
+        return builtins().first_that_holds(address_of(routines), count, *addresses), registers
 
     def block_for_one_size(self, sizes: tuple[Any, ...]) -> array.array[int]:
         block = array.array("q")
-        for piece in self._encoded(self.plan_at(sizes)):
+        pieces, needs = self._encoded(self.plan_at(sizes))
+        for piece in pieces:
             block.extend(piece)
+        self.needs_met.update(needs)
         return block
 
     def plan_at(self, sizes: Sequence[Any], plan: PackingPlan | None = None) -> Plan:
@@ -125,26 +162,30 @@ class Stencil:
         """Add one that covers these sizes and others, if the planner allows."""
         if self._failures >= _MOST_FAILURES_IN_A_ROW or len(self.variants) >= _MOST_VARIANTS:
             return False
-        tape, names = PlannerTape(), [str(at) for at in range(len(sizes))]
+        self._failures = 0 if self._try_variant(sizes) else self._failures + 1
+        return not self._failures
+
+    def _try_variant(self, sizes: tuple[Any, ...]) -> bool:
+        tape, names = _Tape(), [str(at) for at in range(len(sizes))]
         try:
             plan = self.plan_at(list(map(tape.symbol, names, sizes)), _SymbolicPlan(self._target))
-            words = [] if tape.suits_one_size else list(itertools.chain(*self._encoded(plan)))
-            variant = None if tape.suits_one_size else routine(names, tape.conditions, words)
+            pieces, needs = self._encoded(plan)
+            variant = routine(names, tape.conditions, list(itertools.chain(*pieces)))
         except Exception:
             # NumPy may reject a symbol in any way. A real fault is raised again when plain numbers are lowered.
-            variant = None
+            return False
         finally:
             tape.close()
-        if variant is None:
-            self._failures += 1
+        if tape.suits_one_size:  # NumPy caught the exception.
             return False
-        self._failures = 0
+        self._needs_of_variants[len(self.variants) :] = [needs]
         self.variants.append(variant)
         routines, count, register_count = self._joined
         self._joined = routines + variant, count + 1, max(register_count, variant[Routine.REGISTERS])
         return True
 
-    def _encoded(self, plan: Plan) -> list[Sequence[Any]]:
+    def _encoded(self, plan: Plan) -> tuple[list[Sequence[Any]], list[Hashable]]:
+        """The pieces of its block, and which of `needs` it has."""
         keys: dict[Region, Hashable] = {}
         for region in plan.regions():
             if isinstance(region, Argument):
@@ -156,4 +197,5 @@ class Stencil:
                 keys[region] = source.position, region.source.offset, region.key
                 self.needs.setdefault(keys[region], Need(source.position, region))
         slots = {key: slot for slot, key in enumerate(self.needs)}
-        return encode_block(plan, {region: slots[key] for region, key in keys.items()}, self._kernel_word)
+        pieces = encode_block(plan, {region: slots[key] for region, key in keys.items()}, self._kernel_word)
+        return pieces, list(keys.values())

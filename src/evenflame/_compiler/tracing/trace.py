@@ -55,18 +55,38 @@ class Window(NamedTuple):
     """None in a storage that came from outside, where the offset may differ from one run to the next."""
 
 
-class Trace(LazyTracer):
+class Calls:
     """`steps` holds `Window`s, and calls as a runner followed by the numbers of its tensors.
 
     Tensors are numbered as steps bring them in or make them. A call that writes lists its targets last.
     """
+
+    steps: list[tuple[Any, ...]]
+
+    def _recipes(self) -> Iterator[Any]:
+        return (step[0].recipe for step in self.steps if type(step[0]) is KernelRunner)
+
+    def has_effects(self) -> bool:
+        return any(primitive.has_effect for primitive, *_ in self._recipes())
+
+    def draw_positions(self) -> Iterator[int]:
+        """Which of `numbers` are the seeds and counts of random draws."""
+        count = 0
+        for primitive, types, *_ in self._recipes():
+            count += sum(x is not None and x.is_number for x in types)
+            if primitive.takes_draw and types[-1] is not None:
+                yield from (count - 2, count - 1)
+
+
+class Trace(Calls, LazyTracer):
+    """Numbers each call as it is made."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()  # Another thread may ask for a result's memory.
         self.clear()
 
     def clear(self) -> None:
-        self.steps: list[tuple[Any, ...]] = []
+        self.steps = []
         self.numbers: list[float] = []
         self.externals: list[Tensor] = []
         """One for each `Window` on a storage from outside."""
@@ -176,20 +196,6 @@ class Trace(LazyTracer):
 
     def name_of(self, x: Tensor) -> str:
         return ""
-
-    def _recipes(self) -> Iterator[Any]:
-        return (step[0].recipe for step in self.steps if type(step[0]) is KernelRunner)
-
-    def has_effects(self) -> bool:
-        return any(primitive.has_effect for primitive, *_ in self._recipes())
-
-    def draw_positions(self) -> Iterator[int]:
-        """Which of `numbers` are the seeds and counts of random draws."""
-        count = 0
-        for primitive, types, *_ in self._recipes():
-            count += sum(x is not None and x.is_number for x in types)
-            if primitive.takes_draw and types[-1] is not None:
-                yield from (count - 2, count - 1)
 
     def reachable(self) -> tuple[int, ...]:
         """The slots of the storages that were made here and that something else still refers to."""

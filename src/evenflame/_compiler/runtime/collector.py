@@ -17,6 +17,11 @@ def collector_paused() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
-            if gc.get_count()[0] > _MANY_OBJECTS:
-                gc.collect(1)  # Or some later request would wait while they are all looked at.
+            age_new_objects()
             gc.enable()
+
+
+def age_new_objects() -> None:
+    """Move a new plan's objects to the oldest generation now. Else a later call would wait while they are walked."""
+    if gc.get_count()[0] > _MANY_OBJECTS:
+        gc.collect(1)

@@ -1,0 +1,89 @@
+"""After warm-up, a size that has not been met needs no pass over the graph, no planner and no new machine code."""
+
+import pytest
+
+import evenflame as ef
+from evenflame import nn
+from evenflame._compiler.runtime import dynamic, executable, stencils
+from evenflame.export import Dim, export
+from tests.compiler.models import bits
+
+pytestmark = pytest.mark.usefixtures("inference")
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """The name of each piece of compiling that is done. Kernels are generated only for a plan or a variant."""
+    done = []
+
+    def count(owner, name):
+        original = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *arguments: done.append(name) or original(*arguments))
+
+    count(dynamic, "optimized")
+    count(executable, "optimized")
+    count(stencils.Stencil, "plan_at")
+    return done
+
+
+class Tagger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.hidden = nn.Embedding(1000, 256), nn.Linear(256, 256)
+
+    def forward(self, ids):
+        x = self.hidden(self.words(ids))
+        return x.view(*ids.shape, 16, 16).mean(1) / ids.shape[1] + x[:, -1:, :16]
+
+
+def test_an_exported_model_is_ready_for_every_batch_and_length(work):
+    model = Tagger()
+    program = export(model, (ef.randint(1000, (2, 9)),), dynamic_shapes=[(Dim("batch", max=8), Dim("length", min=2))])
+    program(ef.randint(1000, (2, 40)))
+    work.clear()
+    for shape in ((1, 2), (1, 3), (1, 13), (3, 2), (8, 57), (1, 300)):
+        assert bits(program(x := ef.randint(1000, shape))) == bits(model(x))
+    assert work == []
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_the_second_length_of_a_text_finds_its_plan(work, static):
+    model = Tagger()
+    compiled = ef.compile(model, static=static)
+    compiled(ef.randint(1000, (1, 40)))
+    work.clear()
+    for length in (23, 3, 17, 256):
+        assert bits(compiled(x := ef.randint(1000, (1, length)))) == bits(model(x))
+    assert work == []
+
+
+def test_dynamic_says_whether_the_first_call_plans_for_other_sizes(work):
+    def start_cache(x, capacity):
+        cache = ef.zeros(capacity, 6)
+        cache[: len(x)] = x
+        return cache
+
+    for is_dynamic in (True, False):
+        compiled = ef.compile(start_cache, dynamic=is_dynamic)
+        compiled(ef.randn(9, 6), 20)
+        work.clear()
+        assert bits(compiled(x := ef.randn(12, 6), 31)) == bits(start_cache(x, 31))
+        assert ("optimized" in work) != is_dynamic
+
+
+def test_a_constant_that_looked_like_a_size_stays_constant():
+    def function(x):
+        return x[:7].sum(0) * 7 + x.roll(6, 0)[0] / len(x)
+
+    compiled = ef.compile(function, dynamic=True)
+    for rows in (7, 9, 8, 5, 7):
+        assert bits(compiled(x := ef.randn(rows, 3))) == bits(function(x))
+
+
+def test_a_weight_is_packed_only_for_the_kernels_that_have_run():
+    model = nn.Sequential(nn.Embedding(1100, 256), nn.Linear(256, 3))
+    program = export(model, (ef.randint(1000, (9,)),), dynamic_shapes=[[Dim("length")]])
+    program(ef.randint(1000, (40,)))
+    stencil = program._plans[0].schedule.stencils[-1]
+    assert len(stencil.variants) > 1 and len(stencil.needs_met) < len(stencil.needs)
+    assert bits(program(x := ef.randint(1000, (1,)))) == bits(model(x))
