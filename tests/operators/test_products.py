@@ -71,6 +71,16 @@ def test_streamed_weights_sum_in_the_documented_order(rows, dtype):
     assert ef.equal(ef.compile(lambda x: F.linear(x, weight))(x), expected)
 
 
+@pytest.mark.parametrize(("depth", "pitch"), [(300, 300), (470, 2048), (820, 2048)])
+@pytest.mark.parametrize("count", [1, 3])
+def test_streamed_weights_reach_every_column_whatever_their_pitch(depth, pitch, count, threads):
+    x, whole, bias = (ef.tensor(short_floats(*shape)).bfloat16() for shape in ((1, depth), (229, pitch), (229,)))
+    weight = whole[:, :depth]
+    expected = documented_product(x.float().numpy(), weight.float().numpy().T) + bias.float().numpy()
+    with threads(count):
+        assert ef.equal(F.linear(x, weight, bias), ef.tensor(expected).bfloat16())
+
+
 def test_cache_size_changes_no_bit(monkeypatch):
     x, y = ef.tensor(short_floats(400, 300)), ef.tensor(short_floats(300, 200))
     expected = ef.digest(x @ y)

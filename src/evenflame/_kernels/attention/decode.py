@@ -6,6 +6,7 @@ Any query for which `flash` found a NaN is computed again here.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ from evenflame._codegen.builder import (
     Span,
     Value,
     Variable,
+    any_lane,
+    branches,
     constant,
     first_lanes,
     fma,
@@ -44,21 +47,25 @@ from evenflame._kernels.attention.problem import (
     usable_peak,
 )
 from evenflame._kernels.functions import exp_of_nonpositive
-from evenflame._kernels.gemm.gemv import sum_blocks, transposing_shape
+from evenflame._kernels.gemm.by_column import multiply_columns
+from evenflame._kernels.gemm.gemv import transposing_shape
 from evenflame._kernels.matrices import Batch, Matrix
-from evenflame._kernels.microkernel import BLOCK, Block, TileShape, join_parts, ordered_blocks, sum_levels
+from evenflame._kernels.microkernel import Block, TileShape, ordered_blocks, sum_levels
+from evenflame._kernels.packing import column_pointers
 
 _FEATURE_BYTES = 256  # Enough features at once to hide the latency of their chains.
 _CHECKS_PER_TASK = 256
 _MOST_HEADS_AT_ONCE = 4
-_KEYS_AHEAD = 32
+_KEYS_AHEAD = 16
+_VALUES_AHEAD = 64
 _LINE_BYTES = 64
 
 
 class _Scratch(NamedTuple):
     """All but `words` have a row for each head of the tile."""
 
-    parts: Any
+    queries: Any
+    """Transposed, so that the heads lie side by side."""
     products: Any
     scores: Any
     weights: Any
@@ -88,8 +95,8 @@ class _Row(NamedTuple):
 
 
 def _prefetch_rows(rows: Matrix, count: int, length: Value) -> None:
-    for start in loop(0, length, _LINE_BYTES // rows.data.element.size):
-        for row in range(count):
+    for row in loop(count):
+        for start in loop(0, length, _LINE_BYTES // rows.data.element.size):
             rows.at(row, start).data.prefetch()
 
 
@@ -97,19 +104,24 @@ def _score(
     rules: Rules,
     buffers: _Scratch,
     rows: Sequence[_Row],
-    operands: tuple[Matrix, Matrix, Matrix | None],
+    operands: tuple[Matrix, Matrix, Matrix, Matrix | None],
     counts: tuple[Value, Value],
     shape: TileShape,
 ) -> list[Value]:
     """Fill the rows' scores, and return the highest of each. `counts` are those of the heads and of the keys."""
-    (query, key, mask), (heads, keys) = operands, counts
-    width, size = shape.columns, shape.rows * shape.columns
+    (query, key, value, mask), (heads, keys) = operands, counts
+    width = shape.columns
+    _prefetch_rows(key, _KEYS_AHEAD, rules.key_size)
+    for at, start in enumerate(column_pointers(query.transposed, 0, shape.rows, heads)):
+        for feature in loop(rules.key_size):
+            buffers.queries[feature * shape.rows + at] = start[feature]
     peaks = [Variable(constant(MASKED, shape.element, width)) for _ in rows]
     for first in loop(0, keys, width):
         count = minimum(keys - first, width)
-        _prefetch_rows(key.at(first + _KEYS_AHEAD), width, rules.key_size)
-        sum_blocks(query, key.at(first).transposed, buffers.parts, (heads, rules.key_size, count), shape)
-        join_parts(buffers.parts, size, rules.key_size, buffers.products, size, BLOCK)
+        with when(first < _VALUES_AHEAD):
+            _prefetch_rows(value.at(first), width, rules.value_size)
+        columns, distance = column_pointers(key.at(first).transposed, 0, width, count), _KEYS_AHEAD * key.row_stride
+        multiply_columns(buffers.queries, columns, (shape.rows, rules.key_size), buffers.products, distance, shape)
         is_reached = first_lanes(count, width)
         entry = (mask.data[Span(first, width, is_reached)], mask.data.element) if mask else (None, None)
         for at, (row, peak) in enumerate(zip(rows, peaks, strict=True)):
@@ -126,31 +138,39 @@ def _highest_lane(values: Value) -> Value:
     return highest
 
 
-def _add_weights(rules: Rules, rows: Sequence[_Row], block: Block, peaks: Sequence[Value], width: int) -> None:
-    """With dropout, the weights arrive holding what is kept."""
-    totals = [Variable(peak.like(0)) for peak in peaks]
+def _add_weights(rules: Rules, rows: Sequence[_Row], block: Block, peaks: Sequence[Value], width: int) -> Value:
+    """Return whether the block has a masked key. With dropout, the weights arrive holding what is kept."""
+    totals, has_masked = [Variable(peak.like(0)) for peak in peaks], Variable(False)
     for first in loop(block.start, block.stop, width):
-        span = Span(first, width)
+        span, is_reached = Span(first, width), first_lanes(block.stop - first, width)
         for row, peak, total in zip(rows, peaks, totals, strict=True):
+            has_masked.value |= any_lane(is_reached & (row.scores[span] == MASKED))
             weights = exp_of_nonpositive(row.scores[span] - peak)
             for lane in range(width):
                 total.value += weights.lane(lane)
             row.weights[span] = weights * row.weights[span] if rules.dropout else weights
     for row, total in zip(rows, totals, strict=True):
         row.sums[0] = select(block.opens_group, 0, row.sums[0]) + total.value
+    return has_masked.value
 
 
-def _add_values(rules: Rules, rows: Sequence[_Row], block: Block, value: Matrix, element: Scalar) -> None:
-    feature_bytes = _FEATURE_BYTES if len(rows) == 1 else target().vector_bytes * target().registers // 8
-    for span in spans(rules.value_size, lanes=feature_bytes // element.size):
+def _add_values(
+    rules: Rules, rows: Sequence[_Row], block: Block, value: Matrix, element: Scalar, has_masked: Value
+) -> None:
+    # As many features at once as leave a quarter of the registers free.
+    vectors = 1 << (target().registers * 3 // 4 // len(rows)).bit_length() - 1
+    lanes = min(_FEATURE_BYTES, vectors * target().vector_bytes) // element.size
+    for span in spans(rules.value_size, lanes=lanes):
         chains = [Variable(constant(0, element, span.lanes)) for _ in rows]
-        for key in loop(block.start, block.stop):
-            for start in range(0, span.lanes, _LINE_BYTES // value.data.element.size):
-                value.at(key + _KEYS_AHEAD, span.start + start).data.prefetch()
-            features = value.at(key).data[span]
-            for row, chain in zip(rows, chains, strict=True):
-                with when(row.scores[key] != MASKED):
-                    chain.value = fma(row.weights[key], features, chain.value)
+        # Looking for masked keys costs as much as the arithmetic. The rare masked span always looks, to save code.
+        for looks in branches(has_masked) if span.mask is None else [True]:
+            for key in loop(block.start, block.stop):
+                for start in range(0, span.lanes, _LINE_BYTES // value.data.element.size):
+                    value.at(key + _VALUES_AHEAD, span.start + start).data.prefetch()
+                features = value.at(key).data[span]
+                for row, chain in zip(rows, chains, strict=True):
+                    with when(row.scores[key] != MASKED) if looks else contextlib.nullcontext():
+                        chain.value = fma(row.weights[key], features, chain.value)
         whole = Span(1 + span.start, span.lanes)
         for row, chain in zip(rows, chains, strict=True):
             row.sums[whole] = select(block.opens_group, 0, row.sums[whole]) + chain.value
@@ -174,13 +194,13 @@ def _attend(
         for at in range(shape.rows)
     ]
     queries = query.at(index)._replace(row_stride=sizes.query_stride)
-    operands = queries, key.at(first), mask and mask.at(index, first)
+    operands = queries, key.at(first), value.at(first), mask and mask.at(index, first)
     peaks = _score(rules, buffers, rows, operands, (count, stop - first), shape)
     if rules.dropout:
         rules.dropout.fill_kept(rules.weight_index(head, index, first), stop - first, buffers.words, buffers.weights)
     for block in ordered_blocks(stop - first, buffers.sums, shape.rows * sizes.sums):
-        _add_weights(rules, rows, block, peaks, shape.columns)
-        _add_values(rules, rows, block, value.at(first), shape.element)
+        has_masked = _add_weights(rules, rows, block, peaks, shape.columns)
+        _add_values(rules, rows, block, value.at(first), shape.element, has_masked)
     for at, (row, peak) in enumerate(zip(rows, peaks, strict=True)):
         *_, out, statistics = batch.member(head + minimum(count - 1, at))
         normalizer = rules.normalizer(row.sums[0])
@@ -226,7 +246,7 @@ def decode_attention(plan: Plan, problem: Attention, results: list[Buffer], only
         band=_CHECKS_PER_TASK if only_failed else 1,
     )
     lengths = _Scratch(
-        parts=(rules.key_size // BLOCK + 1) * rows * shape.columns,
+        queries=rules.key_size * rows,
         products=sum_levels(rules.key_size) * rows * shape.columns,
         scores=rows * sizes.scores,
         weights=rows * sizes.scores + shape.columns,

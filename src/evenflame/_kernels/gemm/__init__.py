@@ -4,7 +4,7 @@
 
     blocked    the general kernel: cache blocks of packed panels, sized by `blocking`
     gemv       a few rows of `left`, where reading `right` from memory sets the pace
-    streaming  the same for large float weights, which it prefetches from memory
+    streaming  the same for large float weights, which it reads from memory in several long streams
     split_k    few outputs and many terms, so that threads share the terms
 """
 

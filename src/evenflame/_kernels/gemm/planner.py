@@ -19,7 +19,7 @@ from evenflame._kernels.gemm.gemv import (
 )
 from evenflame._kernels.gemm.problem import Problem
 from evenflame._kernels.gemm.split_k import split_k
-from evenflame._kernels.gemm.streaming import MOST_STREAMING_ROWS, streaming_gemm
+from evenflame._kernels.gemm.streaming import MOST_STREAMING_ROWS, streaming_gemm, streaming_packed_gemm
 from evenflame._kernels.matrices import layout_of, swapped, with_dense_rows
 from evenflame._kernels.microkernel import BLOCK, GROUP
 
@@ -82,7 +82,7 @@ def _multiply(plan: Plan, problem: Problem, right_is_constant: bool = False) -> 
         problem, right_is_constant = problem.transposed().merged(), False
     layout = layout_of(problem.right)
     if _suits_streaming(problem, right_is_constant):
-        streaming_gemm(plan, problem, is_packed=right_is_constant)
+        (streaming_packed_gemm if right_is_constant else streaming_gemm)(plan, problem)
         return
     if right_is_constant and problem.rows > 1 and problem.depth * problem.columns <= _MOST_CACHED_WEIGHTS:
         blocked_gemm(plan, problem, right_is_constant)

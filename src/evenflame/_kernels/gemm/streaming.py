@@ -1,115 +1,71 @@
 """GEMV, and GEMM with a few rows, for weights that must come from memory: the step of a language model.
 
-The arithmetic takes less time than reading the weights does, but only if the two overlap, and the CPU's own prefetcher
-does not run far enough ahead for that. So while a task multiplies its columns, it prefetches the next task's in one
-straight line. 16-bit weights stay 16 bits wide until they are in registers.
+The arithmetic takes less time than reading the weights does, so the order of the reads sets the pace. A core reads
+fastest from several long streams at once, since its prefetchers run ahead in each and need a few pages to get going.
+Neighbouring columns would be short streams. So each lane of a vector walks through its own strip of consecutive
+columns, one column to a task. 16-bit weights stay 16 bits wide until they are in registers.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 from evenflame._codegen.builder import (
-    BF16,
     F32,
     U8,
-    U32,
     Plan,
     Pointer,
-    Span,
     Value,
     as_value,
     kernel,
     loop,
     minimum,
+    round_up,
     scratch,
     select,
     split_index,
     subroutine,
     tasks,
+    when,
 )
+from evenflame._codegen.threads import get_num_threads
+from evenflame._kernels.epilogue import Destination
+from evenflame._kernels.gemm.by_column import multiply_columns
 from evenflame._kernels.gemm.problem import Operands, Problem, constant_panels
-from evenflame._kernels.matrices import with_dense_rows
+from evenflame._kernels.iteration import Dim
+from evenflame._kernels.matrices import swapped, with_dense_rows
 from evenflame._kernels.microkernel import Tile, TileShape, ordered_blocks, sum_levels, tile_shape
-from evenflame._kernels.packing import column_pointers, vector_of
-from evenflame._kernels.transpose import load_columns, transposed
+from evenflame._kernels.packing import column_pointers, in_panels
 
 MOST_STREAMING_ROWS = 16
 
 _LINE_BYTES = 64
-_COLUMNS_AT_ONCE = 16
-_WIDE_LANES = 16
-_BYTES_AHEAD = 4096
-_COLUMN_BYTES_AHEAD = 192
-"""The straight line reaches only the L2 cache, so each column is prefetched again from there."""
+_MOST_TILE_ROWS = 8
+_COLUMN_BYTES_AHEAD = 256
+_PANEL_BYTES_AHEAD = 4096
+_CACHE_WAY_BYTES = 4096
 
 
-class _Ahead(NamedTuple):
-    """A subroutine argument: the memory to prefetch while one pass goes over one block of terms."""
+@kernel
+def _streaming_gemm(operands: Operands, sections: Value, strip: Value, *, shape: TileShape) -> None:
+    """A section is one strip of columns for each lane, and a task takes one column from each of them.
 
-    start: Any
-    step: Any
-    """The bytes to move on for each line that is read. Several passes over a block share its prefetching."""
-
-    def after(self, lines: Value | int) -> _Ahead:
-        return self._replace(start=self.start + lines * self.step)
-
-    def fetch(self) -> None:
-        self.start.prefetch(cache_level=2)
-
-
-def _terms_of_line(columns: Sequence[Pointer], tile: Tile, rows: Sequence[Pointer], ahead: _Ahead) -> None:
-    """Add the terms that one cache line of each column holds, turning them so that each lane has one column."""
-    element = columns[0].element
-    terms = _LINE_BYTES // element.size
-    # Two bfloat16s turn as one word, which halves the shuffles, and a shift or a mask then widens each.
-    is_paired = element is BF16
-    sources = [column.cast(U32) for column in columns] if is_paired else columns
-    count = _LINE_BYTES // sources[0].element.size
-    # Wide vectors take whole lines, since 16 columns that are a power of two apart do not fit in one set of the cache.
-    piece = len(columns) if len(columns) == _WIDE_LANES else min(4, count)
-    for first in range(0, count, piece):
-        if piece == _WIDE_LANES:
-            vectors = transposed([source[Span(first, piece)] for source in sources])
-        else:
-            vectors = load_columns([source + first for source in sources], piece)
-        if is_paired:
-            vectors = [half.bits_as(F32) for pair in vectors for half in (pair << 16, pair & 0xFFFF0000)]
-        for term, vector in enumerate(vectors, 2 * first if is_paired else first):
-            # Spread out, since a burst of prefetches would stall the arithmetic.
-            for line in range(term * len(columns) // terms, (term + 1) * len(columns) // terms):
-                ahead.after(line).fetch()
-                (columns[line].cast(U8) + _COLUMN_BYTES_AHEAD).prefetch()
-            tile.multiply_add([row + term for row in rows], [vector])
-
-
-@subroutine
-def _block_by_column(
-    rows: Sequence[Pointer],
-    columns: Sequence[Pointer],
-    terms: Value,
-    sums: Pointer,
-    opens_group: Value,
-    ahead: _Ahead,
-    *,
-    shape: TileShape,
-) -> None:
-    per_line = _LINE_BYTES // columns[0].element.size
-    groups = [columns[first : first + shape.lanes] for first in range(0, shape.columns, shape.lanes)]
-    tiles = [Tile(shape._replace(vectors=1)) for _ in groups]
-    lines = split_index(terms, per_line)[0]
-    for line in loop(lines):
-        k = line * per_line
-        for position, (group, tile) in enumerate(zip(groups, tiles, strict=True)):
-            share = ahead.after(line * len(columns) + position * shape.lanes)
-            _terms_of_line([column + k for column in group], tile, [row + k for row in rows], share)
-    for k in loop(lines * per_line, terms):
-        for group, tile in zip(groups, tiles, strict=True):
-            tile.multiply_add([row + k for row in rows], [vector_of([column[k] for column in group])])
-    for position, tile in enumerate(tiles):
-        tile.add_to(sums + position * shape.lanes, shape.columns, opens_group)
+    `left` is packed in panels of one tile's rows.
+    """
+    sums, size = scratch(shape.element), (round_up(operands.rows, shape.rows), operands.depth)
+    distance = _COLUMN_BYTES_AHEAD // operands.right.data.element.size
+    for task in tasks():
+        number, position = split_index(task, strip)
+        batch, section = split_index(number, sections)
+        left, right, destination = operands.member(batch)
+        first = section * (strip * shape.columns) + position
+        with when(first < operands.columns):
+            count = minimum(shape.columns, split_index(operands.columns - first + (strip - 1), strip)[0])
+            strips = right.at(0, first)._replace(column_stride=right.column_stride * strip)
+            multiply_columns(left.data, column_pointers(strips, 0, shape.columns, count), size, sums, distance, shape)
+            for row in loop(operands.rows):
+                destination.at(row, first).store_run(sums + row * shape.columns, count)
 
 
 @subroutine
@@ -119,67 +75,101 @@ def _block_of_panel(
     terms: Value,
     sums: Pointer,
     opens_group: Value,
-    ahead: _Ahead,
+    ahead: tuple[Pointer, Value],
     *,
     shape: TileShape,
 ) -> None:
+    """`ahead` is where to prefetch from, and the bytes to move on for each line that is read."""
     lines_per_term = max(shape.columns * panel.element.size // _LINE_BYTES, 1)
-    tile = Tile(shape)
+    tile, (start, step) = Tile(shape), ahead
     for k in loop(terms):
         for line in range(lines_per_term):
-            ahead.after(k * lines_per_term).after(line).fetch()
+            (start + k * lines_per_term * step + line * step).prefetch(cache_level=2)
         tile.multiply_add([row + k for row in rows], panel + k * shape.columns)
     tile.add_to(sums, shape.columns, opens_group)
 
 
 @kernel
-def _streaming_gemm(operands: Operands, chunks: Value, passes: Value, *, shape: TileShape, is_packed: bool) -> None:
-    """A task takes one tile's columns. Each pass over a block of their terms takes one tile's rows of `left`."""
+def _streaming_packed_gemm(operands: Operands, chunks: Value, passes: Value, *, shape: TileShape) -> None:
+    """A task takes one panel. The passes over a block of its terms share the prefetching of the next block."""
     sums, size = scratch(shape.element), passes * shape.rows * shape.columns
     term_bytes = shape.columns * operands.right.data.element.size
-    step = split_index(as_value(min(_LINE_BYTES, term_bytes) if is_packed else _LINE_BYTES), passes)[0]
+    step = split_index(as_value(min(_LINE_BYTES, term_bytes)), passes)[0]
     for task in tasks():
         batch, chunk = split_index(task, chunks)
         left, right, destination = operands.member(batch)
         first = chunk * shape.columns
         right, columns = right.at(0, first), minimum(shape.columns, operands.columns - first)
-        # The last task has nothing to prefetch, so it goes over what is cached already.
-        following = right.at(0, select(chunk + 1 < chunks, shape.columns, -shape.columns)).data.cast(U8) + _BYTES_AHEAD
         for block in ordered_blocks(operands.depth, sums, size):
             terms = block.stop - block.start
             for turn in loop(passes):
                 top = turn * shape.rows
                 rows = column_pointers(left.at(0, block.start).transposed, top, shape.rows, operands.rows)
                 done = block.start * term_bytes + split_index(turn * terms * term_bytes, passes)[0]
-                arguments = terms, sums + top * shape.columns, block.opens_group
-                if is_packed:
-                    distance = select(passes == 1, _BYTES_AHEAD, terms * term_bytes)
-                    ahead = _Ahead(right.data.cast(U8) + (done + distance), step)
-                    _block_of_panel(rows, right.at(block.start).data, *arguments, ahead, shape=shape)
-                else:
-                    starts = column_pointers(right.at(block.start), 0, shape.columns, columns)
-                    _block_by_column(rows, starts, *arguments, _Ahead(following + done, step), shape=shape)
+                distance = select(passes == 1, _PANEL_BYTES_AHEAD, terms * term_bytes)
+                ahead, place = (right.data.cast(U8) + (done + distance), step), sums + top * shape.columns
+                _block_of_panel(rows, right.at(block.start).data, terms, place, block.opens_group, ahead, shape=shape)
         for row in loop(operands.rows):
             destination.at(row, first).store_run(sums + row * shape.columns, columns)
 
 
-def streaming_gemm(plan: Plan, problem: Problem, *, is_packed: bool) -> None:
-    """For floats. `right` must be a constant, which is then packed once, or else have dense columns."""
-    shape = tile_shape(plan.target, problem.element)
-    if is_packed:
-        problem = replace(problem, right=constant_panels(plan, problem))
+def _tile_by_column(problem: Problem, lanes: int) -> TileShape:
+    # Few heights, since each is a kernel to compile.
+    rows = 1 if problem.rows == 1 else 4 if problem.rows <= 4 else _MOST_TILE_ROWS
+    # Columns that lie whole ways apart all fall in one set of the L1 cache, which holds eight lines.
+    collide = problem.right.strides[-1] * problem.right.element.size % _CACHE_WAY_BYTES == 0
+    streams = 16 if rows == 1 and not collide else 8
+    return TileShape(F32, rows, -(-streams // lanes), lanes)
+
+
+def _strip_columns(problem: Problem, lanes: int) -> int:
+    """As many as leave each thread a section of its own."""
+    sections = -(-get_num_threads() // problem.batch_count)
+    strip = -(-problem.columns // (sections * lanes))
+    # Strips that start a multiple of half a way apart would all compete for two sets of the cache.
+    distance = strip * problem.right.strides[-1] * problem.right.element.size
+    return strip + 1 if strip % 2 == 0 and distance % (_CACHE_WAY_BYTES // 2) == 0 else strip
+
+
+def _in_strips(plan: Plan, problem: Problem, strip: int, lanes: int) -> Operands:
+    """Their destination gains a last dim, which steps from a column to its like in the next strip."""
+    outputs = problem.epilogue.buffers(problem.out)
+    steps = [(problem.rows, -2, 1), (problem.columns, -1, 1), (lanes, -1, strip)]
+    dims = [Dim(size, tuple(x.strides[dim] * step for x in outputs)) for size, dim, step in steps]
+    return Operands.of(plan, problem)._replace(destination=Destination.of(problem.out, problem.epilogue, dims))
+
+
+def streaming_gemm(plan: Plan, problem: Problem) -> None:
+    """For floats. `right` must have dense columns."""
+    shape = _tile_by_column(problem, plan.target.lanes(F32))
+    if shape.rows == 1:
+        left = with_dense_rows(plan, problem.left, F32)
     else:
-        # One row in one vector would be a single chain of multiply-adds, each waiting for the last.
-        vectors = max(_COLUMNS_AT_ONCE // plan.target.lanes(F32), 2 if problem.rows == 1 else 1)
-        shape = shape._replace(rows=plan.target.registers // (4 if vectors < 4 else 8), vectors=vectors)
+        left = swapped(in_panels(plan, swapped(problem.left), F32, shape.rows))
+    strip = _strip_columns(problem, shape.columns)
+    sections, rows = -(-problem.columns // (strip * shape.columns)), round_up(problem.rows, shape.rows)
+    operands = _in_strips(plan, replace(problem, left=left), strip, shape.columns)
+    plan.launch(
+        _streaming_gemm(operands, sections, strip, shape=shape),
+        tasks=problem.batch_count * sections * strip,
+        cost=50 + problem.depth * shape.vectors * (4 + rows / 2),
+        scratch=sum_levels(problem.depth) * rows * shape.columns * F32.size,
+    )
+
+
+def streaming_packed_gemm(plan: Plan, problem: Problem) -> None:
+    """For floats. `right` must be a constant, which is packed once."""
+    shape = tile_shape(plan.target, problem.element)
     passes = -(-problem.rows // shape.rows)
     # Few heights, since each is a kernel to compile. A spare row repeats the last one.
     needed = -(-problem.rows // passes)
     shape = shape._replace(rows=next(rows for rows in (1, 4, shape.rows) if needed <= rows))
-    problem = replace(problem, left=with_dense_rows(plan, problem.left, problem.element))
+    left, right = with_dense_rows(plan, problem.left, problem.element), constant_panels(plan, problem)
     chunks = -(-problem.columns // shape.columns)
     plan.launch(
-        _streaming_gemm(Operands.of(plan, problem), chunks, passes, shape=shape, is_packed=is_packed),
+        _streaming_packed_gemm(
+            Operands.of(plan, replace(problem, left=left, right=right)), chunks, passes, shape=shape
+        ),
         tasks=problem.batch_count * chunks,
         cost=50 + problem.depth * shape.vectors * (4 + passes * shape.rows / 2),
         scratch=sum_levels(problem.depth) * passes * shape.rows * shape.columns * shape.element.size,

@@ -6,7 +6,7 @@ scale, then what the zero points need: see `Record`.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from evenflame._codegen.builder import (
@@ -30,14 +30,15 @@ from evenflame._codegen.builder import (
     select,
     shuffle,
     split_index,
-    target,
     tasks,
     unchecked_integer,
+    when,
 )
 from evenflame._kernels.iteration import Odometer, merged_dims
 from evenflame._kernels.matrices import with_dense_rows
 
 _HIGHEST_CODE = 127
+_MOST_LANES = 32
 
 
 class Record(NamedTuple):
@@ -70,20 +71,25 @@ def _across_lanes(values: Value, join: Callable[[Value, Value], Value]) -> Value
     return values
 
 
-def _quantize_group(x: Pointer, count: Value, out: Pointer, record: Record) -> None:
-    lanes = min(target().lanes(F32), record.group_size & -record.group_size)
+def _quantize_group(x: Pointer, count: Value | None, out: Pointer, record: Record) -> None:
+    """`count` is how many values a short last group has, and None for a whole one."""
+    # Several registers at a time, since narrowing packs the codes of several into one.
+    lanes = min(_MOST_LANES, record.group_size & -record.group_size)
 
-    def load(first: Value) -> Value:
-        return x[Span(first, lanes, first_lanes(count - first, lanes))].to(F32)
+    def starts() -> Iterable[Value | int]:
+        return [0] if lanes == record.group_size else loop(0, record.group_size, lanes)
+
+    def load(first: Value | int) -> Value:
+        return x[Span(first, lanes, None if count is None else first_lanes(count - first, lanes))].to(F32)
 
     # As integers, the bits of magnitudes sort as the floats do, with NaN above all. So a NaN reaches the scale.
     peaks = Variable(constant(0, I32, lanes))
-    for first in loop(0, record.group_size, lanes):
+    for first in starts():
         peaks.value = maximum(peaks.value, load(first).bits_as(I32) & 0x7FFFFFFF)
     scale = _across_lanes(peaks.value, maximum).bits_as(F32) / _HIGHEST_CODE
     is_usable = (scale > 0) & (scale < float("inf"))
     sums = Variable(constant(0, I32, lanes))
-    for first in loop(0, record.group_size, lanes):
+    for first in starts():
         rounded = select(is_usable, round_even(load(first) / scale), 0)
         codes = unchecked_integer(minimum(maximum(rounded, -_HIGHEST_CODE), _HIGHEST_CODE), I32)
         sums.value += codes
@@ -103,10 +109,12 @@ def _quantize_activations(
     for task in tasks():
         (start,) = starts.offsets(minimum(task, rows - 1), 1)
         tile, row = split_index(task, tile_rows)
-        for group in loop(groups):
-            first = group * record.group_size
-            place = out + ((tile * groups + group) * tile_rows + row) * record.words
-            _quantize_group(x + (start + first), columns - first, place, record)
+        places, pitch = out + (tile * groups * tile_rows + row) * record.words, tile_rows * record.words
+        whole, rest = split_index(columns, record.group_size)
+        for group in loop(whole):
+            _quantize_group(x + (start + group * record.group_size), None, places + group * pitch, record)
+        with when(rest != 0):
+            _quantize_group(x + (start + columns - rest), rest, places + whole * pitch, record)
 
 
 def quantize_activations(plan: Plan, x: Buffer, rows: int, groups: int, record: Record, tile_rows: int) -> Buffer:
@@ -117,6 +125,6 @@ def quantize_activations(plan: Plan, x: Buffer, rows: int, groups: int, record: 
     plan.launch(
         _quantize_activations(x, starts, (rows, x.shape[-1], groups), out, record=record, tile_rows=tile_rows),
         tasks=rows if tile_rows == 1 else rows + rows % 2,
-        cost=groups * (20 + record.group_size),
+        cost=groups * (20 + record.group_size / 2),
     )
     return out

@@ -9,6 +9,7 @@ Vectors run across the rows of the matrix, so no sum crosses lanes. Targets diff
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -40,6 +41,7 @@ from evenflame._codegen.builder import (
 )
 from evenflame._codegen.dot_products import add_dots, factors_of, nibble_dots, sum_of_halves
 from evenflame._codegen.targets import Target
+from evenflame._codegen.threads import get_num_threads
 from evenflame._kernels.epilogue import Destination, Epilogue
 from evenflame._kernels.iteration import Dim, Odometer, merged_dims
 from evenflame._kernels.weight_only.activations import Record, quantize_activations
@@ -48,8 +50,9 @@ from evenflame._kernels.weight_only.layout import PANEL_ROWS, WORD_BYTES, Format
 _TASK_COLUMNS = 4 * PANEL_ROWS
 _MOST_TASK_ROWS = 128
 _UNROLLED_TERMS = 32  # `nibble_dots` can sum this many in 16 bits.
-_BYTES_AHEAD = 4096  # Panels follow one another, so this runs on into the next.
-_SCALES_AHEAD = 256
+_BYTES_AHEAD = 2048  # Panels follow one another, so this runs on into the next.
+_SCALES_AHEAD = 128
+_STREAMS = 2
 
 
 def _uses_nibble_dots(chosen: Target, format: Format) -> bool:
@@ -79,22 +82,22 @@ def _add_terms(
 ) -> None:
     """Add `terms` products to `dots[vector][row]`. `x` points into the first row's record."""
     lanes, in_shorts = target().lanes(I32), _uses_nibble_dots(target(), format)
-    for start, row_dots in zip(codes, dots, strict=True):
-        halves: dict[int, Value] = {}
-        for word in range(terms // format.codes_per_word):
-            if start is codes[0]:  # The other vectors read the same cache line.
-                (start + (word * PANEL_ROWS + _BYTES_AHEAD // WORD_BYTES)).prefetch()
-            factors = _unpacked(start[Span(word * PANEL_ROWS, lanes)], format, record)
-            for position, factor in enumerate(factors, word * len(factors)):
-                for row, dot in enumerate(row_dots):
-                    inputs = x[row * record.words + position].splat(lanes)
+    halves: dict[Variable, Value] = {}
+    for word in range(terms // format.codes_per_word):
+        (codes[0] + (word * PANEL_ROWS + _BYTES_AHEAD // WORD_BYTES)).prefetch()  # The vectors share a cache line.
+        unpacked = [_unpacked(start[Span(word * PANEL_ROWS, lanes)], format, record) for start in codes]
+        for position, factors in enumerate(zip(*unpacked, strict=True), word * len(unpacked[0])):
+            for row, row_dots in enumerate(zip(*dots, strict=True)):
+                # A broadcast costs about as much as a product, so every vector of weights shares it.
+                inputs = x[row * record.words + position].splat(lanes)
+                for factor, dot in zip(factors, row_dots, strict=True):
                     if in_shorts:
                         pairs = nibble_dots(factor, inputs)
-                        halves[row] = halves[row] + pairs if row in halves else pairs
+                        halves[dot] = halves[dot] + pairs if dot in halves else pairs
                     else:
                         dot.value = add_dots(dot.value, factor, inputs)
-        for row, pairs in halves.items():
-            row_dots[row].value += sum_of_halves(pairs)
+    for dot, pairs in halves.items():
+        dot.value += sum_of_halves(pairs)
 
 
 def _group_dots(places: Sequence[Panels], x: Pointer, rows: int, record: Record) -> list[list[Value]]:
@@ -121,32 +124,39 @@ def _group_dots(places: Sequence[Panels], x: Pointer, rows: int, record: Record)
 
 
 class _Tiling(NamedTuple):
-    """The microkernel takes up to `rows` rows of `x`, and `vectors` vectors of outputs."""
+    """The microkernel takes up to `rows` rows of `x`, and `vectors` vectors of outputs from each of `panels` panels."""
 
     rows: int
     vectors: int
+    panels: int
     record: Record
 
 
 @subroutine
 def _microkernel(
-    starts: Sequence[Panels], x: Pointer, sums: Pointer, *, format: Format, tiling: _Tiling, rows: int
+    panels: Sequence[Panels], x: Pointer, sums: Pointer, *, format: Format, tiling: _Tiling, rows: int
 ) -> None:
+    """The totals stay in `sums`. They are touched once a group, and the dot products need the registers."""
     lanes, record = target().lanes(F32), tiling.record
-    totals = [[Variable(constant(0, F32, lanes)) for _ in range(rows)] for _ in starts]
-    for group in loop(starts[0].groups):
-        places = [start._replace(format=format).group(group) for start in starts]
-        for stream in filter(None, (places[0].scales, places[0].zeros)):
-            (stream + _SCALES_AHEAD).prefetch()
+
+    def total(panel: int, vector: int, row: int) -> Span:
+        return Span(row * _TASK_COLUMNS + panel * PANEL_ROWS + vector * lanes, lanes)
+
+    for place in itertools.product(range(len(panels)), range(tiling.vectors), range(rows)):
+        sums[total(*place)] = 0
+    for group in loop(panels[0].groups):
         records = x + group * (tiling.rows * record.words)
-        for place, row_dots, row_totals in zip(places, _group_dots(places, records, rows, record), totals, strict=True):
-            weight_scales = place.scales[Span(0, lanes)].to(F32)
-            for row, (dot, total) in enumerate(zip(row_dots, row_totals, strict=True)):
+        for number, panel in enumerate(panels):
+            places = [panel._replace(format=format).group(group).at(0, at * lanes) for at in range(tiling.vectors)]
+            for stream in filter(None, (places[0].scales, places[0].zeros)):
+                (stream + _SCALES_AHEAD).prefetch()
+            dots = _group_dots(places, records, rows, record)
+            weight_scales = [place.scales[Span(0, lanes)].to(F32) for place in places]
+            for row in range(rows):
                 x_scale = records.cast(F32)[row * record.words + record.scale_at]
-                total.value = fma(dot, weight_scales * x_scale, total.value)
-    for at, row_totals in enumerate(totals):
-        for row, total in enumerate(row_totals):
-            sums[Span(row * _TASK_COLUMNS + at * lanes, lanes)] = total.value
+                for vector, weight_scale in enumerate(weight_scales):
+                    span = total(number, vector, row)
+                    sums[span] = fma(dots[vector][row], weight_scale * x_scale, sums[span])
 
 
 @kernel
@@ -161,18 +171,32 @@ def _quantized_gemm(
         top, first = band * band_rows, chunk * _TASK_COLUMNS
         height, width = minimum(rows - top, band_rows), minimum(columns - first, _TASK_COLUMNS)
         for column in loop(0, width, tiling.vectors * lanes):
-            panel, offset = split_index(first + column, PANEL_ROWS)
             # A subroutine's positional arguments are run-time values only, so the format goes by keyword.
-            starts = [matrix.at(panel, offset + at * lanes)._replace(format=None) for at in range(tiling.vectors)]
+            panel = matrix.at(*split_index(first + column, PANEL_ROWS))._replace(format=None)
             for row in loop(0, height, tiling.rows):
                 tile = x + (top + row) * matrix.groups * tiling.record.words
-                needed = (minimum(height - row, tiling.rows) + 1) & -2
-                for count in [1] if tiling.rows == 1 else cases(needed, range(2, tiling.rows + 1, 2)):
+                for count in cases((minimum(height - row, tiling.rows) + 1) & -2, range(2, tiling.rows + 1, 2)):
                     place = sums + (row * _TASK_COLUMNS + column)
-                    _microkernel(starts, tile, place, format=matrix.format, tiling=tiling, rows=count)
+                    _microkernel([panel], tile, place, format=matrix.format, tiling=tiling, rows=count)
         for row in loop(height):
             destination = out.moved(out_rows.offsets(top + row, len(out.data))).at(first)
             destination.store_run(sums + row * _TASK_COLUMNS, width)
+
+
+@kernel
+def _quantized_gemv(
+    x: Pointer, matrix: Panels, out: Destination, columns: Value, strip: Value, *, tiling: _Tiling
+) -> None:
+    """A core reads fastest from several long streams. So a task takes one panel from each of a few strips of them."""
+    sums, last = scratch(F32), split_index(columns - 1, PANEL_ROWS)[0]
+    for task in tasks():
+        section, position = split_index(task, strip)
+        first = section * (strip * tiling.panels) + position
+        panels = [matrix.at(minimum(first + at * strip, last))._replace(format=None) for at in range(tiling.panels)]
+        _microkernel(panels, x, sums, format=matrix.format, tiling=tiling, rows=1)
+        for at in loop(tiling.panels):
+            column = (first + at * strip) * PANEL_ROWS
+            out.at(column).store_run(sums + at * PANEL_ROWS, minimum(columns - column, PANEL_ROWS))
 
 
 def quantized_gemm(plan: Plan, x: Buffer, matrix: Packed, out: Buffer, epilogue: Epilogue) -> None:
@@ -180,20 +204,31 @@ def quantized_gemm(plan: Plan, x: Buffer, matrix: Packed, out: Buffer, epilogue:
     rows, columns = math.prod(out.shape[:-1]), out.shape[-1]
     groups, lanes = matrix.codes.shape[1], plan.target.lanes(F32)
     record = _record_of(plan.target, matrix.format, matrix.zeros is not None)
-    tiling = _Tiling(1, PANEL_ROWS // lanes, record) if rows == 1 else _Tiling(plan.target.registers // 4, 1, record)
-    records = quantize_activations(plan, x, rows, groups, record, tiling.rows)
+    if rows == 1:
+        tiling = _Tiling(1, PANEL_ROWS // lanes, _STREAMS, record)
+    else:
+        tiling = _Tiling(plan.target.registers // 4, min(PANEL_ROWS // lanes, 2), 1, record)
+    records, panels = quantize_activations(plan, x, rows, groups, record, tiling.rows), Panels.of(plan, matrix)
+    outputs = epilogue.buffers(out)
+    destination = Destination.of(out, epilogue, [Dim(columns, tuple(buffer.strides[-1] for buffer in outputs))])
+    panel_cost = groups * matrix.format.group_size * PANEL_ROWS / lanes
 
+    if tiling.rows == 1:
+        strip = -(-columns // (get_num_threads() * tiling.panels * PANEL_ROWS))
+        plan.launch(
+            _quantized_gemv(records, panels, destination, columns, strip, tiling=tiling),
+            tasks=-(-columns // (strip * tiling.panels * PANEL_ROWS)) * strip,
+            cost=100 + 1.4 * panel_cost * tiling.panels,
+            scratch=_TASK_COLUMNS * F32.size,
+        )
+        return
     bands = -(-rows // _MOST_TASK_ROWS)
     band_rows = -(-rows // (bands * tiling.rows)) * tiling.rows
     bands = -(-rows // band_rows)
-    outputs = epilogue.buffers(out)
-    destination = Destination.of(out, epilogue, [Dim(columns, tuple(buffer.strides[-1] for buffer in outputs))])
     out_rows = Odometer.over(plan, merged_dims(outputs, range(out.ndim - 1)))
-    sizes = rows, columns, band_rows, bands
-    vector_terms = groups * matrix.format.group_size * _TASK_COLUMNS / lanes
     plan.launch(
-        _quantized_gemm(records, Panels.of(plan, matrix), destination, out_rows, sizes, tiling=tiling),
+        _quantized_gemm(records, panels, destination, out_rows, (rows, columns, band_rows, bands), tiling=tiling),
         tasks=bands * -(-columns // _TASK_COLUMNS),
-        cost=100 + vector_terms * (1 + 0.4 * min(rows, band_rows)),
+        cost=100 + panel_cost * _TASK_COLUMNS / PANEL_ROWS * (1 + 0.4 * min(rows, band_rows)),
         scratch=band_rows * _TASK_COLUMNS * F32.size,
     )
