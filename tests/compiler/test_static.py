@@ -139,6 +139,65 @@ def test_python_is_not_skipped_if_it_changes_its_arguments():
     assert "changes Python state in its arguments" in str(ef.compiler.explain(compiled, ef.ones(1, 2), layer))
 
 
+class Window:
+    def __init__(self):
+        self.keys, self.length, self.seen = ef.zeros(4, 2), ef.tensor(0), 0
+
+
+def slide(x, window):
+    is_full = window.seen >= len(window.keys)
+    window.seen += len(x)
+    if is_full:
+        window.keys.copy_(ef.cat([window.keys[1:], x]))
+    else:
+        window.keys.index_copy_(0, window.length[None], x)
+        window.length.add_(1)
+    return window.keys.cumsum(0)
+
+
+def counted_history(function):
+    history = []
+    for _ in range(2):
+        window = Window()
+        for step in range(12):
+            window.seen -= 6 * (step == 8)  # Back to the other branch, as cropping a cache does.
+            window.length.clamp_(max=window.seen)
+            result = function(ef.full((1, 2), step / 7), window)
+            history.append((bits(result[0]), result[1:], [*map(type, result)], dict(vars(window), keys=0, length=0)))
+            assert all(type(x) in (int, ef.Tensor) for x in vars(window).values())
+    return history
+
+
+def test_python_runs_only_when_a_counter_in_an_argument_takes_another_branch():
+    runs = []
+    compiled = ef.compile(lambda x, window: (runs.append(1), [slide(x, window)])[1], static=True)
+    assert counted_history(compiled) == counted_history(lambda x, window: [slide(x, window)])
+    assert len(runs) == 1 + 2 * 4
+
+
+USES_OF_A_COUNTER = {
+    "operand": lambda x, window: [x * window.seen],
+    "reflected": lambda x, window: [window.seen + 1 - x],
+    "float": lambda x, window: [x * (window.seen / 3)],
+    "size": lambda x, window: [ef.arange(window.seen)],
+    "data": lambda x, window: [x + ef.tensor([[window.seen]])],
+    "slice": lambda x, window: [x[: window.seen % 3].sum()],
+    "list index": lambda x, window: [x * [1, 2, 3][window.seen % 3]],
+    "key": lambda x, window: [x * {5: 2}.get(window.seen, 3)],
+    "text": lambda x, window: [x * len(f"{window.seen * 20}")],
+    "returned": lambda x, window: [x, window.seen],
+    "copied": lambda x, window: [x, setattr(window, "last", window.seen)],
+}
+
+
+@pytest.mark.parametrize("use", USES_OF_A_COUNTER)
+def test_a_counter_whose_value_is_used_is_never_stale(use):
+    def function(x, window):
+        return USES_OF_A_COUNTER[use](slide(x, window), window)
+
+    assert counted_history(ef.compile(function, static=True)) == counted_history(function)
+
+
 def test_training():
     weights = []
     for static in (None, True):

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any
 
 from evenflame._compiler.guards.objects import Layout, goes_by_identity, is_value, layout_of
+from evenflame._compiler.jit.counters import Counter, CounterNames
 from evenflame._compiler.jit.held_objects import FEWEST_PARTS, Walk, recall, remember
 from evenflame._core import devices, dtypes
 from evenflame._core.interpreters import EMPTY
@@ -17,6 +18,7 @@ from evenflame.nn.modules.module import Module
 from evenflame.nn.parameter import Parameter
 
 _DEEPEST = 64
+_COUNTER = object()
 _COMPARED_AS_THEY_ARE = frozenset((type(None), str, dtypes.dtype))
 
 
@@ -27,7 +29,12 @@ class Arguments:
     identity, and are left to a guard.
     """
 
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], static: bool) -> None:
+    def __init__(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], static: bool, counter_names: CounterNames | None = None
+    ) -> None:
+        self.counter_names = counter_names
+        self.counters: list[Counter] = []
+        """The integer attributes that `counter_names` lists. Their values are left out of the signature."""
         self.tensors: list[Tensor] = []
         self.objects: list[Any] = []
         """The containers and other objects that were opened."""
@@ -90,7 +97,9 @@ class Arguments:
 
     def _describe(self, x: Any, depth: int) -> None:
         kind, parts = type(x), self._parts
-        if is_value(x):
+        if x is _COUNTER:
+            parts.append(x)
+        elif is_value(x):
             parts.append((kind, repr(x)))  # The text tells 0.0 from -0.0.
         elif isinstance(x, Module):
             self.modules.append(x)
@@ -118,6 +127,10 @@ class Arguments:
             self.objects.append(x)
         names, held = layout.parts(x)
         self._parts.append((type(x), len(held), names))
+        for name in self.counter_names.get(type(x), ()) if self.counter_names else ():
+            if name in names and type(held[at := names.index(name) - len(names)]) is int:
+                self.counters.append((vars(x), name))
+                held[at] = _COUNTER
         self._walk(held, depth + 1)
 
     def _open_holder(self, x: Any, layout: Layout) -> None:
@@ -130,9 +143,9 @@ class Arguments:
             self.objects += x, *walk.objects
             return
         part, tensor, own, number = len(parts), len(self.tensors), len(self.objects), len(seen)
-        others = len(self.modules) + len(self.named)
+        others = len(self.modules) + len(self.named) + len(self.counters)
         self._open(x, layout, 0)
-        if len(parts) - part < FEWEST_PARTS or others < len(self.modules) + len(self.named):
+        if len(parts) - part < FEWEST_PARTS or others < len(self.modules) + len(self.named) + len(self.counters):
             return
         walk = Walk(parts[part:], self.tensors[tensor:], self.objects[own + 1 :], dict(list(seen.items())[number:]))
         self._large.append((x, walk))

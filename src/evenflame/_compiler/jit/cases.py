@@ -10,6 +10,7 @@ from evenflame._codegen.weak import WeakSet
 from evenflame._compiler.guards.guards import Guard
 from evenflame._compiler.guards.static import StaticGuard
 from evenflame._compiler.jit.arguments import Arguments
+from evenflame._compiler.jit.counters import CounterNames
 from evenflame._compiler.jit.replay import Replay
 from evenflame.nn.modules.module import COMPILED_CASES, Module
 
@@ -76,6 +77,7 @@ class Cases:
     def __init__(self) -> None:
         self.obstacles: dict[Hashable, str] = {}
         """By the arguments' outline: why the Python was not skipped."""
+        self.counter_names: CounterNames = {}
         self._own = Shelf()
         self._lent: WeakSet[Shelf] = WeakSet()
         self._key = weakref.ref(self)
@@ -86,6 +88,7 @@ class Cases:
 
     def clear(self) -> None:
         self.obstacles.clear()
+        self.counter_names = {}
         self._waits.clear()
         for shelf in (self._own, *self._lent):
             shelf.cases, shelf.static_guard = {}, None

@@ -65,7 +65,7 @@ class Compiled:
         stack = modes.stack
         if stack.tracer is not None or stack.needs_eager_calls or set_stance.current == "force_eager":
             return self.function(*args, **kwargs)
-        arguments = Arguments(args, kwargs, self.static)
+        arguments = Arguments(args, kwargs, self.static, self.cases.counter_names)
         if arguments.obstacle is not None:
             self.cases.obstacles[arguments.outline] = arguments.obstacle
             return self._trace(args, kwargs, arguments, None)

@@ -12,6 +12,7 @@ from evenflame._compiler.guards.static import StaticGuard
 from evenflame._compiler.guards.watch import CodeWatch
 from evenflame._compiler.jit.arguments import Arguments
 from evenflame._compiler.jit.cases import Case, Cases, Shelf
+from evenflame._compiler.jit.counters import Counting, integer_attributes, with_changes
 from evenflame._compiler.jit.replay import Replay
 from evenflame._compiler.jit.session import Session
 from evenflame._core.graph import Node
@@ -90,9 +91,14 @@ def learn_on_trust(call: Call, cases: Cases, shelf: Shelf, case: Case) -> Any:
     for module in (below for given in arguments.modules for below in given.modules()):
         given_modules.watch(vars(module))
     given_modules.take()
-    result = session.call(function, args, kwargs)
+    integers, counting = integer_attributes(arguments.objects), Counting()
+    with counting.watching(arguments.counters, arguments.objects):
+        result = session.call(function, args, kwargs)
+    result = counting.plain_result(result)
+    cases.counter_names = with_changes(cases.counter_names, integers)
     try:
         _check_call(call, before, static=True)
+        counting.check()
         if not given_modules.holds():
             raise UnprovableError("it changes the attributes of a module that it is given")
         _check_gradients(session, gradients, [*guard.tensors, *arguments.tensors])
@@ -102,7 +108,7 @@ def learn_on_trust(call: Call, cases: Cases, shelf: Shelf, case: Case) -> Any:
         if guard.has_new_module_tensors():
             shelf.static_guard = None
             raise UnprovableError("it stores a new tensor in a module")
-        case.replays[mode] = Replay(guard, session, arguments, result, _draws_of(session), start)
+        case.replays[mode] = Replay(guard, session, arguments, result, _draws_of(session), start, counting)
         cases.note_success(arguments)
     except UnprovableError as obstacle:
         cases.note_failure(arguments, str(obstacle))
@@ -110,7 +116,7 @@ def learn_on_trust(call: Call, cases: Cases, shelf: Shelf, case: Case) -> Any:
 
 
 def _check_call(call: Call, before: list[Any], static: bool) -> None:
-    after = Arguments(call.args, call.kwargs, static)
+    after = Arguments(call.args, call.kwargs, static, call.arguments.counter_names)
     if after.signature != call.arguments.signature or after.state() != before:
         raise UnprovableError(f"it changes Python state in its arguments{_named_holder(after)}")
     if call.session.interruption is not None:

@@ -9,6 +9,7 @@ from evenflame._compiler.guards.blueprint import Blueprint
 from evenflame._compiler.guards.guards import Guard, UnprovableError
 from evenflame._compiler.guards.static import StaticGuard
 from evenflame._compiler.jit.arguments import Arguments
+from evenflame._compiler.jit.counters import Counting
 from evenflame._compiler.jit.results import ResultTemplate
 from evenflame._compiler.jit.session import BackwardTracing, Session
 from evenflame._compiler.runtime.contents import changes
@@ -41,10 +42,12 @@ class Replay:
         result: Any,
         draws: list[tuple[int, int]],
         start: int,
+        counting: Counting | None = None,
     ) -> None:
         run = session.last_run
         assert run is not None
         self.guard = guard
+        self.counting = counting if arguments.counters else None
         self.is_proved = isinstance(guard, Guard)
         self.draws = draws
         self.private_copies = session.cache.private_copies
@@ -114,7 +117,8 @@ class Replay:
     def run(self, arguments: Arguments) -> Any:
         """The result, `DECLINED` or `FAILED`."""
         tensors = arguments.tensors
-        if not self._fits(arguments):
+        counts = self.counting.next_values(arguments.counters) if self.counting else []
+        if counts is None or not self._fits(arguments):
             return DECLINED
         checked_at, bound, variables = self._settled
         is_settled = checked_at == changes.value
@@ -142,6 +146,8 @@ class Replay:
         except Exception:
             default_generator._draws -= len(draws)
             return FAILED
+        for (attributes, name), count in zip(arguments.counters, counts, strict=True):
+            attributes[name] = count
         for storage, _ in written:
             if storage.derived is not None:
                 storage.finish_write()
