@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import itertools
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from evenflame._codegen import mistakes
 from evenflame._codegen.targets import Target
+
+_OPERAND = re.compile(r"%\w+")
+_HARMLESS = re.compile(
+    r"(f(add|sub|mul|div|neg|cmp|ptrunc|pext)|[su]itofp|[sz]ext|trunc|bitcast|icmp|select|and|or|xor"
+    r"|insertelement|shufflevector) |call [^@]*@llvm\.(fma|sqrt|fabs)\."
+)
+"""Instructions that touch no memory and cannot trap, so they may run even where the kernel would have skipped them."""
 
 
 class Scope:
@@ -37,6 +45,13 @@ class Function:
         self.lines: list[str] = []
         self.block = "entry"
         self.optional_feature: str | None = None
+        self.invariants: set[str] = set()
+        """A kernel's numbers, such as a learning rate, and whatever is computed from them alone.
+
+        That arithmetic is written into the entry block, since the few passes that kernels get would leave it inside
+        the loops. Converting a float64 for every vector can take longer than the formula that uses it.
+        """
+        self._entry_end = 0
         self._numbers = itertools.count()
         self.scopes = [Scope(self, "function")]
 
@@ -55,8 +70,18 @@ class Function:
 
     def assign(self, instruction: str) -> str:
         name = self.fresh("%v")
-        self.lines.append(f"{name} = {instruction}")
+        position = len(self.lines)
+        if self.invariants and self._is_invariant(instruction):
+            self.invariants.add(name)
+            if self.block != "entry":
+                position = self._entry_end
+                self._entry_end += 1
+        self.lines.insert(position, f"{name} = {instruction}")
         return name
+
+    def _is_invariant(self, instruction: str) -> bool:
+        operands = _OPERAND.findall(instruction)
+        return bool(operands and self.invariants.issuperset(operands) and _HARMLESS.match(instruction))
 
     def allocate(self, llvm_type: str) -> str:
         # In the entry block, so that LLVM can promote it to registers.
@@ -65,6 +90,8 @@ class Function:
         return name
 
     def start_block(self, label: str) -> None:
+        if self.block == "entry":
+            self._entry_end = len(self.lines) - 1  # Before its branch.
         self.lines.append(f"{label}:")
         self.block = label
 

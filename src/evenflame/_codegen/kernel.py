@@ -92,7 +92,7 @@ def _flatten(argument: Any, words: list[Word]) -> Any:
         return Pointer, argument.element
     if isinstance(argument, Number):
         words.append((argument.region, 0))
-        return Value, argument.element
+        return Number, argument.element
     if isinstance(argument, (tuple, list)):
         kind = tuple if isinstance(argument, list) else type(argument)
         parts = []
@@ -105,7 +105,7 @@ def _flatten(argument: Any, words: list[Word]) -> Any:
         return kind, tuple(parts)
     if isinstance(argument, float):
         words.append((None, applied("float_bits", argument)))
-        return Value, F64
+        return Number, F64
     word: Any = argument if type(argument) is SymInt else argument.__index__()
     words.append((None, word))
     return _INTEGER
@@ -120,7 +120,11 @@ def _rebuild(signature: Any, words: Iterator[Value]) -> Any:
     if kind is Pointer:
         return Pointer.at(next(words), detail)
     if kind is Value:
-        return next(words).bits_as(F64) if detail is F64 else next(words).to(detail)
+        return next(words)
+    if kind is Number:
+        number = next(words).bits_as(F64) if detail is F64 else next(words).to(detail)
+        emitter.function().invariants.add(number.name)
+        return number
     items = [_rebuild(item, words) for item in detail]
     return kind._make(items) if hasattr(kind, "_make") else tuple(items)
 
