@@ -206,6 +206,44 @@ def test_a_rotary_embedding_is_one_launch(dtype, width):
     assert launches(executable) == ["_elementwise"]
 
 
+@pytest.mark.parametrize(("dtype", "width"), [(ef.float32, 600), (ef.bfloat16, 20)])
+@pytest.mark.parametrize("positions", [[4], [6, 0, 6]], ids=str)
+def test_a_key_is_rotated_into_its_cache_in_one_launch(dtype, width, positions):
+    def write(caches, positions, x, cos):
+        x = x.transpose(1, 2)
+        caches[0].index_copy_(2, positions, rotated(x, cos, cos.flip(-1).contiguous()))
+        caches[1].index_copy_(2, positions, x)
+
+    x, cos = ef.randn(2, len(positions), 3, width).to(dtype), ef.randn(len(positions), width).to(dtype)
+    before, positions, fast = ef.randn(2, 2, 3, 7, width).to(dtype), ef.tensor(positions), ef.compile(write)
+    eager, caches = ([part.clone() for part in before] for _ in range(2))
+    write(eager, positions, x, cos)
+    with ef.compiler.profile() as run:
+        fast(caches, positions, x, cos)
+    assert [event.kernel for event in run.events][-2:] == ["scatter_rows"] * 2 and len(run.events) <= 3
+    assert bits(caches) == bits(eager) != bits(list(before))
+    with pytest.raises(IndexError, match="index 7 is out of bounds"):
+        ef.compile(lambda caches, at: write(caches, at + 1 + (at == 4) * 2, -x, cos))(caches, positions)
+    assert bits(caches) == bits(eager)
+
+
+def test_rows_that_are_used_again_are_still_stored():
+    def function(cache, positions, x):
+        rows = x * 2 + 1
+        return cache.index_copy(1, positions, rows) + rows.sum()
+
+    assert "_scatter_rows" in launches(compiled(function, ef.randn(2, 5, 9), ef.tensor([3, 1]), ef.randn(2, 2, 9)))
+
+
+def test_grouped_keys_are_not_repeated_for_attention_by_matmul():
+    def function(query, key, value):
+        key, value = (x.repeat_interleave(3, 1) for x in (key, value))
+        return (query @ key.transpose(2, 3)).softmax(-1) @ value
+
+    executable = compiled(function, ef.randn(2, 6, 4, 8), *ef.randn(2, 2, 2, 9, 8))
+    assert computed(executable) == ["matmul", "softmax", "matmul"]
+
+
 def rms_norm(x, weight):
     wide = x.float()
     return weight * (wide * ef.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).to(x.dtype)

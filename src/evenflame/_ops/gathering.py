@@ -42,12 +42,17 @@ _FEW = 8
 _COUNT_FROM_THE_END = ("index", "index_put", "index_fill", "take", "put", "take_along_dim")
 
 
-def _positions(plan: Plan, caller: str, index: Buffer, dim: int, size: int) -> Buffer:
-    def out_of_range(position: int) -> Exception:
+def out_of_range(caller: str, dim: int, size: int) -> Callable[[int], Exception]:
+    def error(position: int) -> Exception:
         kind: Callable[[str], Exception] = IndexError if caller in _RAISE_INDEX_ERROR else RuntimeError
         return kind(f"{caller}: index {position} is out of bounds for dimension {dim} with size {size}.")
 
-    return indexed.checked_positions(plan, index, size, out_of_range, wraps=caller in _COUNT_FROM_THE_END)
+    return error
+
+
+def _positions(plan: Plan, caller: str, index: Buffer, dim: int, size: int) -> Buffer:
+    error = out_of_range(caller, dim, size)
+    return indexed.checked_positions(plan, index, size, error, wraps=caller in _COUNT_FROM_THE_END)
 
 
 def _check_index(caller: str, index: TensorType) -> None:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from evenflame._codegen.symbolic import all_known_equal, known_equal
 from evenflame._compiler.ir.graph import Graph, Node, Result, Value
 from evenflame._ops.attention.primitives import Attend
 from evenflame._ops.conversion import Convert
-from evenflame._ops.views import Expand, Reshape
+from evenflame._ops.products.primitive import MatMul
+from evenflame._ops.views import Expand, Permute, Reshape
 
 
 def group_repeated_keys(graph: Graph) -> None:
@@ -37,7 +40,29 @@ def group_repeated_keys(graph: Graph) -> None:
         results = graph.add(attend, *operands, *dropout)
         return [reshaped(new, *old.type.shape) for new, old in zip(results, node.results, strict=True)]
 
-    graph.rewrite(grouped)
+    def grouped_product(node: Node) -> Value | None:
+        """For attention that is written as `matmul` and `softmax`."""
+        match node:
+            case Node(MatMul() as product, [left, Result() as right, None]) if left.type.ndim == right.type.ndim >= 3:
+                transposed = _before_transposing(right)
+            case _:
+                return None
+        own = _before_repeating(transposed or right)
+        if own is None or not known_equal(left.type.shape[-3], right.type.shape[-3]):
+            return None
+        product = replace(product, transposes_right=product.transposes_right != (transposed is not None))
+        (result,) = graph.add(product, in_groups(left, own.type.shape[-4]), own, None)
+        return reshaped(result, *node.results[0].type.shape)
+
+    graph.rewrite(lambda node: grouped(node) or grouped_product(node))
+
+
+def _before_transposing(x: Result) -> Result | None:
+    match x.node:
+        case Node(Permute(order), [Result() as source]):
+            *batch, rows, columns = range(len(order))
+            return source if order == (*batch, columns, rows) else None
+    return None
 
 
 def _before_repeating(x: Result) -> Value | None:

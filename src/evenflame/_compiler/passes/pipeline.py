@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from evenflame._compiler.ir.graph import Graph
 from evenflame._compiler.passes.banding import run_in_bands
+from evenflame._compiler.passes.cache_writes import fuse_cache_writes
 from evenflame._compiler.passes.common_subexpressions import share_common_subexpressions
 from evenflame._compiler.passes.concat_fusion import fuse_concatenations
 from evenflame._compiler.passes.constant_folding import fold_constants
@@ -27,6 +28,8 @@ OPTIMIZING: tuple[Pass, ...] = (
     fold_constants,  # Before fusion, which would otherwise compute constants again on every run.
     fuse_elementwise,
     fuse_concatenations,
+    remove_dead_code,
+    fuse_cache_writes,
     remove_dead_code,
     fuse_rows,
     fuse_epilogues,

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from evenflame._codegen.buffers import Buffer, Temporary
 from evenflame._codegen.symbolic import is_symbolic, known_equal
+from evenflame._compiler.ir.cache_write import CacheWrite
 from evenflame._compiler.ir.fused import is_flexible, main_of
 from evenflame._compiler.ir.graph import Graph, Input, Node, Result, Value
 from evenflame._compiler.ir.primitives import Relayout, Update, is_same_place, same_layout, same_shape
@@ -87,8 +88,8 @@ class _Placement:
     def first_safe_write(self, target: Input) -> float:
         """A key-value cache is filled by one overwrite, which nothing reads ahead of. It waits for no later check."""
         match self.updates[target]:
-            case Result(Node(Scatter(combine="replace") | Update(), [whole, *_]) as node) if whole is target:
-                if self.reads[target] == [self.step[node]]:
+            case Result(Node(Scatter(combine="replace") | CacheWrite() | Update(), [whole, *_]) as node):
+                if whole is target and self.reads[target] == [self.step[node]]:
                     return self.after_checks(self.step[node])
         return self.after_checks()
 
@@ -174,8 +175,9 @@ def _steps_that_can_fail(nodes: Sequence[Node]) -> list[int]:
     """A scatter does not count if an earlier one has checked the same index against the same shape."""
     first: dict[object, int] = {}
     for at, node in enumerate(nodes):
-        if isinstance(node.primitive, Scatter):
-            first.setdefault((node.primitive, node.values[0].type.shape, node.values[1]), at)
+        if isinstance(node.primitive, Scatter | CacheWrite):
+            scatter = node.primitive.scatter if isinstance(node.primitive, CacheWrite) else node.primitive
+            first.setdefault((scatter, node.values[0].type.shape, node.values[1]), at)
         elif main_of(node.primitive).can_fail:
             first[node] = at
     return list(first.values())
