@@ -23,7 +23,7 @@ from benchmarks.sweep.inputs import NEW_SHAPE, REALISTIC, SETTINGS, TEN_TIMES, I
 FRAMEWORKS = evenflame, torch
 TURNS = 3
 SECONDS_PER_TURN = 0.001
-WARMING_CALLS, SECONDS_TO_WARM = 300, 0.004
+WARMING_CALLS, SECONDS_TO_WARM = 300, 0.02
 NEW_SHAPES = 24
 SMALLEST_PEAK = 4 << 20
 """Below this, a difference in memory is the noise of allocators and of generated code."""

@@ -83,6 +83,7 @@ class _Watch(Interpreter):
     """Notes the primitives that a call makes, and whether it does anything else."""
 
     rank = Rank.OBSERVER
+    takes_fused_calls = True
 
     def __init__(self, tensors: Sequence[Tensor], dispatch: Sequence[CodeType]) -> None:
         self.values: list[Any] = list(tensors)

@@ -61,6 +61,8 @@ class Interpreter:
     """Whether it must see each call with real results, so that compiled functions run as plain Python."""
     sees_inside_graphs: ClassVar[bool] = False
     """Whether an exported program must call its primitives one by one."""
+    takes_fused_calls: ClassVar[bool] = False
+    """Whether an operator may join its elementwise primitives into one, of a kind that has no name or derivative."""
 
     def run(self, below: Below, primitive: Primitive, operands: Operands, runner: Runner) -> Any:
         """Return the call's new tensor, or tuple of them. `runner` is the call's plan, and has the results' types."""

@@ -75,6 +75,10 @@ class Primitive(metaclass=Interned):
         """Something that runs as a `Draft` does, for a call that would take too long to plan."""
         return None
 
+    def elementwise_formula(self, *operands: Any) -> Callable[..., Any] | None:
+        """If each result depends only on the operands' elements at its place: how, with every conversion."""
+        return None
+
     def saves(self, needs: Sequence[bool]) -> tuple[Sequence[int], Sequence[int]]:
         """Which operands and outputs `vjp` reads, given which operands need a gradient."""
         return self.saved_operands, self.saved_outputs

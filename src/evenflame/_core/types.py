@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from evenflame._codegen.buffers import Buffer, Region, contiguous_strides, is_contiguous
 from evenflame._codegen.forking import cached_property
-from evenflame._codegen.symbolic import Symbol, SymInt, as_index, known_equal, sym_min
+from evenflame._codegen.symbolic import Symbol, SymInt, all_known_equal, as_index, known_equal, sym_min
 from evenflame._codegen.weak import WeakValues
 from evenflame._core import devices, dtypes
 from evenflame._core.dtypes import dtype as DType
@@ -249,6 +249,14 @@ NUMBER_TYPES = {kind: TensorType(dtype, Size(), (), CPU, True) for kind, dtype i
 
 def channels_last_order(ndim: int) -> tuple[int, ...]:
     return (0, *range(2, ndim), 1)
+
+
+def laid_out_like(result: TensorType, operands: Sequence[TensorType]) -> TensorType:
+    """Follow the first operand that is not broadcast."""
+    for x in operands:
+        if all_known_equal(x.shape, result.shape) and not x.repeats_elements:
+            return result if x.is_contiguous else result.in_order(x.dim_order)
+    return result
 
 
 def common_dtype(*operands: TensorType) -> DType:

@@ -8,7 +8,7 @@ from evenflame._kernels.elementwise import map_elements
 from evenflame._kernels.transpose import copy_transposed
 
 
-def _unchanged(value: Value) -> Value:
+def unchanged(value: Value) -> Value:
     return value
 
 
@@ -24,7 +24,7 @@ def copy(plan: Plan, source: Buffer | Number | float, out: Buffer) -> None:
         source, out = source.bits_as(bits), out.bits_as(bits)
     if isinstance(source, Buffer) and copy_transposed(plan, source.expand(out.shape), out):
         return
-    map_elements(plan, _unchanged, [out], [source])
+    map_elements(plan, unchanged, [out], [source])
 
 
 def contiguous(plan: Plan, source: Buffer, element: Scalar | None = None) -> Buffer:

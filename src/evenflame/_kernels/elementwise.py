@@ -23,6 +23,7 @@ from evenflame._codegen.builder import (
     target,
     tasks,
 )
+from evenflame._codegen.symbolic import is_symbolic
 from evenflame._kernels.iteration import Dim, Odometer, merged_dims
 
 Formula = Callable[..., Value | Sequence[Value]]
@@ -31,6 +32,8 @@ Formula = Callable[..., Value | Sequence[Value]]
 Access = Literal["dense", "repeated", "reversed", "strided"]
 
 _ELEMENTS_PER_TASK = 2048
+_WIDEST_NARROW = 7
+_FEWEST_NARROW = 512
 _BYTES_AHEAD = 2048  # A long formula fills the core's window, which then cannot reach the next loads by itself.
 
 
@@ -71,10 +74,14 @@ def _elementwise(
     *,
     formula: Formula,
     accesses: tuple[Access, ...],
+    narrow: int | None,
 ) -> None:
-    """`streams` holds the outputs and then the buffer inputs; `numbers` has None where an input is a buffer."""
+    """`streams` holds the outputs and then the buffer inputs; `numbers` has None where an input is a buffer.
+
+    If `narrow` is given, each row is one vector of that many lanes.
+    """
     output_count = len(streams) - sum(number is None for number in numbers)
-    lanes = min(16, *(target().lanes(stream.data.element) for stream in streams))
+    lanes = narrow or min(16, *(target().lanes(stream.data.element) for stream in streams))
     for task in tasks():
         band, tile_column = split_index(task, tile_counts[1])
         plane, tile_row = split_index(band, tile_counts[0])
@@ -85,9 +92,9 @@ def _elementwise(
             places = list(zip(rows, (stream.column_stride for stream in streams), accesses, strict=True))
             # Loaded once: LLVM cannot tell that the stores below leave them alone.
             repeated = [start[0].splat(lanes) if access == "repeated" else None for start, _, access in places]
-            for span in spans(left, minimum(left + tile[1], shape[1]), lanes=lanes):
+            for span in [Span(0, lanes)] if narrow else spans(left, minimum(left + tile[1], shape[1]), lanes=lanes):
                 for start, _, access in places:
-                    if access == "dense" and span.mask is None:
+                    if access == "dense" and span.mask is None and not narrow:
                         (start + (span.start + _BYTES_AHEAD // start.element.size)).prefetch()
                 loaded = (
                     read(start, span, stride, access) if same is None else same
@@ -97,6 +104,11 @@ def _elementwise(
                 values = [results] if isinstance(results, Value) else results
                 for (start, stride, access), value in zip(places[:output_count], values, strict=True):
                     write(start, span, stride, access, value)
+
+
+def _is_narrow(rows: int, columns: int) -> bool:
+    """Masked vectors cost several times as much as whole ones, which repays a kernel for this width alone."""
+    return not (is_symbolic(rows) or is_symbolic(columns)) and 2 <= columns <= _WIDEST_NARROW and rows >= _FEWEST_NARROW
 
 
 def map_elements(
@@ -136,6 +148,7 @@ def map_elements(
         tile_counts,
         formula=formula,
         accesses=accesses,
+        narrow=columns.size if _is_narrow(rows.size, columns.size) else None,
     )
     cycles_per_vector = cost + sum(8 if access == "strided" else 1 for access in accesses)
     task_count = math.prod(dim.size for dim in dims) * math.prod(tile_counts)

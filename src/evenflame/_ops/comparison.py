@@ -12,6 +12,7 @@ from evenflame._core.operators import operator
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 from evenflame._kernels.elementwise import Formula
+from evenflame._ops.fusion import in_one_pass
 from evenflame._ops.pointwise import Pointwise, binary, integral, predicate, unary
 
 
@@ -75,7 +76,12 @@ def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8
         raise RuntimeError(f"isclose: the tensors must have one type, but got {input.dtype} and {other.dtype}.")
     if rtol < 0 or atol < 0:
         raise RuntimeError(f"isclose: tolerances must not be negative, but got rtol={rtol} and atol={atol}.")
-    x, y = (t.detach() if t.dtype._has_gradient else t.double() for t in (input, other))
+    return _are_close(input.detach(), other.detach(), rtol, atol, equal_nan)
+
+
+@in_one_pass
+def _are_close(input: Tensor, other: Tensor, rtol: float, atol: float, equal_nan: bool) -> Tensor:
+    x, y = (t if t.dtype._has_gradient else t.double() for t in (input, other))
     distance = (x - y).abs()
     close = (input == other) | (distance.isfinite() & (distance <= atol + rtol * y.abs()))
     return close | (x.isnan() & y.isnan()) if equal_nan else close

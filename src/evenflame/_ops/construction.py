@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import array as python_array
 import ctypes
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, Unpack
 
@@ -21,6 +23,8 @@ from evenflame._ops.factories import Options, finished, new_type
 from evenflame._ops.interop import can_share, from_numpy
 
 _DEEPEST_NESTING = 64
+_LISTS, _REAL_NUMBERS = {list, tuple}, {int, float}
+_DEEPEST_FLATTENED, _MOST_FLATTENED = 5, 1 << 24  # A list that holds itself twice doubles at every level.
 _MOST_COPIED_TWICE = 1 << 14  # Bytes: a second copy of these costs less than a NumPy view does.
 
 
@@ -72,7 +76,33 @@ def _holds_symbols(plain: Any) -> bool:
     return any(map(_holds_symbols, plain)) if isinstance(plain, (list, tuple)) else is_symbolic(plain)
 
 
+def _from_plain_lists(data: Any, wanted: DType | None) -> Tensor | None:
+    """The usual case, a level at a time: Python's floats and ints, in lists that are equally long. Otherwise None."""
+    shape: list[int] = []
+    items = [data]
+    while (kinds := set(map(type, items))) and kinds <= _LISTS and len(shape) < _DEEPEST_FLATTENED:
+        length, *others = set(map(len, items))
+        if others or len(items) * length > _MOST_FLATTENED:
+            return None
+        shape.append(length)
+        items = items[0] if len(items) == 1 else list(itertools.chain.from_iterable(items))
+    if not kinds or not kinds <= _REAL_NUMBERS:
+        return None
+    dtype = wanted or (dtypes.get_default_dtype() if float in kinds else dtypes.int64)
+    if not dtype.is_floating_point and (dtype is not dtypes.int64 or float in kinds):
+        return None
+    try:
+        numbers = python_array.array("d" if dtype.is_floating_point else "q", items)
+    except OverflowError:
+        return None
+    wide = uninitialised(tensor_type(dtypes.float64 if dtype.is_floating_point else dtype, shape))
+    ctypes.memmove(wide._storage.address, numbers.buffer_info()[0], wide._type.extent)
+    return wide.to(dtype)
+
+
 def _from_sequences(data: Any, wanted: DType | None) -> Tensor:
+    if (usual := _from_plain_lists(data, wanted)) is not None:
+        return usual
     kinds: set[DType] = set()
     plain = _plain_data(data, kinds)
     found = functools.reduce(dtypes.promote_types, kinds) if kinds else dtypes.get_default_dtype()
@@ -83,15 +113,15 @@ def _from_sequences(data: Any, wanted: DType | None) -> Tensor:
     widest = dtypes.float64 if found.is_floating_point or dtype.is_floating_point else dtypes.int64
     widest = dtypes.complex128 if found.is_complex or dtype.is_complex else widest
     try:
-        array = np.array(plain, (dtypes.uint64 if dtype is dtypes.uint64 else widest)._numpy)
+        values = np.array(plain, (dtypes.uint64 if dtype is dtypes.uint64 else widest)._numpy)
     except ValueError as error:
         raise ValueError(f"tensor: sequences at one depth must have one length. {error}") from None
     except OverflowError:
         raise RuntimeError("tensor: a number does not fit in 64 bits.") from None
-    if array.size and not dtype._has_gradient and dtype is not widest:
-        for extreme in (array.min(), array.max()):
+    if values.size and not dtype._has_gradient and dtype is not widest:
+        for extreme in (values.min(), values.max()):
             check_fits("tensor", extreme.item(), dtype)
-    return copied_from(array).to(dtype)
+    return copied_from(values).to(dtype)
 
 
 @function

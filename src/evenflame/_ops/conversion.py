@@ -21,7 +21,8 @@ from evenflame._core.shapes import broadcast_shape
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import META, TensorType
 from evenflame._kernels.copy import copy as plan_copy
-from evenflame._ops.pointwise import aligned, broadcast_axes
+from evenflame._kernels.copy import unchanged
+from evenflame._ops.pointwise import TypedFormula, aligned, broadcast_axes
 
 
 @record
@@ -37,6 +38,10 @@ class Convert(Primitive):
 
     def lower(self, plan: Plan, x: Buffer, *, out: Buffer) -> None:
         plan_copy(plan, x, out)
+
+    def elementwise_formula(self, x: TensorType) -> TypedFormula | None:
+        element = self.dtype._scalar
+        return None if self.dtype is x.dtype else TypedFormula(unchanged, (element,), element)
 
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
         return (grad,)

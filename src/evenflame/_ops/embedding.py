@@ -12,6 +12,7 @@ from evenflame._core.types import CPU
 from evenflame._ops.assertions import Assert
 from evenflame._ops.bags import BagSums, BagWinners
 from evenflame._ops.eager import is_eager
+from evenflame._ops.factories import indicator
 from evenflame._ops.gathering import CheckedIndex, Gather, Scatter
 from evenflame._ops.losses.base import WEIGHTED
 from evenflame._ops.pointwise import Pointwise
@@ -186,7 +187,7 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
             raise RuntimeError("one_hot: an empty tensor does not tell the number of classes. Pass num_classes.")
         num_classes = sym_max(sym_int(tensor.max()), 0) + 1
     classes = CheckedIndex("one_hot", tensor.ndim, num_classes)(tensor)
-    return (classes.unsqueeze(-1) == ops.arange(num_classes, device=tensor.device)).long()
+    return indicator(classes.unsqueeze(-1), ops.arange(num_classes, device=tensor.device), dtypes.int64)
 
 
 @operator(method=False, name="embedding")

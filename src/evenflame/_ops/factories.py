@@ -21,6 +21,7 @@ from evenflame._core.types import CPU, TensorType, place_of, tensor_type
 from evenflame._kernels.copy import copy
 from evenflame._kernels.counting import count_up
 from evenflame._ops.conversion import COPY, check_fits
+from evenflame._ops.fusion import in_one_pass
 from evenflame._ops.outputs import computed_into
 from evenflame._ops.pointwise import aligned
 
@@ -334,11 +335,22 @@ def linspace(start: Any, end: Any, steps: int, *, out: Tensor | None = None, **o
         return computed_into(out, linspace, start, end, steps, keeps_shape=True, **options)
     type = new_type(as_sizes([steps]), options)
     start, end = truncated_for(type.dtype, start, end)
-    start, end, intervals = sym_float(start), sym_float(end), sym_max(steps - 1, 1)
-    counts, gap = Count(type.changed(dtypes.float64))(), (end - start) / intervals
+    counts = Count(type.changed(dtypes.float64))()
+    return finished(_evenly_spaced(counts, sym_float(start), sym_float(end), steps, type.dtype), options)
+
+
+@in_one_pass
+def _evenly_spaced(counts: Tensor, start: float, end: float, steps: int, dtype: DType) -> Tensor:
+    intervals = sym_max(steps - 1, 1)
+    gap = (end - start) / intervals
     # Each half is measured from its own end, so that both ends are exact.
-    values = ops.where(counts * 2 < sym_max(steps, 2), start + counts * gap, end - (intervals - counts) * gap)
-    return finished(values.to(type.dtype), options)
+    return ops.where(counts * 2 < sym_max(steps, 2), start + counts * gap, end - (intervals - counts) * gap).to(dtype)
+
+
+@in_one_pass
+def indicator(x: Tensor, y: Tensor, dtype: DType) -> Tensor:
+    """1 where they are equal, and 0 elsewhere."""
+    return (x == y).to(dtype)
 
 
 @function
@@ -359,4 +371,4 @@ def eye(n: int, m: int | None = None, *, out: Tensor | None = None, **options: U
         return computed_into(out, eye, n, m, **options)
     type = new_type(as_sizes([n, n if m is None else m]), options)
     rows, columns = (Count(type.new([size], dtypes.int64))() for size in type.shape)
-    return finished((rows.unsqueeze(1) == columns).to(type.dtype), options)
+    return finished(indicator(rows.unsqueeze(1), columns, type.dtype), options)

@@ -179,6 +179,11 @@ def __getitem__(self: Tensor, key: Any) -> Tensor:
         return view
     if type(key) is int and self._type.ndim:
         return Select(0, key)(self)
+    if type(key) is Tensor and key._type.dtype is dtypes.bool and 0 < key._type.ndim <= self._type.ndim:
+        _check_mask_shape(self, 0, key)
+        return self.flatten(0, key.ndim - 1)[key.flatten().nonzero(as_tuple=True)[0]]
+    if type(key) is list and key and set(map(type, key)) == {int}:
+        return self[ops.tensor(key, device="cpu")]
     x, tensors = _apply_basic(self, key)
     if not tensors:
         return x.view(x.shape) if x is self else x

@@ -17,6 +17,8 @@ from evenflame._core.types import tensor_type
 
 def can_share(array: np.ndarray) -> bool:
     """Whether a tensor can describe the array's memory as it is."""
+    if array.flags.c_contiguous and array.dtype.isnative:
+        return True
     steps = [stride for size, stride in zip(array.shape, array.strides, strict=True) if size > 1]
     return array.dtype.isnative and all(stride >= 0 and stride % array.itemsize == 0 for stride in steps)
 
@@ -43,7 +45,7 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
             f"from_numpy: cannot share an array of type {ndarray.dtype.str} with strides {ndarray.strides}. It needs "
             "native byte order, and strides that are whole elements and not negative. Pass array.copy()."
         )
-    window = tensor_type(dtype, ndarray.shape, (abs(stride) // dtype.itemsize for stride in ndarray.strides))
+    window = tensor_type(dtype, ndarray.shape, [abs(stride) // dtype.itemsize for stride in ndarray.strides])
     address, read_only = ndarray.__array_interface__["data"]
     return make_tensor(Storage.borrowed(ndarray, address, window.extent, read_only=read_only), 0, window)
 

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import array
+import functools
 from typing import Any
 
 import numpy as np
 
+from evenflame._codegen.buffers import Argument, Number
 from evenflame._codegen.builder import Buffer, Plan, Pointer, Value, Variable, fail, kernel, loop, when
+from evenflame._codegen.builtin import builtins
+from evenflame._codegen.program import Program
 from evenflame._codegen.records import record
+from evenflame._codegen.scalars import BOOL, I64
+from evenflame._codegen.targets import Target, host_target
 from evenflame._core import dtypes
 from evenflame._core.operators import operator, ops
 from evenflame._core.primitive import Primitive
-from evenflame._core.tensor import Tensor
-from evenflame._core.types import TensorType
-from evenflame._ops.construction import copied_from
+from evenflame._core.tensor import Tensor, uninitialised
+from evenflame._core.types import TensorType, tensor_type
+from evenflame._kernels import nonzero as kernels
 
 
 @kernel
@@ -31,7 +37,7 @@ def _list_positions(truths: Pointer, stride: Value, length: Value, out: Pointer,
 
 @record
 class NonzeroPositions(Primitive):
-    """Where a vector of truths holds, given how often it does. Only graphs need it: eager code asks NumPy."""
+    """Where a vector of truths holds, given how often it does. Only graphs need it: eager code counts first."""
 
     count: int
     differentiable = False
@@ -47,13 +53,23 @@ class NonzeroPositions(Primitive):
         plan.launch(call, cost=truths.numel, error=lambda found: RuntimeError(f"nonzero: {found} is not {self.count}."))
 
 
-def _indices(positions: np.ndarray, shape: Sequence[int]) -> list[np.ndarray]:
-    """NumPy divides by a number far faster than it finds positions in several dimensions."""
-    indices: list[np.ndarray] = []
-    for size in shape[:0:-1]:
-        outer = positions // max(size, 1)
-        positions, indices = outer, [positions - outer * size, *indices]
-    return [positions, *indices]
+@functools.cache
+def _program(target: Target) -> Program:
+    plan = Plan(target)
+    truths, out, table = (Buffer(Argument(at), element, (), ()) for at, element in enumerate((BOOL, I64, I64)))
+    kernels.nonzero(plan, truths, out, table, tuple(Number(Argument(at), I64) for at in range(3, 8)))
+    return Program(plan, 8)
+
+
+def _indices(truths: np.ndarray, *, by_dim: bool) -> Tensor:
+    """A row for each truth, or with `by_dim` for each dimension. A vector's one row is then given as a vector."""
+    shape, count = truths.shape or (1,), int(np.count_nonzero(truths))
+    ndim, table = len(shape), array.array("q", shape + (0,) * len(shape))
+    result = uninitialised(tensor_type(dtypes.int64, (count, ndim) if not by_dim else (ndim, count)[ndim == 1 :]))
+    if count:
+        addresses = builtins().address_of(truths), result._storage.address, table.buffer_info()[0]
+        _program(host_target()).run(*addresses, ndim, truths.size, count, *((1, count) if by_dim else (ndim, 1)))
+    return result
 
 
 def _traced_indices(truths: Tensor, tracer: Any) -> list[Tensor]:
@@ -82,10 +98,10 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     if tracer := truths._tracer_of_values():
         indices = _traced_indices(truths, tracer)
         return tuple(indices) if as_tuple else ops.stack(indices, 1)[:, : truths.ndim]
-    arrays = _indices(np.flatnonzero(truths.contiguous()._array()), truths.shape)
+    found = _indices(truths.contiguous()._array(), by_dim=as_tuple)
     if as_tuple:
-        return tuple(map(copied_from, arrays))
-    return copied_from(np.stack(arrays, 1)[:, : truths.ndim] if truths.ndim != 1 else arrays[0][:, None])
+        return found.unbind() if truths.ndim > 1 else (found,)
+    return found if truths.ndim else found[:, :0]
 
 
 @operator

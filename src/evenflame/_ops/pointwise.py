@@ -8,17 +8,19 @@ from typing import Any, ClassVar
 
 from evenflame._codegen.builder import Buffer, Number, Plan, Scalar, Value
 from evenflame._codegen.records import record
-from evenflame._codegen.symbolic import all_known_equal
 from evenflame._core import dtypes
 from evenflame._core.dtypes import dtype as DType
 from evenflame._core.graph import Call
+from evenflame._core.interpreters import EMPTY
+from evenflame._core.modes import modes
 from evenflame._core.operators import operator, parameter_names
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.shapes import broadcast_shape
 from evenflame._core.tangents import total
 from evenflame._core.tensor import Tensor
-from evenflame._core.types import NUMBER_TYPES, TensorType, common_dtype, tensor_type
+from evenflame._core.types import NUMBER_TYPES, TensorType, common_dtype, laid_out_like, tensor_type
 from evenflame._kernels.elementwise import Formula, map_elements
+from evenflame._ops import fusion
 
 Promotion = Callable[[str, Sequence[TensorType]], tuple[Sequence[DType], DType]]
 """From an operator's name and operands to the type that each operand is converted to, and the result's."""
@@ -124,12 +126,12 @@ class Pointwise(Primitive):
         result = laid_out_like(tensor_type(self.promotion(self.name, given)[1], shape), given)
         return result if self.outputs == 1 else (result,) * self.outputs
 
-    def typed_formula(self, *operands: TensorType) -> TypedFormula:
+    def elementwise_formula(self, *operands: TensorType) -> TypedFormula:
         converted, result = self.promotion(self.name, operands)
         return TypedFormula(self.formula, tuple(dtype._scalar for dtype in converted), result._scalar)
 
     def lower(self, plan: Plan, *operands: Buffer | Number, out: Buffer | tuple[Buffer, ...]) -> None:
-        formula = self.typed_formula(*map(type_of, operands))
+        formula = self.elementwise_formula(*map(type_of, operands))
         map_elements(plan, formula, [out] if isinstance(out, Buffer) else out, operands, self.cost)
 
     def saves(self, needs: Sequence[bool]) -> tuple[Sequence[int], Sequence[int]]:
@@ -142,9 +144,10 @@ class Pointwise(Primitive):
         operands, outputs, needs = call
         known = (*operands, grad, outputs[0])
         grads: list[Tensor | None] = [None] * len(operands)
+        is_large = modes.stack is EMPTY and grad._type.numel >= fusion.FEWEST_FUSED
         for at, rule, select in self._rules:
             if needs[at]:
-                grads[at] = rule(*select(known))
+                grads[at] = fusion.call_in_one_pass(rule, *select(known)) if is_large else rule(*select(known))
         return grads
 
     def jvp(self, call: Call, *tangents: Tensor | None) -> Tensor | None:
@@ -231,14 +234,6 @@ def broadcasting(
         return primitive(*given)
 
     return call
-
-
-def laid_out_like(result: TensorType, operands: Sequence[TensorType]) -> TensorType:
-    """Follow the first operand that is not broadcast."""
-    for x in operands:
-        if all_known_equal(x.shape, result.shape) and not x.repeats_elements:
-            return result if x.is_contiguous else result.in_order(x.dim_order)
-    return result
 
 
 def unary(

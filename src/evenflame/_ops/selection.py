@@ -16,6 +16,7 @@ from evenflame._core.operators import operator, ops
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 from evenflame._ops.conversion import check_fits
+from evenflame._ops.fusion import in_one_pass
 from evenflame._ops.pointwise import Pointwise, binary, common
 
 
@@ -232,6 +233,11 @@ def nan_to_num(
         return ops.complex(*(nan_to_num(part, nan, posinf, neginf) for part in (input.real, input.imag)))
     if not input.is_floating_point():
         return input.clone()
+    return _made_finite(input, nan, posinf, neginf)
+
+
+@in_one_pass
+def _made_finite(input: Tensor, nan: float | None, posinf: float | None, neginf: float | None) -> Tensor:
     limits = finfo(input.dtype)
     if posinf is None and neginf is None and math.isfinite(nan or 0.0):
         check_fits("masked_fill", nan or 0.0, input.dtype)
@@ -249,6 +255,11 @@ def _rows_and_columns(name: str, input: Tensor, diagonal: int) -> tuple[Tensor, 
     return rows.unsqueeze(1) + diagonal, columns
 
 
+@in_one_pass
+def _zero_where_less(input: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    return MASKED_FILL(input, left < right, False)
+
+
 @operator(in_place=True)
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Zero what lies above a diagonal of the last two dimensions.
@@ -262,7 +273,7 @@ def tril(input: Tensor, diagonal: int = 0) -> Tensor:
                 [1., 1., 0.],
                 [1., 1., 1.]])
     """
-    return MASKED_FILL(input, ops.lt(*_rows_and_columns("tril", input, diagonal)), False).contiguous()
+    return _zero_where_less(input, *_rows_and_columns("tril", input, diagonal)).contiguous()
 
 
 @operator(in_place=True)
@@ -278,4 +289,4 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
                 [0., 1., 1.],
                 [0., 0., 1.]])
     """
-    return MASKED_FILL(input, ops.gt(*_rows_and_columns("triu", input, diagonal)), False).contiguous()
+    return _zero_where_less(input, *reversed(_rows_and_columns("triu", input, diagonal))).contiguous()

@@ -21,6 +21,7 @@ from evenflame._core.primitive import Axis, Primitive, View
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType, tensor_type
 from evenflame._kernels.copy import copy
+from evenflame._ops.eager import adds_in_place
 from evenflame._ops.pointwise import aligned, broadcast_axes, type_of
 
 
@@ -308,6 +309,12 @@ class Windows(View):
 
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
         shape = call.operands[0].shape
+        if adds_in_place(grad, self.size):
+            total = grad.new_zeros(shape)
+            # An element lies later in each earlier window, so this adds in the order of the windows, as below.
+            for windows, part in reversed(list(zip(self(total).unbind(-1), grad.unbind(-1), strict=True))):
+                windows.add_(part)
+            return (total,)
         sources = Windows(0, self.size, self.step)(ops.arange(shape[self.dim], device=grad.device)).flatten()
         listed = grad.movedim(-1, self.dim + 1).flatten(self.dim, self.dim + 1)
         return (grad.new_zeros(shape).index_add(self.dim, sources, listed),)

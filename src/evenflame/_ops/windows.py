@@ -11,6 +11,7 @@ from evenflame._core.operators import function, ops
 from evenflame._core.tensor import Tensor
 from evenflame._ops.elementary.bessel import I0E
 from evenflame._ops.factories import Options, finished, new_type
+from evenflame._ops.fusion import in_one_pass
 
 Profile = Callable[[Tensor, int], Tensor]
 """From each point's distance to the middle, and the distance between the ends, to its value."""
@@ -31,13 +32,13 @@ def window(name: str, length: int, periodic: bool, profile: Profile, options: Op
 
 
 def cosines(weights: Sequence[float]) -> Profile:
-    def profile(offsets: Tensor, width: int) -> Tensor:
-        if width < 1:
-            return ops.ones_like(offsets)
-        terms = (weight * (offsets * (2 * math.pi * k / width)).cos() for k, weight in enumerate(weights))
-        return sum(terms, ops.zeros_like(offsets))
+    return lambda offsets, width: _sum_of_cosines(offsets, width, *weights) if width >= 1 else ops.ones_like(offsets)
 
-    return profile
+
+@in_one_pass
+def _sum_of_cosines(offsets: Tensor, width: int, constant: float = 0.0, *weights: float) -> Tensor:
+    terms = [weight * (offsets * (2 * math.pi * k / width)).cos() for k, weight in enumerate(weights, 1)]
+    return sum(terms[1:], terms[0] + (constant + 0.0)) if terms else ops.full_like(offsets, constant + 0.0)
 
 
 def triangle(offsets: Tensor, width: int) -> Tensor:

@@ -8,12 +8,13 @@ import re
 from dataclasses import dataclass, field
 from html import escape
 
-from evenflame._compiler.ir.fused import Elementwise, WithEpilogue
+from evenflame._compiler.ir.fused import WithEpilogue
 from evenflame._compiler.ir.graph import Graph, Node, Value
 from evenflame._compiler.ir.primitives import Opaque
 from evenflame._compiler.ir.text import settings, type_text, value_names
 from evenflame._core.files import write_atomically
 from evenflame._core.primitive import View
+from evenflame._ops.fusion import Elementwise
 
 _CHARACTER, _LINE, _GAP = 7.5, 16, 8
 _LONGEST_LINE = 72

@@ -3,61 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
-from evenflame._codegen.builder import Buffer, Number, Plan, Value
+from evenflame._codegen.builder import Buffer, Plan, Value
 from evenflame._core.dtypes import dtype as DType
 from evenflame._core.primitive import Primitive
-from evenflame._core.shapes import broadcast_shape
-from evenflame._core.types import TensorType, tensor_type
-from evenflame._kernels.elementwise import Formula, map_elements
+from evenflame._core.types import TensorType
 from evenflame._kernels.epilogue import Epilogue
-from evenflame._ops.pointwise import laid_out_like
-
-
-class Line(NamedTuple):
-    formula: Formula
-    operands: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Script:
-    """Several formulas as one. Values are numbered: the inputs, and then each line's results."""
-
-    lines: tuple[Line, ...]
-    results: tuple[int, ...]
-
-    def __call__(self, *inputs: Value) -> list[Value]:
-        values = list(inputs)
-        for formula, operands in self.lines:
-            results = formula(*(values[at] for at in operands))
-            values += [results] if isinstance(results, Value) else results
-        return [values[at] for at in self.results]
-
-
-@dataclass(frozen=True)
-class Elementwise(Primitive):
-    """Elementwise primitives in one pass over memory."""
-
-    script: Script = field(repr=False)
-    dtypes: tuple[DType, ...] = field(repr=False)
-    names: tuple[str, ...] = field(repr=False)
-    cost: float = field(repr=False)
-
-    @property
-    def name(self) -> str:
-        return "+".join(self.names)
-
-    def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
-        shape = broadcast_shape(self.name, *(x.shape for x in operands))
-        return tuple(laid_out_like(tensor_type(dtype, shape), operands) for dtype in self.dtypes)
-
-    def lower(self, plan: Plan, *operands: Buffer | Number, out: Buffer | tuple[Buffer, ...]) -> None:
-        map_elements(plan, self.script, [out] if isinstance(out, Buffer) else out, operands, self.cost)
-
-    def overwritable(self, count: int) -> range:
-        return range(count)
+from evenflame._ops.fusion import Elementwise, Script
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from evenflame._compiler.ir.fused import Elementwise, WithEpilogue
+from evenflame._compiler.ir.fused import WithEpilogue
 from evenflame._compiler.ir.graph import Graph
 from evenflame._compiler.ir.primitives import Opaque
 from evenflame._compiler.jit.compiled import Compiled, compiled_of
@@ -15,6 +15,7 @@ from evenflame._compiler.runtime.backends import NATIVE
 from evenflame._compiler.runtime.executable import Runnable
 from evenflame._compiler.runtime.watching import watching
 from evenflame._core.primitive import View
+from evenflame._ops.fusion import Elementwise
 from evenflame.nn.modules.module import Module
 
 

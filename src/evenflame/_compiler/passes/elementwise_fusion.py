@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from evenflame._codegen.builder import Value as Register
-from evenflame._compiler.ir.fused import Elementwise, Line, Script
 from evenflame._compiler.ir.graph import Graph, Node, Operand, Result, Value, type_of
 from evenflame._compiler.ir.primitives import same_shape
 from evenflame._kernels.elementwise import Formula
-from evenflame._ops.conversion import Convert
-from evenflame._ops.pointwise import Pointwise, TypedFormula
+from evenflame._ops.fusion import Elementwise, Line, Script
 from evenflame._ops.quantized import QUANTIZE
 
 _MOST_NODES = 24
@@ -26,21 +23,9 @@ class _Group:
     streams: set[Value] = field(default_factory=set)
 
 
-def _unchanged(value: Register) -> Register:
-    return value
-
-
 def formula_of(node: Node) -> Formula | None:
     """What an elementwise node computes, with all of its conversions."""
-    if node.is_folded:
-        return None
-    if isinstance(node.primitive, Elementwise):
-        return node.primitive.script
-    if isinstance(node.primitive, Pointwise):
-        return node.primitive.typed_formula(*map(type_of, node.operands))
-    if isinstance(node.primitive, Convert) and node.primitive.dtype is not node.values[0].type.dtype:
-        return TypedFormula(_unchanged, (node.primitive.dtype._scalar,), node.primitive.dtype._scalar)
-    return None
+    return None if node.is_folded else node.primitive.elementwise_formula(*map(type_of, node.operands))
 
 
 def fuse_elementwise(graph: Graph) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from evenflame._compiler.ir.fused import Elementwise, WithEpilogue
+from evenflame._compiler.ir.fused import WithEpilogue
 from evenflame._compiler.ir.graph import Graph, Node, Result, Value
 from evenflame._compiler.ir.primitives import same_shape
 from evenflame._compiler.passes.elementwise_fusion import formula_of, fused
+from evenflame._ops.fusion import Elementwise
 
 
 def fuse_epilogues(graph: Graph) -> None:

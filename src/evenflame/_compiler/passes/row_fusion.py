@@ -8,11 +8,11 @@ out = after(scale, ...)              for each element
 from __future__ import annotations
 
 from evenflame._codegen.symbolic import known_equal, typical
-from evenflame._compiler.ir.fused import Elementwise
 from evenflame._compiler.ir.graph import Graph, Node, Operand, Result, Value
 from evenflame._compiler.ir.primitives import same_shape
 from evenflame._compiler.ir.rowwise import Phase, RowSteps, Rowwise
 from evenflame._compiler.passes.elementwise_fusion import formula_of
+from evenflame._ops.fusion import Elementwise
 from evenflame._ops.reductions.statistics import Mean
 from evenflame._ops.reductions.totals import Sum
 

@@ -12,7 +12,7 @@ from evenflame._codegen.plan import Plan
 from evenflame._codegen.symbolic import applied, is_symbolic
 from evenflame._codegen.targets import Target
 from evenflame._compiler.ir import graph as ir
-from evenflame._compiler.ir.fused import Elementwise, WithEpilogue, is_flexible, main_of
+from evenflame._compiler.ir.fused import WithEpilogue, is_flexible, main_of
 from evenflame._compiler.ir.graph import Graph, Node, Operand, Value
 from evenflame._compiler.ir.primitives import is_same_place, same_layout, viewed
 from evenflame._compiler.passes.decoders import is_decoder
@@ -22,6 +22,7 @@ from evenflame._core.execution import lower
 from evenflame._core.primitive import Primitive, View
 from evenflame._core.types import TensorType
 from evenflame._kernels.copy import copy
+from evenflame._ops.fusion import Elementwise
 from evenflame._ops.pointwise import Pointwise, type_of
 from evenflame._ops.products.primitive import MatMul
 

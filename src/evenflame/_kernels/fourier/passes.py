@@ -6,17 +6,21 @@ from typing import Any, NamedTuple
 
 from evenflame._codegen.builder import (
     F64,
+    I32,
     Plan,
     Pointer,
     Scalar,
     Span,
     Value,
     Variable,
+    as_value,
+    branches,
     cases,
     first_lanes,
     fma,
     kernel,
     loop,
+    minimum,
     round_up,
     spans,
     split_index,
@@ -141,6 +145,43 @@ class Passes(NamedTuple):
         return Passes(length, roots_of(plan, element, length, length), plan.table([*radices, 0]), len(radices))
 
 
+def _pass(source: Planes, destination: Planes, roots: Planes, radix: int, s: Value, m: Value, width: int) -> None:
+    """`m` groups of butterflies. The `s * width` of a group lie side by side, and share their twiddle factors."""
+    lanes, run = target().lanes(source.real.element), s * width
+
+    def butterflies(span: Span, p: Value, twiddles: list[Complex]) -> None:
+        first, *others = _butterfly([source[span + run * (p + j * m)] for j in range(radix)], roots, s * m)
+        for j, z in enumerate([first, *map(Complex.times, others, twiddles)]):
+            destination[span + run * (radix * p + j)] = z
+
+    for p in loop(m):
+        twiddles = [roots[j * p * s] for j in range(1, radix)]
+        if width == lanes:
+            for q in loop(0, run, lanes):
+                butterflies(Span(q, lanes), p, twiddles)
+        else:
+            for span in spans(run, lanes=lanes):
+                butterflies(span, p, twiddles)
+
+
+def _early_pass(source: Planes, destination: Planes, roots: Planes, radix: int, s: Value, m: Value) -> None:
+    """`_pass` for a single line whose groups are shorter than a vector, so that a vector holds several of them."""
+    lanes = target().lanes(source.real.element)
+    groups, lane = split_index(as_value(lanes), s)[0], Span(0, lanes).indices.to(I32)
+    group_start = split_index(lane, s.to(I32))[0] * s.to(I32)
+    places = group_start * (radix - 1) + lane
+    for p in loop(0, m, groups):
+        span = Span(p * s, lanes, first_lanes(minimum(groups, m - p) * s, lanes))
+        first, *others = _butterfly([source[span + j * m * s] for j in range(radix)], roots, s * m)
+        twiddles = [
+            Complex(*((plane + j * p * s).gather(j * group_start, span.mask) for plane in (roots.real, roots.imag)))
+            for j in range(1, radix)
+        ]
+        for j, z in enumerate([first, *map(Complex.times, others, twiddles)]):
+            for plane, part in zip((destination.real, destination.imag), z, strict=True):
+                (plane + (radix * p + j) * s).scatter(places, part, span.mask)
+
+
 @subroutine
 def transform(line: Pointer, gap: Value, passes: Passes, *, width: int) -> None:
     """Transform `width` interleaved lines in place. Two more planes follow theirs, as room to work in."""
@@ -151,14 +192,11 @@ def transform(line: Pointer, gap: Value, passes: Passes, *, width: int) -> None:
         source, destination = Planes(line + flip, gap), Planes(line + (2 * gap - flip), gap)
         for radix in cases(passes.radices[done], _RADICES):
             s, m = stride.value, split_index(left.value, radix)[0]
-            run = s * width
-            for p in loop(m):
-                twiddles = [roots[j * p * s] for j in range(1, radix)]
-                for q in loop(0, run, lanes):
-                    span = Span(q, lanes, None if width == lanes else first_lanes(run - q, lanes))
-                    first, *others = _butterfly([source[span + run * (p + j * m)] for j in range(radix)], roots, s * m)
-                    for j, z in enumerate([first, *map(Complex.times, others, twiddles)]):
-                        destination[span + run * (radix * p + j)] = z
+            for is_early in branches(s < lanes) if width == 1 else [False]:
+                if is_early:
+                    _early_pass(source, destination, roots, radix, s, m)
+                else:
+                    _pass(source, destination, roots, radix, s, m, width)
             stride.value, left.value = s * radix, m
     with when((passes.total & 1) == 1):
         for start in loop(0, passes.length * width, lanes):

@@ -17,6 +17,7 @@ from evenflame._codegen.builder import (
     Pointer,
     Span,
     Value,
+    as_value,
     branches,
     first_lanes,
     fma,
@@ -27,6 +28,7 @@ from evenflame._codegen.builder import (
     select,
     shuffle,
     spans,
+    split_index,
     target,
     tasks,
     when,
@@ -101,9 +103,8 @@ def _read(x: _Lines, rows: list[Pointer], line: Planes, elements: Value) -> None
 def _write(out: _Lines, rows: list[Pointer], line: Planes) -> None:
     """Adding zero turns -0 into 0."""
     width, lanes = len(rows), target().lanes(line.real.element)
-    for first in loop(0, out.numbers, lanes):
-        span = Span(first, lanes, first_lanes(out.numbers - first, lanes))
-        factors = out.factors(line.real[0])
+    for span in spans(out.numbers, lanes=lanes):
+        first, factors = as_value(span.start), out.factors(line.real[0])
         if width > 1:
             vectors = [
                 fma(out.place(line, first, at, width)[Span(0, width)], factors[at % 2], 0) for at in range(lanes)
@@ -129,12 +130,26 @@ def _mend_edges(side: _Lines, line: Planes, length: Value, width: int) -> None:
 
 def _untangle(line: Planes, roots: Roots, half: Value, sign: Value, width: int) -> None:
     """Between the spectrum of a real line and that of its halves. With `sign` 1 it makes the first, doubled."""
-    for k in loop((half >> 1) + 1):
+
+    def untangled(z: Complex, mirrored: Complex, root: Complex) -> tuple[Complex, Complex]:
+        even, odd = z.plus(mirrored), z.minus(mirrored).times(Complex(root.imag * sign, -root.real * sign))
+        return even.minus(odd).conjugate(), even.plus(odd)
+
+    lanes, done = target().lanes(line.real.element), as_value(0)
+    if width == 1:
+        # A vector runs along the line, and its mirror image backwards, for as long as the two do not meet.
+        done = split_index(half >> 1, lanes)[0] * lanes
+        for k in loop(0, done, lanes):
+            low, high = Span(k, lanes), Span(half - k - (lanes - 1), lanes)
+            upper, line[low] = untangled(line[low], _reversed(line[high]).conjugate(), roots.planes()[low])
+            line[high] = _reversed(upper)
+    for k in loop(done, (half >> 1) + 1):
         low, high = Span(k * width, width), Span((half - k) * width, width)
-        z, mirrored = line[low], line[high].conjugate()
-        cosine, sine = roots.planes()[k]
-        even, odd = z.plus(mirrored), z.minus(mirrored).times(Complex(sine * sign, -cosine * sign))
-        line[high], line[low] = even.minus(odd).conjugate(), even.plus(odd)
+        line[high], line[low] = untangled(line[low], line[high].conjugate(), roots.planes()[k])
+
+
+def _reversed(z: Complex) -> Complex:
+    return Complex(*(shuffle(part, part, range(part.lanes - 1, -1, -1)) for part in z))
 
 
 class _Chirp(NamedTuple):

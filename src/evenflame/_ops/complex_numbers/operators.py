@@ -9,6 +9,7 @@ from evenflame._core.operators import function, operator
 from evenflame._core.tensor import Tensor
 from evenflame._ops.complex_numbers.formulas import Parts
 from evenflame._ops.complex_numbers.views import AS_COMPLEX, AS_REAL, from_parts
+from evenflame._ops.fusion import in_one_pass
 
 
 @function
@@ -88,10 +89,14 @@ def isreal(input: Tensor) -> Tensor:
     return imag(input) == 0 if input.dtype.is_complex else input.new_ones(input.shape, dtype=dtypes.bool)
 
 
+@in_one_pass
+def _real_angle(x: Tensor) -> Tensor:
+    return x.masked_fill(x >= 0, 0).masked_fill(x < 0, math.pi)
+
+
 @operator
 def angle(input: Tensor) -> Tensor:
     """Return each element's angle in radians, from -pi to pi."""
     if input.dtype.is_complex:
         return Parts(real(input), imag(input)).angle()
-    x = input if input.is_floating_point() else input.to(dtypes.get_default_dtype())
-    return x.masked_fill(x >= 0, 0).masked_fill(x < 0, math.pi)
+    return _real_angle(input if input.is_floating_point() else input.to(dtypes.get_default_dtype()))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 from evenflame._core.devices import contiguous_format
 from evenflame._core.operators import ops, overridable
 from evenflame._core.tensor import Tensor
 from evenflame._ops.convolution.operators import Sizes, setting
+from evenflame._ops.eager import adds_in_place
 from evenflame._ops.padding import constant_pad_nd
 
 
@@ -61,6 +63,12 @@ def fold(
             f"but got {list(input.shape)}."
         )
     planes = (*input.shape[:-2], input.shape[-2] // taps)
+    if adds_in_place(input, taps):
+        sums = input.new_zeros(*planes, *padded)
+        windows, terms = patches.of(sums), input.reshape(*planes, *places.shape)
+        for down, across in itertools.product(*map(range, patches.taps)):
+            windows[..., down, across, :, :].add_(terms[..., down, across, :, :])
+        return patches.padded(sums, sign=-1)
     sums = input.new_zeros(*planes, math.prod(padded)).index_add(
         -1, places.flatten(), input.reshape(*planes, taps * positions)
     )

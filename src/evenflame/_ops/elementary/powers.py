@@ -12,6 +12,7 @@ from evenflame._core.tensor import Tensor
 from evenflame._kernels import functions
 from evenflame._ops import arithmetic, scalar_math
 from evenflame._ops.elementary.exponentials import real
+from evenflame._ops.fusion import in_one_pass
 from evenflame._ops.pointwise import Pointwise, binary, numeric, unary
 
 
@@ -100,11 +101,16 @@ def ldexp(input: Tensor, other: Tensor) -> Tensor:
     dtype = ops.result_type(input, other)
     if dtype.is_complex:
         return input * other.to(dtype).exp2()
+    return _scaled_by_power(input, other, dtype if dtype.is_floating_point else dtypes.get_default_dtype())
+
+
+@in_one_pass
+def _scaled_by_power(input: Tensor, other: Tensor, dtype: dtypes.dtype) -> Tensor:
     # In two steps, since the power alone may overflow where the product does not.
     exponent = other.to(dtypes.float64)
-    half = (exponent.detach() / 2).trunc().clamp(-1022, 1023)
+    half = ((exponent.detach() if other.is_floating_point() else exponent) / 2).trunc().clamp(-1022, 1023)
     product = input.to(dtypes.float64) * half.exp2() * (exponent - half).exp2()
-    return product.to(dtype if dtype.is_floating_point else dtypes.get_default_dtype())
+    return product.to(dtype)
 
 
 rsqrt = unary(RSQRT, "Return `1 / sqrt(input)`.")

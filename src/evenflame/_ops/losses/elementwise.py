@@ -10,6 +10,7 @@ from evenflame._core.operators import ops, overridable
 from evenflame._core.tensor import Tensor
 from evenflame._kernels import functions
 from evenflame._ops.assertions import Assert
+from evenflame._ops.fusion import in_one_pass
 from evenflame._ops.losses.base import check_same_shape, chosen_reduction, reduced
 from evenflame._ops.pointwise import Pointwise, floating
 from evenflame._ops.reductions.base import widened
@@ -104,6 +105,21 @@ def mse_loss(
     return reduced("mse_loss", losses, chosen_reduction(reduction, size_average, reduce), input, target, weights=weight)
 
 
+@in_one_pass
+def _absolute_error(input: Tensor, target: Tensor) -> Tensor:
+    return (input - target).abs()
+
+
+@in_one_pass
+def _huber(input: Tensor, target: Tensor, delta: float) -> Tensor:
+    return HUBER(input - target, delta)
+
+
+@in_one_pass
+def _smooth_l1(input: Tensor, target: Tensor, beta: float) -> Tensor:
+    return HUBER(input - target, beta) / beta
+
+
 @overridable
 def l1_loss(
     input: Tensor,
@@ -114,7 +130,7 @@ def l1_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """Return `abs(input - target)`. With `weight`, a mean is the weighted one."""
-    losses = _weighted("l1_loss", ops.sub(*_pair("l1_loss", input, target)).abs(), input, weight)
+    losses = _weighted("l1_loss", _absolute_error(*_pair("l1_loss", input, target)), input, weight)
     return reduced("l1_loss", losses, chosen_reduction(reduction, size_average, reduce), input, target, weights=weight)
 
 
@@ -125,7 +141,7 @@ def huber_loss(
     """Return half the squared error up to `delta`, continued as a straight line."""
     if delta <= 0:
         raise RuntimeError(f"huber_loss: delta must be positive, but got {delta}.")
-    losses = HUBER(ops.sub(*_pair("huber_loss", input, target)), delta)
+    losses = _huber(*_pair("huber_loss", input, target), delta)
     return reduced("huber_loss", _weighted("huber_loss", losses, input, weight), reduction, input, target)
 
 
@@ -141,8 +157,8 @@ def smooth_l1_loss(
     """Return `huber_loss` with `delta=beta`, over `beta`. At 0 that is `l1_loss`."""
     if beta < 0:
         raise RuntimeError(f"smooth_l1_loss: beta must not be negative, but got {beta}.")
-    error = ops.sub(*_pair("smooth_l1_loss", input, target))
-    losses = HUBER(error, beta) / beta if beta else error.abs()
+    pair = _pair("smooth_l1_loss", input, target)
+    losses = _smooth_l1(*pair, beta) if beta else _absolute_error(*pair)
     return reduced("smooth_l1_loss", losses, chosen_reduction(reduction, size_average, reduce), input, target)
 
 

@@ -25,19 +25,20 @@ def _distinct(name: str, input: Tensor, dim: int | None, return_inverse: bool, r
     if length and not x.numel():
         raise RuntimeError(f"{name}: the slices of shape {list(x.shape)} along dimension {dim} are empty.")
     rows = x.movedim(along, 0).reshape(length, -1 if length else 1)
-    order = _lexical_order(rows) if name == "unique" else ops.arange(length)
+    order = _lexical_order(rows) if name == "unique" else None
     if rows.shape[1] == 1:
-        values = rows[:, 0].take(order) if name == "unique" else rows[:, 0]
+        values = rows[:, 0] if order is None else rows[:, 0].take(order)
         changes = values[1:] != values[:-1]
     else:
-        rows = rows.index_select(0, order) if name == "unique" else rows
+        rows = rows if order is None else rows.index_select(0, order)
         changes = (rows[1:] != rows[:-1]).any(1)
     is_first = ops.cat([changes.new_ones(min(length, 1)), changes])
     (firsts,) = is_first.nonzero(as_tuple=True)
 
-    results = [x.index_select(along, order.take(firsts))]
+    results = [x.index_select(along, firsts if order is None else order.take(firsts))]
     if return_inverse:
-        inverse = order.scatter(0, order, is_first.cumsum(0) - 1)
+        inverse = is_first.cumsum(0) - 1
+        inverse = inverse if order is None else order.scatter(0, order, inverse)
         results.append(inverse.view(input.shape) if dim is None else inverse)
     if return_counts:
         results.append(ops.cat([firsts, firsts.new_full((1,), length)])[1:] - firsts)

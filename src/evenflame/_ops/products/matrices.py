@@ -8,6 +8,7 @@ from evenflame._core import dtypes
 from evenflame._core.operators import operator, overridable
 from evenflame._core.shapes import broadcast_shape
 from evenflame._core.tensor import Tensor
+from evenflame._ops.fusion import in_one_pass
 from evenflame._ops.older_forms import product_terms
 from evenflame._ops.products.primitive import MatMul
 from evenflame._ops.reductions.base import widened
@@ -144,8 +145,14 @@ def _scaled_sum(name: str, addend: Tensor, product: Tensor, beta: float, alpha: 
     if not (product.is_floating_point() or product.is_complex()):
         beta, alpha = int(beta), int(alpha)
     # With a factor of zero the addend's values are not read: they may be NaN.
-    addend = addend.where(addend.new_zeros((), dtype=dtypes.bool), 0) if beta == 0 else addend * beta
-    return product * alpha + addend
+    if beta == 0:
+        return product * alpha + addend.where(addend.new_zeros((), dtype=dtypes.bool), 0)
+    return _linear_combination(product, alpha, addend, beta)
+
+
+@in_one_pass
+def _linear_combination(x: Tensor, x_factor: float, y: Tensor, y_factor: float) -> Tensor:
+    return x * x_factor + y * y_factor
 
 
 def _add_product(name: str, addend: Tensor, left: Tensor, right: Tensor, beta: float, alpha: float) -> Tensor:

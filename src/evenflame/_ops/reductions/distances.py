@@ -15,6 +15,8 @@ from evenflame._core.shapes import broadcast_shape
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 from evenflame._kernels import distances as kernels
+from evenflame._kernels.triangles import copy_above_diagonal
+from evenflame._ops.eager import is_eager
 from evenflame._ops.pointwise import Pointwise
 from evenflame._ops.reductions.base import check_floating
 
@@ -139,12 +141,29 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
     return Distances(float(p))(x, others).to(x1.dtype)
 
 
+@record
+class AboveDiagonal(Primitive):
+    """Those elements of a square matrix, row by row, for a call that needs no gradient."""
+
+    differentiable = False
+
+    def infer(self, x: TensorType) -> TensorType:
+        if x.ndim != 2 or x.shape[0] != x.shape[1]:
+            raise RuntimeError(f"pdist: expected a square matrix, but got {x}.")
+        return x.new((x.shape[0] * (x.shape[0] - 1) // 2,))
+
+    def lower(self, plan: Plan, x: Buffer, *, out: Buffer) -> None:
+        copy_above_diagonal(plan, x, out)
+
+
 @function
 def pdist(input: Tensor, p: float = 2) -> Tensor:
     """Return the distances between the rows of a matrix: the part of `cdist` above the diagonal, row by row."""
     if input.ndim != 2 or p < 0:
         raise RuntimeError(f"pdist: expected a matrix and p >= 0, but got {input._type} and {p}.")
     count = input.shape[0]
+    if is_eager(input) and not input._may_be_differentiated():
+        return AboveDiagonal()(cdist(input, input, p))
     # A pair lies one place after the last, but for the first of row i, which skips i + 1 more.
     rows, steps = (
         ops.arange(max(count - 1, 0), device=input.device),

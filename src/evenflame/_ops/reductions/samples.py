@@ -6,6 +6,7 @@ from evenflame._core import dtypes
 from evenflame._core.operators import function, operator, ops
 from evenflame._core.tensor import Tensor
 from evenflame._ops.assertions import Assert
+from evenflame._ops.fusion import in_one_pass
 
 
 def _neighbours(name: str, x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
@@ -22,11 +23,19 @@ def diff(
     """Return each element minus the one before it, `n` times over, after joining `prepend` and `append` on."""
     if n < 0 or not input.ndim:
         raise RuntimeError(f"diff: needs n >= 0 and a dimension, but got {n=} and shape {list(input.shape)}.")
-    x = ops.cat([part for part in (prepend, input, append) if part is not None], dim) if n else input.clone()
+    parts = [part for part in (prepend, input, append) if part is not None]
+    if not n or (len(parts) == 1 and not input.size(dim)):
+        return input.clone()
+    x = ops.cat(parts, dim) if len(parts) > 1 else input
     for _ in range(min(n, x.size(dim))):
         before, after = _neighbours("diff", x, dim)
         x = after ^ before if x.dtype is dtypes.bool else after - before
     return x
+
+
+@in_one_pass
+def _scaled_sum(x: Tensor, y: Tensor, factor: float) -> Tensor:
+    return (x + y) * factor
 
 
 def _trapezoids(name: str, y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> Tensor:
@@ -34,9 +43,9 @@ def _trapezoids(name: str, y: Tensor, x: Tensor | None, dx: float | None, dim: i
     if y.dtype is dtypes.bool or (x is not None and dx is not None):
         raise RuntimeError(f"{name}: needs numbers, spaced by either x or dx.")
     before, after = _neighbours(name, y, dim)
-    heights = (before + after).movedim(dim, -1)
     if x is None:
-        return heights * (0.5 if dx is None else dx / 2)
+        return _scaled_sum(before, after, 0.5 if dx is None else dx / 2).movedim(dim, -1)
+    heights = (before + after).movedim(dim, -1)
     if x.ndim == 1 and len(x) != y.size(dim):
         raise RuntimeError(f"{name}: there are {len(x)} places for {y.size(dim)} values.")
     places = x if x.ndim == 1 else x[(None,) * (y.ndim - x.ndim)].movedim(dim, -1)

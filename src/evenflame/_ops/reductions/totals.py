@@ -14,6 +14,7 @@ from evenflame._core.types import TensorType
 from evenflame._kernels.copy import copy
 from evenflame._kernels.lines import GREATEST, LEAST, PRODUCT
 from evenflame._kernels.reductions import reduce, sum_over
+from evenflame._ops.fusion import in_one_pass
 from evenflame._ops.reductions.base import Reduction, converted, reduced_dims, widened
 from evenflame._ops.reductions.scans import ProductsBefore
 
@@ -95,10 +96,15 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes
     return converted(_sum(reduced_dims("sum", input, dim), keepdim)(converted(input, dtype)), dtype)
 
 
+@in_one_pass
+def _nan_as_zero(x: Tensor) -> Tensor:
+    return x.masked_fill(x != x, 0)
+
+
 @operator
 def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """Like `sum`, with NaN counted as zero."""
-    return sum(input.masked_fill(input != input, 0), dim, keepdim, dtype=dtype)
+    return sum(_nan_as_zero(input), dim, keepdim, dtype=dtype)
 
 
 @operator
