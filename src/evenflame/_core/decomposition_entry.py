@@ -20,7 +20,7 @@ from evenflame._core.modes import modes
 from evenflame._core.native import MOST_KEYED
 from evenflame._core.operator_entry import COUNT_MASK, define_routing, route_if_needed
 from evenflame._core.operator_object import Operator
-from evenflame._core.storage import Storage
+from evenflame._core.storage import Pending, Storage
 from evenflame._core.tensor import Tensor
 
 CALLS_BEFORE_WATCHING = array.array("q", [32])
@@ -50,7 +50,7 @@ def _define_spell_argument() -> None:
             storage, base = (x.slot(Tensor, name, checked=False) for name in ("_storage", "_base"))
             with when(x.slot(Tensor, "_autograd", checked=False).address == 0):
                 return_(_REFUSED)
-            with when(~storage.type.is_(Storage)):
+            with when(~(storage.type.is_(Storage) | storage.type.is_(Pending))):
                 return_(_REFUSED)
             requires_grad, relatives = Variable(x.slot(Tensor, "_requires_grad", checked=False).is_(True)), Variable(0)
             with when(~base.is_(None)):

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Hashable
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from evenflame._codegen.heap import allocate
 from evenflame._codegen.weak import WeakSet
+
+if TYPE_CHECKING:
+    from evenflame._core.interpreters import LazyTracer
 
 lazy_readers: dict[object, Callable[[Storage], None]] = {}
 """For each compiled call in progress, what to tell of a write, so that it first does the reads that it has put off."""
@@ -153,6 +156,23 @@ class Storage(VersionCounter):
     def as_bytes(self) -> np.ndarray:
         """A view for our own use, which keeps the memory alive. It does not count as an escape."""
         return np.asarray(_Exposed(self))
+
+
+class Pending(Storage):
+    """A storage that gets its memory from `source` when that is first asked for."""
+
+    __slots__ = ("source",)
+    source: LazyTracer | None
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("owner", "address"):
+            raise AttributeError(name)
+        if self.source is not None:
+            self.source.settle(self)
+        try:
+            return object.__getattribute__(self, name)
+        except AttributeError:
+            raise RuntimeError("this tensor has no values: the compiled call that was to make it failed.") from None
 
 
 _escaped_by_address: WeakSet[Storage] = WeakSet()

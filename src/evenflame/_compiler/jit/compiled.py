@@ -25,8 +25,8 @@ from evenflame.nn.modules.module import Module
 
 _MISSES_BEFORE_A_REST = 32
 _FEWEST_STEPS_TO_WEIGH = 1000
-_BYTES_THAT_REPAY_A_STEP = 400_000
-"""Recording an operator takes as long as streaming a quarter of this, and a quarter is the most that a plan saves."""
+_BYTES_THAT_REPAY_A_STEP = 16_000
+"""Recording an operator takes a little longer than eager dispatch does. A plan wins that back on about this much."""
 _CALLS_BETWEEN_WEIGHINGS = 1024
 
 _every_compiled: WeakSet[Compiled] = WeakSet()
@@ -129,15 +129,15 @@ class Compiled:
 
         Counts decide and not a clock, since a program can ask `is_compiling`, and must do the same on every machine.
         """
-        if run is None or run.recording is None or len(run.recording.steps) < _FEWEST_STEPS_TO_WEIGH:
+        if run is None or run.recording is None or len(run.recording.heads) < _FEWEST_STEPS_TO_WEIGH:
             return
         self._unweighed -= 1
         if self._unweighed >= 0 or not self._may_rest():
             return
-        steps = run.recording.steps
-        results = (type for step in steps if isinstance(step[0], KernelRunner) for type in step[0].output_types)
+        heads = run.recording.heads
+        results = (type for head in heads if isinstance(head, KernelRunner) for type in head.output_types)
         touched = sum(x.nbytes for x in run.sources) + sum(type.extent for type in results)
-        if touched < _BYTES_THAT_REPAY_A_STEP * len(steps):
+        if touched < _BYTES_THAT_REPAY_A_STEP * len(heads):
             self._rest = _CALLS_BETWEEN_WEIGHINGS
         else:
             self._unweighed = _CALLS_BETWEEN_WEIGHINGS

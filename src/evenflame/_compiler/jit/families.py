@@ -30,8 +30,6 @@ from evenflame._core.tensor import Tensor, make_tensor
 from evenflame._core.types import TensorType
 from evenflame._ops.views import AsStrided, Reinterpret
 
-Steps = Sequence[tuple[Any, ...]]
-
 
 class Pattern:
     """Which of a recording's integers are fixed, and which of the others have always been equal."""
@@ -135,12 +133,12 @@ class _FamilyExecutable(DynamicExecutable):
     layouts: list[tuple[int, int, TensorType]]
     """The symbolic types of the results whose layout counts."""
 
-    def for_recording(self, steps: Steps, sizes: Mapping[str, int]) -> Runnable | None:
+    def for_recording(self, heads: Sequence[Any], sizes: Mapping[str, int]) -> Runnable | None:
         if (ready := self.at(sizes)) is None:
             return None
         # Where a size is 1, eager mode may have laid a result out otherwise than it does in general.
         value_of = functools.partial(substituted, sizes=sizes, known={})
-        for general, recorded in {(type, steps[at][0].output_types[index]) for at, index, type in self.layouts}:
+        for general, recorded in {(type, heads[at].output_types[index]) for at, index, type in self.layouts}:
             expected = with_sizes(general, value_of)
             if expected is not recorded and (expected.shape != recorded.shape or not same_layout(expected, recorded)):
                 return None
@@ -172,7 +170,7 @@ class Family(Specialization):
     def _compile(self, trace: Any, sources: Sequence[Tensor], constant: Collection[int]) -> Variant:
         environment = SizeEnvironment()
         try:
-            integers = self.pattern.on_symbols(environment, np.frombuffer(outline_of(trace.steps)[1], np.int64))
+            integers = self.pattern.on_symbols(environment, np.frombuffer(outline_of(trace)[1], np.int64))
             symbolic: Any = symbolic_recording(trace, integers)
             if sources_of(symbolic)[1]:
                 raise _CannotGeneralize
@@ -193,8 +191,8 @@ class Family(Specialization):
 class Member:
     """A family's plan at one recording's sizes. It stands in for a `Specialization`."""
 
-    def __init__(self, family: Family, steps: Steps, sizes: Mapping[str, int]) -> None:
-        self.family, self._steps, self._sizes = family, steps, sizes
+    def __init__(self, family: Family, heads: Sequence[Any], sizes: Mapping[str, int]) -> None:
+        self.family, self._heads, self._sizes = family, heads, sizes
         self.draw_positions = family.draw_positions
         self._ready: tuple[Any, Runnable | None] = None, None
         """One of the family's executables, and its program for these sizes."""
@@ -206,7 +204,7 @@ class Member:
     def _program_of(self, executable: Any) -> Runnable | None:
         known, ready = self._ready
         if known is not executable:
-            self._ready = _, ready = executable, executable.for_recording(self._steps, self._sizes)
+            self._ready = _, ready = executable, executable.for_recording(self._heads, self._sizes)
         return ready
 
     def bound(
@@ -238,7 +236,7 @@ class Relatives:
         integers = np.frombuffer(data, np.int64)
         for family in self._families:
             sizes = family.pattern.sizes_in(integers)
-            if sizes is not None and (member := Member(family, recording.steps, sizes)).is_covered():
+            if sizes is not None and (member := Member(family, recording.heads, sizes)).is_covered():
                 return member
         return None
 
@@ -255,4 +253,4 @@ class Relatives:
         family = Family(recording, alive, keeps_layouts, pattern)
         family.release_numbers(self._numbers)
         self._families = [family, *self._families[: self._MOST_FAMILIES - 1]]
-        return Member(family, recording.steps, sizes)
+        return Member(family, recording.heads, sizes)

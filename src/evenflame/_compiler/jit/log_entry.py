@@ -15,13 +15,12 @@ from evenflame._codegen.pointers import Pointer
 from evenflame._codegen.scalars import I32, I64
 from evenflame._codegen.system import call_function, define
 from evenflame._codegen.values import Value, select
-from evenflame._compiler.tracing.trace import Pending
 from evenflame._core.execution import KernelRunner, Runner, ViewRunner, runners
 from evenflame._core.interpreters import LazyTracer
 from evenflame._core.primitive import Primitive
 from evenflame._core.shortcut_entry import DECLINED, model_tensor, view_base
 from evenflame._core.shortcuts import shortcuts
-from evenflame._core.storage import Storage
+from evenflame._core.storage import Pending, Storage
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import CPU
 from evenflame._ops.views import AsStrided

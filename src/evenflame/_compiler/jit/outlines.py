@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterator
 from operator import itemgetter
 from typing import Any
 
+from evenflame._compiler.jit.recording import Recording
 from evenflame._compiler.tracing.trace import Window
 from evenflame._core.execution import KernelRunner, ViewRunner
 from evenflame._core.symbolic_plans import field_names
@@ -87,14 +88,14 @@ def split_head(head: KernelRunner | ViewRunner | TensorType) -> tuple[object, by
     return _split(primitive, operands, destinations is None, *[x.dtype for x in head.output_types])
 
 
-def outline_of(steps: list[tuple[Any, ...]]) -> tuple[Hashable, bytes]:
+def outline_of(recording: Recording) -> tuple[Hashable, bytes]:
     """The steps without their integers, and those as 64-bit words.
 
     They are the integers in the primitives' fields and in the windows. The types of results follow from those.
     """
-    tokens, integers = zip(*map(split_head, map(itemgetter(0), steps)), strict=True)
+    parts = list(map(split_head, recording.heads))
     # A window's offset into a result of the same recording stays in the outline.
-    return (tokens, tuple(map(itemgetter(slice(1, None)), steps))), b"".join(integers)
+    return (tuple(map(itemgetter(0), parts)), recording.wiring), b"".join(map(itemgetter(1), parts))
 
 
 def source_spans(steps: list[tuple[Any, ...]]) -> Iterator[slice]:

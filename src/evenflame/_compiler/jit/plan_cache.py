@@ -35,7 +35,7 @@ class PlanCache:
     def find(self, request: Request, reads_text: bool) -> Specialization | Member:
         """`reads_text` says that this is inference on token ids, which come in all lengths."""
         recording = request.recording
-        key = tuple(recording.steps), request.alive, request.layout, request.keeps_layouts
+        key = tuple(recording.heads), recording.wiring, request.alive, request.layout, request.keeps_layouts
         if (entry := self.plans.get(key)) is None:
             if len(self.plans) >= MOST_PLANS:
                 self.plans.pop(min(list(self.plans.items()), key=lambda item: item[1][1])[0], None)
@@ -53,7 +53,7 @@ class PlanCache:
     def _member(self, request: Request, reads_text: bool) -> Member | None:
         """The plan that the recording shares with others of other sizes. The first of an outline has its own."""
         recording, alive, keeps_layouts = request.recording, request.alive, request.keeps_layouts
-        outline, integers = outline_of(recording.steps)
+        outline, integers = outline_of(recording)
         # Weights of other shapes belong to another layer, and could not be packed if their sizes were symbols.
         weights = tuple([x._type for x in recording.externals if id(x._storage) in request.weights])
         key = outline, weights, alive, keeps_layouts

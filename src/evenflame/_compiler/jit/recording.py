@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import sys
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from evenflame._compiler.jit.numbering import numbering_builtin
+from evenflame._codegen.forking import cached_property
+from evenflame._compiler.jit.numbering import OUTSIDE, WINDOW, numbering_builtin
 from evenflame._compiler.runtime.specialization import ConstantChoices
 from evenflame._compiler.tracing.trace import Calls, Window
 from evenflame._core.execution import Runner
@@ -29,7 +31,8 @@ class Recording(Calls):
     """The attributes are those of a `Trace`, so that functionalization takes either."""
 
     def __init__(self, entries: Sequence[Entry]) -> None:
-        self.steps = []
+        self.heads: list[Any] = []
+        """What each step starts with: a runner, or a window's type."""
         self.numbers: list[float] = []
         self.externals: list[Tensor] = []
         self.storages: list[Storage] = []
@@ -38,8 +41,22 @@ class Recording(Calls):
         """The slots of the storages that no call here made."""
         self.written: set[int] = set()
         self.names: dict[int, str] = {}
-        lists = self.steps, self.numbers, self.storages, self.slots, self.outside, self.externals
-        numbering_builtin()(tuple(entries), {}, lists, self._note_write)
+        lists = self.heads, self.numbers, self.storages, self.slots, self.outside, self.externals
+        self.wiring = numbering_builtin()(tuple(entries), (bytearray(), bytearray()), lists, self._note_write)
+        """The rest of each step. See `numbering`."""
+
+    @cached_property
+    def steps(self) -> list[tuple[Any, ...]]:  # type: ignore[override]
+        """Only making a plan needs them."""
+        words = iter(memoryview(self.wiring).cast("q"))
+        steps: list[tuple[Any, ...]] = []
+        for head, count in zip(self.heads, words, strict=True):
+            if count == WINDOW:
+                slot, offset = next(words), next(words)
+                steps.append(Window(head, slot, None if offset == OUTSIDE else offset))
+            else:
+                steps.append((head, *itertools.islice(words, count)))
+        return steps
 
     def _note_write(self, runner: Runner, taken: Sequence[Place]) -> None:
         self.written.update([self.slots[id(place[0])] for place in taken[-len(runner.output_types) :]])

@@ -26,14 +26,14 @@ from evenflame._compiler.runtime.watching import watching
 from evenflame._compiler.tracing.callers import running_operator, user_line
 from evenflame._compiler.tracing.functionalization import sources_of
 from evenflame._compiler.tracing.lazy_layout import LazyRelayout, as_computed
-from evenflame._compiler.tracing.trace import Pending, pending_tensor
+from evenflame._compiler.tracing.trace import pending_tensor
 from evenflame._core.dtypes import int32, int64
 from evenflame._core.execution import KernelRunner, Runner, ViewRunner
 from evenflame._core.generator import Generator, default_generator
 from evenflame._core.interpreters import Below, LazyTracer, Operands
 from evenflame._core.modes import bypassing, modes
 from evenflame._core.primitive import Primitive
-from evenflame._core.storage import Storage, VersionCounter, lazy_readers
+from evenflame._core.storage import Pending, Storage, VersionCounter, lazy_readers
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import CPU
 from evenflame._ops.views import AsStrided

@@ -117,7 +117,7 @@ def label_of(node: Node | None) -> tuple[str, str]:
 def run_program(
     program: Program, inputs: Sequence[Any], output_types: Sequence[TensorType], binding: Binding
 ) -> list[Tensor]:
-    outputs = [uninitialised(type) for type in output_types]
+    outputs = [native.new_tensor(type, type.extent) for type in output_types]
     program.run_on((*native.words((*inputs, *outputs)), *binding.words))
     return outputs
 

@@ -15,7 +15,7 @@ from evenflame._compiler.passes.dead_code import remove_dead_code
 from evenflame._compiler.tracing.callers import user_line
 from evenflame._compiler.tracing.functionalization import Functional, sources_of
 from evenflame._compiler.tracing.subgraphs import trace_cond, trace_loop
-from evenflame._compiler.tracing.trace import Pending, Trace, pending_tensor
+from evenflame._compiler.tracing.trace import Trace, pending_tensor
 from evenflame._core import dtypes
 from evenflame._core.devices import preserve_format
 from evenflame._core.execution import KernelRunner, Runner, SymbolStorage, ViewRunner
@@ -24,7 +24,7 @@ from evenflame._core.interpreters import EMPTY, LazyTracer, Observer
 from evenflame._core.modes import changed_modes
 from evenflame._core.primitive import Primitive
 from evenflame._core.size_algebra import NO_LIMIT, SizeEnvironment
-from evenflame._core.storage import Storage
+from evenflame._core.storage import Pending, Storage
 from evenflame._core.tensor import Tensor, make_tensor
 from evenflame._core.types import CPU, NUMBER_TYPES, TensorType
 from evenflame._ops.conversion import Convert

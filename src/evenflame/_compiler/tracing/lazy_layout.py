@@ -6,10 +6,10 @@ Most results of a compiled forward pass are only saved for the backward pass, wh
 from __future__ import annotations
 
 from evenflame._codegen.forking import Lock
-from evenflame._compiler.tracing.trace import Pending, pending_tensor
+from evenflame._compiler.tracing.trace import pending_tensor
 from evenflame._core.interpreters import EMPTY, LazyTracer
 from evenflame._core.modes import changed_modes
-from evenflame._core.storage import Storage
+from evenflame._core.storage import Pending, Storage
 from evenflame._core.tensor import Tensor, uninitialised
 from evenflame._core.types import TensorType
 

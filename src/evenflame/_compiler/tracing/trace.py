@@ -14,29 +14,12 @@ from typing import Any, NamedTuple
 from evenflame._compiler.ir.primitives import stays_within
 from evenflame._core.execution import KernelRunner, Runner, ViewRunner
 from evenflame._core.interpreters import LazyTracer
-from evenflame._core.storage import Storage
+from evenflame._core.storage import Pending, Storage
 from evenflame._core.tensor import Tensor, make_tensor
 from evenflame._core.types import CPU, TensorType
 from evenflame._ops.views import AsStrided
 
 _new_object = object.__new__
-
-
-class Pending(Storage):
-    """A storage that gets its memory from `source` when that is first asked for."""
-
-    __slots__ = ("source",)
-    source: LazyTracer | None
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("owner", "address"):
-            raise AttributeError(name)
-        if self.source is not None:
-            self.source.settle(self)
-        try:
-            return object.__getattribute__(self, name)
-        except AttributeError:
-            raise RuntimeError("this tensor has no values: the compiled call that was to make it failed.") from None
 
 
 def pending_tensor(type: TensorType, source: LazyTracer) -> Tensor:
