@@ -15,7 +15,7 @@ from benchmarks.models.gpt import gpt
 from benchmarks.same_inputs import shared_randomness
 from benchmarks.side import median_seconds, peak_bytes
 
-SECONDS_TO_TIME = 2
+WARM_UP_STEPS, SECONDS_TO_TIME = 2, 2
 
 
 def _resnet(t, batch, size):
@@ -58,13 +58,9 @@ def training_step(t, work, style):
         for module in model.to_empty(device="cpu").modules():
             getattr(module, "reset_parameters", lambda: None)()
     optimizer = make_optimizer(model.parameters())
-    if style == "shard_optimizer":
-        dist.shard_optimizer(optimizer)
 
     def step():
-        inputs, labels = (
-            dist.shard_batch(x, y) if style in ("shard_batch", "shard_optimizer", "fully_shard") else (x, y)
-        )
+        inputs, labels = dist.shard_batch(x, y) if style in ("shard_batch", "fully_shard") else (x, y)
         optimizer.zero_grad()
         loss = t.nn.functional.cross_entropy(model(inputs).flatten(0, -2), labels.flatten())
         loss.backward()
@@ -75,11 +71,15 @@ def training_step(t, work, style):
 
 
 def time_steps(t, step):
+    """Each step is timed from the end of the one before, so what it leaves on its way is paid for by the next."""
     output, samples = step(), []
-    while len(samples) < 3 or sum(samples) < SECONDS_TO_TIME:
-        started = time.perf_counter()
+    for _ in range(WARM_UP_STEPS):
         step()
-        t.distributed.all_reduce(seconds := t.tensor(time.perf_counter() - started), t.distributed.ReduceOp.MAX)
+    ended = time.perf_counter()
+    while len(samples) < 3 or sum(samples) < SECONDS_TO_TIME:
+        step()
+        started, ended = ended, time.perf_counter()
+        t.distributed.all_reduce(seconds := t.tensor(ended - started), t.distributed.ReduceOp.MAX)
         samples.append(seconds.item())
     return statistics.median(samples), output
 

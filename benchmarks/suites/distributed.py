@@ -56,13 +56,6 @@ def training_rows(work, title, target):
     linked = row(name, (*ours, 1000), "torch DDP", (*theirs, 1000), target=1.1, tolerance=None)
     return [
         row(f"{title} on 2 ranks by shard_batch, beside one rank", ours, "one rank", one_rank, target=target),
-        row(
-            f"{title} on 2 ranks with shard_optimizer, beside one rank",
-            (2, work, "shard_optimizer"),
-            "one rank",
-            one_rank,
-            target=target,
-        ),
         # The peer's loss is that of half of the batch.
         row(f"{title} on 2 ranks by shard_batch, beside DDP", ours, "torch DDP", theirs, tolerance=None),
         row(f"{title} on 2 ranks by DistributedDataParallel", replicas, "torch DDP", theirs),

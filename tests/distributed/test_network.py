@@ -53,6 +53,12 @@ def test_unlike_hosts_give_the_one_process_digest(tmp_path):
     assert found == lines_from(1, "outage", tmp_path / "one", "never")
 
 
+def test_weights_travel_between_hosts_while_the_program_goes_on(tmp_path):
+    with hosts(2) as machines:
+        *passed, last = lines_of(ranks_on(machines, "updates", tmp_path, "its_share", "alone", "forked"))
+    assert len(passed) == 3 and last == "done"
+
+
 @long_form
 @pytest.mark.parametrize("count", [2, 4])
 def test_unlike_hosts_train_every_model_in_every_way(count):

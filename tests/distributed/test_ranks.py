@@ -42,12 +42,17 @@ def training_report(ranks, *checks):
     ("ranks", "checks"),
     [
         (2, ["compiling", "holds_only_shards", "share_messages"]),
-        (3, ["fully_shard_changes", "tensor_parallelism", "local_batches", "replicas", "sharded_optimizer"]),
+        (3, ["fully_shard_changes", "tensor_parallelism", "local_batches", "replicas"]),
         (4, ["two_dimensional"]),
     ],
 )
 def test_training_ends_with_the_one_process_digests(ranks, checks):
     assert training_report(ranks, *checks) == training_report(1)
+
+
+def test_each_rank_updates_its_share(tmp_path):
+    *passed, last = lines_from(3, "updates", tmp_path)
+    assert passed and last == "done"
 
 
 def test_a_run_resumes_on_other_ranks_and_placements(tmp_path):

@@ -109,7 +109,7 @@ class BackwardPass:
             node, index = edge  # type: ignore[misc]
             types = node.output_types
             if grad._type is not types[index]:
-                grad = fitted(grad, types[index])
+                grad = fitted(grad, types[index], node.variable if type(node) is AccumulateGrad else None)
             if node not in waiting:
                 totals = waiting[node] = [None] * len(types)
                 totals[index] = grad
@@ -212,12 +212,13 @@ def _after_hooks(hooks: dict[int, Any] | None, grad: Tensor) -> Tensor:
     return grad
 
 
-def fitted(grad: Tensor, expected: TensorType) -> Tensor:
+def fitted(grad: Tensor, expected: TensorType, leaf: Tensor | None = None) -> Tensor:
     """Undo the broadcasting and promotion that the tensor went through."""
     if grad._type.shape != expected.shape:
         grad = grad.sum_to_size(expected.shape)
     if (place := grad._type.place) is not expected.place:
-        grad = (place if place.priority > expected.place.priority else expected.place).deliver(grad, expected.place)
+        higher = place if place.priority > expected.place.priority else expected.place
+        grad = higher.deliver(grad, expected.place, leaf)
     return grad if grad._type.dtype is expected.dtype else grad.to(expected.dtype)
 
 
@@ -236,10 +237,7 @@ def _accumulate(leaf: Tensor, holder: list[Any]) -> Gradients:
         layout = leaf._type if leaf._type.is_dense else leaf._type.new()
         same_layout = grad._type is layout or (grad._type.is_contiguous and layout.is_contiguous)
         is_ours = not grad._storage.escaped and grad._storage.size == grad._type.extent and _sharers(grad) <= _ALONE
-        if state.grad_place is not None:
-            state.grad = grad if is_ours and grad._type.is_dense else grad.clone()
-        else:
-            state.grad = grad if same_layout and is_ours else ops.empty_like(leaf).copy_(grad)
+        state.grad = grad if same_layout and is_ours else ops.empty_like(leaf).copy_(grad)
     if state.post_accumulate_hooks:
         for hook in list(state.post_accumulate_hooks.values()):
             hook(leaf)

@@ -117,12 +117,11 @@ class Node:
 class AccumulateGrad(Node):
     """Where a leaf's gradient ends up."""
 
-    __slots__ = ("variable", "variable_type")
+    __slots__ = ("variable",)
 
     def __init__(self, variable: Tensor) -> None:
-        place = variable._autograd.grad_place
-        super().__init__((), (variable._type if place is None else variable._type.changed(place=place),))
-        self.variable, self.variable_type = variable, variable._type
+        super().__init__((), (variable._type,))
+        self.variable = variable
 
 
 class GradientEdge(NamedTuple):
@@ -143,7 +142,7 @@ def edge_of(x: Any) -> Edge | None:
         return None
     accumulator = x._autograd.accumulator
     leaf = None if accumulator is None else accumulator()
-    if leaf is None or leaf.variable_type is not x._type:
+    if leaf is None or leaf.output_types[0] is not x._type:
         leaf = AccumulateGrad(x)
         x._own_autograd().accumulator = weakref.ref(leaf)
     return leaf, 0

@@ -21,7 +21,7 @@ from evenflame._core.operators import ops
 from evenflame._core.purity import impure, pure
 from evenflame._core.shapes import wrap_dim
 from evenflame._core.storage import Storage, VersionCounter
-from evenflame._core.types import CPU, META, Place, Size, TensorType
+from evenflame._core.types import CPU, META, Size, TensorType
 
 if TYPE_CHECKING:
     from evenflame._core.graph import AccumulateGrad, Node
@@ -48,8 +48,6 @@ class AutogradState:
 
     grad: Tensor | None = None
     accumulator: weakref.ref[AccumulateGrad] | None = None
-    grad_place: Place | None = None
-    """Where a leaf's gradient is to lie, if not where the leaf does."""
     hooks: dict[int, Any] | None = None
     post_accumulate_hooks: dict[int, Any] | None = None
     retains_grad = False

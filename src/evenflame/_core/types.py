@@ -74,8 +74,8 @@ class Place:
         """A tensor of this place in the strided layout."""
         return x
 
-    def deliver(self, grad: Any, place: Place) -> Any:
-        """Move a gradient to the place of its tensor. Asked of the higher of the two, if they differ."""
+    def deliver(self, grad: Any, place: Place, leaf: Any) -> Any:
+        """Move a gradient to the place of its tensor, which may be a `leaf`. Asked of the higher of the two places."""
         return grad
 
 

@@ -74,7 +74,6 @@ _DEFINED_IN = {
     "DeviceMesh": "device_mesh",
     "init_device_mesh": "device_mesh",
     "shard_batch": "tensor._batches",
-    "shard_optimizer": "tensor._batches",
 }
 
 

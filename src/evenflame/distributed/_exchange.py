@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
 from collections.abc import Callable, Generator, Hashable, Iterable, Mapping, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,13 +13,15 @@ from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame.distributed._errors import DistError, name_ranks
 from evenflame.distributed._job import post
-from evenflame.distributed._work import Steps, Work
+from evenflame.distributed._work import Awaited, Steps, Work
 
 if TYPE_CHECKING:
     from evenflame.distributed._groups import ProcessGroup
 
 LARGEST_ENCLOSURE = 4096
 """Up to this many bytes travel inside a note."""
+LARGEST_AWAITED_ENCLOSURE = 1 << 16
+"""The same if the sender waits at once. Taking so long a note in may need the sender to call MPI."""
 
 listeners: list[Callable[[str, str, int | None], None]] = []
 """Each is told an operation's name and label: with None as it starts, and with the bytes of whatever it sends."""
@@ -37,25 +40,27 @@ class Note(NamedTuple):
     contents: bytes | int
     """The bytes themselves, or the tag of the transfer that will bring them."""
     expects: int | None = None
+    is_paced: bool = False
 
 
 class Parcel:
     """A run of bytes, and whatever keeps its memory alive."""
 
-    def __init__(self, address: int, nbytes: int, owner: object) -> None:
-        self.address, self.nbytes, self.owner = address, nbytes, owner
+    def __init__(self, address: int, nbytes: int, owner: object, largest_enclosure: int = LARGEST_ENCLOSURE) -> None:
+        self.address, self.nbytes, self.owner, self.fits_in_a_note = address, nbytes, owner, nbytes <= largest_enclosure
 
-    def note(self, label: str, rank: int, expects: int | None = None) -> Note:
-        fits = self.nbytes <= LARGEST_ENCLOSURE
-        contents = ctypes.string_at(self.address, self.nbytes) if fits else post().new_tag(rank)
-        return Note(label, self.nbytes, contents, expects)
+    def note(self, label: str, rank: int, expects: int | None = None, can_wait: bool = False) -> Note:
+        contents = ctypes.string_at(self.address, self.nbytes) if self.fits_in_a_note else post().new_tag(rank)
+        return Note(label, self.nbytes, contents, expects, can_wait and post().can_pace)
 
     def send(self, rank: int, note: Note) -> list[Any]:
-        return post().send(rank, note.contents, self.address, self.nbytes) if isinstance(note.contents, int) else []
+        if isinstance(note.contents, int):
+            return post().send(rank, note.contents, self.address, self.nbytes, note.is_paced)
+        return []
 
     def receive(self, rank: int, note: Note) -> list[Any]:
         if isinstance(note.contents, int):
-            return post().receive(rank, note.contents, self.address, self.nbytes)
+            return post().receive(rank, note.contents, self.address, self.nbytes, note.is_paced)
         ctypes.memmove(self.address, note.contents, self.nbytes)
         return []
 
@@ -81,7 +86,7 @@ class TensorParcel(Parcel):
 
 def await_notes(
     label: str, key: Hashable, ranks: Sequence[int], wanted: int
-) -> Generator[tuple[Iterable[int], bool], None, dict[int, Note]]:
+) -> Generator[Awaited, None, dict[int, Note]]:
     """Wait for a note from `wanted` of `ranks`."""
     mail, notes = post(), dict[int, Note]()
     while True:
@@ -93,12 +98,13 @@ def await_notes(
         missing = [rank for rank in ranks if rank not in notes]
         if len(ranks) - len(gone := mail.departed.intersection(missing)) < wanted:
             raise DistError(f"{label} cannot finish: {name_ranks(gone)} exited without taking part.")
-        yield missing, False
+        yield Awaited(missing, False, functools.partial(mail.has_news, [(rank, key) for rank in missing]))
 
 
 def await_transfers(requests: list[Any], ranks: Sequence[int]) -> Steps:
-    while not post().are_done(requests):
-        yield ranks, True
+    are_done = functools.partial(post().are_done, requests)
+    while not are_done():
+        yield Awaited(ranks, True, are_done)
 
 
 def tell_listeners(name: str, label: str, size: int | None = None) -> None:
@@ -142,7 +148,9 @@ def _exchange(group: ProcessGroup, name: str, label: str, key: Hashable, round: 
             if id(x) not in packed:
                 packed[id(x)] = x if isinstance(x, Parcel) else TensorParcel(x, incoming=False)
             leaving[rank] = packed[id(x)]
-        written[rank] = leaving[rank].note(label, rank, expects) if rank in leaving else Note(label, 0, b"", expects)
+            written[rank] = leaving[rank].note(label, rank, expects, can_wait)
+        else:
+            written[rank] = Note(label, 0, b"", expects)
         is_small = expects is not None and max(expects, written[rank].size) <= LARGEST_ENCLOSURE
         requests.append(post().write(rank, key, tuple(written[rank]), can_wait and is_small))
     if me in incoming and incoming[me] is not outgoing[me]:

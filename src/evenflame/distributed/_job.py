@@ -195,11 +195,11 @@ def _leave() -> None:
         return
     mail, _job.has_left = post(), True
     farewells = mail.say_farewell()
-    while not (mail.are_done(farewells) and len(mail.departed) == mail.seat.size):
+    while not (mail.are_done(farewells) and mail.try_to_close()):
         time.sleep(_SECONDS_BETWEEN_LOOKS)
         if _job.failure is not None:
             os._exit(1)
-        mail.collect()
+        mail.advance()
     if _job.lifeline is not None:
         _job.finalize()
         if isinstance(_job.store, FileStore):

@@ -5,21 +5,32 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from evenflame.distributed._errors import DistError, name_ranks
 from evenflame.distributed._job import failure, is_joined, post
 from evenflame.distributed._unrecorded import unrecorded
 from evenflame.futures import Future
 
+_SECONDS_BEFORE_YIELDING = 0.0001
 _SECONDS_AWAKE_FOR_ARRIVALS = 0.002
 _SECONDS_AWAKE_FOR_TRANSFERS = 1.0  # A transfer advances only while both ends are inside MPI.
 _LONGEST_NAP = 0.01
 
-Steps = Generator[tuple[Iterable[int], bool], None, None]
-"""Yields, whenever it must wait, the ranks that it waits for and whether they have already arrived."""
+
+class Awaited(NamedTuple):
+    """What an operation yields whenever it must wait."""
+
+    ranks: Iterable[int]
+    have_arrived: bool
+    may_go_on: Callable[[], bool]
+    """Asking this costs much less than resuming the operation only to find that it must wait again."""
+
+
+Steps = Generator[Awaited, None, None]
+_UNSTARTED = Awaited((), False, lambda: True)
 
 
 _lock = threading.RLock()
@@ -48,22 +59,27 @@ class Work:
 
     def __init__(self, label: str, steps: Steps, timeout: timedelta, results: Any = ()) -> None:
         self._label, self._steps, self._timeout, self._results = label, steps, timeout, results
-        self._awaited: tuple[Iterable[int], bool] | None = (), False
+        self._awaited: Awaited | None = _UNSTARTED
         self._error: Exception | None = None
         with _lock:
             _unfinished.queue.append(self)
         _advance_all(flushes=False)
 
     def _advance(self) -> None:
+        # A step that needs a tensor which is still arriving waits in turn, and so comes back here.
+        if self._awaited is None or self._steps.gi_running:  # type: ignore[attr-defined]
+            return
         try:
-            self._awaited = next(self._steps, None)
+            if self._awaited.may_go_on():
+                with unrecorded():
+                    self._awaited = next(self._steps, None)
         except Exception as error:
             self._awaited, self._error = None, error
 
     def _as_steps(self) -> Steps:
         """For other work that depends on this."""
-        while self._awaited is not None:
-            yield self._awaited
+        while (awaited := self._awaited) is not None:
+            yield Awaited(awaited.ranks, awaited.have_arrived, lambda: self._awaited is not awaited)
         self.wait()
 
     def is_completed(self) -> bool:
@@ -76,17 +92,17 @@ class Work:
         limit, started = (timeout or self._timeout).total_seconds(), time.monotonic()
         changed, before = started, None
         while (awaited := self._awaited) is not None:
-            now, (ranks, have_arrived) = time.monotonic(), awaited
+            now, (ranks, have_arrived, _) = time.monotonic(), awaited
             if have_arrived is not before:
                 changed, before = now, have_arrived
             if (reason := failure()) is not None:
                 self._abandon(DistError(f"{self._label} cannot finish: {reason}."))
             elif now - started > limit:
                 self._abandon(DistError(f"{self._label} timed out after {limit:g} s, waiting for {name_ranks(ranks)}."))
-            elif now - changed < (_SECONDS_AWAKE_FOR_TRANSFERS if have_arrived else _SECONDS_AWAKE_FOR_ARRIVALS):
-                os.sched_yield()
-            else:
+            elif now - changed > (_SECONDS_AWAKE_FOR_TRANSFERS if have_arrived else _SECONDS_AWAKE_FOR_ARRIVALS):
                 time.sleep(min((now - changed) / 32, _LONGEST_NAP))
+            elif now - changed > _SECONDS_BEFORE_YIELDING:
+                os.sched_yield()
             _advance_all()
         if self._error is not None:
             raise self._error
@@ -124,16 +140,13 @@ class Work:
 
 
 def _advance_all(flushes: bool = True) -> None:
-    with _lock, unrecorded():
+    with _lock:
         if is_joined() and failure() is None:
-            if flushes:
-                post().flush()
-            post().collect()
-        for work in _unfinished.queue[:]:
-            # A step that needs a tensor which is still arriving waits in turn, and so comes back here.
-            if work._awaited is not None and not work._steps.gi_running:  # type: ignore[attr-defined]
-                work._advance()
-        _unfinished.queue[:] = [work for work in _unfinished.queue if work._awaited is not None]
+            post().advance(flushes)
+        for work in (queue := _unfinished.queue)[:]:
+            work._advance()
+            if work._awaited is None and work in queue:
+                queue.remove(work)
 
 
 def limit_unfinished(most: int) -> None:

@@ -136,7 +136,7 @@ class Stepwise(Optimizer):
                 _apply_differentiably(rule, tensors, grad.to_dense(), (sign, decay, shrink, *numbers))
             return
         operands = [float(number) for number in (sign, decay, shrink, *numbers)]
-        write_each(rule.primitive, rows, operands, 1 + len(rule.buffers))
+        rule.write_each(rule.primitive, rows, operands, 1 + len(rule.buffers))
         for row, grad in sparse_rows:
             _apply_at_entries(rule, row, grad, operands)
 
@@ -183,6 +183,9 @@ class FusedRule:
     `maximize` and both after weight decay. Numbers are operands, so a new learning rate needs no new plan.
     A sparse gradient updates only its entries, unless the rule `moves_without_gradient`, as momentum does.
     """
+
+    write_each = staticmethod(write_each)
+    """`distributed` puts its own here, with which ranks share the work."""
 
     def __init__(
         self, name: str, rule: Callable[..., Sequence[Value]], *buffers: str, moves_without_gradient: bool = False

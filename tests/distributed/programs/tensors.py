@@ -6,13 +6,14 @@ import functools
 import io
 import itertools
 import pickle
+import unittest.mock
 
 import evenflame as ef
 import evenflame.distributed as dist
 import evenflame.distributed.tensor as dt
 import evenflame.nn.functional as F
 from evenflame import nn
-from evenflame.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor, init_device_mesh
+from evenflame.distributed.tensor import DTensor, Partial, Replicate, Shard, _sums, distribute_tensor, init_device_mesh
 from evenflame.distributed.tensor.debug import CommDebugMode, visualize_sharding
 from tests.distributed.programs.checks import assert_same, raises, run_checks
 
@@ -203,6 +204,13 @@ def check_long_sums_keep_their_order_and_send_only_branches():
         gradient = functools.partial(nn.grad.conv2d_weight, weight_size=size, padding=1, groups=groups)
         assert sent_for(lambda x, grad, f=gradient: f(x, grad_output=grad), x, grad) < (x.nbytes + grad.nbytes) / 8
     assert sent_for(group_norm_gradients, images, images.flip(0)) < 2000
+    # Here ranks continue one group, in blocks that end within images.
+    x, grad = ef.randn(24, 9, 25, 25), ef.randn(24, 4, 13, 13)
+    gradient = functools.partial(nn.grad.conv2d_weight, weight_size=(4, 9, 3, 3), padding=1, stride=2)
+    for images in (x, x.contiguous(memory_format=ef.channels_last)):
+        assert sent_for(lambda x, grad: gradient(x, grad_output=grad), images, grad) < x.nbytes / 12
+    with unittest.mock.patch.object(_sums, "_MOST_BYTES_OF_BLOCKS", 0):  # Each is made once the running total has come.
+        sent_for(weight_gradients, *ef.randn(2, 3840, 8))
     assert sent_for(lambda x: F.batch_norm(x, None, None, training=True), images) < 2000
 
     x, y = ef.randn(8192, 6), ef.randn(8192, 4)

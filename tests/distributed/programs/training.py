@@ -138,40 +138,12 @@ def check_fully_shard_changes_no_bit():
         assert trained(build, shard_layers, dist.shard_batch) == trained(build), build
 
 
-def check_a_sharded_optimizer_changes_no_bit():
-    def run(make_optimizer, is_sharded):
-        ef.manual_seed(1)
-        model = nn.Sequential(nn.Linear(7, 131), nn.ReLU(), nn.Linear(131, 130), nn.Linear(130, CLASSES))
-        optimizer, weight = make_optimizer(model.parameters()), model[2].weight
-        if is_sharded:
-            dist.shard_optimizer(optimizer)
-        take_steps(mlp, model, optimizer, dist.shard_batch if is_sharded else unchanged, 2)
-        optimizer.load_state_dict(optimizer.state_dict())
-        for feed in (dist.shard_batch if is_sharded else unchanged, unchanged):  # These two gradients accumulate.
-            loss_of(model, *feed(*batch_for(mlp))).backward()
-        optimizer.step()
-        shares = [weight.grad, *(x for x in optimizer.state[weight].values() if x.shape == weight.shape)]
-        assert type(weight) is nn.Parameter and all(isinstance(x, DTensor) == is_sharded for x in shares)
-        return ef.digest([model, optimizer])
-
-    for make_optimizer in (ef.optim.AdamW, ef.optim.SGD, ef.optim.Adafactor):
-        assert run(make_optimizer, True) == run(make_optimizer, False), make_optimizer
-
-    layer, x = nn.Linear(131, 130), ef.randn(2, 131)
-    (expected,), compiled = ef.autograd.grad(layer(x).sum(), layer.weight), ef.compile(layer)
-    optimizer = dist.shard_optimizer(ef.optim.SGD(layer.parameters()))
-    for _ in range(4):  # The later passes are replayed as one graph.
-        optimizer.zero_grad()
-        compiled(x).sum().backward()
-        assert_same(layer.weight.grad, expected)
-
-
 def check_small_gradients_share_messages():
     model, mail, sizes = nn.Sequential(*(nn.LayerNorm(4) for _ in range(6))), post(), []
     loss = model(dist.shard_batch(ef.randn(512 * SIZE, 4))).sum()
 
     def send_bucket(rank, send=mail._send_bucket):
-        sizes.append(len(mail._buckets[rank].notes))
+        sizes.append(len(mail._buckets[rank].items))
         send(rank)
 
     with unittest.mock.patch.object(mail, "_send_bucket", send_bucket):

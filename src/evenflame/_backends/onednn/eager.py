@@ -77,7 +77,7 @@ class _Mkldnn(Place):
     def to_dense(self, x: Tensor) -> Tensor:
         return to_dense(x)
 
-    def deliver(self, grad: Tensor, place: Place) -> Tensor:
+    def deliver(self, grad: Tensor, place: Place, leaf: Tensor | None) -> Tensor:
         return to_mkldnn(grad) if place is self else to_dense(grad)
 
 

@@ -13,11 +13,11 @@ from evenflame._compiler.runtime.executable import Executable
 from evenflame._compiler.tracing.capture import DataDependentError, capture, window_key
 from evenflame._compiler.tracing.lazy_layout import as_computed
 from evenflame._core.engine import BackwardPass
-from evenflame._core.graph import AccumulateGrad, Edge, Node, PrimitiveNode, Saved
+from evenflame._core.graph import Edge, Node, PrimitiveNode, Saved
 from evenflame._core.interpreters import EMPTY
 from evenflame._core.modes import modes
 from evenflame._core.tensor import Tensor
-from evenflame._core.types import CPU, TensorType
+from evenflame._core.types import CPU
 
 _MOST_GRAPHS = 8
 
@@ -118,16 +118,10 @@ class CompiledBackward:
         return True
 
 
-def _gradient_type(edge: Edge) -> TensorType:
-    """A graph holds only plain tensors, so a leaf's gradient lies as the leaf does, whatever its `grad_place`."""
-    node, index = edge
-    return node.variable_type if isinstance(node, AccumulateGrad) else node.output_types[index]
-
-
 def _compiled(
     region: _Region, totals: Sequence[Tensor | None], tensors: Sequence[Tensor], inputs: Sequence[Tensor]
 ) -> _Graph | None:
-    ends = {edge: (Node((), [_gradient_type(edge)]), 0) for edge in region.exits}
+    ends = {edge: (Node((), [edge[0].output_types[edge[1]]]), 0) for edge in region.exits}
     reached: list[int] = []
     ran: list[int] = []
 

@@ -22,14 +22,16 @@ _FEWEST_CHANNELS_SKIPPED = 8
 
 
 def weight_gradient(
-    plan: Plan, x: Buffer, grad: Buffer, out: Buffer, window: Window, terms: range | None = None
+    plan: Plan, x: Buffer, grad: Buffer, outs: Sequence[Buffer], window: Window, terms: Sequence[range] | None = None
 ) -> None:
     """Plan the gradient of `convolve`'s weight, from its input and the gradient of its output.
 
-    With `terms`, only those are summed, as if they were all: that is one rank's branch of a longer sum.
+    With `terms`, each of `outs` is the sum of one run of them, as if those were all: a rank's part of a longer sum.
     """
+    out = outs[0]
     if not (x.numel and grad.numel):
-        copy(plan, 0.0, out)
+        for out in outs:
+            copy(plan, 0.0, out)
         return
     out_channels, in_channels, *taps = out.shape
     axes = window.sweeps(taps, grad.shape[2:])
@@ -49,11 +51,12 @@ def weight_gradient(
 
     left = Left(source, *strides, window.stride[-1] * source.strides[-2])
     panels = right_operand(plan, columns_last(grad, 1), tiling.shape.columns, is_constant=False)
-    if terms is not None:
-        parts = [part._replace(runs=part.runs.clipped(terms, left.term_stride)) for part in parts]
-        panels = panels.narrow(2, terms.start, len(terms))
-    with destination(plan, out, NO_EPILOGUE, columns_last) as place:
-        implicit_gemm(plan, left, parts, panels, place, tiling)
+    runs: Sequence[range | None] = terms or [None]
+    for out, run in zip(outs, runs, strict=True):
+        own = parts if run is None else [x._replace(runs=x.runs.clipped(run, left.term_stride)) for x in parts]
+        own_panels = panels if run is None else panels.narrow(2, run.start, len(run))
+        with destination(plan, out, NO_EPILOGUE, columns_last) as place:
+            implicit_gemm(plan, left, own, own_panels, place, tiling)
 
 
 def _part(source: Buffer, sweeps: Sequence[Sweep], box: Sequence[range], dilation: Sequence[int]) -> Part:

@@ -188,8 +188,8 @@ class WeightGradient(Primitive):
     window: Window
     taps: tuple[int, ...]
     channels_last: bool
-    terms: range | None = None
-    """Which output positions to sum over, counted through the images, if not all."""
+    terms: tuple[range, ...] | None = None
+    """Runs of output positions, counted through the images. If given, `lower` fills one `out` with the sum of each."""
 
     @staticmethod
     def like(weight: Tensor | TensorType, window: Window) -> WeightGradient:
@@ -204,8 +204,8 @@ class WeightGradient(Primitive):
         _check_dtypes(name, x, gradient=grad)
         return _result(x, (grad.shape[1], x.shape[1] // groups, *self.taps), self.channels_last)
 
-    def lower(self, plan: Plan, x: Buffer, grad: Buffer, out: Buffer) -> None:
-        kernels.weight_gradient(plan, x, grad, out, self.window, self.terms)
+    def lower(self, plan: Plan, x: Buffer, grad: Buffer, out: Any) -> None:
+        kernels.weight_gradient(plan, x, grad, out if self.terms else [out], self.window, self.terms)
 
     def saves(self, needs: Sequence[bool]) -> tuple[Sequence[int], Sequence[int]]:
         return [other for own, other in ((0, 1), (1, 0)) if needs[own]], ()

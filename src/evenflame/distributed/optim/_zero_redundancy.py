@@ -11,6 +11,7 @@ from evenflame.distributed._groups import ProcessGroup, _own_group
 from evenflame.distributed._objects import gather_object
 from evenflame.distributed._replicas import broadcast_all
 from evenflame.distributed.algorithms.join import Join, Joinable, JoinHook
+from evenflame.distributed.tensor._updates import updating_alone
 from evenflame.optim.optimizer import Optimizer, ParamsT
 
 
@@ -67,7 +68,8 @@ class ZeroRedundancyOptimizer(Optimizer, Joinable):
         Join.notify_join_context(self)
         for group, own in zip(self.param_groups, self.optim.param_groups, strict=True):
             own.update(_settings(group))
-        loss, self._consolidated = self.optim.step(closure), None
+        with updating_alone():
+            loss, self._consolidated = self.optim.step(closure), None
         for rank, share in enumerate(self._shares):
             broadcast_all(share, self.process_group, rank)
         return loss

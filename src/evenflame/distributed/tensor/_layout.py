@@ -10,7 +10,7 @@ from evenflame._core.execution import Runner
 from evenflame._core.modes import modes
 from evenflame._core.primitive import Primitive
 from evenflame._core.tensor import Tensor
-from evenflame._core.types import META, Place, TensorType
+from evenflame._core.types import CPU, META, Place, TensorType
 from evenflame.distributed.device_mesh import DeviceMesh
 from evenflame.distributed.tensor._arrivals import background
 from evenflame.distributed.tensor._geometry import REPLICATE, Placements, common_mesh, seen_on, without_partial
@@ -32,14 +32,18 @@ class Layout(Place):
     def on(self, device: devices.device) -> Layout:
         return layout_of(self.mesh, self.placements, device)
 
-    def deliver(self, grad: Tensor, place: Place) -> Tensor:
+    def deliver(self, grad: Tensor, place: Place, leaf: Tensor | None) -> Tensor:
         """A gradient lies as its tensor does, except that every term of a Partial gets all of it."""
         from evenflame.distributed.tensor._dtensor import relocate
+        from evenflame.distributed.tensor._updates import gradient_for
 
         if isinstance(place, Layout):
             place = layout_of(place.mesh, without_partial(place.placements), place.device)
         with background:
-            moved = grad if grad._type.place is place else relocate(grad, place)
+            if leaf is not None and place is CPU:
+                moved = gradient_for(leaf, grad)  # type: ignore[arg-type]
+            else:
+                moved = grad if grad._type.place is place else relocate(grad, place)
         if not (isinstance(place, Layout) or modes.grad):
             # Through a shared counter it would keep the DTensor alive, and a leaf would then have to copy it.
             moved._counter = moved._storage

@@ -6,11 +6,13 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator
 
+from evenflame._core.native import native
 from evenflame._core.tensor import Tensor, uninitialised
 from evenflame._core.types import TensorType
 from evenflame.distributed import _algorithms as algorithms
 from evenflame.distributed._algorithms import FaithfulMean, ReduceOp, Reduction
 from evenflame.distributed._exchange import Round, start
+from evenflame.distributed._groups import ProcessGroup
 from evenflame.distributed._work import Work
 from evenflame.distributed.device_mesh import DeviceMesh
 from evenflame.distributed.tensor._arrivals import can_wait, once_done, unawaited
@@ -139,19 +141,28 @@ class Transfer:
             if (box := overlap(wanted, box_of(whole.shape, mesh, source, coordinate))) is not None:
                 self.receives[member] = within(box, wanted)
         self.routes: dict[TensorType, Route] = {}
+        self.completions: dict[TensorType, Route] = {}
+
+    @property
+    def group(self) -> ProcessGroup:
+        return self.mesh._group(self.mesh_dims)
 
     def __call__(self, x: Tensor) -> Tensor:
-        out, (x, maker), group = uninitialised(self.result), unawaited(x), self.mesh._group(self.mesh_dims)
+        out, (x, maker), is_awaited = native.new_tensor(self.result, self.result.extent), unawaited(x), not can_wait()
         if (route := self.routes.get(x._type)) is None:
-            route = Route(x._type, self.result, self.order, self.sends, self.receives, group.rank())
+            route = Route(x._type, self.result, self.order, self.sends, self.receives, self.group.rank())
             self.routes[x._type] = route
-        rounds: Iterator[Round | Work] = itertools.chain([maker] if maker else [], route.rounds(x, out))
-        return once_done(start(group, self.name, self.details, rounds, can_wait=can_wait()), out)
+        rounds: Iterator[Round | Work] = route.rounds(x, out, is_awaited)
+        rounds = rounds if maker is None else itertools.chain([maker], rounds)
+        return once_done(start(self.group, self.name, self.details, rounds, can_wait=not is_awaited), out)
 
     def complete(self, result: Tensor) -> None:
         """Gather into `result`, in which this rank's piece is at `own` already."""
-        group = self.mesh._group(self.mesh_dims)
-        incoming = {member: window(result, box).permute(*self.order) for member, box in self.receives.items()}
-        start(
-            group, self.name, self.details, [Round(dict.fromkeys(self.sends, incoming[group.rank()]), incoming)]
-        ).wait()
+        if (route := self.completions.get(type := result._type)) is None:
+            me = self.group.rank()
+            sends = {member: self.receives[me] for member in self.sends if member != me}
+            receives = {member: box for member, box in self.receives.items() if member != me}
+            route = self.completions[type] = Route(type, type, self.order, sends, receives, me)
+        result._storage.mark_written()
+        start(self.group, self.name, self.details, route.rounds(result, result, is_awaited=True)).wait()
+        result._storage.finish_write()

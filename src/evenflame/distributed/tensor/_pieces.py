@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from evenflame._core.execution import Destination, Runner, runner_for, runners
-from evenflame._core.primitive import Primitive
+from evenflame._core.interpreters import EMPTY
+from evenflame._core.modes import modes
+from evenflame._core.primitive import Primitive, View
 from evenflame._core.tensor import Tensor, uninitialised
 from evenflame._core.types import TensorType
 from evenflame.distributed._unrecorded import unrecorded
@@ -19,6 +21,9 @@ from evenflame.distributed.tensor._moves import Transfer
 
 def run_unseen(primitive: Primitive, operands: Sequence[Any]) -> Any:
     """Call a primitive on plain tensors, past autograd and observers."""
+    if modes.stack is EMPTY and not isinstance(primitive, View):
+        with unrecorded():
+            return primitive(*operands)  # Once it has recurred, generated code makes this call.
     key = primitive, *[x._type if isinstance(x, Tensor) else type(x) for x in operands]
     return (runners.get(key) or runner_for(key)).run(operands)
 

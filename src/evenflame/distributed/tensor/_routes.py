@@ -12,7 +12,7 @@ from evenflame._codegen.targets import host_target
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType, tensor_type
 from evenflame._kernels.copy import copy
-from evenflame.distributed._exchange import Parcel, Round
+from evenflame.distributed._exchange import LARGEST_AWAITED_ENCLOSURE, LARGEST_ENCLOSURE, Parcel, Round
 from evenflame.distributed.tensor._geometry import Box
 
 _SOURCE, _RESULT, _STAGING = range(3)
@@ -66,17 +66,18 @@ class Route:
         self._staging_size += round_up(size, ALIGNMENT)
         return (_STAGING, offset, size), dense.strided(dense.shape, dense.strides, offset // self._dtype.itemsize)
 
-    def rounds(self, source: Tensor, result: Tensor) -> Iterator[Round]:
+    def rounds(self, source: Tensor, result: Tensor, is_awaited: bool = False) -> Iterator[Round]:
         source._expose()
         staging = allocate(self._staging_size) if self._staging_size else (None, 0)
         starts = source._storage.address + source._offset, result._storage.address + result._offset, staging[1]
         owners = source._storage.owner, result._storage.owner, staging[0]  # `fully_shard` may release the source.
         if self._pack is not None:
             self._pack.run_on(starts)
-        outgoing, incoming = (
-            {member: Parcel(starts[region] + offset, size, owners) for member, (region, offset, size) in runs.items()}
-            for runs in (self._outgoing, self._incoming)
-        )
+        outgoing, incoming = dict[int, Parcel](), dict[int, Parcel]()
+        enclosed = LARGEST_AWAITED_ENCLOSURE if is_awaited else LARGEST_ENCLOSURE
+        for parcels, runs in ((outgoing, self._outgoing), (incoming, self._incoming)):
+            for member, (region, offset, size) in runs.items():
+                parcels[member] = Parcel(starts[region] + offset, size, owners, enclosed)
         yield Round(outgoing, incoming)
         if self._unpack is not None:
             self._unpack.run_on(starts)

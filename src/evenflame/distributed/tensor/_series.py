@@ -95,8 +95,7 @@ def divisions(series: Series, held: Sequence[tuple[int, int]]) -> Iterator[Divis
     """The fair ways to share a series whose bounds are the nearest usable ones to those of the indices `held`."""
     each = series.terms_per_index
     for step in dict.fromkeys([series.block, series.group]) if series.terms else ():
-        # A block within an index would cost nearly as much as the whole index does.
-        if step % each and not (series.splits_indices and step == series.group):
+        if step % each and not series.splits_indices:
             continue
         starts = [min((start * each + step // 2) // step * step, series.terms) for start, _ in held]
         shares = [_share(series, range(*ends)) for ends in itertools.pairwise([*starts, series.terms])]

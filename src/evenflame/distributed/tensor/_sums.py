@@ -7,7 +7,6 @@ each for a part of the result.
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -36,8 +35,11 @@ from evenflame.distributed.tensor._geometry import (
     within,
 )
 from evenflame.distributed.tensor._layout import Layout
+from evenflame.distributed.tensor._partial_sums import ADD_IN_ORDER, PartialSums, as_summed
 from evenflame.distributed.tensor._pieces import PieceRunner, own_part, run_unseen
 from evenflame.distributed.tensor._series import Division, Series
+
+_MOST_BYTES_OF_BLOCKS = 1 << 24
 
 Sums = Sequence[Tensor]
 """One for each of the primitive's outputs."""
@@ -60,6 +62,11 @@ def _will_keep_their_values(operands: Sequence[Any]) -> bool:
     owners = [x if x._base is None else x._base for x in operands if isinstance(x, Tensor)]
     is_backward = modes.after_backward is not None and not modes.grad
     return is_backward and not any(x._requires_grad and x._node is None for x in owners)
+
+
+def _as_it_lies(x: Tensor) -> Tensor:
+    """The memory of a dense tensor as a vector, which can be sent without a copy."""
+    return make_tensor(x._storage, x._offset, x._type.new((x._type.numel,)))
 
 
 def _pinned(x: Any) -> Any:
@@ -94,7 +101,8 @@ class TreeRunner(PieceRunner):
             own_part(primitive, result.shape, self.mesh, uncut),
         )
         self.branch_types = [
-            piece_type(x.changed(dtypes.at_least_float32(x.dtype)), sizes_of(box)) for x in self.output_types
+            as_summed(primitive, piece_type(x.changed(dtypes.at_least_float32(x.dtype)), sizes_of(box)))
+            for x in self.output_types
         ]
         self.widens = self.branch_types[0].dtype is not result.dtype
         """Sixteen-bit floats are summed in float32 and rounded once, so that is how their branches travel."""
@@ -106,33 +114,33 @@ class TreeRunner(PieceRunner):
         self.previous = max((rank for rank in busy if rank < self.rank), default=None)
         self.next = min((rank for rank in busy if rank > self.rank), default=None)
 
-    def _sum(self, pieces: Sequence[Any], terms: range) -> Sums:
-        if not self.branch_types[0].numel:
-            return [*map(uninitialised, self.branch_types)]
-        (first, stop), each, primitive = self.series.indices(terms), self.series.terms_per_index, self.primitive
-        if terms != range(first * each, stop * each):
-            counted = range(terms.start - first * each, terms.stop - first * each)
-            primitive = dataclasses.replace(primitive, terms=counted)  # type: ignore[type-var]
-        at, cuts = first - self.series.indices(self.own.terms)[0], zip(pieces, self.series.operands, strict=True)
-        operands = [
-            x if dim is None or x.shape[dim] == stop - first else x.narrow(dim, at, stop - first) for x, dim in cuts
-        ]
-        if self.widens:
-            operands = [x if x is None else x.to(dtypes.at_least_float32(x.dtype)) for x in operands]
-        made = run_unseen(primitive, operands)
-        return (made,) if self.single else made
+        def summing(*runs: range) -> PartialSums:
+            return PartialSums(self.primitive, self.series, self.series.indices(self.own.terms)[0], runs)
+
+        blocks, runs = self.own.blocks, [*self.own.branches, *filter(None, [self.own.opened])][bool(self.own.blocks) :]
+        self.all_sums, self.other_sums = summing(*blocks, *runs), summing(*runs)
+        are_large = len(blocks) * sum(x.extent for x in self.branch_types) > _MOST_BYTES_OF_BLOCKS
+        self.late_blocks = [summing(block) for block in blocks] if are_large else []
+        """Blocks are best made at once, while the rank before is making its total. But large ones would fill memory."""
+
+    def _sums(self, call: PartialSums, pieces: Sequence[Any]) -> list[Sums]:
+        count = len(self.branch_types)
+        if not (call.runs and self.branch_types[0].numel):
+            return [[*map(uninitialised, self.branch_types)] for _ in call.runs]
+        made = run_unseen(call, pieces)
+        return [made[at : at + count] for at in range(0, len(made), count)]
 
     def _steps(
-        self, group: ProcessGroup, tag: Any, blocks: Iterable[Sums], sums: list[Sums], totals: Sums
+        self, group: ProcessGroup, tag: Any, blocks: Iterable[Sequence[Sums]], sums: list[Sums], totals: Sums
     ) -> Iterator[Round | Work]:
         if self.own.blocks:
             sums.insert(0, running := [*map(uninitialised, self.branch_types)])
-            yield from [Reception(x, group, None, self.previous, tag) for x in running]
-            for block in blocks:
-                for total, term in zip(running, block, strict=True):
-                    total.add_(term)
+            yield from [Reception(_as_it_lies(x), group, None, self.previous, tag) for x in running]
+            for some in blocks:
+                for total, *terms in zip(running, *some, strict=True):
+                    ADD_IN_ORDER(total, *terms, out=total)
         if self.own.opened:
-            yield from [isend(x, None, group, tag, self.next) for x in sums.pop()]  # type: ignore[misc]
+            yield from [isend(_as_it_lies(x), None, group, tag, self.next) for x in sums.pop()]  # type: ignore[misc]
         for output, total in enumerate(totals):
             wide = total.new_empty(total.shape, dtype=dtypes.at_least_float32(total.dtype)) if self.widens else total
             yield from self._finish([x[output] for x in sums], wide)
@@ -154,13 +162,17 @@ class TreeRunner(PieceRunner):
         _joined(self.series, branches)
 
     def run(self, operands: Sequence[Any]) -> Any:
-        pieces, totals = [*map(_pinned, self.pieces(operands))], [*map(uninitialised, self.local_types)]
-        runs = [*self.own.branches, *filter(None, [self.own.opened])][bool(self.own.blocks) :]
-        # Blocks that are made only once the running total has come are added while they are still in the cache.
-        blocks: Iterable[Sums] = (self._sum(pieces, terms) for terms in self.own.blocks)
-        are_stable = _will_keep_their_values(operands)
+        pieces, totals = self.pieces(operands), [*map(uninitialised, self.local_types)]
+        blocks: Iterable[Sequence[Sums]]
         with unrecorded():
-            sums, blocks = [self._sum(pieces, terms) for terms in runs], blocks if are_stable else list(blocks)
+            if self.widens:
+                pieces = [x if x is None else x.to(dtypes.at_least_float32(x.dtype)) for x in pieces]
+            if self.late_blocks and _will_keep_their_values(operands):
+                pieces = [*map(_pinned, pieces)]
+                sums, blocks = self._sums(self.other_sums, pieces), (self._sums(x, pieces) for x in self.late_blocks)
+            else:
+                sums, count = self._sums(self.all_sums, pieces), len(self.own.blocks)
+                sums, blocks = sums[count:], [sums[:count]]
         group = self.mesh.get_group(self.mesh_dim)
         steps = self._steps(group, group._next_turn(), blocks, sums, totals)
         with background:
