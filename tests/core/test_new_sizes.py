@@ -12,6 +12,7 @@ from evenflame._core import execution
 from evenflame._core.drafts import families
 from evenflame._core.interpreters import Observer
 from evenflame._core.modes import interpreting
+from evenflame._core.shortcuts import shortcuts
 from evenflame.nn import functional as F
 
 LENGTHS = random.Random(0).sample(range(2, 300), 60)
@@ -47,7 +48,46 @@ def test_drafts_give_the_bits_of_plans_and_spare_most_of_them(monkeypatch):
     assert with_drafts < (len(plans) - with_drafts) / 2
 
 
+def test_generated_code_serves_new_sizes_with_the_types_of_infer(monkeypatch):
+    shortcuts.start()
+    weight = ef.randn(24, 16)
+
+    def calls(x):
+        column = x[:, :1]
+        return [x.t().exp(), x + column, x.sum(1), *x.max(0), F.linear(x, weight), ef.cat([x, weight]), x > 0]
+
+    def outcomes(lengths):
+        results = [calls(ef.arange(16.0 * length).view(length, 16).sin()) for length in lengths]
+        return [(ef.digest(x), x.shape, x.stride(), x.dtype) for own in results for x in own]
+
+    execution.runners.clear()
+    outcomes(range(40, 80))
+    lengths, planned, plan_runner = [*range(80, 120), 1, 2, 16, 24, 1000], [], execution.plan_runner
+    monkeypatch.setattr(execution, "plan_runner", lambda *call: planned.append(call[0]) or plan_runner(*call))
+    served = outcomes(lengths)
+    assert sum(primitive.name in ("exp", "add", "Concat") for primitive in planned) < 20
+    execution.runners.clear()
+    monkeypatch.setattr(families, "draft", lambda *unused: None)
+    assert served == outcomes(lengths)
+    with pytest.raises(RuntimeError, match="broadcast"):
+        ef.ones(90, 16) + ef.ones(91, 1)
+
+
+def test_a_size_that_keeps_recurring_gets_a_plan(monkeypatch):
+    shortcuts.start()
+    execution.runners.clear()
+    for length in LENGTHS:
+        ef.ones(length).exp()
+    plans, link, x = [], execution.KernelRunner.link, ef.ones(301)
+    monkeypatch.setattr(execution.KernelRunner, "link", lambda runner: plans.append(runner) or link(runner))
+    first = x.exp()
+    assert not plans
+    assert all(ef.equal(x.exp(), first) for _ in range(3000))
+    assert "exp" in [runner.recipe[0].name for runner in plans]
+
+
 def test_a_draft_reports_a_bad_index_with_its_own_sizes():
+    shortcuts.start()
     for length in LENGTHS:
         ef.ones(length, 4).index_select(0, ef.zeros(length, dtype=ef.int64))
     with pytest.raises(IndexError, match=r"index 400 .* size 301"):

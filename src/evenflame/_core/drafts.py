@@ -3,6 +3,9 @@
 Calls that differ only in their sizes are a family. Once one keeps meeting new sizes, its planner is run on symbols.
 That gives a variant: a routine that tests the planner's conditions and computes a program's words. Such a draft gives
 the bits of the ordinary plan, which replaces it if the call is repeated enough to repay the planning.
+
+Where the primitive stays the same object and only its operands' sizes change, `infer` is run on the symbols too. Such
+a variant needs nothing from Python but the results' types, so `template_entry` can serve a new size in generated code.
 """
 
 from __future__ import annotations
@@ -24,10 +27,10 @@ from evenflame._codegen.relocation import FormulaTable
 from evenflame._codegen.relocation import builtins as routines
 from evenflame._codegen.runtime import Slot
 from evenflame._codegen.scalars import Scalar
-from evenflame._codegen.symbolic import fixed, is_symbolic, sym_int, sym_max, sym_min
+from evenflame._codegen.symbolic import fixed, is_symbolic, sym_int, sym_max, sym_min, typical
 from evenflame._codegen.targets import host_target
 from evenflame._core.symbolic_plans import PlannerTape, SymbolicPlan, map_leaves, parts_of
-from evenflame._core.types import TensorType
+from evenflame._core.types import CPU, TensorType
 
 PLANS_BEFORE_A_VARIANT = 6
 """Planning on symbols takes about as long as this many ordinary plans."""
@@ -38,8 +41,8 @@ _AGE_OF_A_CONSTANT = 12
 _RANGE = 8
 """A variant serves sizes within this factor of those that it was made for, since its tiles were chosen for those."""
 _CYCLES_WORTH_A_PLAN = 5_000_000
-_CYCLES_OF_A_CALL = 20_000
-"""What a draft's call is charged for the Python that a shortcut would skip, many times over."""
+_CYCLES_OF_A_CALL = 5_000
+"""What even the smallest call is charged, so that a size which keeps recurring gets a plan in the end."""
 
 Lower = Callable[..., Plan]
 """`lower(plan, *recipe)`."""
@@ -50,27 +53,48 @@ class DraftFailedError(Exception):
 
 
 class Draft:
-    """As much of a `Program` as running takes."""
+    """As much of a `Program` as running takes. Its words are the number of calls left to it, and then a program's."""
 
-    __slots__ = ("_words", "_address", "_run", "temporaries_size", "scratch_size", "derived", "variant", "calls_left")
+    __slots__ = ("words", "_address", "_run", "temporaries_size", "scratch_size", "derived", "variant", "family")
 
     run_on: Any = Program.run_on
+    header_address: Any = Program.header_address
 
-    def __init__(self, words: array.array[int], variant: _Variant) -> None:
-        cycles, _, self.temporaries_size, self.scratch_size = words[:4]
-        self._words, self._address, self._run = words, words.buffer_info()[0] + 8, builtins().run
-        self.derived, self.variant = variant.derived, variant
-        self.calls_left = _CYCLES_WORTH_A_PLAN // (cycles + _CYCLES_OF_A_CALL)
+    def __init__(self, words: array.array[int], variant: Variant, family: Family) -> None:
+        self.temporaries_size, self.scratch_size = words[2:4]
+        self.words, self._address, self._run = words, words.buffer_info()[0] + 8, builtins().run
+        self.derived, self.variant, self.family = variant.derived, variant, family
+
+    def take_call(self) -> bool:
+        self.words[0] -= 1
+        return self.words[0] >= 0
 
     def error(self, position: int, detail: int) -> Exception:
         return DraftFailedError()
 
 
-class _Variant(NamedTuple):
+class Output(NamedTuple):
+    dtype: Any
+    ndim: int
+    same_as: int
+    """The operand whose type it has, or -1. Its sizes and strides are then the next of the routine's results."""
+
+
+class Variant(NamedTuple):
     routine: array.array[int]
     word_count: int
     derived: list[tuple[Derived, Program]]
     tables: list[Table]
+    outputs: tuple[Output, ...]
+    """If `infer` ran on the symbols."""
+
+
+class Variants(NamedTuple):
+    listed: tuple[Variant, ...] = ()
+    routines: array.array[int] = array.array("q")
+    """End to end."""
+    most_registers: int = 0
+    most_words: int = 0
 
 
 class _DraftPlan(SymbolicPlan):
@@ -83,16 +107,18 @@ class _DraftPlan(SymbolicPlan):
 
 
 class Family:
-    def __init__(self) -> None:
-        self._state: tuple[list[_Variant], array.array[int], int, int] = [], array.array("q"), 0, 0
-        """The variants, their routines end to end, and the most registers and words that one needs."""
+    def __init__(self, primitive: Any = None) -> None:
+        self.primitive = primitive
+        """If every call is made by this very object. The numbers are then those of the operands alone."""
+        self.variants = Variants()
+        self.has_failed = False
         self._plans = 0
         self._wait = self._plans_left = PLANS_BEFORE_A_VARIANT
         self._first_seen: dict[tuple[int, int], int] = {}
         """For each position and number, how many plans had been made when it came."""
 
     def draft(self, numbers: list[int]) -> Draft | None:
-        variants, joined, register_count, word_count = self._state
+        variants, joined, register_count, word_count = self.variants
         if not variants:
             return None
         words, registers = array.array("q", bytes(8 * word_count)), array.array("q", bytes(8 * register_count))
@@ -102,7 +128,7 @@ class Family:
             return None
         memoryview(words)[:] = memoryview(registers)[:word_count]
         self._wait = 2
-        return Draft(words, variants[found])
+        return Draft(words, variants[found], self)
 
     def note_miss(self, numbers: list[int], recipe: tuple[Any, ...], lower: Lower) -> None:
         """No variant serves a call. Add one now and then, and less often for as long as they are of no use."""
@@ -118,14 +144,18 @@ class Family:
         if True not in varies:
             return
         self._plans_left = self._wait = 2 * self._wait
-        if (variant := _variant(numbers, varies, recipe, lower)) is not None:
-            variants = [variant, *self._state[0][: _MOST_VARIANTS - 1]]
-            joined = array.array("q", itertools.chain.from_iterable(x.routine for x in variants))
-            most_registers = max(x.routine[Routine.REGISTERS] for x in variants)
-            self._state = variants, joined, most_registers, max(x.word_count for x in variants)
+        if (variant := _variant(numbers, varies, recipe, lower, infers=self.primitive is not None)) is None:
+            self.has_failed = not self.variants.listed
+            return
+        listed = variant, *self.variants.listed[: _MOST_VARIANTS - 1]
+        joined = array.array("q", itertools.chain.from_iterable(x.routine for x in listed))
+        most_registers = max(x.routine[Routine.REGISTERS] for x in listed)
+        self.variants = Variants(listed, joined, most_registers, max(x.word_count for x in listed))
 
 
-def _variant(numbers: list[int], varies: list[bool], recipe: tuple[Any, ...], lower: Lower) -> _Variant | None:
+def _variant(
+    numbers: list[int], varies: list[bool], recipe: tuple[Any, ...], lower: Lower, *, infers: bool
+) -> Variant | None:
     tape, names = PlannerTape(), ["address", *map(str, range(len(numbers)))]
     address, *symbols = map(tape.symbol, names, [1 << 40, *numbers])
     # Numbers that are equal now share a symbol, which spares the planner most of its comparisons.
@@ -138,14 +168,26 @@ def _variant(numbers: list[int], varies: list[bool], recipe: tuple[Any, ...], lo
         else:
             tape.compare("==", symbol, shared[number] if is_symbol else number)
     given = iter([shared[number] if is_symbol else number for number, is_symbol in zip(numbers, varies, strict=True)])
+
+    def with_symbols(x: Any) -> Any:
+        return map_leaves(lambda leaf: next(given) if type(leaf) is int else leaf, x)
+
     try:
-        primitive, *types = map_leaves(lambda x: next(given) if type(x) is int else x, _with_own_types(recipe))
-        plan = lower(_DraftPlan(host_target()), primitive, *_as_recipe(recipe, types))
-        argument_count = len(types)
+        if infers:
+            primitive, types = recipe[0], with_symbols(tuple(recipe[1]))
+            inferred = primitive.infer(*types)
+            if map_leaves(typical, inferred) != recipe[2]:
+                return None
+            outputs, geometry = _outputs(types, inferred if type(inferred) is tuple else (inferred,))
+            own_recipe, argument_count = (types, inferred, None), len(types) + len(outputs)
+        else:
+            primitive, *types = with_symbols(_with_own_types(recipe))
+            own_recipe, argument_count, outputs, geometry = _as_recipe(recipe, types), len(types), (), []
+        plan = lower(_DraftPlan(host_target()), primitive, *own_recipe)
         words, derived, tables = _encoded(plan, argument_count, address)
         if tape.suits_one_size or argument_count + len(derived) > MAX_ARGUMENTS:
             return None
-        return _Variant(routine(names, tape.conditions, words), len(words), derived, tables)
+        return Variant(routine(names, tape.conditions, [*words, *geometry]), len(words), derived, tables, outputs)
     except Exception:
         # NumPy may reject a symbol in any way. A real fault is raised again when plain numbers are lowered.
         return None
@@ -153,8 +195,14 @@ def _variant(numbers: list[int], varies: list[bool], recipe: tuple[Any, ...], lo
         tape.close()
 
 
+def _outputs(operands: Sequence[Any], results: Sequence[TensorType]) -> tuple[tuple[Output, ...], list[Any]]:
+    outputs = tuple(Output(x.dtype, x.ndim, operands.index(x) if x in operands else -1) for x in results)
+    new = [x for x, output in zip(results, outputs, strict=True) if output.same_as < 0]
+    return outputs, [number for x in new for number in (*x.shape, *x.strides)]
+
+
 def _encoded(plan: Plan, argument_count: int, address: Any) -> tuple[list[Any], list[Any], list[Table]]:
-    """The cycles, what `Program` would make of the plan, and then its tables of formulas."""
+    """The calls that a draft may make, what `Program` would make of the plan, and then its tables of formulas."""
     regions = plan.regions()
     offsets, temporaries_size = place_temporaries(plan)
     derived = [(region, Program(region.plan, 2)) for region in regions if isinstance(region, Derived)]
@@ -171,7 +219,8 @@ def _encoded(plan: Plan, argument_count: int, address: Any) -> tuple[list[Any], 
             places[region] = Slot.ZERO, address + 8 * (length + len(formulas))
             formulas += region.numbers
     cycles = sym_int(sum(launch.rounds * launch.tasks * launch.cost for launch in plan.launches))
-    header = [cycles, sym_min(sym_max(cycles - CYCLES_WORTH_THE_GIL, 0), 1), temporaries_size, plan.scratch_size()]
+    calls = _CYCLES_WORTH_A_PLAN // (cycles + _CYCLES_OF_A_CALL)
+    header = [calls, sym_min(sym_max(cycles - CYCLES_WORTH_THE_GIL, 0), 1), temporaries_size, plan.scratch_size()]
     steps = encode(plan, places.__getitem__, lambda code: jit.kernel_address(code, plan.target))
     return [*header, *steps, *formulas], derived, [region for region in regions if isinstance(region, Table)]
 
@@ -223,14 +272,34 @@ class Families:
         self._families.clear()
 
     def draft(self, recipe: tuple[Any, ...], lower: Lower) -> Draft | None:
-        primitive, *types = _with_own_types(recipe)
+        types = _with_own_types(recipe)[1:]
         if len(types) > _MOST_OPERANDS or guard_pages.SIDE:
             return None
+        try:
+            return self._draft(recipe, types, lower)
+        except OverflowError:  # A field holds a number of more than 64 bits.
+            return None
+
+    def _draft(self, recipe: tuple[Any, ...], types: Sequence[Any], lower: Lower) -> Draft | None:
+        primitive, operands, _, destinations = recipe
+        has_own_family = False
         if (known := self._primitives.get(id(primitive))) is None:
             if len(self._primitives) >= _MOST_REMEMBERED_NUMBERS:
                 self._primitives.clear()
             known = self._primitives[id(primitive)] = primitive, *_split(primitive)
-        key, numbers = [known[1], recipe[3] and tuple([at for _, at in recipe[3]])], known[2].copy()
+        elif destinations is None and CPU.delegate is None:
+            family, numbers = self._family([id(primitive)], [], operands, primitive)
+            if has_own_family := not family.has_failed:
+                if draft := family.draft(numbers):
+                    return draft
+                family.note_miss(numbers, recipe, lower)
+        key = [known[1], destinations and tuple([at for _, at in destinations])]
+        family, numbers = self._family(key, known[2].copy(), types, None)
+        if (draft := family.draft(numbers)) is None and not has_own_family:
+            family.note_miss(numbers, recipe, lower)
+        return draft
+
+    def _family(self, key: list[Any], numbers: list[int], types: Sequence[Any], own: Any) -> tuple[Family, list[int]]:
         for x in types:
             if x is None or x.is_number:
                 key.append(x)
@@ -241,13 +310,8 @@ class Families:
         if (family := self._families.get(name := tuple(key))) is None:
             if len(self._families) >= _MOST_REMEMBERED_NUMBERS:
                 self._families.clear()
-            family = self._families[name] = Family()
-        try:
-            if (draft := family.draft(numbers)) is None:
-                family.note_miss(numbers, recipe, lower)
-        except OverflowError:  # A field holds a number of more than 64 bits.
-            return None
-        return draft
+            family = self._families[name] = Family(own)
+        return family, numbers
 
 
 families = Families()

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 _MOST_UNCOUNTED_OPERANDS = 32
 _BYTES_PER_OPERAND = 32
+_VIEWS_BEFORE_A_RUNNER = 3
+_MOST_VIEWS_MET = 1 << 14
 
 Destination = tuple[TensorType, int | None]
 """An existing tensor to write to: its type, and which operand it is, if any."""
@@ -108,10 +110,9 @@ class KernelRunner(Runner):
     def _ran_draft(self, operands: Sequence[Any], words: tuple[Any, ...]) -> bool:
         if (draft := self.draft) is None:
             draft = self.draft = self.recipe[0].draft(*self.recipe[1:]) or families.draft(self.recipe, _lower_into)
-        if not draft or draft.calls_left <= 0 or stopwatch.report is not None:
+        if not draft or stopwatch.report is not None or not draft.take_call():
             self.draft = False
             return False
-        draft.calls_left -= 1
         if draft.derived:
             kept = derive_all(draft, operands)
             words += tuple([address for _, address in kept])
@@ -168,6 +169,27 @@ class ViewRunner(Runner):
         if self.single is not None:
             return _window(operands[0], self.windows[0][0], self.single)
         return tuple([_window(operands[0], skip, type) for skip, type in self.windows])
+
+
+_views_met: dict[tuple[int, int], int] = {}
+
+
+def is_new_view(view: View, source: TensorType) -> bool:
+    """Whether this call has been too rare of late to repay a runner. A wrong answer costs only time."""
+    if (count := _views_met.get(key := (id(view), id(source)), 0)) >= _VIEWS_BEFORE_A_RUNNER:
+        return False
+    if len(_views_met) >= _MOST_VIEWS_MET:
+        _views_met.clear()
+    _views_met[key] = count + 1
+    return True
+
+
+def unplanned_view(view: View, x: Tensor) -> Any:
+    """As `ViewRunner.run`."""
+    inferred, offsets, itemsize = view.infer(x._type), view.offsets(x._type), x._type.dtype.itemsize
+    if type(inferred) is not tuple:
+        return _window(x, offsets[0] * itemsize if offsets else 0, inferred)
+    return tuple([_window(x, offsets[at] * itemsize if offsets else 0, part) for at, part in enumerate(inferred)])
 
 
 def _window(x: Tensor, skip: int, type: TensorType) -> Tensor:

@@ -16,6 +16,7 @@ from evenflame._core.operator_object import use_decomposing_entry
 from evenflame._core.primitive import Primitive, View
 from evenflame._core.shortcut_entry import define_shortcut_entries
 from evenflame._core.shortcuts import MOST_DERIVED, Shortcut, shortcuts
+from evenflame._core.template_entry import define_new_shortcut
 
 
 @with_vectorcall
@@ -39,6 +40,7 @@ def start() -> None:
     methods = [getattr(cls.__call__, "method", cls.__call__) for cls in (primitive_class, view_class)]
 
     def define_all() -> None:
+        define_new_shortcut()
         define_shortcut_entries(_Call, Shortcut, MOST_DERIVED)
         define_recall()
         define_decomposing_entry(Decomposer(methods).watch)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from evenflame._core import complex_calls, dtypes
 from evenflame._core.dispatch import chained
-from evenflame._core.execution import plain_operands, runner_for, runners
+from evenflame._core.execution import is_new_view, plain_operands, runner_for, runners, unplanned_view
 from evenflame._core.graph import record
 from evenflame._core.interpreters import EMPTY
 from evenflame._core.modes import modes
@@ -15,7 +15,7 @@ from evenflame._core.native import Interned, native
 from evenflame._core.shortcuts import SETTLED, shortcuts
 from evenflame._core.tangents import linear_jvp, transposed_vjp
 from evenflame._core.tensor import Tensor
-from evenflame._core.types import TensorType
+from evenflame._core.types import CPU, TensorType
 from evenflame._core.writes import write
 
 
@@ -179,7 +179,8 @@ class View(Primitive):
     def __call__(self, x: Tensor) -> Any:  # type: ignore[override]
         if not isinstance(x, Tensor):
             raise TypeError(f"{self.name}: expected a tensor, but got {type(x).__name__}.")
-        result = Primitive.__call__(self, x)
+        is_plain = type(x) is Tensor and x._type.place is CPU and modes.stack is EMPTY and not x.requires_grad
+        result = unplanned_view(self, x) if is_plain and is_new_view(self, x._type) else Primitive.__call__(self, x)
         if self.differentiable and (modes.grad or not x.requires_grad):
             base = x if x._base is None else x._base
             for view in result if type(result) is tuple else (result,):

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from evenflame._core.execution import Runner
 
 _MOST_RUNNERS = 8192
+MOST_SHORTCUTS = 2 * _MOST_RUNNERS
 _MOST_TABLE_BYTES = 32 << 20
 
 
@@ -19,6 +20,8 @@ class RunnerCache(dict[tuple[Any, ...], "Runner"]):
     def __init__(self) -> None:
         self.shortcuts: dict[bytes, Any] = {}
         """What generated code needs to repeat a call. See `shortcuts`."""
+        self.templates: dict[bytes, Any] = {}
+        """What it needs to make a shortcut for a new size. See `template_entry`."""
         self.decompositions: dict[bytes, Any] = {}
         """The same for operators' calls. See `decompositions`."""
         self.logged: dict[bytes, Any] = {}
@@ -26,7 +29,7 @@ class RunnerCache(dict[tuple[Any, ...], "Runner"]):
         self._table_bytes = self._largest_tables = 0
 
     def add(self, key: tuple[Any, ...], runner: Runner) -> None:
-        if len(self) >= _MOST_RUNNERS or len(self.shortcuts) >= 2 * _MOST_RUNNERS:
+        if len(self) >= _MOST_RUNNERS or len(self.shortcuts) >= MOST_SHORTCUTS:
             self._start_again()
         self[key] = runner
 
@@ -46,6 +49,7 @@ class RunnerCache(dict[tuple[Any, ...], "Runner"]):
     def clear(self) -> None:
         """Forget all plans, because something that planning depends on has changed."""
         families.clear()
+        self.templates.clear()
         self._start_again()
 
     def _start_again(self) -> None:

@@ -206,6 +206,11 @@ def _define_run_kernel(shortcut_class: Any, most_derived: int) -> None:
         has_own_threads = call_function("PyDict_Size", Object.known(pool).slot(Pool, "overrides").address) != 0
         with when(is_watched | has_own_threads | (outputs.length > _MOST_OUTPUTS)):
             return_(DECLINED)
+        header, failure = Pointer.at(shortcut.slot(shortcut_class, "header").integer(), I64), local_array(I64, 2)
+        with when(is_draft := shortcut.slot(shortcut_class, "is_draft").is_(True)):
+            header[-1] -= 1  # As `Draft.take_call`.
+            with when(header[-1] < 0):
+                return_(DECLINED)
         for position in loop(count):
             status = call_function("operand_word", operands[position], words + position)
             with when((status == 0) | (status == DECLINED)):
@@ -228,10 +233,12 @@ def _define_run_kernel(shortcut_class: Any, most_derived: int) -> None:
                 result.value = Object(results.value)[position].address
             call_function("operand_word", result.value, words + (count + position))
 
-        header, failure = Pointer.at(shortcut.slot(shortcut_class, "header").integer(), I64), local_array(I64, 2)
         status = call_function("run_program", header, slots, failure)
         for position in loop(derived.length):
             Object(held[position]).release()
+        with when((status == DECLINED) & is_draft):  # Python makes the call again, with a plan that knows the message.
+            Object(results.value).release()
+            return_(DECLINED)
         with when(status == DECLINED):
             arguments = shortcut, Object.of_integer(failure[0]), Object.of_integer(failure[1])
             Object.known(shortcut_class.fail).try_call(*arguments)
@@ -412,11 +419,18 @@ def _define_try_shortcut(shortcut_class: Any) -> None:
             stack.release()
             return_(logged.value)
         stack.release()
-        shortcut = Object(call_function("PyDict_GetItem", Object.known(runners.shortcuts).address, key.address))
+        found = Variable(call_function("PyDict_GetItem", Object.known(runners.shortcuts).address, key.address))
+        for is_known in branches(found.value != 0):
+            if is_known:
+                Object(found.value).owned()
+            else:
+                found.value = DECLINED
+                with when(out == 0):
+                    found.value = call_function("new_shortcut", key.address, arguments[0], operands, count)
         key.release()
-        with when(shortcut.address == 0):
-            return_(DECLINED)
-        shortcut.owned()
+        with when((found.value == 0) | (found.value == DECLINED)):
+            return_(found.value)
+        shortcut = Object(found.value)
 
         def finish(result: Value | int) -> None:
             shortcut.release()

@@ -6,10 +6,13 @@ to that method. The code is generated only once a program has repeated enough ca
 
 from __future__ import annotations
 
+import array
+import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from evenflame._codegen import guard_pages
+from evenflame._core.drafts import Draft, Variants
 from evenflame._core.execution import KernelRunner, Runner, ViewRunner, derivation, runners
 from evenflame._core.tensor import Tensor
 
@@ -17,7 +20,11 @@ if TYPE_CHECKING:
     from evenflame._core.primitive import Primitive
 
 _REPEATS_BEFORE_GENERATING = 500
+_REPEATS_IN_A_DRAFT = 4
+"""What generated code would save on a new size, in repeated calls."""
 _MOST_CALLERS = 8
+_MOST_TEMPLATES = 1024
+MOST_REGISTERS = 1024
 MOST_DERIVED = 8
 
 SETTLED = object()
@@ -39,7 +46,10 @@ class _Saves(dict[int, int]):
 class Shortcut:
     """What the generated code reads. It holds the objects whose addresses make up its key."""
 
-    __slots__ = ("primitive", "types", "outputs", "is_single", "keeps_base", "saves", "program", "header", "derived")
+    __slots__ = (
+        *("primitive", "types", "outputs", "is_single", "keeps_base", "saves"),
+        *("program", "header", "derived", "is_draft"),
+    )
 
     def __init__(self, primitive: Primitive, operands: Sequence[Any], out: Any, runner: Runner) -> None:
         self.primitive = primitive
@@ -50,16 +60,32 @@ class Shortcut:
         self.saves = _Saves(primitive, len(operands)) if has_gradient else None
         if isinstance(runner, ViewRunner):
             self.outputs = tuple((type, type.extent, skip) for skip, type in runner.windows)
-            self.program, self.header, self.derived = None, 0, ()
+            self.program, self.header, self.derived, self.is_draft = None, 0, (), False
         else:
             assert isinstance(runner, KernelRunner)
             self.outputs = tuple((type, type.extent, 0) for type in runner.output_types)
-            self.program, self.header = runner.program, runner.program.header_address
-            self.derived = tuple(derivation(region) for region, _ in runner.program.derived)
+            self.program = program = runner.draft or runner.program
+            self.header, self.is_draft = program.header_address, isinstance(program, Draft)
+            self.derived = tuple(derivation(region) for region, _ in program.derived)
 
     def fail(self, position: int, detail: int) -> NoReturn:
         assert self.program is not None
         raise self.program.error(position, detail)
+
+
+class Template:
+    """A family of drafts as `template_entry` reads it, with the shortcut of one of its calls to copy from."""
+
+    __slots__ = ("model", "variants", "derived", "routines")
+
+    def __init__(self, model: Shortcut, variants: Variants) -> None:
+        self.model, self.variants, self.routines = model, variants, variants.routines.buffer_info()[0]
+        self.derived = tuple(tuple(derivation(region) for region, _ in x.derived) for x in variants.listed)
+
+
+def _template_key(primitive: Primitive, operands: Sequence[Any]) -> bytes:
+    kinds = [(id(x._type.dtype), x._type.ndim) if isinstance(x, Tensor) else (id(type(x)), -1) for x in operands]
+    return array.array("q", [id(primitive), *itertools.chain(*kinds)]).tobytes()
 
 
 class Shortcuts:
@@ -76,15 +102,17 @@ class Shortcuts:
 
     def note(self, primitive: Primitive, operands: tuple[Any, ...], out: Tensor | None, runner: Runner) -> None:
         """A call has run. One object must make it twice, since a shortcut knows the primitive by its address."""
-        callers = runner.callers
-        if callers.get(id(primitive)) is not primitive:
+        callers, draft = runner.callers, getattr(runner, "draft", None)
+        if type(draft) is Draft and (draft.family.primitive is primitive or callers.get(id(primitive)) is primitive):
+            self._note_draft(primitive, operands, out, runner, draft)
+        elif callers.get(id(primitive)) is not primitive:
             if len(callers) >= _MOST_CALLERS:
                 callers.clear()
                 self.count_repeat()
             callers[id(primitive)] = primitive
         elif self.key_of is None:
             self.count_repeat()
-        elif getattr(runner, "draft", False):
+        elif draft:
             return
         elif type(runner) is ViewRunner or (
             type(runner) is KernelRunner and len(runner.program.derived) <= MOST_DERIVED
@@ -95,9 +123,25 @@ class Shortcuts:
         else:
             callers[id(primitive)] = SETTLED
 
-    def count_repeat(self) -> None:
-        self._repeats += 1
-        if self._repeats == _REPEATS_BEFORE_GENERATING and not guard_pages.SIDE:
+    def _note_draft(self, primitive: Primitive, operands: Any, out: Any, runner: Runner, draft: Draft) -> None:
+        """It is never `SETTLED`: when the draft has no calls left, its shortcut declines, and the plan gets one."""
+        if self.key_of is None:
+            return self.count_repeat(_REPEATS_IN_A_DRAFT)
+        if len(draft.derived) > MOST_DERIVED or (key := self.key_of(primitive, operands, out)) is None:
+            return None
+        shortcut = runners.shortcuts[key] = Shortcut(primitive, operands, out, runner)
+        variants, templates = draft.family.variants, runners.templates
+        fits = all(len(x.derived) <= MOST_DERIVED for x in variants.listed)
+        if draft.family.primitive is primitive and fits and variants.most_registers <= MOST_REGISTERS:
+            if len(templates) >= _MOST_TEMPLATES:
+                templates.clear()
+            known = templates.get(name := _template_key(primitive, operands))
+            if known is None or known.variants is not variants:
+                templates[name] = Template(shortcut, variants)
+
+    def count_repeat(self, count: int = 1) -> None:
+        self._repeats += count
+        if 0 <= self._repeats - _REPEATS_BEFORE_GENERATING < count and not guard_pages.SIDE:
             self.start()
 
 

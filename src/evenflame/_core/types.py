@@ -105,7 +105,8 @@ class TensorType:
 
     @cached_property
     def is_contiguous(self) -> bool:
-        return is_contiguous(self.shape, self.strides)
+        is_usual = not self.is_symbolic and self.strides == contiguous_strides(self.shape)
+        return is_usual or is_contiguous(self.shape, self.strides)
 
     @cached_property
     def dim_order(self) -> tuple[int, ...]:
@@ -229,6 +230,12 @@ def _recent_type(dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...] 
     if strides is None:
         made.is_contiguous = True
     return _types.setdefault(key, made)
+
+
+def checked_type(dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...]) -> TensorType:
+    """`tensor_type` on the CPU, for plain integers that `infer` has already accepted."""
+    key = dtype, Size(shape), strides, CPU
+    return _types.get(key) or _types.setdefault(key, TensorType(*key, False))
 
 
 def _symbolic_type(dtype: DType, shape: Size, strides: tuple[int, ...], place: Place) -> TensorType:

@@ -35,7 +35,6 @@ class Concatenation:
     """Runs as a `Draft` does, and is never replaced."""
 
     derived = ()
-    calls_left = math.inf
 
     def __init__(self, parts: Sequence[TensorType], rows: int, out: TensorType) -> None:
         self._starts = array.array("q", itertools.accumulate([x.numel // rows for x in parts], initial=0))
@@ -51,6 +50,9 @@ class Concatenation:
         rows = math.prod(out.shape[:dim])
         is_narrow = rows > _MOST_NARROW_ROWS and out.numel < _NARROWEST_ROWS * rows * len(parts)
         return None if is_narrow else Concatenation(parts, rows, out)
+
+    def take_call(self) -> bool:
+        return True
 
     def run_on(self, words: tuple[Any, ...]) -> None:
         addresses = array.array("q", words)

@@ -68,6 +68,8 @@ class Reshape(View):
     def infer(self, x: TensorType) -> TensorType:
         if math.prod(self.shape) != x.numel:
             raise RuntimeError(f"view: shape {list(self.shape)} is invalid for input of size {x.numel}.")
+        if x.is_contiguous and len(self.shape) != x.ndim:
+            return x.new(self.shape)
         if (strides := strides_as(x, self.shape)) is None:
             strides = strides_as(x, self.shape, operator.eq)
         if strides is None:
@@ -106,7 +108,7 @@ class Permute(View):
     def infer(self, x: TensorType) -> TensorType:
         if sorted(self.order) != list(range(x.ndim)):
             raise RuntimeError(f"permute: {list(self.order)} is not an order of the dimensions of {x}.")
-        return x.strided((x.shape[dim] for dim in self.order), (x.strides[dim] for dim in self.order))
+        return x.strided(map(tuple(x.shape).__getitem__, self.order), map(x.strides.__getitem__, self.order))
 
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
         return (Permute(tuple(map(self.order.index, range(len(self.order)))))(grad),)

@@ -7,12 +7,12 @@ from typing import Any
 from evenflame._codegen.builder import Buffer, Plan, Value
 from evenflame._codegen.records import record
 from evenflame._codegen.scalars import UNSIGNED_OF_SIZE
-from evenflame._compiler.ir.fused import Elementwise
 from evenflame._compiler.ir.primitives import copy_unless_there
 from evenflame._core import devices
 from evenflame._core.primitive import Primitive
 from evenflame._core.types import TensorType
 from evenflame._kernels.scatter_rows import scatter_rows
+from evenflame._ops.fusion import Elementwise
 from evenflame._ops.gathering import Scatter, out_of_range
 
 

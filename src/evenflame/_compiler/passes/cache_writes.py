@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from evenflame._codegen.symbolic import known_equal, typical
 from evenflame._compiler.ir.cache_write import CacheWrite
-from evenflame._compiler.ir.fused import Elementwise
 from evenflame._compiler.ir.graph import Graph, Node, Result, Value
+from evenflame._ops.fusion import Elementwise
 from evenflame._ops.gathering import Scatter
 from evenflame._ops.joining import Concat
 from evenflame._ops.views import Expand, Reshape
