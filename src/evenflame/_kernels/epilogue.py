@@ -78,12 +78,19 @@ class Destination(NamedTuple):
 
     def store(self, span: Span, value: Value) -> None:
         """Apply the epilogue to one vector, and write it at `span` of the last dim."""
-        (out, *operands) = zip(self.data, self.strides[-1], self.accesses, strict=True)
+        self.write(span, self.finish(span, value))
+
+    def finish(self, span: Span, value: Value) -> Value:
+        """Apply the epilogue. Finishing several vectors before writing any lets them share the loads of a bias."""
+        (_, *operands) = zip(self.data, self.strides[-1], self.accesses, strict=True)
         loaded = (read(start, span, stride, access) for start, stride, access in operands)
         values = (next(loaded) if number is None else number.splat(span.lanes) for number in self.numbers)
         for formula, count in self.steps:
             value = formula(value, *(next(values) for _ in range(count)))
-        write(out[0], span, out[1], out[2], value)
+        return value
+
+    def write(self, span: Span, finished: Value) -> None:
+        write(self.data[0], span, self.strides[-1][0], self.accesses[0], finished)
 
     def store_run(self, totals: Pointer, count: Value | int) -> None:
         """Finish `totals[:count]` into the next `count` places of the last dim."""

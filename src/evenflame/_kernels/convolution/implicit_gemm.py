@@ -228,10 +228,14 @@ def _do_tile(work: _Pass, band: _Band, position: Value, runs: _Runs, ahead: Pref
 
 def _store_tile(tile: Tile, out: Destination, row_numbers: Pointer, column: Value) -> None:
     lanes = tile.shape.lanes
-    for row, chains in enumerate(tile.chains):
-        place = out.at(row_numbers[row])
-        for vector, chain in enumerate(chains):
-            place.store(Span(column + vector * lanes, lanes), 0 + chain.value)
+    places = [out.at(row_numbers[row]) for row in range(tile.shape.rows)]
+    for vector in range(tile.shape.vectors):
+        span = Span(column + vector * lanes, lanes)
+        values = [
+            place.finish(span, 0 + chains[vector].value) for place, chains in zip(places, tile.chains, strict=True)
+        ]
+        for place, value in zip(places, values, strict=True):
+            place.write(span, value)
 
 
 def _store_rows(
