@@ -56,7 +56,9 @@ def test_every_layout_sums_in_the_documented_order(rows, depth, columns):
 
 
 @pytest.mark.parametrize(
-    "shape", [(1, 21000, 1), (2, 12500, 19), (13, 4100, 70), (7, 20500, 6), (5, 4100, 130), (60, 512, 70)], ids=str
+    "shape",
+    [(1, 21000, 1), (2, 12500, 19), (13, 4100, 70), (7, 20500, 6), (5, 4100, 130), (60, 512, 70), (23, 4400, 70)],
+    ids=str,
 )
 def test_long_sums_join_in_the_documented_order(shape):
     check_order(*shape)

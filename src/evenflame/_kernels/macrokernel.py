@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from evenflame._codegen.builder import (
     I64,
@@ -35,7 +35,7 @@ def _terms_per_turn(shape: TileShape) -> int:
     return _MULTIPLICATIONS_PER_TURN // (shape.rows * shape.vectors)
 
 
-def _terms_per_fetch(shape: TileShape) -> int:
+def terms_per_fetch(shape: TileShape) -> int:
     """A prefetch costs a little even when it finds its line, so narrow tiles, whose terms are quick, make fewer."""
     return 4 if shape.columns * shape.element.size <= 2 * _LINE_BYTES else 1
 
@@ -52,7 +52,7 @@ def multiply_terms(
 ) -> None:
     """Add `terms` terms to a tile, whose rows start at `left + row_offsets` and whose columns are a dense `panel`.
 
-    `fetch` should prefetch one line. It is called once for every `_terms_per_fetch` terms, or more often.
+    `fetch` should prefetch one line. It is called once for every `terms_per_fetch` terms, or more often.
     """
     shape = tile.shape
     # These are numbers and not pointers, or LLVM would step a register for each row.
@@ -65,7 +65,7 @@ def multiply_terms(
             rows = [first + offset for offset in row_offsets]
             for term in range(turn):
                 tile.multiply_add([row + term for row in rows], right + term * shape.columns)
-                if term % _terms_per_fetch(shape) == 0:
+                if term % terms_per_fetch(shape) == 0:
                     fetch()
             line.value += turn * shape.columns * panel.element.size
             address.value += step * left.element.size
@@ -76,19 +76,28 @@ def multiply_terms(
     add_up_to(terms, 1, term_stride)
 
 
+def even_tiles(rows: Value, shape: TileShape) -> Iterator[tuple[Value, Value]]:
+    """Loop over tiles that cover `rows`, and yield the first row and the height of each.
+
+    They have nearly equal heights, since a tile of one or two rows waits on its own sums.
+    """
+    tiles = split_index(rows + (shape.rows - 1), shape.rows)[0]
+    short_height, tall_tiles = split_index(rows, tiles)
+    for position in loop(tiles):
+        yield position * short_height + minimum(position, tall_tiles), short_height + (position < tall_tiles).to(I64)
+
+
 @subroutine
 def multiply_streamed_panel(
     left: Matrix, panel: Pointer, sums: Matrix, size: tuple[Value, Value], opens_group: Value, *, shape: TileShape
 ) -> None:
     """Add `left @ panel` to `sums` as one block. `size` is the rows, of which there may be none, and the terms.
 
-    The tiles have nearly equal heights, since one of a row or two waits on its own sums. Between them they prefetch
-    as much memory as they read, from the panel's end on.
+    Between them the tiles prefetch as much memory as they read, from the panel's end on.
     """
     rows, terms = size
     tiles = split_index(rows + (shape.rows - 1), shape.rows)[0]
-    short_height, tall_tiles = split_index(rows, tiles)
-    bytes_per_fetch = _terms_per_fetch(shape) * shape.columns * panel.element.size
+    bytes_per_fetch = terms_per_fetch(shape) * shape.columns * panel.element.size
     step = minimum(split_index(tiles + (bytes_per_fetch - 1), tiles)[0], _LINE_BYTES)
     upcoming = Variable((panel + terms * shape.columns).address)
 
@@ -96,9 +105,8 @@ def multiply_streamed_panel(
         Pointer.at(upcoming.value, U8).prefetch(cache_level=2)
         upcoming.value += step
 
-    for position in loop(tiles):
-        top = position * short_height + minimum(position, tall_tiles)
-        for height in cases(short_height + (position < tall_tiles).to(I64), range(1, shape.rows + 1)):
+    for top, count in even_tiles(rows, shape):
+        for height in cases(count, range(1, shape.rows + 1)):
             tile, offsets = Tile(shape._replace(rows=height)), [row * left.row_stride for row in range(height)]
             multiply_terms(tile, left.at(top).data, offsets, panel, terms, fetch)
             tile.add_to(sums.at(top).data, sums.row_stride, opens_group)

@@ -87,6 +87,21 @@ def pack_panel(source: Matrix, rows: Value, columns: Value, panel: Pointer, *, w
 
 
 @subroutine
+def pack_whole_panels(source: Matrix, rows: Value, columns: Value, panels: Pointer, *, width: int) -> None:
+    """Copy a matrix with dense rows into panels that follow one another. `columns` is a multiple of `width`.
+
+    It reads along the rows. Down one panel, rows that lie a power of two apart all fall in the same set of the cache,
+    and only a few of them can be loaded at a time.
+    """
+    lanes = target().lanes(panels.element)
+    for row in loop(rows):
+        line, out = source.at(row).data, panels + row * width
+        for first in loop(0, columns, width):
+            for lane in range(0, width, lanes):
+                out[Span(first * rows + lane, lanes)] = line[Span(first + lane, lanes)]
+
+
+@subroutine
 def unpack_panel(panel: Matrix, rows: Value, columns: Value, factor: Value, out: Matrix) -> None:
     """`out[:columns, :rows] = factor * panel[:rows, :columns].T`, where both have dense rows."""
     for span in spans(rows, lanes=_TRANSPOSED_LANES):

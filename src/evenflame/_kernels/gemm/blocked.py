@@ -34,7 +34,7 @@ from evenflame._kernels.gemm.problem import Operands, Problem, constant_panels
 from evenflame._kernels.macrokernel import multiply_across
 from evenflame._kernels.matrices import Layout, Matrix, either, layout_of, with_dense_rows
 from evenflame._kernels.microkernel import BLOCK, Block, TileShape, blocks_of, close_block, tile_shape
-from evenflame._kernels.packing import pack_panel
+from evenflame._kernels.packing import pack_panel, pack_whole_panels
 from evenflame._kernels.prefetch import Prefetcher
 
 _Layouts = tuple[Layout, Layout | Literal["panels", "in_place"]]
@@ -141,7 +141,10 @@ class _CacheBlock:
         if self.right_layout == "panels":
             return source, None
         packed, in_place = Matrix(self.packed_right, width, depth), self.right_layout == "in_place"
-        unpacked, layout = (columns & -width, "by_row") if in_place else (0, self.right_layout)
+        layout = "by_row" if in_place else self.right_layout
+        unpacked = columns & -width if layout == "by_row" else 0
+        if self.right_layout == "by_row":
+            pack_whole_panels(source, depth, unpacked, packed.data, width=width)
         for first in loop(unpacked, columns, width):
             panel = packed.at(0, first).data
             pack_panel(source.at(0, first), depth, columns - first, panel, width=width, layout=layout)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from evenflame._codegen.builder import round_up, sym_max, sym_min
+from evenflame._codegen.builder import Buffer, round_up, sym_max, sym_min
 from evenflame._codegen.cpu_caches import cache_bytes
 from evenflame._codegen.threads import get_num_threads
 from evenflame._kernels.gemm.problem import Problem
@@ -19,7 +19,7 @@ _MOST_ROWS_IN_PLACE = 18
 _MOST_PACKED_COLUMNS = 1024  # A tile's rows of this many sums stay in the first-level cache.
 _MOST_CACHES_OF_TILES = 6  # A larger output goes to memory, which takes whole rows faster than it takes tiles.
 _TASKS_PER_THREAD = 2
-_ALIASING_BYTES = 2048  # Rows that lie a multiple of this apart crowd into a few sets of the cache.
+_ALIASING_BYTES = 2048
 _WORTH_PREFETCHING = 64  # With fewer terms or columns, there is too little arithmetic to hide fetches behind.
 
 
@@ -59,7 +59,7 @@ def choose_blocking(problem: Problem, shape: TileShape) -> tuple[Blocking, int]:
     height, width = _shared_evenly(problem, shape, down, -(-problem.columns // widest))
     packed_columns = _even_part(width, -(-width // longest), shape.columns)
 
-    is_crowded = keeps_sums and width > packed_columns and left.strides[-2] * left.element.size % _ALIASING_BYTES == 0
+    is_crowded = keeps_sums and width > packed_columns and is_aliasing(left)
     copies_left = must_copy or is_crowded
     blocking = Blocking(
         height,
@@ -78,11 +78,16 @@ def choose_blocking(problem: Problem, shape: TileShape) -> tuple[Blocking, int]:
     return blocking, blocking.sums_offset + sym_max(kept_sums, shape.rows * packed_columns)
 
 
+def is_aliasing(matrix: Buffer) -> bool:
+    """Whether its rows lie such a distance apart that they crowd into a few sets of the cache."""
+    return matrix.strides[-2] * matrix.element.size % _ALIASING_BYTES == 0
+
+
 def suits_reading_in_place(problem: Problem) -> bool:
     """Whether so few rows use `right` that packing it would not pay, and the cache can hold it as it lies."""
     right = problem.right
     row_bytes = right.strides[-2] * right.element.size
-    fits = problem.depth * row_bytes <= cache_bytes(2) and row_bytes % _ALIASING_BYTES != 0
+    fits = problem.depth * row_bytes <= cache_bytes(2) and not is_aliasing(right)
     return (
         fits
         and problem.rows <= _MOST_ROWS_IN_PLACE

@@ -1,4 +1,4 @@
-"""Choose the kernel for a GEMM: blocked, GEMV or split-K."""
+"""Choose the kernel for a GEMM: blocked, panelwise, GEMV or split-K."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from evenflame._kernels.gemm.gemv import (
     gemv_by_row,
     gemv_packed,
 )
+from evenflame._kernels.gemm.panelwise import panelwise_gemm, suits_panelwise
 from evenflame._kernels.gemm.problem import Problem
 from evenflame._kernels.gemm.split_k import split_k
 from evenflame._kernels.gemm.streaming import MOST_STREAMING_ROWS, streaming_gemm, streaming_packed_gemm
@@ -85,10 +86,10 @@ def _multiply(plan: Plan, problem: Problem, right_is_constant: bool = False) -> 
         (streaming_packed_gemm if right_is_constant else streaming_gemm)(plan, problem)
         return
     if right_is_constant and problem.rows > 1 and problem.depth * problem.columns <= _MOST_CACHED_WEIGHTS:
-        blocked_gemm(plan, problem, right_is_constant)
+        _multiply_tiles(plan, problem, right_is_constant)
         return
     if problem.rows > _most_gemv_rows(problem.right) or (problem.rows > MOST_ROWS and suits_reading_in_place(problem)):
-        blocked_gemm(plan, problem, right_is_constant)
+        _multiply_tiles(plan, problem, right_is_constant)
         return
     problem = replace(problem, left=with_dense_rows(plan, problem.left))
     if layout == "by_row":
@@ -97,6 +98,12 @@ def _multiply(plan: Plan, problem: Problem, right_is_constant: bool = False) -> 
         gemv_packed(plan, problem)
     else:
         gemv_by_column(plan, problem)
+
+
+def _multiply_tiles(plan: Plan, problem: Problem, right_is_constant: bool) -> None:
+    is_read_in_place = not right_is_constant and suits_reading_in_place(problem)
+    is_panelwise = not is_read_in_place and suits_panelwise(plan, problem, right_is_constant)
+    (panelwise_gemm if is_panelwise else blocked_gemm)(plan, problem, right_is_constant)
 
 
 def _shares_left_among_narrow_products(problem: Problem) -> bool:
