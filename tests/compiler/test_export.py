@@ -13,6 +13,7 @@ import pytest
 
 import evenflame as ef
 from evenflame import nn
+from evenflame._core.mapped_files import MappedFile
 from evenflame.export import DataDependentError, Dim, DynamicShapeError, export
 from tests.compiler.models import Attention, Residual, bits, mlp
 from tests.mutation import mutate
@@ -278,3 +279,20 @@ def test_a_cache_of_many_layers_takes_few_traces():
     program = export(step, inputs(2, 5), dynamic_shapes=[{0: Dim.DYNAMIC}, both, [both] * 40])
     assert len(calls) < 10
     assert bits(program(*(given := inputs(3, 17)))) == bits(step(*given))
+
+
+def test_only_a_read_only_file_is_mapped(tmp_path):
+    model, x, path = nn.Sequential(nn.Linear(64, 64), nn.BatchNorm1d(64)), ef.randn(8, 64), tmp_path / "model.efgraph"
+    ef.export.save(export(model, (x,)), path)
+    saved, copied = path.read_bytes(), ef.export.load(path)
+    path.write_bytes(bytes(len(saved)))
+    assert bits(copied(x)) == bits(model(x))
+
+    path.write_bytes(saved)
+    path.chmod(0o444)
+    mapped = ef.export.load(path)
+    assert all(isinstance(x.data._storage.owner, MappedFile) for x in mapped._constants)
+    assert bits(mapped(x)) == bits(model(x))
+    # The pages of the weight have been given back, and the running statistics written.
+    assert bits(list(mapped.state_dict.values())) == bits(list(copied.state_dict.values()))
+    assert path.read_bytes() == saved

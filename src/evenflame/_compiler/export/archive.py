@@ -11,10 +11,12 @@ import hashlib
 import io
 import json
 import os
+import stat
 import struct
 from collections.abc import Iterator
 from typing import IO, Any
 
+from evenflame._codegen.buffers import ALIGNMENT
 from evenflame._compiler.export.encoding import decode, decode_structure, encode, encode_structure, literal
 from evenflame._compiler.export.program import ExportedProgram
 from evenflame._compiler.export.signature import Results, Signature, Slot, Varying
@@ -22,7 +24,9 @@ from evenflame._compiler.export.templates import Template
 from evenflame._compiler.ir.graph import Constant
 from evenflame._core import dtypes
 from evenflame._core.files import write_atomically
-from evenflame._core.tensor import uninitialised
+from evenflame._core.mapped_files import MappedFile
+from evenflame._core.tensor import Tensor, make_tensor, uninitialised
+from evenflame._core.types import TensorType
 from evenflame._version import numerics_version
 
 _HEADER = struct.Struct("<8sIQ")
@@ -70,6 +74,7 @@ def _pieces(program: ExportedProgram, extra_files: dict[str, str]) -> Iterator[A
         "extra_files": extra_files,
     }
     text, checksum = json.dumps(description, separators=(",", ":")).encode(), hashlib.sha256()
+    text += b" " * (-(_HEADER.size + len(text)) % ALIGNMENT)  # So that the tensors can be used where they lie.
     if len(text) > _LONGEST_DESCRIPTION:
         raise ValueError(f"export.save: the graph and extra_files take over {_LONGEST_DESCRIPTION >> 20} MiB.")
     tensors = (x.data._storage.as_bytes()[: x.type.extent].data for x in (*program._constants, *program._state))
@@ -84,7 +89,8 @@ def load(f: File, *, extra_files: dict[str, str] | None = None) -> ExportedProgr
     """Read what `save` wrote. The texts that were saved with it are put into `extra_files`.
 
     Args:
-        f: a path, or a binary file. No code from it runs.
+        f: a path, or a binary file. No code from it runs. A path to a read-only file is mapped, so that weights are in
+            memory only once. That file must not be rewritten while the program is in use.
 
     Example:
         >>> program = ef.export.export(ef.relu, (ef.ones(2),))
@@ -99,7 +105,7 @@ def load(f: File, *, extra_files: dict[str, str] | None = None) -> ExportedProgr
         try:
             description = json.loads(file.read(length))
             _check_depth(description)
-            program = _program(description, file, rest)
+            program = _program(description, file, rest, _mapping_of(file) if file is not f else None)
             if extra_files is not None:
                 extra_files.update(description["extra_files"])
         except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError) as error:
@@ -140,13 +146,31 @@ def _check_depth(description: Any) -> None:
     raise ValueError(f"it is nested more than {_DEEPEST_DESCRIPTION} deep")
 
 
-def _program(description: dict[str, Any], file: Any, tensor_bytes: int) -> ExportedProgram:
+def _mapping_of(file: IO[bytes]) -> MappedFile | None:
+    """A program must outlive its file being written anew, so only a file that nobody may write is mapped."""
+    status = os.fstat(file.fileno())
+    if status.st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH):
+        return None
+    try:
+        return MappedFile(file.fileno(), status.st_size)
+    except OSError:  # Its file system cannot.
+        return None
+
+
+def _read_tensor(type: TensorType, file: Any, mapping: MappedFile | None) -> Tensor:
+    start = file.tell()
+    if mapping is not None and type.extent and start % type.dtype.itemsize == 0:
+        return make_tensor(mapping.storage(start, file.seek(type.extent, os.SEEK_CUR)), 0, type)
+    tensor = uninitialised(type)
+    file.readinto(tensor._storage.as_bytes().data)
+    return tensor
+
+
+def _program(description: dict[str, Any], file: Any, tensor_bytes: int, mapping: MappedFile | None) -> ExportedProgram:
     listed = [(name, decode(type, int)) for name, type in (*description["constants"], *description["state"])]
     if sum(type.extent for _, type in listed) != tensor_bytes:
         raise ValueError(f"its tensors' types do not add up to the {tensor_bytes} bytes that it holds")
-    tensors = [Constant(uninitialised(type), name) for name, type in listed]
-    for x in tensors:
-        file.readinto(x.data._storage.as_bytes().data)
+    tensors = [Constant(_read_tensor(type, file, mapping), name) for name, type in listed]
     slots = [
         Slot(name, dtypes.BY_NAME[dtype], tuple(x if isinstance(x, int) else Varying(*x) for x in shape))
         for name, dtype, shape in description["slots"]

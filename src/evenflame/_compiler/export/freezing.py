@@ -15,6 +15,7 @@ from evenflame._compiler.export.templates import Template
 from evenflame._compiler.ir.graph import Constant, Graph
 from evenflame._compiler.tracing.callers import is_running, user_line
 from evenflame._compiler.tracing.capture import DataDependentError, capture, window_key
+from evenflame._core.mapped_files import release_pages
 from evenflame._core.size_algebra import NO_LIMIT, SizeEnvironment
 from evenflame._core.tensor import Tensor
 from evenflame._ops.digests import digest
@@ -160,6 +161,7 @@ class Freezer:
             if contents not in self._positions:
                 self._positions[contents] = len(self.constants)
                 self.constants.append(Constant(x.clone(), constant.name))
+                release_pages(x._storage)
             self._positions[key] = self._positions[contents]
         return self._positions[key]
 
