@@ -19,6 +19,7 @@ def _engine(name, folder):
 
         return functools.partial(Side, folder=folder, flash_attention=name.endswith("flash"))
     if name.startswith("evenflame"):
+        import evenflame.quantization  # noqa: F401  (Memory is counted from after the imports.)
         from evenflame.compat import install
 
         install()

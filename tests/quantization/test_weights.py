@@ -113,6 +113,19 @@ def test_compiled_exported_copied_and_pickled_models_agree():
             assert ef.equal(other(tokens), model(tokens))
 
 
+@pytest.mark.parametrize("rows", [1, 50])
+def test_a_gated_product_overwrites_its_other_factor(rows):
+    layers = quantize_weights(nn.ModuleList([nn.Linear(8, 1000), nn.Linear(8, 1000), nn.Linear(1000, 8)]), 4)
+
+    def gated(x):
+        return layers[2](nn.functional.silu(layers[0](x)) * layers[1](x))
+
+    x = ef.randn(rows, 8)
+    with ef.no_grad():
+        assert ef.equal(ef.compile(gated)(x), gated(x))
+        assert ef.compiler.explain(gated, x).arena_bytes < 2 * rows * 1000 * 4
+
+
 def test_gradients_are_those_of_the_dequantized_layer():
     layer = tiny().body[0]
     x, upstream = ef.randn(2, 3, 64, requires_grad=True), ef.randn(2, 3, 32)

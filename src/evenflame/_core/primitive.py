@@ -44,6 +44,8 @@ class Primitive(metaclass=Interned):
     """Whether the results are linear in all floating-point tensor operands together."""
     takes_epilogue: ClassVar[bool] = False
     """Whether `lower` accepts `epilogue=`, and one `out` of any strides and element type."""
+    stores_once: ClassVar[bool] = False
+    """Whether each element of `out` is written just once, by the epilogue, which may then overwrite its own operand."""
     spaces_rows: ClassVar[bool] = False
     """Whether `lower` accepts outputs of any strides, so long as their innermost dimension is the inferred one."""
     has_effect: ClassVar[bool] = False

@@ -87,7 +87,7 @@ def _add_bias(total: Value, bias: Value) -> Value:
 class QuantizedLinear(_OnPackedMatrix):
     """`x @ matrix.T + bias`, in the dtype of `x`. Derivatives ignore the rounding of `x`, and the matrix has none."""
 
-    takes_epilogue = True
+    takes_epilogue = stores_once = True
     saved_operands = (1, 2, 3)
 
     def infer(

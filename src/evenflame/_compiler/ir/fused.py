@@ -49,7 +49,7 @@ class WithEpilogue(Primitive):
         self.main.lower(plan, *operands[: self.count], out=out, epilogue=epilogue, **hints)
 
     def overwritable(self, count: int) -> Sequence[int]:
-        return ()
+        return range(self.count, count) if self.main.stores_once else ()
 
 
 def main_of(primitive: Primitive) -> Primitive:

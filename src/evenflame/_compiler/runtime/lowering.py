@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from evenflame._codegen.buffers import Argument, Buffer, Number, Region
@@ -160,9 +160,16 @@ class Lowering:
 
 
 class _GraphPlan(PackingPlan):
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._shared: dict[Any, Any] = {}
+        """Identical layers repeat their kernels and sizes, and separate copies would take megabytes."""
+
     def launch(self, call: KernelCall, **options: Any) -> None:
-        words = tuple((None, region.bits) if type(region) is Literal else (region, at) for region, at in call.words)
-        super().launch(replace(call, words=words), **options)
+        share = self._shared.setdefault
+        words = ((None, region.bits) if type(region) is Literal else (region, at) for region, at in call.words)
+        kept = tuple([share(word, word) if word[0] is None else word for word in words])
+        super().launch(KernelCall(share(call.code, call.code), kept), **options)
 
 
 class Lowered(Lowering):

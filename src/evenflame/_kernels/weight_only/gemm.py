@@ -109,7 +109,9 @@ def _group_dots(places: Sequence[Panels], x: Pointer, rows: int, record: Record)
     # With zero points of its own, the first sum is needed whole, so the offset is put back.
     starts = [word.bits_as(F32).to(I32) * offset if offset else constant(0, I32) for word in last_words]
     dots = [[Variable(start.splat(lanes)) for start in (starts if has_zeros else last_words)] for _ in places]
-    step = math.gcd(format.group_size, _UNROLLED_TERMS)
+    # Given a long body with many products, LLVM reorders it until 16 registers overflow. One word a turn stays in them.
+    is_crowded = record.element is I16 and rows > 1 and target().registers <= 16
+    step = format.codes_per_word if is_crowded else math.gcd(format.group_size, _UNROLLED_TERMS)
     for turn in [0] if step == format.group_size else loop(format.group_size // step):
         codes = [place.words + turn * (step // format.codes_per_word * PANEL_ROWS) for place in places]
         _add_terms(dots, codes, x + turn * (step * record.element.size // WORD_BYTES), step, format, record)
