@@ -40,6 +40,11 @@ def terms_per_fetch(shape: TileShape) -> int:
     return 4 if shape.columns * shape.element.size <= 2 * _LINE_BYTES else 1
 
 
+def is_worth_unrolling(shape: TileShape) -> bool:
+    """Low tiles are met only at edges, and unrolling them too would double the code."""
+    return shape.rows >= 5 or shape.rows * shape.vectors >= 12
+
+
 def multiply_terms(
     tile: Tile,
     left: Pointer,
@@ -70,7 +75,7 @@ def multiply_terms(
             line.value += turn * shape.columns * panel.element.size
             address.value += step * left.element.size
 
-    if shape.rows >= 5 or shape.rows * shape.vectors >= 12:  # Lower tiles are rare, and not worth the code.
+    if is_worth_unrolling(shape):
         turn = 8 if shape.vectors <= 2 else 4
         add_up_to(select(as_value(term_stride) == 1, terms & -turn, 0), turn, turn)
     add_up_to(terms, 1, term_stride)

@@ -42,7 +42,7 @@ from evenflame._kernels.convolution.parts import Field, Part, part_table, run_ta
 from evenflame._kernels.convolution.prefetch import Prefetches, lines_in
 from evenflame._kernels.epilogue import Destination
 from evenflame._kernels.iteration import Odometer
-from evenflame._kernels.macrokernel import multiply_terms
+from evenflame._kernels.macrokernel import is_worth_unrolling, multiply_terms, terms_per_fetch
 from evenflame._kernels.microkernel import BLOCK, GROUP, Block, Tile, TileShape, ordered_blocks, sum_levels
 
 _BAND_TILES = 24
@@ -50,6 +50,8 @@ _CHUNK_COLUMNS = 128
 _FEWEST_BAND_TILES = 6
 _ENOUGH_TASKS = 8
 _FEWEST_TERMS_TO_FETCH_OUTPUTS = 48  # A shorter tile ends before it has repaid the listing.
+_SHORTEST_RUN = 12  # On average. Shorter ones are listed term by term.
+_LISTED_TERMS_PER_TURN = 4
 _SMALL_RIGHT_BYTES = 1 << 16  # One task can then write whole rows.
 
 
@@ -135,6 +137,12 @@ class _Runs(NamedTuple):
     first: Pointer
     stop: Pointer
 
+    def each(self) -> Iterator[tuple[Value, Value, Value]]:
+        """Loop over them, yielding the offset in the left operand, the first term and the one after the last."""
+        for address in loop(self.first.address, self.stop.address, 3 * I64.size):
+            run = Pointer.at(address, I64)
+            yield run[0], run[1], run[2]
+
 
 class _Pass(NamedTuple):
     """What the tiles of a band share, for one block of terms."""
@@ -177,21 +185,63 @@ def _fetch_next_pass(ahead: Prefetches, work: _Pass, length: Value, share: tuple
         ahead.add_share(start + column * work.panel_terms, position, lines)
 
 
+class _TermList:
+    """The terms of some runs, one by one, as pairs of an offset in the left operand and one in a panel.
+
+    One loop over these is quicker than a loop for each of many short runs. Neighbouring tiles mostly share their runs.
+    """
+
+    def __init__(self) -> None:
+        self._pairs, self._count = local_array(I64, 2 * BLOCK), Variable(0)
+        self._first, self._stop = Variable(0), Variable(0)
+
+    def update(self, runs: _Runs, term_stride: Value, columns: int) -> None:
+        with when((runs.first.address != self._first.value) | (runs.stop.address != self._stop.value)):
+            self._first.value, self._stop.value, self._count.value = runs.first.address, runs.stop.address, 0
+            for offset, first, stop in runs.each():
+                for term in loop(first, stop):
+                    pair = self._pairs + 2 * self._count.value
+                    pair[0], pair[1] = offset + (term - first) * term_stride, term * columns
+                    self._count.value += 1
+
+    def multiply(
+        self, tile: Tile, left: Pointer, rows: Sequence[Value], panel: Pointer, ahead: Prefetches, lanewise: bool
+    ) -> None:
+        add, cursor = tile.multiply_add_lanes if lanewise else tile.multiply_add, Variable(self._pairs.address)
+
+        def add_in_turns(turn: int) -> None:
+            end = (self._pairs + 2 * (self._count.value & -turn)).address
+            with repeat_while(lambda: cursor.value < end):
+                pairs = Pointer.at(cursor.value, I64)
+                for term in range(turn):
+                    start = left + pairs[2 * term]
+                    add([start + row for row in rows], panel + pairs[2 * term + 1])
+                    if term % terms_per_fetch(tile.shape) == 0:
+                        ahead.step()
+                cursor.value += 2 * turn * I64.size
+
+        if is_worth_unrolling(tile.shape):
+            add_in_turns(_LISTED_TERMS_PER_TURN)
+        add_in_turns(1)
+
+
 def _multiply(
-    left: Left, rows: Sequence[Value], panel: Pointer, runs: _Runs, ahead: Prefetches, tiling: Tiling
+    left: Left, rows: Sequence[Value], panel: Pointer, runs: _Runs | _TermList, ahead: Prefetches, tiling: Tiling
 ) -> Tile:
-    shape, tile = tiling.shape, Tile(tiling.shape)
-    for run in loop(runs.first.address, runs.stop.address, 3 * I64.size):
-        offset, first, stop = (Pointer.at(run, I64)[field] for field in range(3))
-        if tiling.lanewise:
-            address = Variable((left.data + offset).address)
-            for line in loop(first * shape.columns, stop * shape.columns, shape.columns):
-                tile.multiply_add_lanes([Pointer.at(address.value, shape.element) + row for row in rows], panel + line)
-                ahead.step()
-                address.value += left.term_stride * shape.element.size
-        else:
-            start, lines = left.data + offset, panel + first * shape.columns
-            multiply_terms(tile, start, rows, lines, stop - first, ahead.step, term_stride=left.term_stride)
+    tile = Tile(tiling.shape)
+    if isinstance(runs, _TermList):
+        runs.multiply(tile, left.data, rows, panel, ahead, tiling.lanewise)
+    else:
+        for offset, first, stop in runs.each():
+            multiply_terms(
+                tile,
+                left.data + offset,
+                rows,
+                panel + first * tile.shape.columns,
+                stop - first,
+                ahead.step,
+                term_stride=left.term_stride,
+            )
     return tile
 
 
@@ -256,12 +306,13 @@ def _implicit_gemm(
     division: _Division,
     *,
     tiling: Tiling,
+    lists_terms: bool,
 ) -> None:
     """Each panel of `right` holds `panel_terms` terms, which is at least `length`."""
     sums, stride, columns = scratch(tiling.shape.element), division.chunk_width, tiling.shape.columns
     blocks = split_index(length, BLOCK)[0] + 1
     padded_columns = split_index(division.columns + (columns - 1), columns)[0] * columns
-    ahead = Prefetches()
+    ahead, terms = Prefetches(), _TermList() if lists_terms else None
     for task in tasks():
         position, problem, chunk = division.locate(task)
         band = _Band(tiling.shape.rows)
@@ -291,7 +342,9 @@ def _implicit_gemm(
                     with when((length > BLOCK) | (division.chunks > 1)):
                         _fetch_next_pass(ahead, work, length, (tile, band.tiles.value), columns)
                     ahead.start()
-                    _do_tile(work, band, tile, runs, ahead, tiling)
+                    if terms:
+                        terms.update(runs, left.term_stride, columns)
+                    _do_tile(work, band, tile, terms or runs, ahead, tiling)
         with when(length > GROUP):
             _store_rows(sums, stride, out.at(0, problem, first_column), band, (0, band.rows.value), width)
 
@@ -320,12 +373,17 @@ def implicit_gemm(
     """`panels` is the right operand as [problem, panel, term, column], and `out` is [row, problem, column]."""
     shape, (problems, panel_count, length, _) = tiling.shape, panels.shape
     table, columns = part_table(parts, shape.rows), out.data[0].shape[-1]
-    tables = _Tables(plan.table(table), len(parts), *map(plan.table, run_tables(parts, length, left.term_stride)))
+    runs, run_starts = run_tables(parts, length, left.term_stride)
+    tables = _Tables(plan.table(table), len(parts), plan.table(runs), plan.table(run_starts))
+    lists_terms = tiling.lanewise or int((runs[:, 2] - runs[:, 1]).sum()) < _SHORTEST_RUN * (len(runs) - 1)
     division = _divide(shape, sum(row[Field.TILES] for row in table), problems, columns, length)
     task_count = division.bands * problems * division.chunks
     cycles = sum(part.products / 2 + 2 * part.rows for part in parts) * problems * panel_count * shape.vectors
+    panel_terms = panels.strides[1] // shape.columns
     plan.launch(
-        _implicit_gemm(left, panels, length, panels.strides[1] // shape.columns, out, tables, division, tiling=tiling),
+        _implicit_gemm(
+            left, panels, length, panel_terms, out, tables, division, tiling=tiling, lists_terms=lists_terms
+        ),
         tasks=task_count,
         cost=cycles / task_count,
         scratch=sum_levels(length) * _BAND_TILES * shape.rows * division.chunk_width * shape.element.size,

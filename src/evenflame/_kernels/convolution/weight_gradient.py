@@ -12,13 +12,17 @@ from evenflame._kernels.convolution.depthwise_gradient import depthwise_gradient
 from evenflame._kernels.convolution.implicit_gemm import Left, implicit_gemm
 from evenflame._kernels.convolution.layout import Tiling, destination, groups_last, left_operand, right_operand
 from evenflame._kernels.convolution.parts import MOST_TAPS_SKIPPED, Part, Runs, grid
+from evenflame._kernels.convolution.pointwise import gradient_as_matrices
+from evenflame._kernels.convolution.prefetch import LINE_BYTES
 from evenflame._kernels.convolution.window import Sweep, Window, overhang
-from evenflame._kernels.copy import copy
+from evenflame._kernels.copy import contiguous, copy
 from evenflame._kernels.epilogue import NO_EPILOGUE
+from evenflame._kernels.gemm import matmul
 from evenflame._kernels.iteration import Dim
 
 # With fewer channels one tap cannot fill a tile. Taps then share tiles, and so must multiply the padding.
 _FEWEST_CHANNELS_SKIPPED = 8
+_USES_WORTH_TURNING = 128
 
 
 def weight_gradient(
@@ -38,9 +42,14 @@ def weight_gradient(
     if terms is None and (in_channels, out_channels) == (1, window.groups) and fits_scratch(x, axes):
         depthwise_gradient(plan, x, grad, out, axes)
         return
+    if terms is None and (matrices := gradient_as_matrices(x, grad, out, axes)):
+        matmul(plan, *matrices)
+        return
     tiling = Tiling.choose(plan, x.element, window.groups, out_channels // window.groups, math.prod(taps))
     skips = in_channels >= _FEWEST_CHANNELS_SKIPPED and math.prod(taps) <= MOST_TAPS_SKIPPED
     margins = [(0, 0) if skips else overhang(sweeps, size) for sweeps, size in zip(axes, x.shape[2:], strict=True)]
+    if _is_better_channels_first(x, tiling, out_channels // window.groups * math.prod(taps)):
+        x = contiguous(plan, x, tiling.shape.element)
     source, strides = left_operand(plan, groups_last(x, 1, window.groups), margins, tiling, dense_channels=False)
     sweeps = [sweep.shifted(before) for (sweep,), (before, _) in zip(axes, margins, strict=True)]
     boxes = itertools.product(*([range(n, n + 1) for n in range(size)] if skips else [range(size)] for size in taps))
@@ -57,6 +66,18 @@ def weight_gradient(
         own_panels = panels if run is None else panels.narrow(2, run.start, len(run))
         with destination(plan, out, NO_EPILOGUE, columns_last) as place:
             implicit_gemm(plan, left, own, own_panels, place, tiling)
+
+
+def _is_better_channels_first(x: Buffer, tiling: Tiling, uses: int) -> bool:
+    """Whether to turn `x`, each of whose elements is used so many times.
+
+    A tile reads a few channels of many pixels. With channels last that is a cache line for every term, and a narrow
+    tile has too little arithmetic to wait for it.
+    """
+    shape = tiling.shape
+    is_narrow = not tiling.lanewise and shape.columns * shape.element.size <= 2 * LINE_BYTES
+    has_long_pixels = x.strides[1] == 1 and x.shape[1] * shape.element.size > 2 * LINE_BYTES
+    return is_narrow and has_long_pixels and uses >= _USES_WORTH_TURNING
 
 
 def _part(source: Buffer, sweeps: Sequence[Sweep], box: Sequence[range], dilation: Sequence[int]) -> Part:
