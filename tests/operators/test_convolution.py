@@ -97,6 +97,16 @@ def test_the_general_kernel_gives_the_bits_of_the_special_ones(seed, monkeypatch
         assert digests(output_and_gradients(geometry, arrays)) == expected
 
 
+@pytest.mark.parametrize("taps", [1, 3])
+def test_a_channels_last_weight_gradient_has_the_bits_of_a_channels_first_one(taps):
+    """With one tap it is planned as a plain product, and with more its input may be turned first."""
+    geometry, rng = Geometry((1, 1), (taps // 2,) * 2, (1, 1), 1), np.random.default_rng(taps)
+    arrays = [rng.random(shape) - 0.5 for shape in [(3, 40, 14, 9), (20, 40, taps, taps), (3, 20, 14, 9)]]
+    assert digests(output_and_gradients(geometry, arrays, channels_last)) == digests(
+        output_and_gradients(geometry, arrays)
+    )
+
+
 def test_long_sums_are_exact_across_groups_of_blocks():
     rng = np.random.default_rng(0)
     for groups, *shapes in [

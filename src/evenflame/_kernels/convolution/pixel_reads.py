@@ -27,6 +27,7 @@ from evenflame._codegen.builder import (
 )
 from evenflame._kernels.convolution.pixel_tiles import Field
 from evenflame._kernels.convolution.prefetch import LINE_BYTES
+from evenflame._kernels.macrokernel import multiply_terms
 from evenflame._kernels.microkernel import BLOCK, Block, Tile, TileShape
 
 
@@ -114,10 +115,12 @@ class Panel:
                 for n, values in enumerate(vectors):
                     self._data[Span(term * shape.columns + n * shape.lanes, shape.lanes)] = values
 
-    def multiply(self, tile: Tile, lines: Sequence[Pointer]) -> None:
+    def multiply(self, tile: Tile, filters: Pointer, row_offsets: Sequence[Value]) -> None:
         for run in loop(0, self._count.value, 2):
-            for term in loop(self._edges[run + 1], self._edges[run + 2]):
-                tile.multiply_add([line + term for line in lines], self._data + term * self._shape.columns)
+            first, stop = self._edges[run + 1], self._edges[run + 2]
+            multiply_terms(
+                tile, filters + first, row_offsets, self._data + first * self._shape.columns, stop - first, lambda: None
+            )
 
 
 def multiply_in_place(reader: Reader, tile: Tile, lines: Sequence[Pointer]) -> None:

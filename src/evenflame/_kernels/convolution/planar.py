@@ -64,14 +64,12 @@ def _add_block(
     (first, stop), shape = rows, reader.shape
 
     def add(top: Value, height: int, source: Panel | None) -> None:
-        tile, lines = (
-            Tile(shape._replace(rows=height)),
-            [filters.data + (top + n) * filters.length for n in range(height)],
-        )
+        tile, start = Tile(shape._replace(rows=height)), filters.data + top * filters.length
+        row_offsets = [row * filters.length for row in range(height)]
         if source:
-            source.multiply(tile, lines)
+            source.multiply(tile, start, row_offsets)
         else:
-            multiply_in_place(reader, tile, lines)
+            multiply_in_place(reader, tile, [start + offset for offset in row_offsets])
         tile.add_to(sums + top * shape.columns, shape.columns, reader.block.opens_group)
 
     # A panel's zeros can stand for skipped terms only if the weights are finite.
