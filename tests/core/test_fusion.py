@@ -76,3 +76,12 @@ def test_narrow_rows_touch_only_their_own_elements(width):
     assert (x.numpy() == expected).all()
     assert ef.equal(x[:, :width].exp(), x.exp()[:, :width])
     assert (x[:, 0].repeat_interleave(width).numpy() == expected[:, 0].repeat(width)).all()
+
+
+@pytest.mark.parametrize("dtype", [ef.float32, ef.float16, ef.bool, ef.int64])
+def test_large_operands_in_different_layouts(dtype):
+    x, y = ef.randint(2, (2, 3, 130, 1, 100), generator=ef.Generator().manual_seed(0)).to(dtype)
+    turned = y.transpose(1, 3).contiguous().transpose(1, 3)
+    assert ((x == turned).numpy() == (x.numpy() == y.numpy())).all()
+    expected = x.numpy() * y.numpy()
+    assert (turned.mul_(x).numpy() == expected).all()

@@ -458,9 +458,9 @@ class Tensor(Methods):
         return sym_int(self.item())
 
     def __len__(self) -> int:
-        if not self.ndim:
-            raise TypeError("len() of a 0-d tensor")
-        return self._type.shape[0]
+        for length in self._type.shape:  # Indexing a `Size` would take another Python call.
+            return length
+        raise TypeError("len() of a 0-d tensor")
 
     def __iter__(self) -> Iterator[Tensor]:
         if not self.ndim:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
+from evenflame._codegen.buffers import contiguous_strides
 from evenflame._codegen.builder import (
     Buffer,
     Number,
@@ -23,8 +24,10 @@ from evenflame._codegen.builder import (
     target,
     tasks,
 )
+from evenflame._codegen.scalars import UNSIGNED_OF_SIZE
 from evenflame._codegen.symbolic import is_symbolic
 from evenflame._kernels.iteration import Dim, Odometer, merged_dims
+from evenflame._kernels.transpose import copy_transposed
 
 Formula = Callable[..., Value | Sequence[Value]]
 """From one value of each input to one of each output. Hashable, and reused: each new one is a new kernel."""
@@ -34,6 +37,8 @@ Access = Literal["dense", "repeated", "reversed", "strided"]
 _ELEMENTS_PER_TASK = 2048
 _WIDEST_NARROW = 7
 _FEWEST_NARROW = 512
+_SHORTEST_TRANSPOSED = 16
+_FEWEST_TRANSPOSED, _MOST_TRANSPOSED = 1 << 15, 1 << 21  # A larger copy would add too much to the peak memory.
 _BYTES_AHEAD = 2048  # A long formula fills the core's window, which then cannot reach the next loads by itself.
 
 
@@ -111,6 +116,22 @@ def _is_narrow(rows: int, columns: int) -> bool:
     return not (is_symbolic(rows) or is_symbolic(columns)) and 2 <= columns <= _WIDEST_NARROW and rows >= _FEWEST_NARROW
 
 
+def _laid_out_like(plan: Plan, x: Buffer, out: Buffer) -> Buffer:
+    """`x`, or a copy if it is a large transposed operand. Turning it in registers is far quicker than gathering."""
+    if any(map(is_symbolic, (*x.shape, *x.strides, *out.shape, *out.strides))) or x.shape != out.shape:
+        return x
+    if not _FEWEST_TRANSPOSED <= x.numel <= _MOST_TRANSPOSED or 0 in x.strides or x.element.kind == "complex":
+        return x
+    order = sorted((dim for dim in range(x.ndim) if x.shape[dim] > 1), key=lambda dim: -out.strides[dim])
+    dense = [dim for dim in order if x.strides[dim] == 1]
+    if not dense or dense[-1] == order[-1] or min(x.shape[dense[-1]], x.shape[order[-1]]) < _SHORTEST_TRANSPOSED:
+        return x
+    steps = dict(zip(order, contiguous_strides([x.shape[dim] for dim in order]), strict=True))
+    room, bits = plan.temporary(x.element, (x.numel,)), UNSIGNED_OF_SIZE[x.element.size]
+    copy = Buffer(room.region, x.element, x.shape, tuple(steps.get(dim, 1) for dim in range(x.ndim)), room.offset)
+    return copy if copy_transposed(plan, x.bits_as(bits), copy.bits_as(bits)) else x
+
+
 def map_elements(
     plan: Plan,
     formula: Formula,
@@ -126,6 +147,7 @@ def map_elements(
     first = outputs[0]
     if not first.numel:
         return
+    inputs = [_laid_out_like(plan, x, first) if isinstance(x, Buffer) else x for x in inputs]
     buffers = [*outputs, *(x.expand(first.shape) for x in inputs if isinstance(x, Buffer))]
     dims = merged_dims(buffers, sorted(range(first.ndim), key=lambda dim: -first.strides[dim]))
     columns = dims.pop() if dims else Dim(1, (1,) * len(buffers))

@@ -34,14 +34,15 @@ class Concat(Primitive):
 
     def infer(self, *parts: TensorType) -> TensorType:
         first = parts[0]
-        others, distinct = replaced(first.shape, self.dim), dict.fromkeys(parts)
+        dim, others, distinct, lengths = self.dim, replaced(first.shape, self.dim), dict.fromkeys(parts), {}
         for part in distinct:
-            if part is not first and (part.ndim != first.ndim or replaced(part.shape, self.dim) != others):
+            shape = tuple(part.shape)
+            if part is not first and (part.ndim != first.ndim or shape[:dim] + shape[dim + 1 :] != others):
                 raise RuntimeError(
-                    f"cat: sizes must match except in dimension {self.dim}, but tensor 0 has shape "
-                    f"{list(first.shape)} and tensor {parts.index(part)} has {list(part.shape)}."
+                    f"cat: sizes must match except in dimension {dim}, but tensor 0 has shape "
+                    f"{list(first.shape)} and tensor {parts.index(part)} has {list(shape)}."
                 )
-        lengths = {part: part.shape[self.dim] for part in distinct}
+            lengths[part] = shape[dim]
         result = first.with_size(self.dim, sum(map(lengths.__getitem__, parts)))
         return result.in_order(channels_last_order(first.ndim)) if all(x.is_channels_last for x in distinct) else result
 

@@ -27,7 +27,8 @@ from evenflame._ops.pointwise import aligned, broadcast_axes, type_of
 
 def replaced(items: Sequence[Any], at: int, *new: Any) -> tuple[Any, ...]:
     """`items` with the one at `at` replaced by any number of others."""
-    return (*items[:at], *new, *items[at + 1 :])
+    plain = tuple(items)  # Slicing a `Size` takes a Python call.
+    return (*plain[:at], *new, *plain[at + 1 :])
 
 
 def axes_beside(ndim: int, dim: int, *, operands: int = 1, outputs: int = 1, removed: bool = False) -> list[Axis]:
@@ -273,10 +274,12 @@ class Split(View):
     def infer(self, x: TensorType) -> tuple[TensorType, ...]:
         if sum(self.sizes) != x.shape[self.dim] or any(size < 0 for size in self.sizes):
             raise RuntimeError(f"split: sizes {list(self.sizes)} must add up to dimension {self.dim} of {x}.")
-        return tuple(x.strided(replaced(x.shape, self.dim, size), x.strides) for size in self.sizes)
+        before, after = tuple(x.shape[: self.dim]), tuple(x.shape[self.dim + 1 :])
+        return tuple([x.strided((*before, size, *after), x.strides) for size in self.sizes])
 
     def offsets(self, x: TensorType) -> list[int]:
-        return [start * x.strides[self.dim] for start in itertools.accumulate(self.sizes[:-1], initial=0)]
+        step = x.strides[self.dim]
+        return [start * step for start in itertools.accumulate(self.sizes[:-1], initial=0)]
 
     def vjp(self, call: Call, *grads: Tensor | None) -> tuple[Tensor]:
         some = next(grad for grad in grads if grad is not None)

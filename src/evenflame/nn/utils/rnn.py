@@ -190,14 +190,15 @@ def pad_sequence(
         raise RuntimeError(f"pad_sequence: padding_side must be 'left' or 'right', but got {padding_side!r}.")
     if not listed:
         raise RuntimeError("pad_sequence: got no sequences.")
-    longest, first = max(map(len, listed)), listed[0]
-    padding = first.new_full((longest, *first.shape[1:]), padding_value)
+    lengths, first = list(map(len, listed)), listed[0]
+    padding = first.new_full((max(lengths), *first.shape[1:]), padding_value)
     order = slice(None, None, 1 if padding_side == "right" else -1)
-    if any(x.shape[1:] != first.shape[1:] for x in dict.fromkeys(x._type for x in listed)):
+    step = tuple(first.shape)[1:]
+    if any(tuple(x.shape)[1:] != step for x in dict.fromkeys([x._type for x in listed])):
         shapes = sorted({tuple(x.shape[1:]) for x in listed})
         raise RuntimeError(f"pad_sequence: sequences may differ only in length, but their steps have shapes {shapes}.")
-    fills = {length: padding[length:] for length in set(map(len, listed))}
-    pieces = [piece for x in listed for piece in (x.to(first.dtype), fills[len(x)])[order]]
+    fills = {length: padding[length:] for length in set(lengths)}
+    pieces = [piece for x, n in zip(listed, lengths, strict=True) for piece in (x.to(first.dtype), fills[n])[order]]
     padded = ops.cat(pieces).view(len(listed), *padding.shape)
     return padded if batch_first else padded.transpose(0, 1).contiguous()
 
