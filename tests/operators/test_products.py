@@ -87,6 +87,8 @@ def test_cache_size_changes_no_bit(monkeypatch):
     x, y = ef.tensor(short_floats(400, 300)), ef.tensor(short_floats(300, 200))
     expected = ef.digest(x @ y)
     monkeypatch.setattr(blocking, "cache_bytes", lambda level: 1 << 14)
+    monkeypatch.setattr(blocking, "_FEWEST_ROWS", 144)
+    monkeypatch.setattr(blocking, "_FEWEST_BYTES_OF_SUMS", 0)
     execution.runners.clear()
     assert ef.digest(x @ y) == expected
     execution.runners.clear()

@@ -110,6 +110,9 @@ class _CacheBlock:
             sums = Matrix(
                 all_sums + tile * blocking.packed_columns * blocking.sums_per_column, blocking.packed_columns, 1
             )
+            with when(blocking.prefetches_sums != 0):
+                following = sums.moved(blocking.packed_columns * blocking.sums_per_column)
+                prefetcher.add(following, 1, shape.rows * blocking.packed_columns)
             finished = self._finished_by_tiles(out, rows, columns)
             multiply_across(
                 *(left, *panels, sums, (rows, depth, columns), block.opens_group, prefetcher.lines, finished),

@@ -13,7 +13,8 @@ from evenflame._kernels.microkernel import BLOCK, TileShape, sum_levels
 
 PACKED_ROW = BLOCK + 16  # Not a power of two, so that rows spread over the cache.
 
-_FEWEST_ROWS, _MOST_ROWS, _MOST_STREAMED_ROWS = 144, 768, 2048
+_FEWEST_ROWS, _MOST_ROWS, _MOST_STREAMED_ROWS = 512, 768, 2048
+_FEWEST_BYTES_OF_SUMS = 1 << 20
 _FEWEST_SHARED_ROWS = 48  # Below this, packing `right` again costs more than another thread gains.
 _MOST_ROWS_IN_PLACE = 18
 _MOST_PACKED_COLUMNS = 1024  # A tile's rows of this many sums stay in the first-level cache.
@@ -42,6 +43,7 @@ class Blocking(NamedTuple):
     """For one tile's rows. It is 0 if there is only one block, so that no sums need be kept."""
     copies_left: Any
     prefetches: Any
+    prefetches_sums: Any
     stores_tiles: Any
     """Whether tiles may go straight to the output: copying them costs as much as a short chain does."""
 
@@ -51,11 +53,13 @@ def choose_blocking(problem: Problem, shape: TileShape) -> tuple[Blocking, int]:
     left, depth, keeps_sums = problem.left, sym_max(sym_min(problem.depth, BLOCK), 1), problem.depth > BLOCK
     cache = cache_bytes(2) // shape.element.size
     must_copy = left.element is not shape.element or layout_of(left) == "by_column"
-    # Half of the cache goes to the sums or to a copy of `left`, and a fifth to the packed block of `right`.
+    # Half of the cache goes to the sums or to a copy of `left`, and a fifth to the packed block of `right`. If it is
+    # small, tasks outgrow it: prefetching the sums from L3 costs less than packing the operands again for more tasks.
+    most_sums = max(cache // 2, _FEWEST_BYTES_OF_SUMS // shape.element.size)
     tallest = min(max(cache // (2 * BLOCK), _FEWEST_ROWS), _MOST_ROWS)
     down = -(-problem.rows // (tallest if keeps_sums or must_copy else _MOST_STREAMED_ROWS))
     longest = sym_max(sym_min(cache // 5 // depth, _MOST_PACKED_COLUMNS) // shape.columns, 1) * shape.columns
-    widest = sym_max(cache // 2 * down // problem.rows // longest, 1) * longest if keeps_sums else problem.columns
+    widest = sym_max(most_sums * down // problem.rows // longest, 1) * longest if keeps_sums else problem.columns
     height, width = _shared_evenly(problem, shape, down, -(-problem.columns // widest))
     packed_columns = _even_part(width, -(-width // longest), shape.columns)
 
@@ -72,6 +76,7 @@ def choose_blocking(problem: Problem, shape: TileShape) -> tuple[Blocking, int]:
         sums_per_column=keeps_sums * sum_levels(problem.depth) * shape.rows,
         copies_left=copies_left,
         prefetches=min(depth, problem.columns) >= _WORTH_PREFETCHING,
+        prefetches_sums=keeps_sums and most_sums > cache // 2,
         stores_tiles=not keeps_sums and problem.out.numel <= _MOST_CACHES_OF_TILES * cache,
     )
     kept_sums = height // shape.rows * round_up(width, packed_columns) * blocking.sums_per_column
