@@ -8,11 +8,16 @@ HEADER = "| Work | Threads | evenflame | Peers | Speed (range of rounds) | Targe
 GOALS = {
     "compiled inference": (1.4, 1.0),
     "eager models": (1.7, 1.15),
+    "hub models": (1.3, 1.1),
     "libraries": (1.3, 1.0),
     "compiled training": (1.1, None),
     "awkward shapes": (None, 0.7),
 }
-LONGEST_LISTED_GROUP = 60
+LISTED_IN_FULL = (
+    *("compiled inference", "eager models", "hub models", "libraries", "transforms", "convolution", "products"),
+    *("compiling", "compiled training", "ONNX files in use", "distributed", "overhead"),
+)
+"""The groups whose rows someone would look up."""
 
 
 def ratio(row):
@@ -65,17 +70,14 @@ def summary(rows):
     return "\n".join(lines)
 
 
-def _heading(group):
-    return group if group.startswith("oneDNN") else group[0].upper() + group[1:]
-
-
 def tables(rows):
-    """Every row, group by group. Of a very long group, only those that miss their target, and the five worst."""
-    parts = []
+    """The main groups row by row, and of the others only the rows that miss their targets."""
+    parts, missed = [], []
     for group, members in grouped(rows).items():
-        if len({row["name"] for row in members}) > LONGEST_LISTED_GROUP:
-            ranked = sorted(members, key=ratio)
-            members = ranked[: max(5, sum(ratio(row) < row["goal"] for row in ranked))]
-            group = f"{group}: the worst"
-        parts.append("\n".join([f"## {_heading(group)}\n", HEADER, *map(line, members)]))
+        if group in LISTED_IN_FULL:
+            parts.append("\n".join([f"## {group[0].upper()}{group[1:]}\n", HEADER, *map(line, members)]))
+        else:
+            missed += [row for row in members if ratio(row) < row["goal"]]
+    if missed:
+        parts.append("\n".join(["## Missed targets in the other groups\n", HEADER, *map(line, missed)]))
     return "\n\n".join(parts)

@@ -125,7 +125,7 @@ def sentences_row(name, figure, title, target):
         peer_setups={"onnxruntime": partial(sentences, name, figure, "onnxruntime")},
         self_timed=True,
         memory=figure == "new",
-        group="compiling",
+        group="ONNX files in use",
         tolerance=QUANTIZED_TOLERANCE if "int8" in name else 1e-3,
     )
 
