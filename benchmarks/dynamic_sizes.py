@@ -1,4 +1,4 @@
-"""Dynamic sizes on published models: the time to export, and what a size not met before costs.
+"""Dynamic sizes on well-known models: the time to export, and what a size not met before costs.
 
     python -m benchmarks.dynamic_sizes export [MODEL...]     beside torch.export
     python -m benchmarks.dynamic_sizes new-sizes [MODEL...]  as a multiple of the steady time at the same size
@@ -16,6 +16,8 @@ import subprocess
 import sys
 import time
 import warnings
+
+from benchmarks.models import vision
 
 WARM_UPS, NEW_SIZES = 4, 20
 
@@ -81,7 +83,26 @@ def smollm(torch, transformers):
     return with_model(torch, model, forward), inputs, [(0, 1), (0, 1), [[(0, 2), (0, 2)]] * 30]
 
 
-MODELS = {"MiniLM": minilm, "whisper-tiny": whisper, "DETR": detr, "SmolLM2": smollm}
+def image_classifier(build):
+    def setup(torch, transformers):
+        def inputs(size, batch=1):
+            return (torch.randn(batch, 3, 160 + size, 288 - size),)
+
+        return with_model(torch, build(torch), lambda self, x: self.model(x)), inputs, [(0, 2, 3)]
+
+    return setup
+
+
+def recurrent(torch, transformers):
+    def inputs(size, batch=None):
+        return (torch.randn(batch or 1 + size % 4, size, 256),)
+
+    model = torch.nn.LSTM(256, 256, 2, batch_first=True, bidirectional=True)
+    return with_model(torch, model, lambda self, x: self.model(x)[0]), inputs, [(0, 1)]
+
+
+MODELS = {"MiniLM": minilm, "whisper-tiny": whisper, "DETR": detr, "SmolLM2": smollm, "LSTM": recurrent}
+MODELS |= {"ResNet-50": image_classifier(vision.resnet50), "MobileNetV2": image_classifier(vision.mobilenet_v2)}
 
 
 def declared(torch, dims, example):
@@ -154,7 +175,7 @@ def main(task, *names):
             ours, theirs = (in_own_process(task, name, side) for side in ("exported", "torch"))
             print(f"{name}: {ours:.2f} s, torch.export {theirs:.2f} s: {theirs / ours:.2f}x", flush=True)
     else:
-        for name in names or ("MiniLM", "SmolLM2"):
+        for name in names or ("MiniLM", "SmolLM2", "LSTM", "ResNet-50", "MobileNetV2"):
             for side in ("exported", "compiled"):
                 median, worst = in_own_process(task, name, side)
                 print(f"{name}, {side}: {median:.2f}x the steady time, and at worst {worst:.2f}x", flush=True)

@@ -87,3 +87,28 @@ def test_a_weight_is_packed_only_for_the_kernels_that_have_run():
     stencil = program._plans[0].schedule.stencils[-1]
     assert len(stencil.variants) > 1 and len(stencil.needs_met) < len(stencil.needs)
     assert bits(program(x := ef.randint(1000, (1,)))) == bits(model(x))
+
+
+def test_sizes_that_follow_from_the_inputs_vary_with_them(work):
+    layer = nn.Conv2d(3, 12, 4, stride=4)
+
+    def function(x):
+        tokens = layer(x).flatten(2).mT.contiguous().view(len(x), -1, 2, 6)
+        return tokens.sum(3), nn.functional.interpolate(layer(x), x.shape[2:], mode="bilinear")
+
+    compiled = ef.compile(function, dynamic=True)
+    compiled(ef.randn(2, 3, 28, 36))
+    work.clear()
+    for shape in ((4, 3, 21, 50), (3, 3, 40, 9)):
+        assert bits(compiled(x := ef.randn(shape))) == bits(function(x))
+    assert "optimized" not in work
+
+
+@pytest.mark.parametrize("options", [{"scale_factor": 1.5}, {"size": (9, 7), "align_corners": True}, {"size": (1, 8)}])
+def test_resizing_keeps_its_own_step_at_every_size(options):
+    def function(x):
+        return nn.functional.interpolate(x, mode="bilinear", **options)
+
+    compiled = ef.compile(function)
+    for shape in ((4, 6), (6, 8), (5, 10), (9, 7), (10, 12)):  # Only even sizes grow by exactly the factor.
+        assert bits(compiled(x := ef.randn(1, 2, *shape))) == bits(function(x))

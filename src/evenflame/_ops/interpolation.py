@@ -10,7 +10,7 @@ from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan
 from evenflame._codegen.records import record
-from evenflame._codegen.symbolic import as_index, known_equal, sym_float, sym_max, sym_min
+from evenflame._codegen.symbolic import as_index, known_equal, sym_float
 from evenflame._core import dtypes
 from evenflame._core.graph import Call
 from evenflame._core.operators import overridable
@@ -18,6 +18,7 @@ from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType, channels_last_order
 from evenflame._kernels.resampling import Filter, resample
+from evenflame._kernels.resampling.filters import even_step
 from evenflame._ops.pooling.average import adaptive_avg_pool
 from evenflame._ops.reductions.base import axes_apart_from, check_floating, widened
 
@@ -131,13 +132,7 @@ def interpolate(
     x = input.float() if input.dtype is dtypes.uint8 else input if kind.startswith("nearest") else widened(input)
     for dim in reversed(range(2, x.ndim)):
         old, new, factor = x.shape[dim], sizes[dim - 2], factors[dim - 2]
-        step = (
-            (old - 1) / sym_max(new - 1, 1) * sym_min(new - 1, 1)
-            if align_corners
-            else 1 / factor
-            if factor
-            else old / new
-        )
+        step = 1 / factor if factor and not align_corners else even_step(old, new, bool(align_corners))
         # With a step of `old / new`, the nearest modes copy an unchanged size, so a dynamic one needs no branch here.
         copies_anyway = kind.startswith("nearest") and not factor and not known_equal(old, new)
         if not copies_anyway and old == new and (step == 1 or antialias or kind == "linear"):

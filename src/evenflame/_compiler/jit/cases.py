@@ -123,8 +123,10 @@ class Cases:
         if len(self.obstacles) >= _MOST_CASES:
             self.obstacles.clear()
             self._waits.clear()
+        # What stops a call twice is in its code, and is not a thing of its first calls.
+        growth = 64 if self.obstacles.get(arguments.outline) == obstacle else 4
         self.obstacles[arguments.outline] = obstacle
-        patience = 4 * self._waits[arguments.outline][1] if arguments.outline in self._waits else 16
+        patience = growth * self._waits[arguments.outline][1] if arguments.outline in self._waits else 16
         self._waits[arguments.outline] = [patience, patience]
 
     def note_success(self, arguments: Arguments) -> None:

@@ -9,11 +9,14 @@ from collections.abc import Hashable, Iterator
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
+
 from evenflame._compiler.jit.recording import Recording
 from evenflame._compiler.tracing.trace import Window
 from evenflame._core.execution import KernelRunner, ViewRunner
 from evenflame._core.symbolic_plans import field_names
 from evenflame._core.types import TensorType, tensor_type
+from evenflame._kernels.resampling.filters import Filter, even_step
 from evenflame._ops.pointwise import Pointwise
 
 _LARGEST_SIZE = 1 << 40
@@ -33,6 +36,11 @@ def _order_of(x: TensorType) -> tuple[int, ...] | None:
     return tuple(range(x.ndim)) if x.is_contiguous else x.dim_order if x.is_dense else None
 
 
+def _follows_its_sizes(x: Any) -> bool:
+    """Whether it resizes by the ratio of its sizes. That float would otherwise give each size an outline of its own."""
+    return type(x) is Filter and x.step == even_step(x.input_size, x.output_size, x.align_corners)
+
+
 def _without_integers(x: Any, integers: list[int]) -> Any:
     if _is_size(x):
         integers.append(x)
@@ -43,6 +51,8 @@ def _without_integers(x: Any, integers: list[int]) -> Any:
         order = _order_of(x)
         integers += x.shape if order is not None else (*x.shape, *x.strides)
         return x.dtype, x.place, x.ndim, order
+    if _follows_its_sizes(x):
+        x = dataclasses.replace(x, step=None)
     if names := _fields_of(x):
         return type(x), *[_without_integers(getattr(x, name), integers) for name in names]
     return (type(x), repr(x)) if isinstance(x, float) else x
@@ -61,7 +71,10 @@ def with_integers(x: Any, integers: Iterator[Any]) -> Any:
             return tensor_type(x.dtype, shape, place=x.place).in_order(order)
         return tensor_type(x.dtype, shape, [next(integers) for _ in x.shape], x.place)
     if names := _fields_of(x):
-        return dataclasses.replace(x, **{name: with_integers(getattr(x, name), integers) for name in names})
+        fields = {name: with_integers(getattr(x, name), integers) for name in names}
+        if _follows_its_sizes(x):
+            fields["step"] = even_step(fields["input_size"], fields["output_size"], x.align_corners)
+        return dataclasses.replace(x, **fields)
     return x
 
 
@@ -106,3 +119,22 @@ def source_spans(steps: list[tuple[Any, ...]]) -> Iterator[slice]:
         if type(step) is Window and step.offset is None:
             yield slice(start, stop)
         start = stop
+
+
+def leading_sizes(recording: Recording) -> np.ndarray:
+    """For each integer that `outline_of` gives, whether it is the first size of a shape, where a batch's size goes."""
+
+    def flags(x: Any, is_shape: bool = False) -> list[bool]:
+        if not isinstance(x, TensorType) and (names := _fields_of(x)):
+            return [flag for name in names for flag in flags(getattr(x, name), name in ("shape", "size"))]
+        integers: list[int] = []
+        _without_integers(x, integers)
+        return [at == 0 and (is_shape or isinstance(x, TensorType)) for at in range(len(integers))]
+
+    @functools.cache
+    def flags_of(head: Any) -> list[bool]:
+        return flags(
+            head if isinstance(head, TensorType) else head.view if type(head) is ViewRunner else head.recipe[0]
+        )
+
+    return np.array([flag for head in recording.heads for flag in flags_of(head)], bool)

@@ -46,7 +46,7 @@ class Recording(Calls):
         """The rest of each step. See `numbering`."""
 
     @cached_property
-    def steps(self) -> list[tuple[Any, ...]]:  # type: ignore[override]
+    def steps(self) -> list[tuple[Any, ...]]:
         """Only making a plan needs them."""
         words = iter(memoryview(self.wiring).cast("q"))
         steps: list[tuple[Any, ...]] = []

@@ -21,7 +21,7 @@ from evenflame._codegen.forking import Lock, cached_property
 from evenflame._codegen.plan import Derived, Launch
 from evenflame._codegen.program import Program
 from evenflame._codegen.relocation import Block, address_of, builtins
-from evenflame._codegen.symbolic import Evaluator, names_in, substituted, typical
+from evenflame._codegen.symbolic import Evaluator, names_in, substituted
 from evenflame._codegen.targets import host_target
 from evenflame._compiler.ir.graph import Constant, Graph, Node
 from evenflame._compiler.ir.primitives import Opaque
@@ -39,6 +39,7 @@ from evenflame._compiler.runtime.executable import (
     run_program,
     types_as_computed,
 )
+from evenflame._compiler.runtime.free_dims import FreeDims
 from evenflame._compiler.runtime.likely_sizes import is_a_model, likely_ranges, likely_sizes
 from evenflame._compiler.runtime.schedule import Schedule
 from evenflame._core.interpreters import EMPTY
@@ -134,15 +135,13 @@ class DynamicExecutable:
         """Make the variants and the machine code that other likely sizes need, so that no later call waits for them."""
         if not self.is_native or not is_a_model(x.type for x in self._constants):
             return
-        schedule, finals = self.schedule, self._environment.finals
-        example = {name: typical(x) for name, x in self._environment.dims.items()}
-        all_dims = Evaluator((), list(finals.values()))
+        schedule, free = self.schedule, FreeDims(self._environment)
         tried: list[set[tuple[Any, ...]]] = [set() for _ in schedule.stencils]
         with self._lock:
-            self.at(example)
-            for chosen in likely_sizes(likely_ranges(self.source, self._environment), example):
+            self.at(free.example)
+            for chosen in likely_sizes(likely_ranges(self.source, free, self.ranges), free.example):
                 try:
-                    numbers = self._numbers_at(dict(zip(finals, all_dims(example | chosen) or (), strict=True)))
+                    numbers = self._numbers_at(dims) if (dims := free.completed(chosen)) else None
                 except (ArithmeticError, ValueError):
                     continue  # The model itself cannot compute with these sizes.
                 if numbers is None:

@@ -10,10 +10,11 @@ import math
 import random
 from collections.abc import Iterable, Iterator, Mapping
 
-from evenflame._codegen.symbolic import names_in, typical
+from evenflame._codegen.symbolic import names_in
 from evenflame._compiler.ir.fused import main_of
 from evenflame._compiler.ir.graph import Graph
-from evenflame._core.size_algebra import Interval, SizeEnvironment
+from evenflame._compiler.runtime.free_dims import FreeDims
+from evenflame._core.size_algebra import Interval
 from evenflame._core.types import TensorType
 from evenflame._ops.convolution.primitives import Convolution
 
@@ -31,15 +32,13 @@ def is_a_model(weights: Iterable[TensorType]) -> bool:
     return sum(x.extent for x in weights) >= _LEAST_BYTES_OF_A_MODEL
 
 
-def likely_ranges(graph: Graph, environment: SizeEnvironment) -> dict[str, Interval]:
-    """For each dim that no others decide. A batch or a length may be anything, but an image is never a few pixels."""
+def likely_ranges(graph: Graph, free: FreeDims, allowed: Mapping[str, Interval]) -> dict[str, Interval]:
+    """For each free dim. A batch or a length may be anything, but an image is never a few pixels."""
     images = [node.values[0].type for node in graph.nodes if isinstance(main_of(node.primitive), Convolution)]
     sides = set(names_in(size for x in images if x.ndim > 3 for size in x.shape[2:]))
     ranges = {}
-    for name, (least, most) in environment.ranges.items():
-        if environment.finals[name] is not environment.dims[name]:
-            continue
-        hint = typical(environment.dims[name])
+    for name in free.names:
+        (least, most), hint = allowed[name], free.example[name]
         if name in sides:
             low, high = hint // _IMAGE_GROWTH, hint * _IMAGE_GROWTH
         else:
@@ -54,7 +53,7 @@ def likely_sizes(ranges: Mapping[str, Interval], example: Mapping[str, int]) -> 
     smallest = {name: least for name, (least, _) in ranges.items()}
     for name, (least, most) in ranges.items():
         for size in _ladder(least, most):
-            yield {**example, name: size}
+            yield {name: size}
             if len(ranges) > 1:
                 yield smallest | {name: size}
                 # Some keep their distance, as a text's length does from the place of its last token.

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import array
 import itertools
+import math
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -29,6 +30,7 @@ from evenflame._core.symbolic_plans import PlannerTape, SymbolicPlan
 
 _MOST_VARIANTS = 96
 _MOST_VARIANTS_AHEAD = 48
+_MOST_CONDITIONS = 500
 _MOST_FAILURES_IN_A_ROW = 2
 _MOST_SINGLE_SIZES = 32
 _MOST_WORDS_OF_SINGLE_SIZES = 1 << 13
@@ -48,7 +50,19 @@ class _SuitsOneSize(Exception):
 
 
 class _Tape(PlannerTape):
-    """Stops a planner as soon as it needs a plain number, before it fills a table that would be thrown away."""
+    """Stops a planner as soon as it needs a plain number, before it fills a table that would be thrown away.
+
+    It also stops one that keeps comparing, as for each of a long filter's taps. Plain numbers are then far quicker.
+    """
+
+    def __init__(self, most_conditions: float) -> None:
+        super().__init__()
+        self._most_conditions = most_conditions
+
+    def compare(self, relation: str, *sides: Any) -> bool:
+        if self.is_open and len(self.conditions) > self._most_conditions:
+            raise _SuitsOneSize
+        return super().compare(relation, *sides)
 
     def fix(self, x: Symbol) -> Any:
         value = super().fix(x)
@@ -95,7 +109,7 @@ class Stencil:
         key = tuple(map(word_of, sizes))  # As bits, since 0.0 equals -0.0.
         if (block := self._single_sizes.get(key) or self.block_of_a_variant(sizes)) is not None:
             return block
-        if self.add_variant(sizes) and (block := self.block_of_a_variant(sizes)) is not None:
+        if self.add_variant(sizes, _MOST_CONDITIONS) and (block := self.block_of_a_variant(sizes)) is not None:
             return block
         block = self.block_for_one_size(sizes)
         if len(self._single_sizes) >= _MOST_SINGLE_SIZES or len(block) > _MOST_WORDS_OF_SINGLE_SIZES:
@@ -108,7 +122,7 @@ class Stencil:
         if self._failures_ahead >= _MOST_FAILURES_IN_A_ROW or len(self.variants) >= _MOST_VARIANTS_AHEAD:
             return
         if self._run_variants(sizes)[0] < 0:
-            self._failures_ahead = 0 if self._try_variant(sizes) else self._failures_ahead + 1
+            self._failures_ahead = 0 if self._try_variant(sizes, _MOST_CONDITIONS) else self._failures_ahead + 1
         if not self.variants:  # The planner has never worked on symbols, and a call should not wait to find that out.
             self._failures = max(self._failures, self._failures_ahead)
 
@@ -158,15 +172,15 @@ class Stencil:
         call.lower(plan, checks_layouts=True)
         return plan
 
-    def add_variant(self, sizes: tuple[Any, ...]) -> bool:
+    def add_variant(self, sizes: tuple[Any, ...], most_conditions: float = math.inf) -> bool:
         """Add one that covers these sizes and others, if the planner allows."""
         if self._failures >= _MOST_FAILURES_IN_A_ROW or len(self.variants) >= _MOST_VARIANTS:
             return False
-        self._failures = 0 if self._try_variant(sizes) else self._failures + 1
+        self._failures = 0 if self._try_variant(sizes, most_conditions) else self._failures + 1
         return not self._failures
 
-    def _try_variant(self, sizes: tuple[Any, ...]) -> bool:
-        tape, names = _Tape(), [str(at) for at in range(len(sizes))]
+    def _try_variant(self, sizes: tuple[Any, ...], most_conditions: float) -> bool:
+        tape, names = _Tape(most_conditions), [str(at) for at in range(len(sizes))]
         try:
             plan = self.plan_at(list(map(tape.symbol, names, sizes)), _SymbolicPlan(self._target))
             pieces, needs = self._encoded(plan)

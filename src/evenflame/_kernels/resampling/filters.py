@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evenflame._codegen.records import record
+from evenflame._codegen.symbolic import sym_max, sym_min
 from evenflame._kernels.pooling.windows import Ranges
 
 _RADII = {"linear": 1, "cubic": 2, "lanczos": 3}
@@ -43,6 +44,13 @@ def _sinc(x: np.ndarray) -> np.ndarray:
         series = 1 - series * angle * angle / (order * (order + 1))
     sign = 1 - 2 * (whole.astype(np.int64) & 1)
     return np.where(whole == 0, series, sign * series * (x - whole) / np.where(whole == 0, 1, x))
+
+
+def even_step(input_size: int, output_size: int, align_corners: bool) -> float:
+    """The step of a filter whose outputs span its inputs."""
+    if align_corners:
+        return (input_size - 1) / sym_max(output_size - 1, 1) * sym_min(output_size - 1, 1)
+    return input_size / output_size
 
 
 @record
