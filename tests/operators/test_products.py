@@ -83,6 +83,13 @@ def test_streamed_weights_reach_every_column_whatever_their_pitch(depth, pitch, 
         assert ef.equal(F.linear(x, weight, bias), ef.tensor(expected).bfloat16())
 
 
+def test_a_batch_that_is_read_step_by_step_sums_in_the_documented_order():
+    rows, weight = short_floats(9, 4, 300), short_floats(300, 70)
+    by_step = ef.tensor(rows).transpose(0, 1) @ ef.tensor(weight)
+    expected = documented_product(rows.reshape(36, 300), weight).reshape(9, 4, 70).swapaxes(0, 1)
+    np.testing.assert_array_equal(by_step.numpy(), expected)
+
+
 def test_cache_size_changes_no_bit(monkeypatch):
     x, y = ef.tensor(short_floats(400, 300)), ef.tensor(short_floats(300, 200))
     expected = ef.digest(x @ y)

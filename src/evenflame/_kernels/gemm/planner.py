@@ -21,11 +21,13 @@ from evenflame._kernels.gemm.panelwise import panelwise_gemm, suits_panelwise
 from evenflame._kernels.gemm.problem import Problem
 from evenflame._kernels.gemm.split_k import split_k
 from evenflame._kernels.gemm.streaming import MOST_STREAMING_ROWS, streaming_gemm, streaming_packed_gemm
+from evenflame._kernels.iteration import merged_dims
 from evenflame._kernels.matrices import layout_of, swapped, with_dense_rows
 from evenflame._kernels.microkernel import BLOCK, GROUP
 
 _FEW_OUTPUTS = 4  # Too few to fill a vector.
 _FEW_COLUMNS = 40
+_COLUMNS_WORTH_A_COPY = 64
 _MOST_CACHED_WEIGHTS = 1 << 20  # A few rows stream larger weights faster than they read packed ones.
 _FEWEST_STREAMED_WEIGHTS = 1 << 16
 _FEW_OUTPUTS_FOR_THREADS = 256 * 256
@@ -73,6 +75,8 @@ def _multiply(plan: Plan, problem: Problem, right_is_constant: bool = False) -> 
     if problem.rows == problem.columns == 1 and problem.batch_count > 1:
         _multiply_as_dots(plan, problem)
         return
+    if _is_cut_up_by_left(problem):
+        problem = replace(problem, left=contiguous(plan, problem.left)).merged()
     if _shares_left_among_narrow_products(problem):
         # Transposed and made dense, the whole batch is one product, which reads the shared matrix once.
         out = plan.temporary(problem.out.element, swapped(problem.out).shape)
@@ -104,6 +108,18 @@ def _multiply_tiles(plan: Plan, problem: Problem, right_is_constant: bool) -> No
     is_read_in_place = not right_is_constant and suits_reading_in_place(problem)
     is_panelwise = not is_read_in_place and suits_panelwise(plan, problem, right_is_constant)
     (panelwise_gemm if is_panelwise else blocked_gemm)(plan, problem, right_is_constant)
+
+
+def _is_cut_up_by_left(problem: Problem) -> bool:
+    """Whether only the strides of `left` keep many short products from being one, which would pack `right` once.
+
+    A batch-first sequence that is read step by step is such a case.
+    """
+    if problem.batch_count == 1 or any(problem.right.strides[:-2]) or not all(problem.left.strides[:-2]):
+        return False
+    outputs = merged_dims(problem.epilogue.buffers(problem.out), range(problem.out.ndim - 1))
+    # The copy moves a row of `left` for each output row, where packing moves all of `right` for each product.
+    return len(outputs) == 1 and problem.columns >= _COLUMNS_WORTH_A_COPY and problem.rows < problem.columns
 
 
 def _shares_left_among_narrow_products(problem: Problem) -> bool:
