@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, cast
 
 from evenflame._codegen.buffers import Buffer, Region
+from evenflame._codegen.cpu_caches import cache_bytes
 from evenflame._codegen.plan import Plan
 from evenflame._codegen.symbolic import is_symbolic, typical
 from evenflame._codegen.threads import get_num_threads
@@ -22,7 +23,8 @@ from evenflame._core.primitive import Primitive
 from evenflame._core.types import TensorType, channels_last_order
 from evenflame._ops.convolution.primitives import Convolution
 
-_BYTES_PER_THREAD = 800 << 10
+# A band that fitted in a smaller L2 cache would be so thin that it is better to aim at L3.
+_BYTES_PER_THREAD = 800 << 10 if cache_bytes(2) >= 1 << 20 else 2 << 20
 _MOST_REPEATED_LINES = 1 / 4
 _FILTER_OPERANDS = 2  # The weight and the bias. Any after them belong to an epilogue.
 

@@ -74,9 +74,10 @@ def _depthwise_channels_last(
             whole_vectors = (Span(first, lanes) for first in loop(0, x.channels, lanes))
             for span in spans(x.channels, lanes=lanes) if ragged else whole_vectors:
                 totals = strip.totals(source, x.inner_stride, span, lines.filters(weights, span.start))
+                finished = [(place, place.finish(span, total)) for place, total in zip(places, totals, strict=True)]
                 # Backwards, so that what passes the end of the line lands on the last output, and is overwritten.
-                for place, total in zip(places[::-1], totals[::-1], strict=True):
-                    place.store(span, total)
+                for place, value in reversed(finished):
+                    place.write(span, value)
 
 
 @kernel
