@@ -151,6 +151,19 @@ def test_a_file_loads_into_a_model_on_the_meta_device(tmp_path):
         assert empty.head.quantized_weight is empty.table.quantized_weight
 
 
+def test_a_model_that_has_only_weights_still_shows_its_dtype(tmp_path):
+    def build():
+        return nn.Sequential(nn.Embedding(20, 32), nn.Linear(32, 8, bias=False))
+
+    model = quantize_weights(build()).bfloat16()
+    ef.quantization.save_weights(model, tmp_path / "file")
+    with ef.device("meta"):
+        loaded = build()
+    ef.quantization.load_weights(loaded, tmp_path / "file").load_state_dict(model.state_dict())
+    assert [(x.dtype, x.numel()) for each in (model, loaded) for x in each.parameters()] == [(ef.bfloat16, 0)] * 2
+    assert {key.rpartition(".")[2] for key in model.state_dict()} == {"codes", "scales", "layout"}
+
+
 def test_what_cannot_work_is_refused_and_changes_nothing(tmp_path):
     model = Tiny()
     model.body[2].weight.data[3, 4] = float("nan")

@@ -10,7 +10,7 @@ from evenflame._core import dtypes
 from evenflame._core.tensor import Tensor
 from evenflame.nn.modules.module import Module
 from evenflame.nn.parameter import Parameter
-from evenflame.quantization._matrix import QuantizedWeight
+from evenflame.quantization._matrix import QuantizedWeight, keep_a_parameter
 from evenflame.quantization._weights import Place, install, is_quantizable, tied_places, unwrapped
 
 _FORMAT = "evenflame quantized weights"
@@ -48,7 +48,7 @@ def save_weights(model: Module, f: _File) -> None:
     for path, module in model.named_modules(remove_duplicate=False):
         if isinstance(module, QuantizedWeight):
             weights.setdefault(module, []).append(path)
-    inner = {f"{path}.{name}" for weight, paths in weights.items() for path in paths for name in weight._buffers}
+    inner = {f"{path}.{name}" for weight, paths in weights.items() for path in paths for name in _tensors_of(weight)}
     others: dict[int, dict[str, Any]] = {}
     for path, tensor in _tensors_of(model).items():
         if path not in inner:
@@ -95,6 +95,7 @@ def load_weights(model: _Model, f: _File) -> _Model:
         install([places[path] for path in entry["paths"]], weight)
     for entry in saved["others"]:
         _assign(unwrapped(model), entry["paths"], entry["tensor"], own)
+    keep_a_parameter(model)
     return model
 
 

@@ -10,8 +10,10 @@ from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame._ops.weight_only import DequantizeRows, PackedMatrix, QuantizedLinear
 from evenflame.nn.modules.module import Module
+from evenflame.nn.parameter import Parameter
 
 _LAYOUT_VERSION = 1
+_MARKER = "dtype_marker"
 
 
 class QuantizedWeight(Module):
@@ -64,7 +66,17 @@ class QuantizedWeight(Module):
             moved = fn(stored.view(dtypes.uint8))
             if moved.dtype is dtypes.uint8:
                 self._buffers[name] = moved.view(stored.dtype)
+        if _MARKER in self._parameters:
+            self._add_marker()
         return self
+
+    def _add_marker(self) -> None:
+        """An empty parameter, which shows the dtype and the device. No state dict holds it."""
+        self._parameters[_MARKER] = Parameter(ops.empty(0, dtype=self.dtype, device=self.codes.device), False)
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination.pop(prefix + _MARKER, None)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:
         stored = state_dict.get(prefix + "layout")
@@ -74,7 +86,15 @@ class QuantizedWeight(Module):
                 "Those are the layout's version, the bits, the group size and the shape."
             )
         else:
-            super()._load_from_state_dict(state_dict, prefix, *arguments)
+            markers = {prefix + name: marker for name, marker in self._parameters.items()}
+            super()._load_from_state_dict(state_dict | markers, prefix, *arguments)
 
     def extra_repr(self) -> str:
         return f"{self.shape[0]}, {self.shape[1]}, bits={self.bits}, group_size={self.group_size}"
+
+
+def keep_a_parameter(model: Module) -> None:
+    """Libraries ask a model's first parameter for its dtype and device, and OLMo, for one, would have none left."""
+    weight = next((module for module in model.modules() if isinstance(module, QuantizedWeight)), None)
+    if weight is not None and next(model.parameters(), None) is None:
+        weight._add_marker()

@@ -15,7 +15,7 @@ from evenflame.nn.modules.rnn import RNNBase
 from evenflame.nn.modules.sparse import Embedding
 from evenflame.nn.parameter import is_lazy
 from evenflame.quantization._layers import is_within
-from evenflame.quantization._matrix import QuantizedWeight
+from evenflame.quantization._matrix import QuantizedWeight, keep_a_parameter
 from evenflame.quantization._modules import Quantized, is_conv1d, quantized_class
 
 _Model = TypeVar("_Model", bound=Module)
@@ -69,6 +69,7 @@ def quantize_weights(model: _Model, bits: int = 8, group_size: int = 32, skip: C
     if not chosen and not any(isinstance(layer, Quantized) for layer in model.modules()):
         raise ValueError("quantize_weights: the model has no linear layer or embedding to quantize.")
     quantize_places("quantize_weights", chosen, bits, group_size)
+    keep_a_parameter(model)
     return model
 
 

@@ -38,7 +38,7 @@ def check(config, bits, python_runs):
 
 
 check(hf.Qwen3Config(**GROUPED), 4, python_runs=2)
-check(hf.GPTNeoXConfig(**SIZES), None, python_runs=2)
+check(hf.OlmoConfig(**SIZES), 4, python_runs=2)
 # The Python runs once more when the window has filled.
 check(hf.MistralConfig(**GROUPED, sliding_window=8), 4, python_runs=3)
 check(hf.Gemma2Config(**GROUPED, sliding_window=8), None, python_runs=3)
