@@ -3,7 +3,7 @@
 Each ratio is the peer's time over ours, from the best of several interleaved rounds. llama.cpp runs with and without
 its flash attention, and the faster counts. Our steps are whole steps of transformers' `generate`. Bandwidth is the
 share of the machine's that reading the weights once a step takes. Memory is the peak beyond the imports, over the size
-of the weights and the key-value cache.
+of the weights and the key-value cache, with our kernels already on disk.
 """
 
 import argparse
@@ -62,6 +62,8 @@ def worker(engine, form, options):
 def compare(engines, form, workload, options):
     """Print a row. The first engine is ours."""
     request = {"prompts": passages(options.model, *WORKLOADS[workload]), "count": NEW_TOKENS}
+    with worker(engines[0], form, options) as ask:  # It fills the kernel cache, or LLVM would count in the peak memory.
+        ask(**request)
     with contextlib.ExitStack() as stack:
         sides = [stack.enter_context(worker(engine, form, options)) for engine in engines]
         for ask in (*sides, sides[0]):  # The second call of ours is the first with nothing left to compile.
