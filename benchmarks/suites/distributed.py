@@ -13,15 +13,13 @@ from benchmarks.workload import Workload
 
 
 @contextlib.contextmanager
-def _commands(framework, ranks, program, megabits):
+def _commands(ranks, program, megabits):
     def variables(rank, interface):
         return {"WORLD_SIZE": str(ranks), "RANK": str(rank), "GLOO_SOCKET_IFNAME": interface}
 
     if megabits:
         with hosts(ranks, megabits) as machines:
             yield [(x.command(sys.executable, *program), variables(rank, INTERFACE)) for rank, x in enumerate(machines)]
-    elif framework == "evenflame":
-        yield [([sys.executable, "-m", "evenflame", "run", "--nproc", str(ranks), *program], {})]
     else:
         yield [([sys.executable, *program], variables(rank, "lo")) for rank in range(ranks)]
 
@@ -32,9 +30,7 @@ def job(framework, ranks, work, style, megabits=None):
     def run():
         with (
             tempfile.TemporaryDirectory() as folder,
-            _commands(
-                framework, ranks, ["-m", "benchmarks.ranks", framework, work, style, folder], megabits
-            ) as commands,
+            _commands(ranks, ["-m", "benchmarks.ranks", framework, work, style, folder], megabits) as commands,
         ):
             processes = [subprocess.Popen(x, env=os.environ | more, stdout=subprocess.PIPE) for x, more in commands]
             first, *_ = [process.communicate()[0] for process in processes]

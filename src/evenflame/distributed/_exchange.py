@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import itertools
-from collections.abc import Callable, Generator, Hashable, Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Generator, Hashable, Iterable, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from evenflame._core import dtypes
@@ -13,7 +12,7 @@ from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame.distributed._errors import DistError, name_ranks
 from evenflame.distributed._job import post
-from evenflame.distributed._work import Awaited, Steps, Work
+from evenflame.distributed._work import Awaited, Steps, Work, finish
 
 if TYPE_CHECKING:
     from evenflame.distributed._groups import ProcessGroup
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 LARGEST_ENCLOSURE = 4096
 """Up to this many bytes travel inside a note."""
 LARGEST_AWAITED_ENCLOSURE = 1 << 16
-"""The same if the sender waits at once. Taking so long a note in may need the sender to call MPI."""
+"""The same if the sender waits at once. So long a note may arrive only while its sender keeps calling MPI."""
 
 listeners: list[Callable[[str, str, int | None], None]] = []
 """Each is told an operation's name and label: with None as it starts, and with the bytes of whatever it sends."""
@@ -64,9 +63,6 @@ class Parcel:
         ctypes.memmove(self.address, note.contents, self.nbytes)
         return []
 
-    def unpack(self) -> None:
-        """Called once the bytes have arrived."""
-
 
 class TensorParcel(Parcel):
     def __init__(self, tensor: Tensor, *, incoming: bool) -> None:
@@ -79,13 +75,14 @@ class TensorParcel(Parcel):
         super().__init__(self.dense._storage.address + self.dense._offset, tensor.nbytes, self.dense)
 
     def unpack(self) -> None:
+        """Call this once the bytes have arrived."""
         self.tensor._storage.mark_written()
         if self.dense is not self.tensor:
             self.tensor.copy_(self.dense)
 
 
 def await_notes(
-    label: str, key: Hashable, ranks: Sequence[int], wanted: int
+    label: str, key: Hashable, ranks: Collection[int], wanted: int
 ) -> Generator[Awaited, None, dict[int, Note]]:
     """Wait for a note from `wanted` of `ranks`."""
     mail, notes = post(), dict[int, Note]()
@@ -101,7 +98,7 @@ def await_notes(
         yield Awaited(missing, False, functools.partial(mail.has_news, [(rank, key) for rank in missing]))
 
 
-def await_transfers(requests: list[Any], ranks: Sequence[int]) -> Steps:
+def await_transfers(requests: list[Any], ranks: Collection[int]) -> Steps:
     are_done = functools.partial(post().are_done, requests)
     while not are_done():
         yield Awaited(ranks, True, are_done)
@@ -124,54 +121,70 @@ def start(
 
     If it `can_wait`, small tensors are kept back to share a message with others, until this rank next waits.
     """
-    label, turn, numbers = f"{name}({details})", group._next_turn(), itertools.count()
+    label = f"{name}({details})"
+    return Work(label, _steps(group, name, label, group._next_turn(), rounds, can_wait), group._timeout, results)
 
-    def steps() -> Steps:
-        for round in rounds:
-            if isinstance(round, Round):
-                yield from _exchange(group, name, label, (*turn, next(numbers)), round, can_wait)
-            else:
-                yield from round._as_steps()
 
-    if group.size() > 1:
+def run(group: ProcessGroup, name: str, details: str, rounds: Iterable[Round | Work]) -> None:
+    """`start(...).wait()`, for a caller that is `unrecorded`."""
+    label = f"{name}({details})"
+    finish(label, _steps(group, name, label, group._next_turn(), rounds, False), group._timeout)
+
+
+def _steps(
+    group: ProcessGroup, name: str, label: str, turn: tuple[int, int], rounds: Iterable[Round | Work], can_wait: bool
+) -> Steps:
+    if listeners and group._peers:
         tell_listeners(name, label)
-    return Work(label, steps(), group._timeout, results)
+    number = 0
+    for round in rounds:
+        if isinstance(round, Round):
+            yield from _exchange(group, name, label, (*turn, number), round, can_wait)
+            number += 1
+        else:
+            yield from round._as_steps()
 
 
 def _exchange(group: ProcessGroup, name: str, label: str, key: Hashable, round: Round, can_wait: bool) -> Steps:
-    me, (outgoing, incoming) = group.rank(), round
-    peers = {rank: member for member, rank in enumerate(group._ranks) if member != me}
+    me, peers, (outgoing, incoming) = group._rank, group._peers, round
     leaving, written, requests, packed = {}, {}, [], dict[int, Parcel]()
     for rank, member in peers.items():
         expects = 0 if member not in incoming else None if incoming[member] is None else incoming[member].nbytes
-        if (x := outgoing.get(member)) is not None:
-            if id(x) not in packed:
-                packed[id(x)] = x if isinstance(x, Parcel) else TensorParcel(x, incoming=False)
-            leaving[rank] = packed[id(x)]
-            written[rank] = leaving[rank].note(label, rank, expects, can_wait)
+        if (x := outgoing.get(member)) is None:
+            note = Note(label, 0, b"", expects)
         else:
-            written[rank] = Note(label, 0, b"", expects)
-        is_small = expects is not None and max(expects, written[rank].size) <= LARGEST_ENCLOSURE
-        requests.append(post().write(rank, key, tuple(written[rank]), can_wait and is_small))
+            if not isinstance(x, Parcel):
+                x = packed.get(id(x)) or packed.setdefault(id(x), TensorParcel(x, incoming=False))
+            leaving[rank], note = x, x.note(label, rank, expects, can_wait)
+        is_small = can_wait and expects is not None and max(expects, note.size) <= LARGEST_ENCLOSURE
+        written[rank] = note
+        requests.append(post().write(rank, key, tuple(note), is_small))
     if me in incoming and incoming[me] is not outgoing[me]:
         incoming[me] = outgoing[me] if incoming[me] is None else incoming[me].copy_(outgoing[me])
     if not peers:
         return
 
-    notes = yield from await_notes(label, key, list(peers), len(peers))
-    _check_agreement(group._ranks[me], label, written, notes)
+    notes = yield from await_notes(label, key, peers, len(peers))
+    for rank, note in notes.items():
+        if note.label != label or note.expects != written[rank].size or note.size != written[rank].expects:
+            _check_agreement(group._ranks[me], label, written, notes)
+            break
     arriving = []
     for rank, member in peers.items():
         if member in incoming:
             if incoming[member] is None:
                 incoming[member] = ops.empty(notes[rank].size, dtype=dtypes.uint8, device="cpu")
             y = incoming[member]
-            arriving.append(y if isinstance(y, Parcel) else TensorParcel(y, incoming=True))
-            requests += arriving[-1].receive(rank, notes[rank])
+            if not isinstance(y, Parcel):
+                y = TensorParcel(y, incoming=True)
+                arriving.append(y)
+            requests += y.receive(rank, notes[rank])
         if rank in leaving:
             requests += leaving[rank].send(rank, written[rank])
-    tell_listeners(name, label, sum(parcel.nbytes for parcel in leaving.values()))
-    yield from await_transfers(requests, list(peers))
+    if listeners:
+        tell_listeners(name, label, sum(parcel.nbytes for parcel in leaving.values()))
+    if not post().are_done(requests):
+        yield from await_transfers(requests, peers)
     for parcel in arriving:
         parcel.unpack()
 

@@ -36,6 +36,8 @@ class ProcessGroup:
     def __init__(self, ranks: Sequence[int], timeout: timedelta, backend: str, is_shared: bool = False) -> None:
         self._ranks, self._timeout, self._backend = tuple(ranks), timeout, backend
         self._rank = self._ranks.index(seat().rank)
+        self._peers = {rank: member for member, rank in enumerate(self._ranks) if member != self._rank}
+        """The other members' global ranks, and their positions in the group."""
         # Every member has made the same number of groups like this one, so they agree on its key.
         self._key = hash((self._ranks, is_shared, next(_groups_made[self._ranks, is_shared])))
         self._turns = itertools.count()

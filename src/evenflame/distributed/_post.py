@@ -68,6 +68,8 @@ class Post:
         self.departed: set[int] = set()
         """The ranks that have finished. All that they ever wrote has been filed."""
         self._filed: dict[tuple[int, Hashable], collections.deque[Any]] = {}
+        self._incoming: dict[int, collections.deque[Any]] = {}
+        """By sender, the receptions of buckets that have begun to arrive."""
         self._tags_used = [0] * self.seat.size
         self._buckets: dict[int, _Postponed] = {}
         self._paced: dict[int, _PacedQueue] = {}
@@ -101,18 +103,27 @@ class Post:
                 for rank in list(self._buckets):
                     self._send_bucket(rank)
             while (message := self._world.improbe(self._mpi.ANY_SOURCE, _NOTE_TAG, self._status)) is not None:
-                sender = self._status.source
-                for key, note in message.recv():
+                self._incoming.setdefault(self._status.source, collections.deque()).append(message.irecv())
+            if self._incoming:
+                self._file()
+            if self._asked_for:
+                self._reply()
+            if self._paced:
+                self.send_paced(_MOST_PACED_IN_FLIGHT)
+
+    def _file(self) -> None:
+        for sender, requests in list(self._incoming.items()):
+            while requests and (outcome := requests[0].test())[0]:
+                requests.popleft()
+                for key, note in outcome[1]:
                     if key == _FAREWELL:
                         self.departed.add(sender)
                     elif key == _REQUEST:
                         self._asked_for.setdefault(sender, collections.deque()).append(note)
                     else:
                         self._filed.setdefault((sender, key), collections.deque()).append(note)
-            if self._asked_for:
-                self._reply()
-            if self._paced:
-                self.send_paced(_MOST_PACED_IN_FLIGHT)
+            if not requests:
+                del self._incoming[sender]
 
     def take(self, rank: int, key: Hashable) -> Any:
         """The oldest note from `rank` under `key`, or None."""

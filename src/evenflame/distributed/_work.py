@@ -34,7 +34,7 @@ _UNSTARTED = Awaited((), False, lambda: True)
 
 
 _lock = threading.RLock()
-_abandoned: list[Work] = []  # MPI may still write to their memory.
+_abandoned: list[Work | Steps] = []  # MPI may still write to their memory.
 _shared_queue: list[Work] = []
 
 
@@ -137,6 +137,28 @@ class Work:
 
         future._sources = [complete]
         return future
+
+
+def finish(label: str, steps: Steps, timeout: timedelta) -> None:
+    """`Work(label, steps, timeout).wait()`, but quicker if the other ranks are there already.
+
+    The last rank to come holds up all the rest, so its time is what a collective costs.
+    """
+    if not is_joined() or failure() is not None:
+        Work(label, steps, timeout).wait()
+        return
+    mail, deadline = post(), time.monotonic() + _SECONDS_BEFORE_YIELDING
+    mail.advance()
+    try:
+        for awaited in steps:
+            while not awaited.may_go_on():
+                if time.monotonic() > deadline:
+                    Work(label, steps, timeout).wait()
+                    return
+                mail.advance()
+    except KeyboardInterrupt:
+        _abandoned.append(steps)
+        raise
 
 
 def _advance_all(flushes: bool = True) -> None:

@@ -107,6 +107,14 @@ def check_programs_may_do_anything_between_steps():
     assert_agree(script)
 
 
+def check_parameters_may_share_memory():
+    def script(run):
+        run.model[0].weight.data = run.weight.data[WIDTH // 2 :][:WIDTH]
+        return run.train(3).weight.grad
+
+    assert_agree(script)
+
+
 def check_a_gradient_outlives_the_tensor_that_it_came_from():
     weight, incoming = nn.Parameter(ef.zeros(WIDTH, WIDTH)), dist.shard_batch(ef.ones(WIDTH, WIDTH))
     optimizer = ef.optim.SGD([weight], lr=1)
@@ -133,7 +141,8 @@ def check_one_rank_alone_may_read_and_save():
         if RANK == 0:
             assert_same(run.everything(), plain.everything())
             assert all(type(x) is ef.Tensor for x in (run.weight.grad, *run.optimizer.state[run.weight].values()))
-    run.train(2)
+            ef.save([run.model.state_dict(), run.optimizer.state_dict()], FOLDER / "checkpoint.pt")
+    assert elements_updated(lambda: run.train(2)) == 2 * (3 * WIDTH * WIDTH // SIZE + 3 * WIDTH)
     if RANK == SIZE - 1:
         run.weight.register_hook(lambda grad: grad.clone())
     assert_same(run.train(2).everything(), plain.train(4).everything())

@@ -31,6 +31,7 @@ from evenflame.distributed.tensor._geometry import (
     without_partial,
 )
 from evenflame.distributed.tensor._layout import Layout, layout_of, move_between
+from evenflame.distributed.tensor._moves import Move
 from evenflame.distributed.tensor.placement_types import Partial, Placement, Shard, _ShardAt
 
 PICKLE_VERSION = 1
@@ -265,7 +266,7 @@ def with_gradient(result: Any, source: Tensor, rule: Callable[[Tensor], Tensor] 
 
 def _wrapped(local: Tensor, whole: TensorType, source: Tensor) -> Tensor:
     """A tensor of type `whole`, from a piece that may be `source`'s own memory."""
-    local = unattached(laid_out(local, piece_type(whole, local.shape)))
+    local = unattached(laid_out(local, piece_type(whole, local._type.shape)))
     result = assemble(whole, local) if isinstance(whole.place, Layout) else local
     if local._storage is local_of(source)._storage:
         result._counter = source._counter
@@ -277,18 +278,23 @@ def _wrapped(local: Tensor, whole: TensorType, source: Tensor) -> Tensor:
 
 def relocate(x: Tensor, target: Place) -> Any:
     """The same values in another place, which may be a plain tensor's."""
-    local, move = local_of(x), move_between(x._type, x._type.place, target)
+    local, (move, whole, is_one_number) = local_of(x), _plan_relocation(x._type, target)
     if move is not None:
         with unrecorded():
             moved = move(local)
             # A piece of a larger tensor would keep all of it alive.
             is_part = moved._storage is local._storage and moved.shape != local.shape and any(moved.stride())
             local = cloned(moved) if is_part else moved
-    is_one_number = x.numel() > 1 and not any(x.stride())
-    if is_one_number and isinstance(target, Layout) and _has_no_partial(x._type.place, target):
-        # The gradient of a sum is one number expanded, and writing it out would only cost time.
-        return with_gradient(assemble(x._type.changed(place=target), unattached(local)), x)
-    return with_gradient(_wrapped(local, x._type.in_format(preserve_format).changed(place=target), x), x)
+    return with_gradient(assemble(whole, unattached(local)) if is_one_number else _wrapped(local, whole, x), x)
+
+
+@functools.lru_cache(maxsize=4096)
+def _plan_relocation(x: TensorType, target: Place) -> tuple[Move | None, TensorType, bool]:
+    # The gradient of a sum is one number expanded, and writing it out would only cost time.
+    is_expanded = x.numel > 1 and not any(x.strides)
+    is_one_number = is_expanded and isinstance(target, Layout) and _has_no_partial(x.place, target)
+    whole = (x if is_one_number else x.in_format(preserve_format)).changed(place=target)
+    return move_between(x, x.place, target), whole, is_one_number
 
 
 def _has_no_partial(*places: Place) -> bool:

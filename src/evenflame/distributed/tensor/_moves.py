@@ -11,7 +11,7 @@ from evenflame._core.tensor import Tensor, uninitialised
 from evenflame._core.types import TensorType
 from evenflame.distributed import _algorithms as algorithms
 from evenflame.distributed._algorithms import FaithfulMean, ReduceOp, Reduction
-from evenflame.distributed._exchange import Round, start
+from evenflame.distributed._exchange import Round, run, start
 from evenflame.distributed._groups import ProcessGroup
 from evenflame.distributed._work import Work
 from evenflame.distributed.device_mesh import DeviceMesh
@@ -154,7 +154,10 @@ class Transfer:
             self.routes[x._type] = route
         rounds: Iterator[Round | Work] = route.rounds(x, out, is_awaited)
         rounds = rounds if maker is None else itertools.chain([maker], rounds)
-        return once_done(start(self.group, self.name, self.details, rounds, can_wait=not is_awaited), out)
+        if is_awaited:
+            run(self.group, self.name, self.details, rounds)
+            return out
+        return once_done(start(self.group, self.name, self.details, rounds, can_wait=True), out)
 
     def complete(self, result: Tensor) -> None:
         """Gather into `result`, in which this rank's piece is at `own` already."""
@@ -164,5 +167,5 @@ class Transfer:
             receives = {member: box for member, box in self.receives.items() if member != me}
             route = self.completions[type] = Route(type, type, self.order, sends, receives, me)
         result._storage.mark_written()
-        start(self.group, self.name, self.details, route.rounds(result, result, is_awaited=True)).wait()
+        run(self.group, self.name, self.details, route.rounds(result, result, is_awaited=True))
         result._storage.finish_write()

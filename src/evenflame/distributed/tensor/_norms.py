@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan
 from evenflame._codegen.records import record
+from evenflame._core.operators import ops
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.tensor import Tensor
-from evenflame._core.types import TensorType
+from evenflame._core.types import CPU, TensorType
 from evenflame._kernels import channel_norm as kernels
 from evenflame._ops.normalization.base import statistic_type
 from evenflame._ops.normalization.channels import ChannelNorm, ChannelNormGradients
+from evenflame.distributed.tensor._dtensor import DTensor, relocate
 
 
 @functools.cache
@@ -23,14 +25,29 @@ def _shared(kind: type[Primitive], *fields: Any) -> Primitive:
 
 
 def batch_norm(primitive: ChannelNorm, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Any:
-    return _shared(_NormFromMoments, None, primitive.eps)(x, weight, bias, _shared(_ImageMoments)(x))
+    result, *statistics = _shared(_NormFromMoments, None, primitive.eps)(x, weight, bias, _shared(_ImageMoments)(x))
+    return result, *_like_the_weight(statistics, weight)
+
+
+def batch_norm_of_cut_channels(primitive: ChannelNorm, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
+    """With a plain weight. The running statistics will need the others' statistics, which come in one message."""
+    result, *statistics = _shared(_NormOfOwnChannels, None, primitive.eps)(x, weight, bias)
+    return result, *(row.clone() for row in relocate(ops.stack(statistics), CPU))
+
+
+def _like_the_weight(results: Sequence[Any], weight: Tensor | None) -> Sequence[Tensor]:
+    """Whole results as plain tensors if the weight is one. What they go on to update is then plain too, and quicker."""
+    if weight is None or isinstance(weight, DTensor):
+        return results
+    return [x._local if all(cut.is_replicate() for cut in x.placements) else x for x in results]
 
 
 def norm_gradients(primitive: ChannelNormGradients, *operands: Any) -> Any:
-    (grad, x, _, mean, scale), groups = operands, primitive.groups
+    (grad, x, weight, mean, scale), groups = operands, primitive.groups
     sums = _shared(_ImageSums, groups)(grad, x, mean)
     if groups is None:
-        return _shared(_GradientsFromSums, None, primitive.eps)(*operands, sums)
+        of_x, *others = _shared(_GradientsFromSums, None, primitive.eps)(*operands, sums)
+        return of_x, *_like_the_weight(others, weight)
     moments, totals = sums.unbind(1)
     of_weight = (moments.unflatten(1, (groups, -1)) * scale.unsqueeze(2)).flatten(1).sum(0)
     return _GroupInputGradient(groups, primitive.eps)(*operands)[0], of_weight, totals.sum(0)
@@ -45,7 +62,7 @@ def _halves(pair: Buffer) -> tuple[Buffer, Buffer]:
     return first, second
 
 
-@dataclass(frozen=True)
+@record
 class _ImageMoments(Primitive):
     """The mean and variance of each channel of each image."""
 
@@ -74,7 +91,12 @@ class _NormFromMoments(ChannelNorm):
         return [Axis((0, None, None, None), (0, None, None, None)), Axis((1, 0, 0, 2), (1, 0, 0, 0))]
 
 
-@dataclass(frozen=True)
+@record
+class _NormOfOwnChannels(ChannelNorm):
+    """The same call under a class of its own, which is not staged again."""
+
+
+@record
 class _ImageSums(Primitive):
     """From the gradient, the input and the mean to the two sums of each channel of each image."""
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import operator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.records import record
 from evenflame._core.primitive import Primitive
 from evenflame._core.types import TensorType
 from evenflame._ops.convolution.primitives import WeightGradient
@@ -22,7 +23,7 @@ def as_summed(primitive: Primitive, result: TensorType) -> TensorType:
     return result.in_order((*range(1, result.ndim), 0)) if isinstance(primitive, WeightGradient) else result
 
 
-@dataclass(frozen=True)
+@record
 class PartialSums(Primitive):
     """For each of `runs` in turn, what `whole` would give if those were all of its terms."""
 

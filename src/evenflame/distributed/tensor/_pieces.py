@@ -22,8 +22,13 @@ from evenflame.distributed.tensor._moves import Transfer
 def run_unseen(primitive: Primitive, operands: Sequence[Any]) -> Any:
     """Call a primitive on plain tensors, past autograd and observers."""
     if modes.stack is EMPTY and not isinstance(primitive, View):
-        with unrecorded():
-            return primitive(*operands)  # Once it has recurred, generated code makes this call.
+        # Once a call has recurred, generated code makes it. This is `unrecorded`, at a third of the cost.
+        settings = modes.__dict__
+        grad, settings["grad"] = settings["grad"], False
+        try:
+            return primitive(*operands)
+        finally:
+            settings["grad"] = grad
     key = primitive, *[x._type if isinstance(x, Tensor) else type(x) for x in operands]
     return (runners.get(key) or runner_for(key)).run(operands)
 
@@ -48,7 +53,7 @@ class WritingRunner(Runner):
         for target, x in zip(results, (made,) if self.single else made, strict=True):
             move = move_between(x._type, x._type.place, target._type.place)
             with unrecorded():
-                local_of(target).copy_(x._local if move is None else move(x._local))
+                local_of(target).copy_(local_of(x) if move is None else move(local_of(x)))
             note_write(target)
 
 
@@ -114,7 +119,7 @@ class PieceRunner(WritingRunner):
             for at, gather in self.gathers:
                 windows[at] = window(targets[at], gather.own or ())
             if not self.is_idle:
-                self.primitive(*pieces, out=tuple(windows))
+                self.primitive(*pieces, out=windows[0] if self.single else tuple(windows))
             for at, gather in self.gathers:
                 gather.complete(targets[at])
         for target in results:

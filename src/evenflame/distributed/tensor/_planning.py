@@ -196,7 +196,8 @@ def plan_call(
 
     held = [placements_on(mesh, x.place if x else CPU) for x in operands]
     has_values = not is_meta and mesh._coordinate is not None
-    if has_values and (stages := stages_of(primitive, plain, mesh, held)) is not None:
+    is_plain = [x is not None and x.place is CPU for x in operands]
+    if has_values and (stages := stages_of(primitive, plain, mesh, held, is_plain)) is not None:
         return StagedRunner(inferred, stages)
     imitated = imitated if imitated and isinstance(imitated.place, Layout) else None
     wishes = [_wish(mesh, x) for x in targets] or [_wish(mesh, imitated)] * len(results)

@@ -37,7 +37,7 @@ from evenflame.distributed.tensor._geometry import (
     without_partial,
 )
 from evenflame.distributed.tensor._layout import placements_on
-from evenflame.distributed.tensor._norms import batch_norm, norm_gradients
+from evenflame.distributed.tensor._norms import batch_norm, batch_norm_of_cut_channels, norm_gradients
 from evenflame.distributed.tensor._pieces import WritingRunner
 from evenflame.distributed.tensor._relay import relay_dim, relayed_scatter
 from evenflame.distributed.tensor.placement_types import Shard
@@ -54,8 +54,10 @@ class StagedRunner(WritingRunner):
         return _fresh(made, self.single) if self.single else tuple(map(_fresh, made, self.output_types))
 
 
-def _fresh(x: DTensor, type: TensorType) -> DTensor:
-    """With the strides of the one-process result, and not a view."""
+def _fresh(x: Tensor, type: TensorType) -> Tensor:
+    """With the strides of the one-process result, and not a view. A plain tensor is so already."""
+    if not isinstance(x, DTensor):
+        return x
     local = x._local_tensor
     whole, piece = _fresh_types(type, x._type, local._type)
     return assemble(whole, laid_out(local, piece))
@@ -67,7 +69,11 @@ def _fresh_types(wanted: TensorType, whole: TensorType, piece: TensorType) -> tu
 
 
 def stages_of(
-    primitive: Primitive, operands: Sequence[Any], mesh: DeviceMesh, held: Sequence[Placements]
+    primitive: Primitive,
+    operands: Sequence[Any],
+    mesh: DeviceMesh,
+    held: Sequence[Placements],
+    is_plain: Sequence[bool],
 ) -> Callable[..., Any] | None:
     x = operands[0] if operands else None
     if x is None or not x.numel:
@@ -86,6 +92,8 @@ def stages_of(
             return functools.partial(relayed_scatter, primitive, mesh, mesh_dim)
         case ChannelNorm(groups=None) if type(primitive) is ChannelNorm and cuts_of(held[0], 0):
             return functools.partial(batch_norm, primitive)
+        case ChannelNorm(groups=None) if type(primitive) is ChannelNorm and cuts_of(held[0], 1) and is_plain[1]:
+            return functools.partial(batch_norm_of_cut_channels, primitive)
         case ChannelNormGradients() if type(primitive) is ChannelNormGradients and cuts_of(held[0] + held[1], 0):
             return functools.partial(norm_gradients, primitive)
     return None

@@ -122,6 +122,9 @@ class TreeRunner(PieceRunner):
         are_large = len(blocks) * sum(x.extent for x in self.branch_types) > _MOST_BYTES_OF_BLOCKS
         self.late_blocks = [summing(block) for block in blocks] if are_large else []
         """Blocks are best made at once, while the rank before is making its total. But large ones would fill memory."""
+        closes_first_group = bool(self.own.branches) and not self.own.branches[0].start
+        self.runs_in_the_result = closes_first_group and self.branch_types == self.local_types
+        """Whether the running total can be kept where the result is to be, which saves a copy."""
 
     def _sums(self, call: PartialSums, pieces: Sequence[Any]) -> list[Sums]:
         count = len(self.branch_types)
@@ -134,7 +137,7 @@ class TreeRunner(PieceRunner):
         self, group: ProcessGroup, tag: Any, blocks: Iterable[Sequence[Sums]], sums: list[Sums], totals: Sums
     ) -> Iterator[Round | Work]:
         if self.own.blocks:
-            sums.insert(0, running := [*map(uninitialised, self.branch_types)])
+            sums.insert(0, running := totals if self.runs_in_the_result else [*map(uninitialised, self.branch_types)])
             yield from [Reception(_as_it_lies(x), group, None, self.previous, tag) for x in running]
             for some in blocks:
                 for total, *terms in zip(running, *some, strict=True):

@@ -9,6 +9,7 @@ Where a gradient is whole anyway, sharing the update means gathering twice. That
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import contextvars
 import functools
@@ -172,9 +173,11 @@ def _meet(
 
     No rank is reading another's shares while it is here, so afterwards each may overwrite its own.
     """
+    # A parameter whose memory another one shares could be updated while that memory is being gathered.
+    users = collections.Counter(row[0]._storage for _, row in delivered)
     own = (
         rule,
-        {delivery.key for delivery, row in delivered if _can_share(delivery.partition.whole, row)},
+        {x.key for x, row in delivered if users[row[0]._storage] == 1 and _can_share(x.partition.whole, row)},
         {delivery.key for delivery, row in delivered if filler_of(row[-1]._storage) is not None},
         keys_in_use(group),
     )
