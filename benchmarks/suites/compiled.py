@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import same_inputs
 from benchmarks.calls import classification_loss, on, training_step
 from benchmarks.engines import ENGINES
 from benchmarks.models import sequences, vision
@@ -62,8 +63,10 @@ def inference(t, name, batch, compiles=None):
     model, x = model_and_input(t, name, batch)
     if t.__name__ == "evenflame":
         model = t.compile(model)
-    elif compiles:
-        model = t.compile(model, options={"freezing": True})
+    else:
+        # The engines are fed channels first, and so are we. PyTorch would convert the input for each of its readers.
+        x = x.contiguous(memory_format=t.channels_last) if same_inputs.channels_last else x
+        model = t.compile(model, options={"freezing": True}) if compiles else model
     return settled(t.no_grad()(lambda: model(x)))
 
 

@@ -170,7 +170,7 @@ def dilated_rows(shape):
     images, channels, size, columns, taps, dilation = shape
     name = f"{'x'.join(map(str, (images, channels, *size)))} to {columns}, {taps} taps, dilation {dilation}"
     setup = partial(dilated, shape=shape)
-    yield Workload(f"oneDNN convolution, {name}", setup, 0.9, group="oneDNN")
+    yield Workload(f"oneDNN convolution, {name}", setup, 0.9, group="oneDNN", has_images=len(size) > 1)
     peers = {"our own kernel": on("evenflame", partial(setup, on_onednn=False))}
     yield Workload(f"oneDNN against our kernel, {name}", setup, 0, (), peers, group="oneDNN beside our kernels")
 

@@ -52,8 +52,13 @@ WORKLOADS = [
         "batch norm of 16x64x32x32, forward and backward",
         training(lambda nn: nn.BatchNorm2d(64), 16, 64, 32, 32),
         traffic=5 * 16 * 64 * 32 * 32 * FLOAT_BYTES,
+        has_images=True,
     ),
-    Workload("batch norm of 16x256x4x4, forward and backward", training(lambda nn: nn.BatchNorm2d(256), 16, 256, 4, 4)),
+    Workload(
+        "batch norm of 16x256x4x4, forward and backward",
+        training(lambda nn: nn.BatchNorm2d(256), 16, 256, 4, 4),
+        has_images=True,
+    ),
     Workload("cross entropy of 512x8192, forward and backward", cross_entropy(512, 8192), traffic=3 * MATRIX_BYTES),
     Workload("cross entropy of 256x10, forward and backward", cross_entropy(256, 10)),
     Workload(
@@ -61,13 +66,16 @@ WORKLOADS = [
         embedding,
         traffic=(32768 + 3 * 8192) * 256 * FLOAT_BYTES,
     ),
-    Workload("MaxPool and MaxUnpool of 16x64x128x128, forward and backward", pool_and_unpool),
+    Workload("MaxPool and MaxUnpool of 16x64x128x128, forward and backward", pool_and_unpool, has_images=True),
     Workload(
-        "MaxPool 3x3 of 16x64x32x32, forward and backward", training(lambda nn: nn.MaxPool2d(3, 2, 1), 16, 64, 32, 32)
+        "MaxPool 3x3 of 16x64x32x32, forward and backward",
+        training(lambda nn: nn.MaxPool2d(3, 2, 1), 16, 64, 32, 32),
+        has_images=True,
     ),
     Workload(
         "bilinear doubling of 8x32x64x64, forward and backward",
         training(lambda nn: nn.Upsample(scale_factor=2, mode="bilinear"), 8, 32, 64, 64),
+        has_images=True,
     ),
     Workload("sort of 16x50257", forward(lambda t, x: x.sort(), 16, 50257)),
     Workload("top 50 of 16x50257", forward(lambda t, x: x.topk(50), 16, 50257)),
