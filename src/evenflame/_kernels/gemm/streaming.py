@@ -116,9 +116,10 @@ def _streaming_packed_gemm(operands: Operands, chunks: Value, passes: Value, *, 
 def _tile_by_column(problem: Problem, lanes: int) -> TileShape:
     # Few heights, since each is a kernel to compile.
     rows = 1 if problem.rows == 1 else 4 if problem.rows <= 4 else _MOST_TILE_ROWS
-    # Columns that lie whole ways apart all fall in one set of the L1 cache, which holds eight lines.
-    collide = problem.right.strides[-1] * problem.right.element.size % _CACHE_WAY_BYTES == 0
-    streams = 16 if rows == 1 and not collide else 8
+    # Eight streams read fastest, but one row of 16-bit weights needs more chains of multiply-adds to keep up with them.
+    # Sixteen are too many if they lie whole ways apart, since they then all fall in one set of the L1 cache.
+    size = problem.right.element.size
+    streams = 16 if rows == 1 and size == 2 and problem.right.strides[-1] * size % _CACHE_WAY_BYTES else 8
     return TileShape(F32, rows, -(-streams // lanes), lanes)
 
 
