@@ -33,6 +33,7 @@ def _normalize(
 
     def square(at: Span) -> Value:
         x.prefetch_next_line(at)
+        out.prefetch_next_line(at)
         deviation = _centred(x[at], mean)
         return deviation * deviation
 
