@@ -136,7 +136,7 @@ def test_an_error_and_a_report_speak_of_the_sizes_at_hand():
 def test_compiled_random_programs_over_sizes(seed):
     chooser = random.Random(seed)
     function = random_program(chooser)
-    compiled = ef.compile(function)
+    compiled = ef.compile(function, dynamic=seed % 4 == 0)
     for most in (40, 40, 40, 3, 3, 150):
         x = ef.randn(chooser.randrange(1, most), chooser.randrange(1, most))
         expected, actual = function(x), compiled(x)

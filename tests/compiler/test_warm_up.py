@@ -112,3 +112,16 @@ def test_resizing_keeps_its_own_step_at_every_size(options):
     compiled = ef.compile(function)
     for shape in ((4, 6), (6, 8), (5, 10), (9, 7), (10, 12)):  # Only even sizes grow by exactly the factor.
         assert bits(compiled(x := ef.randn(1, 2, *shape))) == bits(function(x))
+
+
+def test_a_convolutional_model_is_ready_for_other_images(work):
+    stem, depthwise = nn.Conv2d(3, 32, 3, 2, 1), nn.Conv2d(32, 32, (3, 5), (2, 1), (3, 2), (2, 1), groups=32)
+    head = nn.Conv2d(32, 8192, 1, stride=8)  # A model has at least a mebibyte of weights.
+    model = nn.Sequential(stem, nn.ReLU(), depthwise, head)
+    dims = [{2: Dim("height", min=60, max=90), 3: Dim("width", min=60, max=90)}]
+    program = export(model, (ef.randn(1, 3, 64, 64),), dynamic_shapes=dims)
+    program(ef.randn(1, 3, 64, 72))
+    work.clear()
+    for shape in ((61, 88), (90, 60), (77, 77)):
+        assert bits(program(x := ef.randn(1, 3, *shape))) == bits(model(x))
+    assert work == []

@@ -26,6 +26,7 @@ from evenflame._ops.convolution.primitives import Convolution
 # A band that fitted in a smaller L2 cache would be so thin that it is better to aim at L3.
 _BYTES_PER_THREAD = 800 << 10 if cache_bytes(2) >= 1 << 20 else 2 << 20
 _MOST_REPEATED_LINES = 1 / 4
+_FEWEST_IMAGES_TO_REPLAN = 8  # Bands are planned again for each size of image, which takes as long as running a few.
 _FILTER_OPERANDS = 2  # The weight and the bias. Any after them belong to an epilogue.
 
 
@@ -188,6 +189,7 @@ def _can_be_banded(node: Node | None) -> bool:
         weight.is_constant
         and typical(x.type.numel) > 0
         and not main.window.square
+        and (typical(x.type.shape[0]) >= _FEWEST_IMAGES_TO_REPLAN or not any(map(is_symbolic, x.type.shape[2:])))
         and all(not is_symbolic(size) and 0 <= size < reach for size in paddings)
     )
 

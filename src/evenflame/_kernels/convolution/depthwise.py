@@ -28,8 +28,9 @@ from evenflame._codegen.builder import (
     tasks,
     when,
 )
+from evenflame._codegen.symbolic import is_symbolic
 from evenflame._kernels.convolution.layout import channels_last, destination, groups_last, moved, right_operand
-from evenflame._kernels.convolution.strips import STRIP, Lines, Reads, line_table, strip_reads
+from evenflame._kernels.convolution.strips import STRIP, Lines, Reads, computed_line_table, line_table, strip_reads
 from evenflame._kernels.convolution.window import Sweep
 from evenflame._kernels.epilogue import Destination, Epilogue
 from evenflame._kernels.iteration import Dim, merged_dims
@@ -139,15 +140,19 @@ def depthwise(plan: Plan, x: Buffer, weight: Buffer, out: Buffer, axes: list[lis
 
     *outer_taps, taps = weight.shape[:-3]
     line_strides = contiguous_strides([*sizes, lanes])[:-2] if dims else source.strides[1:-2]
-    table = line_table(axes[:-1], outer_taps, sizes[:-1], line_strides)
+    is_plain_image = len(axes) == 2 and len(axes[0]) == 1 and axes[0][0].outputs.step == 1
+    if is_plain_image and not dims and any(map(is_symbolic, sizes)):
+        table = computed_line_table(plan, axes[0][0], sizes[0], line_strides[0])
+    else:
+        table = plan.table(offsets := line_table(axes[:-1], outer_taps, sizes[:-1], line_strides))
     sweep = axes[-1][0]
     first_column, reads = _pattern(axes[-1]) or (sweep.shifts[0], None)
     advance = STRIP // sweep.outputs.step * sweep.step
     lines = Lines(
-        len(table),
+        table.shape[0],
         out.shape[-1],
         sizes[-1],
-        plan.table(table),
+        table,
         table.shape[1],
         taps,
         first_column,
@@ -158,7 +163,7 @@ def depthwise(plan: Plan, x: Buffer, weight: Buffer, out: Buffer, axes: list[lis
     cycles = images * panels * lines.total * lines.width * (4 + lines.tap_lines * taps / 2)
 
     if dims:
-        bands, place = _bands(plan, table, lines, lanes), Destination.of(out, epilogue, dims)
+        bands, place = _bands(plan, offsets, lines, lanes), Destination.of(out, epilogue, dims)
         call = _depthwise_channels_first(
             _Source(x, x.strides[0], x.strides[1], channels), weights, place, lines, bands, reads=reads
         )

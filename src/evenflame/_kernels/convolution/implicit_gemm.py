@@ -362,8 +362,10 @@ def _divide(shape: TileShape, tiles: int, problems: int, columns: int, length: i
     others = chunks * problems
     if bands * others < 4 * _ENOUGH_TASKS:
         wanted = sym_max(bands, sym_min(-(-_ENOUGH_TASKS // others), tiles // _FEWEST_BAND_TILES))
-        is_odd = wanted * others % 2 and (wanted * others == 1 or tiles >= (wanted + 1) * _FEWEST_BAND_TILES)
-        bands = sym_min(tiles, wanted + is_odd)
+        # An odd count of tasks gets one more band, if it is a lone task or there are tiles to spare. As a formula,
+        # this needs no separate plans for dynamic sizes.
+        may_grow = sym_min(sym_max(2 - wanted * others, tiles // ((wanted + 1) * _FEWEST_BAND_TILES)), 1)
+        bands = sym_min(tiles, wanted + wanted * others % 2 * may_grow)
     return _Division(tiles, bands, problems, columns, chunk_panels * shape.columns, chunks, is_wide)
 
 

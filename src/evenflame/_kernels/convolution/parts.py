@@ -108,7 +108,8 @@ def run_tables(parts: Sequence[Part], length: int, step: int) -> tuple[np.ndarra
     span = blocks * BLOCK  # Numbering the terms of all parts in one sequence lets NumPy do them together.
     starts = np.concatenate([part.runs.terms + position * span for position, part in enumerate(parts)])
     stops = starts + np.concatenate([part.runs.lengths for part in parts])
-    origins = np.concatenate([part.runs.offsets for part in parts]) - starts % span * step
+    steps = symbolic_grid([[1]], [step])  # In an array, a symbol stays one.
+    origins = np.concatenate([part.runs.offsets for part in parts]) - starts % span * steps
 
     opens = np.ones(len(starts), bool)
     opens[1:] = (starts[1:] != stops[:-1]) | (origins[1:] != origins[:-1])
@@ -118,7 +119,7 @@ def run_tables(parts: Sequence[Part], length: int, step: int) -> tuple[np.ndarra
     block = np.arange(pieces.sum()) + np.repeat(starts // BLOCK - (np.cumsum(pieces) - pieces), pieces)
     first = np.maximum(np.repeat(starts, pieces), block * BLOCK) % span
     stop = np.minimum(np.repeat(stops, pieces), (block + 1) * BLOCK) % span
-    runs = np.stack([np.repeat(origins, pieces) + first * step, first, stop], axis=1)
+    runs = np.stack([np.repeat(origins, pieces) + first * steps, first, stop], axis=1)
     return np.concatenate([runs, np.zeros((1, 3), np.int64)]), np.searchsorted(
         block, np.arange(len(parts) * blocks + 1)
     )

@@ -14,6 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evenflame._codegen.builder import (
+    I64,
+    Buffer,
+    Plan,
     Pointer,
     Span,
     Value,
@@ -22,13 +25,17 @@ from evenflame._codegen.builder import (
     branches,
     constant,
     fma,
+    kernel,
     loop,
     maximum,
     minimum,
+    select,
     split_index,
+    tasks,
     when,
 )
 from evenflame._kernels.convolution.window import Sweep
+from evenflame._kernels.progressions import length_of
 
 STRIP = 8
 
@@ -60,6 +67,23 @@ def line_table(
                 own[sweep.outputs.start + inside * sweep.outputs.step, tap] = (inside * sweep.step + shift) * stride
         outer, inner = table[:, None, :, None], own[None, :, None, :]
         table = np.where((outer < 0) | (inner < 0), -1, outer + inner).reshape(len(table) * len(own), -1)
+    return table
+
+
+@kernel
+def _list_lines(table: Pointer, taps: Value, shifts: tuple[Value, ...], size: Value, stride: Value) -> None:
+    first, line_distance, tap_distance = shifts
+    for line in tasks():
+        for tap in loop(taps):
+            source = first + line * line_distance + tap * tap_distance
+            table[line * taps + tap] = select((source >= 0) & (source < size), source * stride, -1)
+
+
+def computed_line_table(plan: Plan, sweep: Sweep, size: int, stride: int) -> Buffer:
+    """`line_table` for one axis with one sweep, filled on each run, so that one plan serves images of every height."""
+    table = plan.temporary(I64, (length_of(sweep.outputs), len(sweep.shifts)))
+    shifts = sweep.shifts[0], sweep.step, sweep.tap_distance
+    plan.launch(_list_lines(table, len(sweep.shifts), shifts, size, stride), tasks=table.shape[0])
     return table
 
 
