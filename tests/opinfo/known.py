@@ -50,11 +50,7 @@ EDGES = {
         unsafe_chunk unsafe_split
     """,
     "result-written": "as_strided",  # Its elements overlap, so the write has no one meaning.
-    # PyTorch's narrow_copy overwrites the neighbours. The others take no `out` here.
-    "out": """
-        narrow_copy nn.functional.avg_pool2d nn.functional.avg_pool3d nn.functional.gelu nn.functional.logsigmoid
-        nn.functional.softshrink
-    """,
+    "out": "narrow_copy nn.functional.avg_pool3d nn.functional.linear",  # PyTorch overwrites the neighbours.
     "out-int64": "lu",
     # Zeros put these at a kink, or near equal singular values.
     "second-at-zeros": "nn.functional.celu nn.functional.elu nn.functional.prelu nn.functional.selu polar svd",

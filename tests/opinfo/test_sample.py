@@ -45,7 +45,9 @@ def test_entry_of_another_suite_passes(torch, suite, name):
 
 
 @pytest.mark.peers
-@pytest.mark.parametrize("name", ["arange", "cumsum", "erfinv", "nn.functional.scaled_dot_product_attention", "sinc"])
+@pytest.mark.parametrize(
+    "name", ["arange", "cumsum", "erfinv", "nn.functional.gelu", "nn.functional.scaled_dot_product_attention", "sinc"]
+)
 def test_edges(torch, name):
     from tests.opinfo.edges import faults
     from tests.opinfo.measure import entries

@@ -116,6 +116,12 @@ def overridable(definition: Definition) -> Definition:
     return public
 
 
+def overridable_with_out(definition: Definition) -> Definition:
+    """As `overridable`, for the few such operators that take `out=` in PyTorch."""
+    public: Any = with_common_keywords(definition)
+    return public
+
+
 def make_overridable(namespace: dict[str, Any]) -> None:
     """Call this last in a public module, with its `globals()`: every function that it exports becomes an operator."""
     for name in namespace["__all__"]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from evenflame._core.operators import operator, ops, overridable
+from evenflame._core.operators import operator, ops, overridable, overridable_with_out
 from evenflame._core.shapes import wrap_dim
 from evenflame._core.tensor import Tensor
 from evenflame._ops.activations.primitives import (
@@ -134,7 +134,7 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     return ELU(input, alpha, 1.0, 1 / alpha, out=input if inplace else None)
 
 
-@overridable
+@overridable_with_out
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """Return `input` times the normal distribution's mass below it: exactly, or by the "tanh" approximation.
 
@@ -179,13 +179,13 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     return HARDSWISH(input, out=input if inplace else None)
 
 
-@overridable
+@overridable_with_out
 def logsigmoid(input: Tensor) -> Tensor:
     """Return `log(sigmoid(input))`, without underflow."""
     return LOG_SIGMOID(input)
 
 
-@overridable
+@overridable_with_out
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """Return `log(1 + exp(beta * input)) / beta`, or `input` itself where `beta * input` passes `threshold`."""
     return SOFTPLUS(input, beta, threshold)
@@ -209,7 +209,7 @@ def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     return HARDSHRINK(input, lambd)
 
 
-@overridable
+@overridable_with_out
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Move each element towards zero by `lambd`, and no further than zero."""
     if not lambd >= 0:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from evenflame._core.operators import function, overridable
+from evenflame._core.operators import function, overridable, overridable_with_out
 from evenflame._core.shapes import per_dim
 from evenflame._core.tensor import Tensor
 from evenflame._ops.pooling.arguments import (
@@ -75,7 +75,7 @@ def avg_pool1d(
     return avg_pool(1, input, kernel_size, stride, padding, ceil_mode, count_include_pad)
 
 
-@overridable
+@overridable_with_out
 def avg_pool2d(
     input: Tensor,
     kernel_size: Sizes,
@@ -103,7 +103,7 @@ def avg_pool2d(
     return avg_pool(2, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
 
 
-@overridable
+@overridable_with_out
 def avg_pool3d(
     input: Tensor,
     kernel_size: Sizes,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from evenflame._core import dtypes
-from evenflame._core.operators import operator, overridable
+from evenflame._core.operators import operator, overridable_with_out
 from evenflame._core.shapes import broadcast_shape
 from evenflame._core.tensor import Tensor
 from evenflame._ops.fusion import in_one_pass
@@ -116,7 +116,7 @@ def vdot(input: Tensor, other: Tensor) -> Tensor:
     return _multiply("vdot", input.conj(), other)
 
 
-@overridable
+@overridable_with_out
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `input @ weight.T + bias`.
 
