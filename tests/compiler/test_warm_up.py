@@ -4,6 +4,7 @@ import pytest
 
 import evenflame as ef
 from evenflame import nn
+from evenflame._compiler.jit import compiled as jit
 from evenflame._compiler.runtime import dynamic, executable, stencils
 from evenflame.export import Dim, export
 from tests.compiler.models import bits
@@ -125,3 +126,18 @@ def test_a_convolutional_model_is_ready_for_other_images(work):
     for shape in ((61, 88), (90, 60), (77, 77)):
         assert bits(program(x := ef.randn(1, 3, *shape))) == bits(model(x))
     assert work == []
+
+
+def test_among_many_sizes_only_one_that_keeps_coming_is_watched(monkeypatch):
+    watched, learn = [], jit.learn_by_proof
+    monkeypatch.setattr(jit, "learn_by_proof", lambda *arguments: watched.append(1) or learn(*arguments))
+    compiled = ef.compile(lambda x: x * 2)
+    for size in range(2, 8):
+        compiled(ef.ones(size))
+    watched.clear()
+    for size in (9, 9, 9, 10, 10, 10):
+        compiled(ef.ones(size))
+    assert not watched
+    for _ in range(20):
+        compiled(ef.ones(9))
+    assert any(case.replayed for case in jit.compiled_of(compiled).cases)

@@ -15,13 +15,14 @@ from evenflame._compiler.jit.replay import Replay
 from evenflame.nn.modules.module import COMPILED_CASES, Module
 
 _MOST_CASES = 1024
+_CASES_LEARNT_AT_ONCE = 4
 _REPLAYS_THAT_REPAY_LEARNING = 16
 
 
 class Case:
     """What is known of the calls with one signature."""
 
-    def __init__(self) -> None:
+    def __init__(self, wait: int) -> None:
         self.replays: dict[Hashable, Replay] = {}
         """With static=True there is one for each mode of the modules. Otherwise the only key is None."""
         self.replayed = 0
@@ -29,7 +30,7 @@ class Case:
         """From a first watched call, for the second to confirm."""
         self.is_screened = False
         """Whether an ordinary call has met the conditions that can be checked without watching, which is slow."""
-        self.wait = 0
+        self.wait = wait
         """How many calls go by before the next is watched."""
         self._patience = 1
 
@@ -54,7 +55,9 @@ class Shelf:
             return known
         if len(self.cases) >= _MOST_CASES:
             self.cases.pop(next(iter(list(self.cases))), None)
-        return self.cases.setdefault(signature, Case())
+        # Where sizes keep changing, few come back often enough to repay being watched.
+        wait = _REPLAYS_THAT_REPAY_LEARNING if len(self.cases) >= _CASES_LEARNT_AT_ONCE else 0
+        return self.cases.setdefault(signature, Case(wait))
 
     def drop_replays_of(self, guard: StaticGuard) -> None:
         """They are out of date, and would keep replaced weights alive."""

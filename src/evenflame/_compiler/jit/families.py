@@ -17,6 +17,7 @@ import numpy as np
 from evenflame._codegen.symbolic import substituted
 from evenflame._compiler.ir.primitives import same_layout
 from evenflame._compiler.ir.sizes import with_sizes
+from evenflame._compiler.jit.log_entry import start_logging_natively
 from evenflame._compiler.jit.outlines import outline_of, source_spans, split_head, with_integers
 from evenflame._compiler.jit.recording import Recording
 from evenflame._compiler.runtime.dynamic import DynamicExecutable
@@ -183,7 +184,8 @@ class Family(Specialization):
             environment.close()
         places = _results_whose_layout_counts(trace, set(self.alive))
         executable.layouts = [(at, index, symbolic.steps[at][0].output_types[index]) for at, index in places]
-        executable.look_ahead()
+        if executable.look_ahead():
+            start_logging_natively()
         self.latest = executable
         return Variant(executable, constants, inputs)
 

@@ -9,6 +9,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from evenflame._codegen import guard_pages
 from evenflame._codegen.control import Variable, branches, loop, return_, when
 from evenflame._codegen.cpython import Object, load_functions
 from evenflame._codegen.pointers import Pointer
@@ -70,6 +71,13 @@ def note_call(primitive: Primitive, operands: tuple[Any, ...], runner: KernelRun
     if len(runners.logged) >= _MOST_CALLS:
         runners.logged.clear()
     runners.logged[key] = _Call(runner, outputs, runner.single is not None, is_view, primitive.differentiable, named)
+
+
+def start_logging_natively() -> None:
+    """Generate the code now. Otherwise that waits until calls have been repeated, and some later call waits for it."""
+    if not guard_pages.SIDE:
+        shortcuts.start()
+        _entry()
 
 
 def _of(x: Object, name: str) -> Object:

@@ -131,10 +131,13 @@ class DynamicExecutable:
             self._recent[key] = found
         return found
 
-    def look_ahead(self) -> None:
-        """Make the variants and the machine code that other likely sizes need, so that no later call waits for them."""
+    def look_ahead(self) -> bool:
+        """Make the variants and the machine code that other likely sizes need, so that no later call waits for them.
+
+        Return whether the graph is a model, for which alone that is done.
+        """
         if not self.is_native or not is_a_model(x.type for x in self._constants):
-            return
+            return False
         schedule, free = self.schedule, FreeDims(self._environment)
         tried: list[set[tuple[Any, ...]]] = [set() for _ in schedule.stencils]
         with self._lock:
@@ -153,6 +156,7 @@ class DynamicExecutable:
             for need in (need for stencil in schedule.stencils for need in stencil.needs.values()):
                 if need.derived is not None:
                     self._maker_of(need.derived)
+        return True
 
     def _numbers_at(self, sizes: Mapping[str, Any]) -> list[Any] | None:
         is_within = all(least <= sizes[name] <= most for name, (least, most) in self.ranges.items())
