@@ -76,6 +76,19 @@ def test_heads_that_share_their_keys_decode_as_they_do_alone(group, keys, dtype)
     assert ef.equal(attend(query, key, value, mask, enable_gqa=True), attend(query, *repeated, mask))
 
 
+@pytest.mark.parametrize(("keys", "dtype"), [(700, ef.bfloat16), (4500, ef.float32)])
+def test_threads_that_share_the_keys_of_one_query_keep_its_bits(keys, dtype, threads):
+    query, key, value = (ef.randn(3, *shape, 24, dtype=dtype) for shape in ((3, 1), (1, keys), (1, keys)))
+    mask = ef.ones(3, 1, 1, keys, dtype=ef.bool)
+    mask[0], mask[1, ..., :37], mask[1, ..., 293:600], mask[2, ..., 256:] = False, False, False, False
+    value[1, :, 400] = math.nan
+    results = []
+    for count in (1, 2):
+        with threads(count), ef.compiler.profile() as run:
+            results.append(ef.nn.functional.scaled_dot_product_attention(query, key, value, mask, enable_gqa=True))
+    assert run.events[-1].kernel == "split_attention" and ef.equal(*results)
+
+
 def test_masked_nan_reaches_no_gradient():
     inputs = [x.requires_grad_() for x in random_inputs(20)]
     padded = [F.pad(x, (0, 0, 0, 9), value=math.nan) for x in inputs[1:]]

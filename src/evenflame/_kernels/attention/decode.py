@@ -1,7 +1,8 @@
 """Attention for decoding: one query at a time, with the same arithmetic as `flash`. It never uses a masked value.
 
 Heads that share their keys and values (grouped-query attention) go through them together, as the rows of one tile.
-Any query for which `flash` found a NaN is computed again here.
+If that leaves too few tiles for the threads, they share the keys of each. Any query for which `flash` found a NaN
+is computed again here.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from evenflame._codegen.builder import (
     Value,
     Variable,
     any_lane,
+    as_value,
     branches,
     constant,
     first_lanes,
@@ -50,12 +52,13 @@ from evenflame._kernels.functions import exp_of_nonpositive
 from evenflame._kernels.gemm.by_column import multiply_columns
 from evenflame._kernels.gemm.gemv import transposing_shape
 from evenflame._kernels.matrices import Batch, Matrix
-from evenflame._kernels.microkernel import Block, TileShape, ordered_blocks, sum_levels
+from evenflame._kernels.microkernel import BLOCK, Block, TileShape, join_parts, ordered_blocks, sum_levels
 from evenflame._kernels.packing import column_pointers
 
 _FEATURE_BYTES = 256  # Enough features at once to hide the latency of their chains.
 _CHECKS_PER_TASK = 256
 _MOST_HEADS_AT_ONCE = 4
+_FEWEST_KEYS_TO_SPLIT = 2 * BLOCK
 _KEYS_AHEAD = 16
 _VALUES_AHEAD = 64
 _LINE_BYTES = 64
@@ -128,7 +131,7 @@ def _score(
             score = rules.score(buffers.products[Span(at * width, width)], is_reached, *entry)
             row.scores[Span(first, width)] = score
             peak.value = maximum(score, peak.value)
-    return [usable_peak(_highest_lane(peak.value)) for peak in peaks]
+    return [_highest_lane(peak.value) for peak in peaks]
 
 
 def _highest_lane(values: Value) -> Value:
@@ -195,18 +198,37 @@ def _attend(
     ]
     queries = query.at(index)._replace(row_stride=sizes.query_stride)
     operands = queries, key.at(first), value.at(first), mask and mask.at(index, first)
-    peaks = _score(rules, buffers, rows, operands, (count, stop - first), shape)
+    peaks = [*map(usable_peak, _score(rules, buffers, rows, operands, (count, stop - first), shape))]
     if rules.dropout:
         rules.dropout.fill_kept(rules.weight_index(head, index, first), stop - first, buffers.words, buffers.weights)
     for block in ordered_blocks(stop - first, buffers.sums, shape.rows * sizes.sums):
         has_masked = _add_weights(rules, rows, block, peaks, shape.columns)
         _add_values(rules, rows, block, value.at(first), shape.element, has_masked)
+    _finish(rules, rows, peaks, batch, heads, index, shape)
+
+
+def _finish(
+    rules: Rules,
+    rows: Sequence[_Row],
+    peaks: Sequence[Value],
+    batch: Batch,
+    heads: tuple[Value, Value],
+    index: Value | int,
+    shape: TileShape,
+) -> None:
+    head, count = heads
     for at, (row, peak) in enumerate(zip(rows, peaks, strict=True)):
         *_, out, statistics = batch.member(head + minimum(count - 1, at))
         normalizer = rules.normalizer(row.sums[0])
         for span in spans(rules.value_size, lanes=shape.lanes):
             out.at(index).data[span] = row.sums[span + 1] * normalizer
         statistics.data[index], statistics.at(1).data[index] = peak, row.sums[0]
+
+
+def _heads_of(tile: Value, sizes: _Sizes, shape: TileShape) -> tuple[Value, Value]:
+    """A tile's first head, and how many it has."""
+    group, turn = split_index(tile, split_index(sizes.group + (shape.rows - 1), shape.rows)[0])
+    return group * sizes.group + turn * shape.rows, minimum(sizes.group - turn * shape.rows, shape.rows)
 
 
 @kernel
@@ -216,12 +238,84 @@ def _decode_attention(
     buffers = scratch_buffers(offsets, shape.element)
     for task in tasks():
         tile, position = split_index(task, split_index(rules.queries + sizes.band - 1, sizes.band)[0])
-        group, turn = split_index(tile, split_index(sizes.group + (shape.rows - 1), shape.rows)[0])
-        head, count = group * sizes.group + turn * shape.rows, minimum(sizes.group - turn * shape.rows, shape.rows)
+        head, count = _heads_of(tile, sizes, shape)
         totals = batch.member(head)[-1].at(1).data
         for index in loop(position * sizes.band, minimum((position + 1) * sizes.band, rules.queries)):
             with when((only_failed == 0) | is_nan(totals[index])):
                 _attend(rules, buffers, sizes, batch, (head, count), index, shape)
+
+
+class _Shared(NamedTuple):
+    """What the rounds of `_split_attention` hand on, each as `[tile, block, head of the tile, ...]`."""
+
+    scores: Any
+    peaks: Any
+    sums: Any
+
+
+@kernel
+def _split_attention(
+    batch: Batch,
+    rules: Rules,
+    offsets: _Scratch,
+    sizes: _Sizes,
+    shared: _Shared,
+    counts: tuple[Value, Value],
+    *,
+    shape: TileShape,
+) -> None:
+    """One query, whose keys the threads share. They are cut into blocks, where the sums restart anyway.
+
+    A task takes one block of one tile. The three rounds find the scores, sum each block, and join those sums.
+    """
+    buffers, (tiles, blocks), size = scratch_buffers(offsets, shape.element), counts, shape.rows * sizes.sums
+    for task in tasks():
+        number, place = split_index(task, tiles * blocks)
+        tile, block = split_index(place, blocks)
+        heads = _heads_of(tile, sizes, shape)
+        query, key, value, mask, extents, _, _ = batch.member(heads[0])
+        first, stop = extent_of(extents, as_value(0))
+        start = first + block * BLOCK
+        keys = minimum(stop - start, BLOCK)
+        slots = [place * shape.rows + at for at in range(shape.rows)]
+        rows = [
+            _Row(shared.scores + x * BLOCK, buffers.weights + at * BLOCK, shared.sums + x * sizes.sums)
+            for at, x in enumerate(slots)
+        ]
+        # With every key masked, the first block is empty and gives sums of zero.
+        with when((keys > 0) | (block == 0)):
+            with when(number == 0):
+                queries = query._replace(row_stride=sizes.query_stride)
+                operands = queries, key.at(start), value.at(start), mask and mask.at(0, start)
+                for slot, peak in zip(
+                    slots, _score(rules, buffers, rows, operands, (heads[1], keys), shape), strict=True
+                ):
+                    shared.peaks[slot] = peak
+            with when(number != 0):
+                peaks = _highest_of_blocks(shared.peaks + tile * blocks * shape.rows, stop - first, shape)
+                with when(number == 1):
+                    whole = Block(as_value(0), keys, as_value(True))
+                    has_masked = _add_weights(rules, rows, whole, peaks, shape.columns)
+                    _add_values(rules, rows, whole, value.at(start), shape.element, has_masked)
+                with when((number == 2) & (block == 0)):
+                    join_parts(rows[0].sums, size, stop - first, buffers.sums, size, BLOCK)
+                    totals = [row._replace(sums=buffers.sums + at * sizes.sums) for at, row in enumerate(rows)]
+                    _finish(rules, totals, peaks, batch, heads, 0, shape)
+
+
+def _highest_of_blocks(peaks: Pointer, keys: Value, shape: TileShape) -> list[Value]:
+    highest = [Variable(constant(MASKED, shape.element)) for _ in range(shape.rows)]
+    for block in loop(split_index(keys + (BLOCK - 1), BLOCK)[0]):
+        for at, peak in enumerate(highest):
+            peak.value = maximum(peaks[block * shape.rows + at], peak.value)
+    return [usable_peak(peak.value) for peak in highest]
+
+
+def _suits_splitting(problem: Attention, tiles: int) -> bool:
+    """Whether there are many keys, and so few tiles that some threads would wait for the others."""
+    rules, threads = problem.rules, get_num_threads()
+    is_uneven = threads > 1 and tiles < 4 * threads and tiles % threads != 0
+    return not problem.dropout and rules.queries == 1 and is_uneven and rules.keys >= _FEWEST_KEYS_TO_SPLIT
 
 
 def _group_size(problem: Attention) -> int:
@@ -235,7 +329,9 @@ def decode_attention(plan: Plan, problem: Attention, results: list[Buffer], only
     """`results` are the extents, the output and the statistics."""
     group = 1 if only_failed else _group_size(problem)
     groups = problem.heads // group
-    tiles = min(max(-(-group // _MOST_HEADS_AT_ONCE), get_num_threads() // groups), group)
+    tiles = -(-group // _MOST_HEADS_AT_ONCE)
+    splits = not only_failed and _suits_splitting(problem, groups * tiles)
+    tiles = tiles if splits else min(max(tiles, get_num_threads() // groups), group)
     rows = -(-group // tiles)
     shape, rules = transposing_shape(problem.element, rows), problem.rules
     sizes = _Sizes(
@@ -255,9 +351,16 @@ def decode_attention(plan: Plan, problem: Attention, results: list[Buffer], only
     )
     offsets, scratch = lay_out(lengths, shape.element)
     batch = Batch.of(plan, [problem.query, problem.key, problem.value, problem.mask, *results])
+    all_tiles, key_cost = groups * -(-group // rows), (rules.key_size + rules.value_size) * (2 + rows) / 9
+    if splits:
+        blocks = -(-rules.keys // BLOCK)
+        shared = _Shared(*(plan.temporary(shape.element, (all_tiles, blocks, rows, x)) for x in (BLOCK, 1, sizes.sums)))
+        call = _split_attention(batch, rules, offsets, sizes, shared, (all_tiles, blocks), shape=shape)
+        plan.launch(call, tasks=all_tiles * blocks, cost=BLOCK * key_cost / 2, scratch=scratch, rounds=3)
+        return
     plan.launch(
         _decode_attention(batch, rules, offsets, sizes, only_failed, shape=shape),
-        tasks=groups * -(-group // rows) * -(-rules.queries // sizes.band),
-        cost=sizes.band if only_failed else 200 + rules.keys * (rules.key_size + rules.value_size) * (2 + rows) / 9,
+        tasks=all_tiles * -(-rules.queries // sizes.band),
+        cost=sizes.band if only_failed else 200 + rules.keys * key_cost,
         scratch=scratch,
     )
