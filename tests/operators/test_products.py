@@ -90,6 +90,13 @@ def test_a_batch_that_is_read_step_by_step_sums_in_the_documented_order():
     np.testing.assert_array_equal(by_step.numpy(), expected)
 
 
+def test_an_outer_product_starts_from_zero_like_any_sum():
+    column, row = ef.tensor([[-1.0], [-1e-30], [3.0]]), ef.tensor([[0.0, 1e-30, 2.0]])
+    with_a_zero_term = F.pad(column, (0, 1)) @ F.pad(row, (0, 0, 0, 1))
+    assert ef.digest(column @ row) == ef.digest(with_a_zero_term)
+    assert not (column @ row)[:2, 0].signbit().any()
+
+
 def test_cache_size_changes_no_bit(monkeypatch):
     x, y = ef.tensor(short_floats(400, 300)), ef.tensor(short_floats(300, 200))
     expected = ef.digest(x @ y)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from evenflame._codegen.builder import F32, Buffer, Plan
+from evenflame._codegen.builder import F32, Buffer, Plan, Value
+from evenflame._codegen.symbolic import known_equal
 from evenflame._codegen.threads import get_num_threads
 from evenflame._kernels.copy import contiguous, copy
+from evenflame._kernels.elementwise import map_elements
 from evenflame._kernels.epilogue import NO_EPILOGUE, Epilogue
 from evenflame._kernels.gemm.blocked import blocked_gemm
 from evenflame._kernels.gemm.blocking import suits_reading_in_place
@@ -52,7 +54,10 @@ def matmul(
         return
     left, right = (x.expand((*out.shape[:-2], *x.shape[-2:])) for x in (left, right))
     problem = Problem(left, right, out, epilogue)
-    if out.numel <= _FEW_OUTPUTS and problem.depth >= 4 * BLOCK:
+    has_plain_floats = problem.element.is_float and right.element is left.element and not epilogue.steps
+    if has_plain_floats and known_equal(problem.depth, 1):
+        map_elements(plan, _only_term, [out], [left.expand(out.shape), right.expand(out.shape)])
+    elif out.numel <= _FEW_OUTPUTS and problem.depth >= 4 * BLOCK:
         split_k(plan, problem, BLOCK, _multiply_as_dots)
     elif out.numel <= _FEW_OUTPUTS_FOR_THREADS and problem.depth >= 2 * GROUP:
         split_k(plan, problem, GROUP, _multiply)
@@ -60,6 +65,11 @@ def matmul(
         split_k(plan, problem, BLOCK, _multiply)
     else:
         _multiply(plan, problem, right_is_constant)
+
+
+def _only_term(left: Value, right: Value) -> Value:
+    """An outer product's element. Like every sum it starts from zero, so it is never -0.0."""
+    return 0 + left * right
 
 
 def _only_terms_can_be_shared(problem: Problem) -> bool:
