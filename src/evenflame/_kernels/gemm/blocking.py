@@ -18,7 +18,8 @@ _FEWEST_BYTES_OF_SUMS = 1 << 20
 _FEWEST_SHARED_ROWS = 48  # Below this, packing `right` again costs more than another thread gains.
 _MOST_ROWS_IN_PLACE = 18
 _MOST_PACKED_COLUMNS = 1024  # A tile's rows of this many sums stay in the first-level cache.
-_MOST_CACHES_OF_TILES = 6  # A larger output goes to memory, which takes whole rows faster than it takes tiles.
+_MOST_CACHES_OF_TILES = 6  # A larger output goes to memory, which takes whole rows faster than wide tiles.
+_NARROW_TILE_BYTES = 64  # A row of such a tile is one cache line, and these are quicker than the copy at any size.
 _TASKS_PER_THREAD = 2
 _ALIASING_BYTES = 2048
 _WORTH_PREFETCHING = 64  # With fewer terms or columns, there is too little arithmetic to hide fetches behind.
@@ -65,6 +66,7 @@ def choose_blocking(problem: Problem, shape: TileShape) -> tuple[Blocking, int]:
 
     is_crowded = keeps_sums and width > packed_columns and is_aliasing(left)
     copies_left = must_copy or is_crowded
+    is_narrow = shape.columns * shape.element.size <= _NARROW_TILE_BYTES
     blocking = Blocking(
         height,
         width,
@@ -77,7 +79,7 @@ def choose_blocking(problem: Problem, shape: TileShape) -> tuple[Blocking, int]:
         copies_left=copies_left,
         prefetches=min(depth, problem.columns) >= _WORTH_PREFETCHING,
         prefetches_sums=keeps_sums and most_sums > cache // 2,
-        stores_tiles=not keeps_sums and problem.out.numel <= _MOST_CACHES_OF_TILES * cache,
+        stores_tiles=not keeps_sums and (is_narrow or problem.out.numel <= _MOST_CACHES_OF_TILES * cache),
     )
     kept_sums = height // shape.rows * round_up(width, packed_columns) * blocking.sums_per_column
     return blocking, blocking.sums_offset + sym_max(kept_sums, shape.rows * packed_columns)
