@@ -59,7 +59,7 @@ _FEATURE_BYTES = 256  # Enough features at once to hide the latency of their cha
 _CHECKS_PER_TASK = 256
 _MOST_HEADS_AT_ONCE = 4
 _FEWEST_KEYS_TO_SPLIT = 2 * BLOCK
-_KEYS_AHEAD = 16
+_KEYS_AHEAD = 32
 _VALUES_AHEAD = 64
 _LINE_BYTES = 64
 
@@ -123,7 +123,9 @@ def _score(
         count = minimum(keys - first, width)
         with when(first < _VALUES_AHEAD):
             _prefetch_rows(value.at(first), width, rules.value_size)
-        columns, distance = column_pointers(key.at(first).transposed, 0, width, count), _KEYS_AHEAD * key.row_stride
+        # The microkernel prefetches across the keys. Memory is faster when read in order, so that comes first.
+        _prefetch_rows(key.at(first + _KEYS_AHEAD), width, rules.key_size)
+        columns, distance = column_pointers(key.at(first).transposed, 0, width, count), width * key.row_stride
         multiply_columns(buffers.queries, columns, (shape.rows, rules.key_size), buffers.products, distance, shape)
         is_reached = first_lanes(count, width)
         entry = (mask.data[Span(first, width, is_reached)], mask.data.element) if mask else (None, None)
