@@ -34,6 +34,8 @@ def _family(name: str, what: str, kind: str, *, inverse: bool) -> list[Callable[
             raise RuntimeError(f"{name}: got {len(s)} sizes for {len(dims)} dimensions.")
         if not dims and kind != "whole":
             raise RuntimeError(f"{name}: there must be a dimension to transform.")
+        if not dims:  # A transform of length 1 changes no value, and gives a complex copy as any other does.
+            return one(input.unsqueeze(-1), norm=norm).squeeze(-1)
         sizes = [None if size == -1 else size for size in s or [-1] * len(dims)]
         steps = [(size, at, kind if at == dims[-1] else "whole") for size, at in zip(sizes, dims, strict=True)]
         for size, at, step in steps if kind == "from_half" else reversed(steps):

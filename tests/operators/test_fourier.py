@@ -20,3 +20,12 @@ def test_lines_are_accurate_and_the_same_alone_as_among_many(name, dtype):
             found, wanted = ours(ef.tensor(x), length), reference(x.astype(np.result_type(x, "float64")), length)
             assert np.linalg.norm(found.numpy() - wanted) <= 6 * np.finfo(dtype).eps * np.linalg.norm(wanted), length
             assert ef.equal(ours(ef.tensor(x[-1]), length), found[-1]), length
+
+
+def test_a_transform_over_no_dimensions_gives_a_complex_copy():
+    for transform in (ef.fft.fftn, ef.fft.ifftn):
+        result = transform(ef.tensor(2.0))
+        assert (result.dtype, result.shape, result.item()) == (ef.complex64, (), 2 + 0j)
+        x = ef.ones(2, dtype=ef.complex64)
+        transform(x, dim=[]).zero_()
+        assert x.tolist() == [1, 1]

@@ -163,7 +163,7 @@ def _signed_pivots(name: str, A: Tensor) -> Tensor:
 
 @overridable
 def det(A: Tensor) -> Tensor:
-    """Return the determinant of each matrix."""
+    """Return the determinant of each matrix. At a singular one, second derivatives can be far off."""
     pivots = _signed_pivots("det", A)
     value = pivots.detach().prod(-1) + 0.0
     if pivots._may_be_differentiated():
