@@ -275,7 +275,7 @@ def test_generated_code_logs_repeated_calls_as_python_does_and_leaks_nothing(inf
     assert counts == [sys.getrefcount(x._storage), sys.getrefcount(weight._storage)]
 
 
-@pytest.mark.parametrize(("size", "steps", "stays_compiled"), [(4, 1100, False), (4, 300, True), (8000, 1100, True)])
+@pytest.mark.parametrize(("size", "steps", "stays_compiled"), [(4, 1100, False), (4, 300, True), (120_000, 1100, True)])
 def test_python_that_must_run_and_makes_many_small_operators_runs_eagerly(size, steps, stays_compiled):
     seen = []
 

@@ -25,8 +25,8 @@ from evenflame.nn.modules.module import Module
 
 _MISSES_BEFORE_A_REST = 32
 _FEWEST_STEPS_TO_WEIGH = 1000
-_BYTES_THAT_REPAY_A_STEP = 16_000
-"""Recording an operator takes a little longer than eager dispatch does. A plan wins that back on about this much."""
+_BYTES_THAT_REPAY_A_STEP = 400_000
+"""Recording an operator takes longer than dispatching it. With a few threads, a plan wins that back on this much."""
 _CALLS_BETWEEN_WEIGHINGS = 1024
 
 _every_compiled: WeakSet[Compiled] = WeakSet()
