@@ -102,6 +102,11 @@ class _CacheBlock:
             rows, out = minimum(self.rows - top, shape.rows), self.destination.at(top, column)
             with when(is_last & (out.strides[1][0] == 1)):
                 prefetcher.add(Matrix(out.data[0], out.strides[0][0], 1), rows, columns)
+            # An epilogue's operand that differs from row to row, such as a residual, may have to come from memory too.
+            for start, row_stride, access in list(zip(out.data, out.strides[0], out.accesses, strict=True))[1:]:
+                if access == "dense":
+                    with when(is_last & (row_stride != 0)):
+                        prefetcher.add(Matrix(start, row_stride, 1), rows, columns)
             left = self._left_rows(block, column, tile, prefetcher)
             if is_packed:
                 prefetcher.add(upcoming.at(0, tile * share), lines, share)
