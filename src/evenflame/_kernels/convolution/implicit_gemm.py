@@ -253,7 +253,9 @@ def _panel_columns(width: Value, step: int) -> Iterator[Value]:
         column.value = minimum(column.value + step, width)
 
 
-def _do_tile(work: _Pass, band: _Band, position: Value, runs: _Runs, ahead: Prefetches, tiling: Tiling) -> None:
+def _do_tile(
+    work: _Pass, band: _Band, position: Value, runs: _Runs | _TermList, ahead: Prefetches, tiling: Tiling
+) -> None:
     """Multiply one tile's rows by every panel. A whole tile that needs only one block goes from registers to output."""
     shape, first, stop = tiling.shape, band.edges[position], band.edges[position + 1]
     is_complete = work.finishes & work.block.opens_group & (stop - first == shape.rows)
