@@ -118,3 +118,16 @@ def test_threads_change_no_bit():
     finally:
         ef.set_num_threads(before)
     assert len(digests) == 1
+
+
+@pytest.mark.parametrize(
+    "rows", [[[1, 2, 3], [4, 5, 6], [7, 8, 9]], [[1, 0, 3], [4, 0, 6], [7, 0, 8]], [[1, 2, 3], [2, 4, 6], [3, 6, 9]]]
+)
+def test_the_determinant_has_its_second_derivatives_at_a_singular_matrix(rows):
+    def triple_product(A):
+        return A[0] @ ef.linalg.cross(A[1], A[2])
+
+    A = ef.tensor(rows, dtype=ef.float64)
+    for derivative in (ef.autograd.functional.jacobian, ef.autograd.functional.hessian):
+        ef.testing.assert_close(derivative(ef.det, A), derivative(triple_product, A), rtol=0, atol=1e-9)
+    ef.testing.assert_close(ef.func.hessian(ef.det)(A), ef.func.hessian(triple_product)(A), rtol=0, atol=1e-9)

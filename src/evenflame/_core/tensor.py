@@ -192,7 +192,7 @@ class Tensor(Methods):
 
     @property
     def mT(self) -> Tensor:
-        return self.transpose(-2, -1)
+        return self.transpose(-2, -1) if self.ndim else self.view(())
 
     @property
     def H(self) -> Tensor:

@@ -8,6 +8,7 @@ from evenflame._core import dtypes
 from evenflame._core.operators import ops, overridable
 from evenflame._core.shapes import broadcast_shape
 from evenflame._core.tensor import Tensor
+from evenflame._ops.eager import is_eager
 from evenflame._ops.linalg.base import AssertFactored, as_float64, diagonal_of, identity_like
 from evenflame._ops.linalg.elimination import LU, TINY_PIVOT, Cholesky, Substitute, permuted
 from evenflame._ops.ordering.ranks import WITH_GRADIENT_OF
@@ -17,6 +18,10 @@ _CholeskyEx, _InvEx = named("linalg_cholesky_ex", "L info"), named("linalg_inv_e
 _Factor, _FactorEx = named("linalg_lu_factor", "LU pivots"), named("linalg_lu_factor_ex", "LU pivots info")
 _PLU, _SolveEx = named("linalg_lu", "P L U"), named("linalg_solve_ex", "result info")
 _Slogdet, _Unpacked = named("linalg_slogdet", "sign logabsdet"), named("lu_unpack", "P L U")
+
+_ORDERS_KEPT_EXACT = 2
+_LEAST_SHARE_LEFT = 1e-6
+"""A pivot that has cancelled to less than this share of its terms counts as zero in derivatives."""
 
 
 def _in_one_batch(name: str, A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:
@@ -154,28 +159,51 @@ def inv(A: Tensor) -> Tensor:
     return inv_ex(A, check_errors=True)[0]
 
 
-def _signed_pivots(name: str, A: Tensor) -> Tensor:
-    """Numbers whose product is the determinant."""
-    factors, pivots, _ = LU()(as_float64(name, A, square=True))
-    unmoved = ops.arange(1, A.shape[-1] + 1, dtype=dtypes.int32, device=A.device)
-    return ops.where(pivots == unmoved, diagonal_of(factors), -diagonal_of(factors))
+def _signed_pivots(factors: Tensor, order: Tensor, *unused: Tensor) -> Tensor:
+    """From what `LU` gives, numbers whose product is the determinant."""
+    unmoved = ops.arange(1, factors.shape[-1] + 1, dtype=dtypes.int32, device=factors.device)
+    return ops.where(order == unmoved, diagonal_of(factors), -diagonal_of(factors))
 
 
 @overridable
 def det(A: Tensor) -> Tensor:
-    """Return the determinant of each matrix. At a singular one, second derivatives can be far off."""
-    pivots = _signed_pivots("det", A)
-    value = pivots.detach().prod(-1) + 0.0
-    if pivots._may_be_differentiated():
-        nudge = (pivots == 0).double() * TINY_PIVOT
-        value = WITH_GRADIENT_OF(value, (pivots + nudge).prod(-1))
+    """Return the determinant of each matrix."""
+    wide = as_float64("det", A, square=True)
+    factors, order, _ = LU()(wide)
+    value = _signed_pivots(factors.detach(), order).prod(-1) + 0.0
+    if factors._may_be_differentiated():
+        value = WITH_GRADIENT_OF(value, _smooth_det(wide, factors, order, _ORDERS_KEPT_EXACT))
     return value.to(A.dtype)
+
+
+def _smooth_det(A: Tensor, factors: Tensor, order: Tensor, depth: int) -> Tensor:
+    """The determinant in a form whose derivatives stay accurate at a singular matrix.
+
+    Those of the LU factors divide by the pivots. But a determinant is linear in a change of rank one, so it is the mean
+    of those of `A + E` and `A - E`, and `E` can move the worst pivot well away from zero.
+    """
+    pivots, factors = _signed_pivots(factors, order), factors.detach()
+    product = (pivots + (pivots == 0).double() * TINY_PIVOT).prod(-1)
+    if not depth or not A.numel():
+        return product
+    lower = factors.tril(-1) + identity_like(factors, A.shape[-1])
+    terms = (lower * factors.triu().mT).abs().sum(-1)  # The size of those that each pivot is the sum of.
+    share, worst = (diagonal_of(factors).abs() / terms).nan_to_num(0.0).min(-1)
+    is_singular = share < _LEAST_SHARE_LEFT
+    if is_eager(A) and not is_singular.any():
+        return product
+    chosen = ops.arange(A.shape[-1], device=A.device) == worst.unsqueeze(-1)
+    step = chosen * terms.where(terms > 0, A.detach().abs().amax((-2, -1)).unsqueeze(-1).clamp(min=TINY_PIVOT))
+    change = permuted(lower * step.unsqueeze(-2), order, back=True)
+    both = ops.stack([A + change, A - change])
+    factors, order, _ = LU()(both)
+    return _smooth_det(both, factors, order, depth - 1).mean(0).where(is_singular, product)
 
 
 @overridable
 def slogdet(A: Tensor) -> tuple[Tensor, Tensor]:
     """Return the determinant's sign, and the logarithm of its magnitude."""
-    pivots = _signed_pivots("slogdet", A)
+    pivots = _signed_pivots(*LU()(as_float64("slogdet", A, square=True)))
     return _Slogdet((pivots.sgn().prod(-1) + 0.0).to(A.dtype), pivots.abs().log().sum(-1).to(A.dtype.to_real()))
 
 
