@@ -58,6 +58,24 @@ def test_the_second_length_of_a_text_finds_its_plan(work, static):
     assert work == []
 
 
+def test_weights_need_not_be_parameters(work):
+    table = ef.randn(1100, 256)
+    compiled = ef.compile(lambda ids: nn.functional.embedding(ids, table) * 2)
+    compiled(ef.randint(1000, (1, 40)))
+    work.clear()
+    assert bits(compiled(x := ef.randint(1000, (1, 23)))) == bits(table[x] * 2)
+    assert work == []
+
+
+def test_a_setting_that_equals_a_size_stays_a_number(work):
+    model = ef.quantization.quantize_weights(nn.Sequential(nn.Linear(64, 16)), bits=8, group_size=32)
+    compiled = ef.compile(model, dynamic=True)
+    compiled(ef.randn(32, 64))
+    work.clear()
+    assert bits(compiled(x := ef.randn(45, 64))) == bits(model(x))
+    assert "optimized" not in work
+
+
 def test_dynamic_says_whether_the_first_call_plans_for_other_sizes(work):
     def start_cache(x, capacity):
         cache = ef.zeros(capacity, 6)

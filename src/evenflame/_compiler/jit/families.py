@@ -68,6 +68,10 @@ class _CannotGeneralize(Exception):
     pass
 
 
+class RefusesSymbols(Exception):
+    """The shape rule of a step, whose head is the argument, failed on symbols."""
+
+
 def symbolic_recording(recording: Recording, integers: Sequence[Any]) -> Recording:
     """The same calls with other integers, which may be symbols."""
     made = copy.copy(recording)
@@ -88,7 +92,10 @@ def symbolic_recording(recording: Recording, integers: Sequence[Any]) -> Recordi
         operands = [types[number] for number in step[1:]]
         key = head, *[getattr(x, "key", x) for x in own], *operands
         if key not in runners:
-            runners[key] = _symbolic_runner(head, own, operands)
+            try:
+                runners[key] = _symbolic_runner(head, own, operands)
+            except Exception as error:  # It may reject a symbol in any way.
+                raise RefusesSymbols(head) from error
         made.steps.append((runners[key], *step[1:]))
         if type(head) is ViewRunner or head.recipe[3] is None:
             types += runners[key].output_types

@@ -8,11 +8,12 @@ starts its own.
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
-from evenflame._compiler.jit.families import Family, Pattern, places_of_results, symbolic_recording
-from evenflame._compiler.jit.outlines import leading_sizes, source_spans
+from evenflame._compiler.jit.families import Family, Pattern, RefusesSymbols, places_of_results, symbolic_recording
+from evenflame._compiler.jit.outlines import leading_sizes, source_spans, split_head
 from evenflame._compiler.jit.recording import Recording, Request
 from evenflame._compiler.runtime.free_dims import FreeDims
 from evenflame._core.execution import Runner
@@ -58,12 +59,23 @@ def _likely_pattern(
         pattern = Pattern(integers, labels)
         try:
             constants = _constants_among(recording, pattern, given)
-        except Exception:  # A shape rule that cannot work on symbols may fail in any way.
+        except RefusesSymbols as refusal:
+            # Its integers are settings that happen to equal some size, as a quantized weight's group size may.
+            if not (varying & (settings := _integers_of_steps_like(recording, *refusal.args))).any():
+                return None
+            may_vary &= ~settings
+            continue
+        except Exception:  # Such as a formula with no value at a size that was tried. The call does not need this plan.
             return None
         if not constants:
             return pattern
         values -= constants
     return None
+
+
+def _integers_of_steps_like(recording: Recording, head: Any) -> np.ndarray:
+    outline, parts = split_head(head)[0], list(map(split_head, recording.heads))
+    return np.repeat([own is outline for own, _ in parts], [len(integers) // 8 for _, integers in parts])
 
 
 def _constants_among(recording: Recording, pattern: Pattern, given: Collection[int]) -> set[int]:

@@ -61,7 +61,9 @@ class PlanCache:
             if len(self._relatives) >= MOST_PLANS:
                 self._relatives.pop(next(iter(self._relatives)), None)
             relatives = self._relatives[key] = Relatives(integers, recording.numbers)
-            is_dynamic = reads_text and is_a_model(weights) if self.dynamic is None else self.dynamic
+            # Not `weights`, since a quantized model keeps its own in buffers.
+            constants = (request.sources[at]._type for at in request.choices.candidates)
+            is_dynamic = reads_text and is_a_model(constants) if self.dynamic is None else self.dynamic
             if is_dynamic and (family := first_family(request, integers)) is not None:
                 relatives.start_with(family)
             return None
