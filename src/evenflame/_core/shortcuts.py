@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from evenflame._core.primitive import Primitive
 
 _REPEATS_BEFORE_GENERATING = 500
-_REPEATS_IN_A_DRAFT = 4
+_REPEATS_IN_A_DRAFT = 20
 """What generated code would save on a new size, in repeated calls."""
 _MOST_CALLERS = 8
 _MOST_TEMPLATES = 1024
