@@ -6,6 +6,7 @@ import contextlib
 import functools
 from pathlib import Path
 
+LINE_BYTES = 64
 _USUAL_BYTES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
 
 

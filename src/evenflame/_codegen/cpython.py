@@ -80,6 +80,10 @@ class Object:
         """As `getattr`, and owned."""
         return Object.made_by("PyObject_GetAttr", self, Object.known(name))
 
+    def field(self, kind: Any, name: str) -> Object:
+        """An item of a named tuple whose class is `kind`."""
+        return self[kind._fields.index(name)]
+
     def slot(self, kind: Class, name: str, *, checked: bool = True) -> Object:
         """One of the `__slots__` of an instance of `kind`, whatever a subclass has put in its way."""
         address = self._words[slot_position(kind, name)]

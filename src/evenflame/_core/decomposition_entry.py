@@ -35,10 +35,6 @@ def _words_of(numbers: array.array[int]) -> Pointer:
     return Pointer.at(Object.known(numbers.buffer_info()[0]).integer(), I64)
 
 
-def _field(record: Object, kind: Any, name: str) -> Object:
-    return record[kind._fields.index(name)]
-
-
 def _define_spell_argument() -> None:
     """`spell_argument(x, key, count, tensors)`, as `native`'s `spell`. `tensors` is a count, then a list."""
     with define("spell_argument", 4) as (address, first, count, listed):
@@ -87,7 +83,7 @@ def _define_run_steps() -> None:
     with define("run_steps", 2) as (address, listed):
         decomposition, tensors = Object(address), Pointer.at(listed, I64)
         values, arguments = local_array(I64, MOST_VALUES), local_array(I64, MOST_OPERANDS + 2)
-        constants, count = _field(decomposition, Decomposition, "constants"), Variable(tensors[0])
+        constants, count = decomposition.field(Decomposition, "constants"), Variable(tensors[0])
         for position in loop(count.value):
             # A list that held one may change while a kernel runs.
             values[position] = Object(tensors[1 + position]).owned().address
@@ -103,16 +99,16 @@ def _define_run_steps() -> None:
                 Object(values[position]).release()  # It may be null.
             return_(result)
 
-        for _, step in _field(decomposition, Decomposition, "steps").enumerated():
-            given, names = _field(step, Step, "arguments"), _field(step, Step, "keyword_names")
+        for _, step in decomposition.field(Decomposition, "steps").enumerated():
+            given, names = step.field(Step, "arguments"), step.field(Step, "keyword_names")
             for position, argument in given.enumerated():
                 arguments[position] = value_at(argument)
             positional, keywords = given.length - (~names.is_(None)).to(I64), select(names.is_(None), 0, names.address)
-            function = _field(step, Step, "function")
+            function = step.field(Step, "function")
             result = Object(call_function("PyObject_Vectorcall", function.address, arguments, positional, keywords))
             with when(result.address == 0):
                 finish(0)
-            unpacked = _field(step, Step, "unpacked").integer()
+            unpacked = step.field(Step, "unpacked").integer()
             for is_alone in branches(unpacked < 0):
                 if is_alone:
                     values[count.value] = result.address
@@ -122,10 +118,10 @@ def _define_run_steps() -> None:
                         values[count.value + position] = result[position].owned().address
                     count.value += unpacked
                     result.release()
-            for _, used in _field(step, Step, "last_used").enumerated():
+            for _, used in step.field(Step, "last_used").enumerated():
                 done, values[used.integer()] = Object(values[used.integer()]), 0
                 done.release()
-        finish(Object(value_at(_field(decomposition, Decomposition, "result"))).owned().address)
+        finish(Object(value_at(decomposition.field(Decomposition, "result"))).owned().address)
 
 
 def define_decomposing_entry(watch: Callable[..., Any]) -> None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from evenflame._codegen.bytecode import define_interpreter
 from evenflame._codegen.control import Variable, branches, loop, return_, when
 from evenflame._codegen.cpython import Object
@@ -21,10 +19,6 @@ from evenflame._core.types import CPU, TensorType, checked_type
 
 _MOST_OPERANDS = 16
 _MOST_NUMBERS = 256
-
-
-def _field(record: Object, kind: Any, name: str) -> Object:
-    return record[kind._fields.index(name)]
 
 
 def _of_type(type: Object, name: str) -> Object:
@@ -75,14 +69,14 @@ def _find_template(primitive: Value, operands: Pointer, count: Value, numbers: P
 
 def _outputs(variant: Object, operands: Pointer, geometry: Pointer) -> Object:
     """As `Shortcut.outputs`."""
-    listed, used = _field(variant, Variant, "outputs"), Variable(0)
+    listed, used = variant.field(Variant, "outputs"), Variable(0)
     outputs = Object.made_by("PyTuple_New", listed.length)
     for position, output in listed.enumerated():
-        same_as, ndim, type = *(_field(output, Output, name).integer() for name in ("same_as", "ndim")), Variable(0)
+        same_as, ndim, type = *(output.field(Output, name).integer() for name in ("same_as", "ndim")), Variable(0)
         for is_new in branches(same_as < 0):
             if is_new:
                 shape, strides = _tuple_of(geometry + used.value, ndim), _tuple_of(geometry + (used.value + ndim), ndim)
-                type.value = Object.known(checked_type).try_call(_field(output, Output, "dtype"), shape, strides)
+                type.value = Object.known(checked_type).try_call(output.field(Output, "dtype"), shape, strides)
                 shape.release()
                 strides.release()
                 used.value += 2 * ndim
@@ -109,7 +103,7 @@ def _types(operands: Pointer, count: Value) -> Object:
 
 def _shortcut_from(template: Object, operands: Pointer, count: Value, inputs: Pointer) -> None:
     variants, registers = template.slot(Template, "variants"), local_array(I64, MOST_REGISTERS)
-    listed, most_words = _field(variants, Variants, "listed"), _field(variants, Variants, "most_words").integer()
+    listed, most_words = variants.field(Variants, "listed"), variants.field(Variants, "most_words").integer()
     memory = Object.made_by("PyBytes_FromStringAndSize", 0, 8 * most_words)
     words = Pointer.at(call_function("PyBytes_AsString", memory.address), I64)
     inputs[0], routines = words.address, template.slot(Template, "routines").integer()
@@ -118,7 +112,7 @@ def _shortcut_from(template: Object, operands: Pointer, count: Value, inputs: Po
         memory.release()
         return_(DECLINED)
     variant = listed[found]
-    word_count = _field(variant, Variant, "word_count").integer()
+    word_count = variant.field(Variant, "word_count").integer()
     for at in loop(word_count):
         words[at] = registers[at]
     program = Object.made_by("PyTuple_New", 2)

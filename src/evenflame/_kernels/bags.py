@@ -22,12 +22,12 @@ from evenflame._codegen.builder import (
     tasks,
     when,
 )
+from evenflame._codegen.cpu_caches import LINE_BYTES
 from evenflame._codegen.threads import get_num_threads
 from evenflame._kernels.copy import contiguous, copy
 from evenflame._kernels.matrices import Matrix, with_dense_rows
 
 _ENTRIES_AHEAD = 8
-_LINE_BYTES = 64
 
 
 class _Entries(NamedTuple):
@@ -49,7 +49,7 @@ class _Entries(NamedTuple):
                 bag = self.bags[entry].to(I64)
                 with when((bag >= first) & (bag < stop)):
                     upcoming = self.table.at(self.rows[minimum(entry + _ENTRIES_AHEAD, self.length - 1)].to(I64)).data
-                    for start in loop(0, self.width, _LINE_BYTES // upcoming.element.size):
+                    for start in loop(0, self.width, LINE_BYTES // upcoming.element.size):
                         (upcoming + start).prefetch()
                     yield entry, self.table.at(self.rows[entry].to(I64)).data, bag
 

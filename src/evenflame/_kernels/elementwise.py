@@ -42,7 +42,7 @@ _FEWEST_TRANSPOSED, _MOST_TRANSPOSED = 1 << 15, 1 << 21  # A larger copy would a
 _BYTES_AHEAD = 2048  # A long formula fills the core's window, which then cannot reach the next loads by itself.
 
 
-class _Stream(NamedTuple):
+class Stream(NamedTuple):
     data: Any
     row_stride: Any
     column_stride: Any
@@ -70,7 +70,7 @@ def write(row: Pointer, span: Span, stride: Value, access: Access, value: Value)
 
 @kernel
 def _elementwise(
-    streams: tuple[_Stream, ...],
+    streams: tuple[Stream, ...],
     numbers: tuple[Value | None, ...],
     planes: Odometer,
     shape: tuple[Value, Value],
@@ -162,7 +162,7 @@ def map_elements(
     height = sym_min(rows.size, _ELEMENTS_PER_TASK // width)
     tile_counts = -(-rows.size // height), -(-columns.size // width)
     call = _elementwise(
-        [_Stream(*fields) for fields in zip(buffers, rows.strides, columns.strides, strict=True)],
+        [Stream(*fields) for fields in zip(buffers, rows.strides, columns.strides, strict=True)],
         [None if isinstance(x, Buffer) else x for x in inputs],
         Odometer.over(plan, dims),
         (rows.size, columns.size),

@@ -20,6 +20,7 @@ from evenflame._codegen.builder import (
     split_index,
     subroutine,
 )
+from evenflame._codegen.cpu_caches import LINE_BYTES
 from evenflame._kernels.matrices import Matrix, either
 from evenflame._kernels.microkernel import Tile, TileShape
 from evenflame._kernels.prefetch import Lines
@@ -27,7 +28,6 @@ from evenflame._kernels.prefetch import Lines
 Size = tuple[Value, Value, Value]
 """Rows, depth and columns. As with a range, a negative depth means no terms."""
 
-_LINE_BYTES = 64
 _MULTIPLICATIONS_PER_TURN = 96  # Enough to hide the loop's own instructions, and one fetch.
 
 
@@ -37,7 +37,7 @@ def _terms_per_turn(shape: TileShape) -> int:
 
 def terms_per_fetch(shape: TileShape) -> int:
     """A prefetch costs a little even when it finds its line, so narrow tiles, whose terms are quick, make fewer."""
-    return 4 if shape.columns * shape.element.size <= 2 * _LINE_BYTES else 1
+    return 4 if shape.columns * shape.element.size <= 2 * LINE_BYTES else 1
 
 
 def is_worth_unrolling(shape: TileShape) -> bool:
@@ -103,7 +103,7 @@ def multiply_streamed_panel(
     rows, terms = size
     tiles = split_index(rows + (shape.rows - 1), shape.rows)[0]
     bytes_per_fetch = terms_per_fetch(shape) * shape.columns * panel.element.size
-    step = minimum(split_index(tiles + (bytes_per_fetch - 1), tiles)[0], _LINE_BYTES)
+    step = minimum(split_index(tiles + (bytes_per_fetch - 1), tiles)[0], LINE_BYTES)
     upcoming = Variable((panel + terms * shape.columns).address)
 
     def fetch() -> None:

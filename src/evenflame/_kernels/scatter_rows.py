@@ -23,16 +23,10 @@ from evenflame._codegen.builder import (
     tasks,
     when,
 )
-from evenflame._kernels.elementwise import Access, Formula, access_of, read, write
+from evenflame._kernels.elementwise import Access, Formula, Stream, access_of, read, write
 from evenflame._kernels.iteration import Odometer, merged_dims
 
 _COLUMNS_PER_TASK = 256
-
-
-class _Stream(NamedTuple):
-    data: Any
-    row_stride: Any
-    column_stride: Any
 
 
 class _Index(NamedTuple):
@@ -50,8 +44,8 @@ class _Index(NamedTuple):
 
 @kernel
 def _scatter_rows(
-    outputs: Sequence[_Stream],
-    inputs: Sequence[_Stream | Value],
+    outputs: Sequence[Stream],
+    inputs: Sequence[Stream | Value],
     index: _Index,
     planes: Odometer,
     width: Value,
@@ -60,7 +54,7 @@ def _scatter_rows(
     accesses: tuple[Access, ...],
 ) -> None:
     """A task owns some columns of one plane and walks the index in order, so the last of equal positions wins."""
-    streams = [*outputs, *(x for x in inputs if isinstance(x, _Stream))]
+    streams = [*outputs, *(x for x in inputs if isinstance(x, Stream))]
     lanes = min(16, *(target().lanes(stream.data.element) for stream in streams))
     for entry in loop(index.length):  # Nothing may be written if any position is bad.
         index.checked(entry)
@@ -75,7 +69,7 @@ def _scatter_rows(
             ]
             for span in spans(left, minimum(left + _COLUMNS_PER_TASK, width), lanes=lanes):
                 loaded = (read(row, span, stride, access) for row, stride, access in rows[len(outputs) :])
-                results = formula(*(next(loaded) if isinstance(x, _Stream) else x.splat(lanes) for x in inputs))
+                results = formula(*(next(loaded) if isinstance(x, Stream) else x.splat(lanes) for x in inputs))
                 values = [results] if isinstance(results, Value) else results
                 for (row, stride, access), value in zip(rows[: len(outputs)], values, strict=True):
                     write(row, span, stride, access, value)
@@ -98,8 +92,8 @@ def scatter_rows(
     buffers = [*written, *(x for x in given if isinstance(x, Buffer))]
     planes = merged_dims(buffers, [at for at in range(len(shape) - 1) if at != dim])
 
-    def stream(x: Buffer | Number) -> _Stream | Number:
-        return _Stream(x, x.strides[dim], x.strides[-1]) if isinstance(x, Buffer) else x
+    def stream(x: Buffer | Number) -> Stream | Number:
+        return Stream(x, x.strides[dim], x.strides[-1]) if isinstance(x, Buffer) else x
 
     call = _scatter_rows(
         [*map(stream, written)],

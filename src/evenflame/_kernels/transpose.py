@@ -20,10 +20,10 @@ from evenflame._codegen.builder import (
     sym_min,
     tasks,
 )
+from evenflame._codegen.cpu_caches import LINE_BYTES
 from evenflame._kernels.iteration import Dim, Odometer, merged_dims
 
 _SEGMENT_BYTES = 16  # Shuffles are cheap only within such a part of a register.
-_LINE_BYTES = 64
 _ELEMENTS_PER_TASK = 4096
 
 
@@ -106,7 +106,7 @@ def copy_transposed(plan: Plan, source: Buffer, out: Buffer) -> bool:
 def _launch(plan: Plan, source: Buffer, out: Buffer, rows: Dim, columns: Dim, planes: list[Dim]) -> None:
     widest = min(16, plan.target.lanes(source.element), rows.size, columns.size)
     side = 1 << widest.bit_length() - 1
-    line = _LINE_BYTES // out.element.size
+    line = LINE_BYTES // out.element.size
     height = sym_min(rows.size, sym_max(line, _ELEMENTS_PER_TASK // sym_min(columns.size, 64) // line * line))
     width = sym_min(columns.size, sym_max(line, _ELEMENTS_PER_TASK // height // line * line))
     tile_counts = -(-rows.size // height), -(-columns.size // width)

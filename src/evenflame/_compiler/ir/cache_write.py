@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from evenflame._codegen.builder import Buffer, Plan, Value
+from evenflame._codegen.builder import Buffer, Plan
 from evenflame._codegen.records import record
 from evenflame._codegen.scalars import UNSIGNED_OF_SIZE
 from evenflame._compiler.ir.primitives import copy_unless_there
 from evenflame._core import devices
 from evenflame._core.primitive import Primitive
 from evenflame._core.types import TensorType
+from evenflame._kernels.copy import unchanged
 from evenflame._kernels.scatter_rows import scatter_rows
 from evenflame._ops.fusion import Elementwise
 from evenflame._ops.gathering import Scatter, out_of_range
-
-
-def _unchanged(value: Value) -> Value:
-    return value
 
 
 @record
@@ -48,7 +45,7 @@ class CacheWrite(Primitive):
             outputs = [out.narrow(-1, at * width, width) for at in range(len(self.rows.dtypes))]
         dim = self.scatter.dim
         error = out_of_range(self.scatter.caller, dim, out.shape[dim])
-        scatter_rows(plan, self.rows.script if self.rows else _unchanged, outputs, operands, dim, index, error)
+        scatter_rows(plan, self.rows.script if self.rows else unchanged, outputs, operands, dim, index, error)
 
     def overwritable(self, count: int) -> tuple[int]:
         return (0,)

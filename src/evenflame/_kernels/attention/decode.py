@@ -38,6 +38,7 @@ from evenflame._codegen.builder import (
     tasks,
     when,
 )
+from evenflame._codegen.cpu_caches import LINE_BYTES
 from evenflame._codegen.threads import get_num_threads
 from evenflame._kernels.attention.masks import MASKED, extent_of
 from evenflame._kernels.attention.problem import (
@@ -61,7 +62,6 @@ _MOST_HEADS_AT_ONCE = 4
 _FEWEST_KEYS_TO_SPLIT = 2 * BLOCK
 _KEYS_AHEAD = 32
 _VALUES_AHEAD = 64
-_LINE_BYTES = 64
 
 
 class _Scratch(NamedTuple):
@@ -99,7 +99,7 @@ class _Row(NamedTuple):
 
 def _prefetch_rows(rows: Matrix, count: int, length: Value) -> None:
     for row in loop(count):
-        for start in loop(0, length, _LINE_BYTES // rows.data.element.size):
+        for start in loop(0, length, LINE_BYTES // rows.data.element.size):
             rows.at(row, start).data.prefetch()
 
 
@@ -170,7 +170,7 @@ def _add_values(
         # Looking for masked keys costs as much as the arithmetic. The rare masked span always looks, to save code.
         for looks in branches(has_masked) if span.mask is None else [True]:
             for key in loop(block.start, block.stop):
-                for start in range(0, span.lanes, _LINE_BYTES // value.data.element.size):
+                for start in range(0, span.lanes, LINE_BYTES // value.data.element.size):
                     value.at(key + _VALUES_AHEAD, span.start + start).data.prefetch()
                 features = value.at(key).data[span]
                 for row, chain in zip(rows, chains, strict=True):

@@ -25,8 +25,8 @@ from evenflame._codegen.builder import (
     vector,
     when,
 )
+from evenflame._codegen.cpu_caches import LINE_BYTES
 from evenflame._kernels.convolution.pixel_tiles import Field
-from evenflame._kernels.convolution.prefetch import LINE_BYTES
 from evenflame._kernels.macrokernel import multiply_terms
 from evenflame._kernels.microkernel import BLOCK, Block, Tile, TileShape
 

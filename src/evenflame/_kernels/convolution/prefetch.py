@@ -16,9 +16,9 @@ from evenflame._codegen.builder import (
     split_index,
     vector,
 )
+from evenflame._codegen.cpu_caches import LINE_BYTES
 from evenflame._kernels.microkernel import BLOCK
 
-LINE_BYTES = 64
 _AT_ONCE = 8
 _MOST_LINES = 512
 

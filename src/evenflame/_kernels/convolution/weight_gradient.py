@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 from evenflame._codegen.buffers import contiguous_strides
 from evenflame._codegen.builder import Buffer, Plan
+from evenflame._codegen.cpu_caches import LINE_BYTES
 from evenflame._kernels.convolution.depthwise_gradient import depthwise_gradient, fits_scratch
 from evenflame._kernels.convolution.implicit_gemm import Left, implicit_gemm
 from evenflame._kernels.convolution.layout import Tiling, destination, groups_last, left_operand, right_operand
 from evenflame._kernels.convolution.parts import MOST_TAPS_SKIPPED, Part, Runs, grid
 from evenflame._kernels.convolution.pointwise import gradient_as_matrices
-from evenflame._kernels.convolution.prefetch import LINE_BYTES
 from evenflame._kernels.convolution.window import Sweep, Window, overhang
 from evenflame._kernels.copy import contiguous, copy
 from evenflame._kernels.epilogue import NO_EPILOGUE

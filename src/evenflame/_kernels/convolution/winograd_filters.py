@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from evenflame._codegen.builder import Buffer, Plan, Pointer, Span, Value, kernel, loop, minimum, split_index, tasks
+from evenflame._codegen.cpu_caches import LINE_BYTES
 from evenflame._kernels.convolution.winograd_rules import POINTS, filter_points
 from evenflame._kernels.copy import contiguous
 from evenflame._kernels.microkernel import TileShape
@@ -12,7 +13,6 @@ from evenflame._kernels.transpose import load_columns
 
 _CHUNK_COLUMNS = 64
 _CHANNELS_PER_TASK = 64
-_LINE_BYTES = 64
 
 
 class Filters(NamedTuple):
@@ -31,7 +31,7 @@ class Filters(NamedTuple):
 
 def skewed(size: int, shape: TileShape) -> int:
     """Round up to an odd number of cache lines, so that arrays this far apart fall in different sets."""
-    line = _LINE_BYTES // shape.element.size
+    line = LINE_BYTES // shape.element.size
     return (-(-size // line) // 2 * 2 + 1) * line
 
 

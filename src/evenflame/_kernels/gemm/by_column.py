@@ -21,11 +21,11 @@ from evenflame._codegen.builder import (
     minimum,
     subroutine,
 )
+from evenflame._codegen.cpu_caches import LINE_BYTES
 from evenflame._kernels.microkernel import BLOCK, Block, Tile, TileShape, ordered_blocks
 from evenflame._kernels.packing import vector_of
 from evenflame._kernels.transpose import load_columns, transposed
 
-_LINE_BYTES = 64
 _WIDE_LANES = 16
 
 
@@ -37,7 +37,7 @@ def _terms_of_line(columns: Sequence[Pointer], lanes: int) -> Iterator[list[Valu
     groups = [sources[first : first + lanes] for first in range(0, len(columns), lanes)]
     # Wide vectors take whole lines, since 16 columns that are a power of two apart do not fit in one set of the cache.
     piece = lanes if lanes == _WIDE_LANES else 4
-    for first in range(0, _LINE_BYTES // sources[0].element.size, piece):
+    for first in range(0, LINE_BYTES // sources[0].element.size, piece):
         if piece == _WIDE_LANES:
             turned = [transposed([source[Span(first, piece)] for source in group]) for group in groups]
         else:
@@ -52,7 +52,7 @@ def _terms_of_line(columns: Sequence[Pointer], lanes: int) -> Iterator[list[Valu
 
 def _add_lines(tiles: Sequence[Tile], rows: Pointer, columns: Sequence[Pointer], ahead: Value) -> None:
     """Add one cache line of each column to each tile. Each tile's terms lie a block on from the last one's."""
-    shape, per_line = tiles[0].shape, _LINE_BYTES // columns[0].element.size
+    shape, per_line = tiles[0].shape, LINE_BYTES // columns[0].element.size
     sides = [_terms_of_line([column + side * BLOCK for column in columns], shape.lanes) for side in range(len(tiles))]
     wanted = [column + ahead + side * per_line for side in range(len(tiles)) for column in columns]
     for term in range(per_line):
@@ -70,7 +70,7 @@ def _add_blocks(
 ) -> None:
     terms = block.stop - block.start
     element = columns[0].element
-    per_line, tiles = _LINE_BYTES // element.size, [Tile(shape) for _ in range(_blocks_at_once(shape, element))]
+    per_line, tiles = LINE_BYTES // element.size, [Tile(shape) for _ in range(_blocks_at_once(shape, element))]
     lengths = [minimum(maximum(terms - side * BLOCK, 0), BLOCK) for side in range(len(tiles))]
     in_lines = [length & -per_line for length in lengths]
     done = as_value(0)

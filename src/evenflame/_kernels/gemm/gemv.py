@@ -31,6 +31,7 @@ from evenflame._codegen.builder import (
     target,
     tasks,
 )
+from evenflame._codegen.cpu_caches import LINE_BYTES
 from evenflame._codegen.threads import get_num_threads
 from evenflame._kernels.gemm.problem import Operands, Problem, constant_panels
 from evenflame._kernels.matrices import Matrix
@@ -41,7 +42,6 @@ MOST_ROWS = 4
 MOST_STREAMED_ROWS = 8
 
 _PANELS_AT_ONCE = 6
-_LINE_BYTES = 64
 _BYTES_AHEAD = 512
 _CHAINS_IN_CACHE = 4096
 _FEWEST_CHUNK_COLUMNS = 256
@@ -176,7 +176,7 @@ def _gemv_packed(operands: Operands, chunks: Value, *, shape: TileShape, panel_w
             tile = Tile(shape)
             for k in loop(block.start, block.stop):
                 for x in panels:
-                    for line in range(0, panel_width, _LINE_BYTES // x.element.size):
+                    for line in range(0, panel_width, LINE_BYTES // x.element.size):
                         (x + (k * panel_width + line + _BYTES_AHEAD // x.element.size)).prefetch()
                 tile.multiply_add([left.data + k], [x[piece + k * panel_width] for x in panels for piece in pieces])
             tile.add_to(sums, shape.columns, block.opens_group)

@@ -36,7 +36,7 @@ from evenflame._codegen.builder import (
     tasks,
     when,
 )
-from evenflame._codegen.cpu_caches import cache_bytes
+from evenflame._codegen.cpu_caches import LINE_BYTES, cache_bytes
 from evenflame._codegen.threads import get_num_threads
 from evenflame._kernels.gemm.blocking import is_aliasing
 from evenflame._kernels.gemm.problem import Operands, Problem, constant_panels
@@ -45,7 +45,6 @@ from evenflame._kernels.matrices import Layout, Matrix, layout_of
 from evenflame._kernels.microkernel import BLOCK, Tile, TileShape, blocks_of, close_block, sum_levels, tile_shape
 from evenflame._kernels.packing import pack_panel
 
-_LINE_BYTES = 64
 _FEWEST_TERMS = 64
 _TASKS_PER_THREAD = 2
 
@@ -60,11 +59,11 @@ class _PanelLines:
         is_turned = layout == "by_column"
         runs, length = (width, terms) if is_turned else (terms, width)
         stride = (right.column_stride if is_turned else right.row_stride) * size
-        overhang = select(((right.data.address | stride) & (_LINE_BYTES - 1)) != 0, _LINE_BYTES, 0)
-        most_lines = BLOCK * (width * size // _LINE_BYTES + 2)
+        overhang = select(((right.data.address | stride) & (LINE_BYTES - 1)) != 0, LINE_BYTES, 0)
+        most_lines = BLOCK * (width * size // LINE_BYTES + 2)
         self._offsets, count = local_array(I64, most_lines + BLOCK), Variable(0)
         for run in loop(runs):
-            for byte in loop(0, length * size + overhang, _LINE_BYTES):
+            for byte in loop(0, length * size + overhang, LINE_BYTES):
                 self._offsets[count.value] = run * stride + byte
                 count.value += 1
         self._count = count.value

@@ -29,6 +29,7 @@ from evenflame._codegen.builder import (
     tasks,
     when,
 )
+from evenflame._codegen.cpu_caches import LINE_BYTES
 from evenflame._codegen.threads import get_num_threads
 from evenflame._kernels.epilogue import Destination
 from evenflame._kernels.gemm.by_column import multiply_columns
@@ -40,7 +41,6 @@ from evenflame._kernels.packing import column_pointers, in_panels
 
 MOST_STREAMING_ROWS = 16
 
-_LINE_BYTES = 64
 _MOST_TILE_ROWS = 8
 _COLUMN_BYTES_AHEAD = 512
 _PANEL_BYTES_AHEAD = 4096
@@ -80,7 +80,7 @@ def _block_of_panel(
     shape: TileShape,
 ) -> None:
     """`ahead` is where to prefetch from, and the bytes to move on for each line that is read."""
-    lines_per_term = max(shape.columns * panel.element.size // _LINE_BYTES, 1)
+    lines_per_term = max(shape.columns * panel.element.size // LINE_BYTES, 1)
     tile, (start, step) = Tile(shape), ahead
     for k in loop(terms):
         for line in range(lines_per_term):
@@ -94,7 +94,7 @@ def _streaming_packed_gemm(operands: Operands, chunks: Value, passes: Value, *, 
     """A task takes one panel. The passes over a block of its terms share the prefetching of the next block."""
     sums, size = scratch(shape.element), passes * shape.rows * shape.columns
     term_bytes = shape.columns * operands.right.data.element.size
-    step = split_index(as_value(min(_LINE_BYTES, term_bytes)), passes)[0]
+    step = split_index(as_value(min(LINE_BYTES, term_bytes)), passes)[0]
     for task in tasks():
         batch, chunk = split_index(task, chunks)
         left, right, destination = operands.member(batch)
