@@ -1,5 +1,9 @@
 import contextlib
+import os
+import random
+import sys
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -19,6 +23,32 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--peers"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("peers")])
         items[:] = [item for item in items if not item.get_closest_marker("peers")]
+
+
+def seed_generators():
+    """Both frameworks start from a random seed. `TEST_SEED=1` tries other draws, to find a tolerance that is tight."""
+    seed = int(os.environ.get("TEST_SEED", 0))
+    random.seed(seed)
+    np.random.seed(seed)
+    ef.manual_seed(seed)
+    if "torch" in sys.modules:
+        sys.modules["torch"].manual_seed(seed)
+
+
+def pytest_collectstart():
+    seed_generators()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_fixture_setup(fixturedef):
+    # Whichever test comes first in a worker sets up a shared fixture, and its draws must not depend on that.
+    if fixturedef.scope != "function":
+        seed_generators()
+
+
+@pytest.fixture(autouse=True)
+def seeded_generators():
+    seed_generators()
 
 
 @pytest.fixture(scope="session")

@@ -28,7 +28,6 @@ CONVOLUTIONS = {
 @pytest.fixture(autouse=True)
 def ran(monkeypatch):
     """How often each kind of oneDNN's kernels has run."""
-    ef.manual_seed(0)
     counts, call = Counter(), kernel.Kernel.__call__
     monkeypatch.setattr(kernel.Kernel, "__call__", lambda self, *x: (counts.update([self.name]), call(self, *x)))
     return counts

@@ -40,7 +40,6 @@ class Recorder(Backend):
 
 @pytest.fixture(autouse=True)
 def inference():
-    ef.manual_seed(0)
     with ef.no_grad():
         yield
 

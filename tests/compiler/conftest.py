@@ -4,11 +4,6 @@ import evenflame as ef
 from evenflame._core.shortcuts import shortcuts
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    ef.manual_seed(0)
-
-
 @pytest.fixture(autouse=True, scope="session")
 def generated_entries():
     """Otherwise it would depend on the tests before whether generated code logs a call."""

@@ -100,7 +100,9 @@ def test_whole_models(pair, name):
     twin = passed(writer, reader, model)
     twin.load_state_dict(twin.state_dict())
     outputs = [net(t.linspace(-1, 1, 24).view(3, 2, 4)) for net, t in [(model, writer), (twin, reader)]]
-    np.testing.assert_allclose(*(as_array(y[0]) for y in outputs), atol=1e-5)
+    found, expected = (as_array(y[0]) for y in outputs)
+    # An untrained spectral norm divides by a random estimate, so the outputs may have any scale.
+    np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
 
 
 @pytest.mark.peers

@@ -7,11 +7,6 @@ from evenflame import func, nn
 from evenflame.nn import functional as F
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    ef.manual_seed(0)
-
-
 def looped(function, *batches):
     return ef.stack([function(*slices) for slices in zip(*batches, strict=True)])
 

@@ -4,8 +4,6 @@ import importlib.metadata
 
 import pytest
 
-import evenflame as ef
-
 if not any(x.version.endswith("+evenflame") for x in importlib.metadata.distributions(name="torch")):
     collect_ignore_glob = ["test_*.py"]
 
@@ -13,4 +11,3 @@ if not any(x.version.endswith("+evenflame") for x in importlib.metadata.distribu
 @pytest.fixture(autouse=True)
 def seeded_in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    ef.manual_seed(0)

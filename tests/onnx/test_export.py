@@ -11,11 +11,6 @@ from tests.onnx.models import assert_all_match, on_onnxruntime
 from tests.table import CASES
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    ef.manual_seed(0)
-
-
 class Segmenter(nn.Module):
     def __init__(self):
         super().__init__()

@@ -18,11 +18,6 @@ from tests.compare import as_array
 COUNT = 100_000
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    ef.manual_seed(0)
-
-
 def normal_mass(x):
     return math.erfc(-x / math.sqrt(2)) / 2
 

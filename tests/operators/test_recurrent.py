@@ -13,11 +13,6 @@ GATE_LETTERS = {nn.RNN: "h", nn.GRU: "rzn", nn.LSTM: "ifgo"}
 KINDS = pytest.mark.parametrize("kind", GATE_LETTERS)
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    ef.manual_seed(0)
-
-
 def listed(state):
     return list(state) if isinstance(state, tuple) else [state]
 
