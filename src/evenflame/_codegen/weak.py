@@ -48,6 +48,9 @@ class WeakKeys(Generic[_Key, _Value]):
         # Through a proxy, or the table and its callbacks would be a cycle, and keep the values too long.
         self._forget = functools.partial(operator.delitem, weakref.proxy(self._values))
 
+    def __len__(self) -> int:
+        return len(self._values)
+
     def get(self, key: _Key) -> _Value | None:
         return self._values.get(weakref.ref(key))
 

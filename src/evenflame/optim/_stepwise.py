@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+from evenflame._codegen.weak import WeakKeys
 from evenflame._core import dtypes
 from evenflame._core.grad_mode import enable_grad
 from evenflame._core.interpreters import LazyTracer
 from evenflame._core.modes import bypassing, modes
 from evenflame._core.operators import ops
+from evenflame._core.primitive import Primitive
+from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 from evenflame._core.writes import write_each
@@ -20,6 +23,10 @@ from evenflame.optim._arithmetic import Value, fma, select
 from evenflame.optim.optimizer import Optimizer, ParamsT
 
 Group = dict[str, Any]
+Updater = Callable[[Primitive, Iterable[tuple[Tensor, ...]], Sequence[float], int], None]
+
+updaters: WeakKeys[Storage, Updater] = WeakKeys()
+"""By a gradient's storage, what applies it in place of `write_each`. Ranks that made one together share its update."""
 
 _NOT_NEGATIVE = (
     "lr",
@@ -136,9 +143,16 @@ class Stepwise(Optimizer):
                 _apply_differentiably(rule, tensors, grad.to_dense(), (sign, decay, shrink, *numbers))
             return
         operands = [float(number) for number in (sign, decay, shrink, *numbers)]
-        rule.write_each(rule.primitive, rows, operands, 1 + len(rule.buffers))
+        _updater_of(rows)(rule.primitive, rows, operands, 1 + len(rule.buffers))
         for row, grad in sparse_rows:
             _apply_at_entries(rule, row, grad, operands)
+
+
+def _updater_of(rows: Sequence[tuple[Tensor, ...]]) -> Updater:
+    for row in rows if updaters else ():
+        if (updater := updaters.get(row[-1]._storage)) is not None:
+            return updater
+    return write_each
 
 
 def _apply_differentiably(rule: FusedRule, tensors: Sequence[Tensor], grad: Tensor, numbers: Sequence[Any]) -> None:
@@ -183,9 +197,6 @@ class FusedRule:
     `maximize` and both after weight decay. Numbers are operands, so a new learning rate needs no new plan.
     A sparse gradient updates only its entries, unless the rule `moves_without_gradient`, as momentum does.
     """
-
-    write_each = staticmethod(write_each)
-    """`distributed` puts its own here, with which ranks share the work."""
 
     def __init__(
         self, name: str, rule: Callable[..., Sequence[Value]], *buffers: str, moves_without_gradient: bool = False

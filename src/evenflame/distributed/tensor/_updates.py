@@ -42,7 +42,7 @@ from evenflame.distributed.tensor._dtensor import DTensor, laid_out, relocate
 from evenflame.distributed.tensor._layout import Layout, layout_of
 from evenflame.distributed.tensor._shares import Partition, Share, keys_in_use, partition_of, withdraw_all_but
 from evenflame.distributed.tensor.placement_types import Shard
-from evenflame.optim._stepwise import FusedRule
+from evenflame.optim._stepwise import updaters
 
 _SMALLEST_SHARED = 1 << 18  # In bytes. Updating a smaller parameter everywhere costs less than keeping its shares.
 
@@ -83,6 +83,7 @@ def gradient_for(leaf: Tensor, grad: DTensor) -> Tensor:
         memory = plain._storage
         plain = absent_like(plain, filler_of(memory) or (lambda: (memory.owner, memory.address)))
     _deliveries[plain._storage] = _Delivery(partition.group._next_turn(), partition, is_left_sharded)
+    updaters[plain._storage] = _update
     return plain
 
 
@@ -235,4 +236,3 @@ def _finish_gatherings() -> None:
 
 
 os.register_at_fork(before=_finish_gatherings)
-FusedRule.write_each = staticmethod(_update)
