@@ -1,5 +1,6 @@
 """Ctrl-C and signal handlers, at every point of a training step where Python can deliver a signal."""
 
+import contextlib
 import copy
 import gc
 import inspect
@@ -130,6 +131,21 @@ def test_a_handler_may_save_at_any_point_and_changes_no_bit(how):
         file.seek(0)
         weights, _, repeated = ef.load(file)
         assert weights.keys() == calm.model.state_dict().keys() and ef.equal(repeated[-10:], calm.x)
+
+
+@pytest.mark.parametrize("block", [ef.overrides.BaseTorchFunctionMode, lambda: ef.device("meta")])
+def test_an_interrupt_leaves_no_mode_on(block, no_gc_callbacks):
+    def work():
+        with block(), block():
+            ef.ones(2) + 1
+
+    work()
+    counter = Strike(0, None)
+    counter.run(work)
+    for point in range(1, counter.passed + 1):
+        with contextlib.suppress(KeyboardInterrupt):
+            Strike(point, interrupt).run(work)
+        assert modes.function_modes == (), point
 
 
 def test_no_python_code_runs_when_tensors_and_their_types_die():

@@ -7,8 +7,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from evenflame._core.mode_blocks import enter_mode, leave_mode
 from evenflame._core.modes import changed_modes, modes
-from evenflame._core.overrides import TorchFunctionMode, leave_mode
+from evenflame._core.overrides import TorchFunctionMode
 from evenflame._core.purity import pure
 
 _ACCELERATORS = ("cuda", "mps", "xpu", "hip", "xla", "hpu", "mtia", "ipu", "vulkan")
@@ -44,20 +45,17 @@ class device:
         return device, (str(self),)
 
     def __enter__(self) -> device:
-        DefaultDeviceMode(self).__enter__()
+        enter_mode(DefaultDeviceMode(self))
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        own = [mode for mode in modes.function_modes if type(mode) is DefaultDeviceMode and mode.device is self]
-        if own:
-            leave_mode(own[-1])
+    __exit__ = leave_mode
 
 
 class DefaultDeviceMode(TorchFunctionMode):
     """Factories use `device`. The tensors that another operator makes for its own use are not affected."""
 
     def __init__(self, device: device) -> None:
-        self.device = device
+        self.device = self._manager = device
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # The blocks further out have no say, so they are off for the call too.

@@ -16,8 +16,9 @@ from evenflame._codegen.pointers import Pointer
 from evenflame._codegen.scalars import I32, I64
 from evenflame._codegen.system import call_function, define
 from evenflame._codegen.values import Value
+from evenflame._core.mode_blocks import entered_modes
 from evenflame._core.modes import modes
-from evenflame._core.overrides import disabled_torch_function, entered_modes
+from evenflame._core.overrides import disabled_torch_function
 
 COUNT_MASK = (1 << 63) - 1
 """The top bit of a vectorcall's count is a flag."""

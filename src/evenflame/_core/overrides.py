@@ -6,10 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 from evenflame._core.methods import Methods
+from evenflame._core.mode_blocks import enter_mode, leave_mode
 from evenflame._core.modes import changed_modes, modes
-
-entered_modes: list[None] = []
-"""An item for each mode or profile that any thread is in. While it is empty, operators skip the per-thread test."""
 
 
 class TorchFunctionMode:
@@ -30,27 +28,17 @@ class TorchFunctionMode:
     """
 
     __module__ = "evenflame.overrides"
+    _manager: object = None
+    """The object whose `with` block entered the mode, if that is not the mode itself."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define __torch_function__.")
 
     def __enter__(self) -> Self:
-        entered_modes.append(None)
-        modes.function_modes += (self,)
+        enter_mode(self)
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        leave_mode(self)
-
-
-def leave_mode(mode: TorchFunctionMode) -> None:
-    """Take a mode off this thread's stack. Generators can end their blocks out of order, so it may not be on top."""
-    stack = modes.function_modes
-    for position in reversed(range(len(stack))):
-        if stack[position] is mode:
-            modes.function_modes = stack[:position] + stack[position + 1 :]
-            entered_modes.pop()
-            return
+    __exit__ = leave_mode
 
 
 class DisableTorchFunctionSubclass(changed_modes):

@@ -14,8 +14,8 @@ from time import perf_counter
 from typing import Any
 
 from evenflame._codegen.program import stopwatch
-from evenflame._core import overrides
 from evenflame._core.interpreters import Observer, Operands
+from evenflame._core.mode_blocks import entered_modes
 from evenflame._core.modes import modes
 from evenflame._core.primitive import Primitive
 from evenflame._core.tensor import Tensor
@@ -88,7 +88,7 @@ class Timeline:
         if stopwatch.report is not None:
             raise RuntimeError("profile: another profile is already running.")
         stopwatch.report, modes.profiler = self._launched, self
-        overrides.entered_modes.append(None)
+        entered_modes.append(None)
         if self._tally is not None:
             modes.stack = modes.stack.plus(self._tally)
 
@@ -98,7 +98,7 @@ class Timeline:
         while self.innermost is not None:
             self.end(self.innermost)
         stopwatch.report = modes.profiler = None
-        overrides.entered_modes.pop()
+        entered_modes.pop()
         if self._tally is not None:
             modes.stack = modes.stack.minus(self._tally)
 
