@@ -9,7 +9,7 @@ import torch
 from evenflame._codegen import jit
 
 if sys.argv[1] == "request":
-    jit.optimized = jit.Specialization.source = None  # Generating any code would now raise.
+    jit._compile = jit.Specialization.source = None  # Generating any code would now raise.
 table, layer = torch.nn.Embedding(9, 20), torch.nn.Linear(20, 20, bias=False)
 with torch.no_grad():
     for shape in sys.argv[2:]:

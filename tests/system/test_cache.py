@@ -11,7 +11,7 @@ ANSWER = "[2.0, 2.0, 2.0]"
 
 def test_a_second_process_compiles_nothing(tmp_path):
     assert output_of(WORK, EVENFLAME_CACHE_DIR=tmp_path) == ANSWER
-    no_compiler = "from evenflame._codegen import jit\njit.optimized = None\n"
+    no_compiler = "from evenflame._codegen import jit\njit._compile = None\n"
     assert output_of(no_compiler + WORK, EVENFLAME_CACHE_DIR=tmp_path) == ANSWER
 
 

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 
-import llvmlite.binding as llvm
 import pytest
 
 import evenflame as ef
@@ -28,7 +27,8 @@ def test_a_bad_setting_is_named(setting):
 
 def test_a_cpu_without_fma_is_refused(monkeypatch):
     monkeypatch.setattr(targets, "host_architecture", lambda: "x86_64")
-    monkeypatch.setattr(llvm, "get_host_cpu_features", lambda: {"avx2": True})
+    for source in ("features_from_glibc", "features_from_llvm"):
+        monkeypatch.setattr(targets, source, lambda: {"avx2"})
     with pytest.raises(RuntimeError, match="fused multiply-add"):
         targets.host_target.__wrapped__()
 

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import hashlib
-import os
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import llvmlite.binding as llvm
+import llvmlite
 
-from evenflame._codegen import cache
+from evenflame._codegen import cache, elf
 from evenflame._codegen.cache_keys import source_key
 from evenflame._codegen.kernel import ENTRY, Specialization
 from evenflame._codegen.llvm_thread import run_in_llvm_thread
-from evenflame._codegen.platforms import require_executable_memory
-from evenflame._codegen.targets import Target, host_architecture, host_target
+from evenflame._codegen.targets import Target
 
 _PASSES = ("sroa", "instruction_combine", "simplify_cfg")
+"""Kernels arrive vectorised and unrolled, so a few passes do: LLVM's full pipeline only costs time."""
 
 _Owner = TypeVar("_Owner")
-_libraries: dict[str, Any] = {}
+_libraries: dict[str, list[int]] = {}
 _kernels: dict[tuple[Specialization, Target], int] = {}
 
 
@@ -31,40 +29,14 @@ def keep_forever(owner: _Owner) -> _Owner:
     return owner
 
 
-@functools.cache
-def target_machine(target: Target) -> Any:
-    if target.architecture == host_architecture():
-        # Registering every architecture brings 9 MiB more of LLVM into memory.
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-    else:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-    llvm.initialize_native_asmparser()
-    features = ",".join(f"+{name}" for name in target.features)
-    family = llvm.Target.from_triple(target.triple)
-    return family.create_target_machine(cpu=target.cpu, features=features, opt=2, reloc="pic", codemodel="small")
-
-
-def optimized(source: str, target: Target) -> Any:
-    """Kernels arrive vectorised and unrolled, so a few passes do: LLVM's full pipeline only costs time."""
-    machine = target_machine(target)
-    module = llvm.parse_assembly(source, llvm.create_context())
-    module.data_layout = str(machine.target_data)
-    module.verify()
-    passes = llvm.create_new_module_pass_manager()
-    for name in _PASSES:
-        getattr(passes, f"add_{name}_pass")()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    return module
-
-
 def _key(source: str, target: Target) -> str:
-    return hashlib.sha256(f"{llvm.llvm_version_info} {_PASSES} {target}\n{source}".encode()).hexdigest()[:40]
+    return hashlib.sha256(f"{llvmlite.__version__} {_PASSES} {target}\n{source}".encode()).hexdigest()[:40]
 
 
 def _compile(source: str, target: Target) -> bytes:
-    return bytes(target_machine(target).emit_object(optimized(source, target)))
+    from evenflame._codegen import llvm_backend
+
+    return llvm_backend.compile_module(source, target, _PASSES)
 
 
 def object_code(source: str, target: Target) -> bytes:
@@ -76,28 +48,23 @@ def object_code(source: str, target: Target) -> bytes:
     return code
 
 
-@functools.cache
-def _engine() -> Any:
-    require_executable_memory()
-    # JITLink reports a bad object or a missing symbol, where the older linker kills the process.
-    machine = target_machine(host_target())
-    return keep_forever(llvm.create_lljit_compiler(machine, use_jit_link=True, suppress_errors=True))
+def _link_with_llvm(code: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> tuple[object, list[int]]:
+    from evenflame._codegen import llvm_backend
+
+    return keep_forever(llvm_backend.link(code, exports, imports))
 
 
 def _link(key: str, code: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> list[int]:
     if key not in _libraries:
-        builder = llvm.JITLibraryBuilder().add_object_img(code)
-        for name, address in imports.items():
-            builder.import_symbol(name, address)
-        for name in exports:
-            builder.export_symbol(name)
-        _libraries[key] = keep_forever(builder.link(_engine(), f"{key}.{os.urandom(4).hex()}"))
-    return [_libraries[key][name] for name in exports]
+        linked = elf.link(code, exports, imports) or run_in_llvm_thread(_link_with_llvm, code, exports, imports)
+        _, addresses = keep_forever(linked)
+        _libraries.setdefault(key, addresses)
+    return _libraries[key]
 
 
 def load(source: str, target: Target, exports: Sequence[str], imports: Mapping[str, int]) -> list[int]:
     """Link `source` into this process for good, and return the addresses of `exports`."""
-    return run_in_llvm_thread(_link, _key(source, target), object_code(source, target), exports, imports)
+    return _link(_key(source, target), object_code(source, target), exports, imports)
 
 
 def kernel_object(code: Specialization, target: Target) -> tuple[str, bytes]:
@@ -114,5 +81,5 @@ def kernel_object(code: Specialization, target: Target) -> tuple[str, bytes]:
 
 def kernel_address(code: Specialization, target: Target) -> int:
     if (address := _kernels.get((code, target))) is None:
-        address = _kernels[code, target] = run_in_llvm_thread(_link, *kernel_object(code, target), [ENTRY], {})[0]
+        address = _kernels[code, target] = _link(*kernel_object(code, target), [ENTRY], {})[0]
     return address

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import math
 import mmap
 import os
@@ -13,19 +12,21 @@ from pathlib import Path, PurePosixPath
 _QUOTA_FILES = {"": ("cpu.max",), "cpu": ("cpu.cfs_quota_us", "cpu.cfs_period_us")}
 """By controller. Version 2 of cgroups has one hierarchy, which has no name."""
 
+_libc = ctypes.CDLL(None, use_errno=True)
 
-@functools.cache
-def require_executable_memory() -> None:
-    """Try what LLVM's linker is about to do, since it aborts the process if that fails."""
-    with mmap.mmap(-1, mmap.PAGESIZE, flags=mmap.MAP_PRIVATE) as page:
-        address = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(page)))
-        protect = ctypes.CDLL(None, use_errno=True).mprotect
-        if protect(address, ctypes.c_size_t(mmap.PAGESIZE), mmap.PROT_READ | mmap.PROT_EXEC):
-            raise RuntimeError(
-                "evenflame generates machine code as it runs, but this system does not let memory become executable "
-                f"({os.strerror(ctypes.get_errno())}). Turn off systemd's MemoryDenyWriteExecute or allow SELinux's "
-                "execmem for this program, or deploy a bundle, which is compiled ahead of time."
-            )
+
+def executable_copy(code: bytes | bytearray) -> tuple[object, int]:
+    """Return an owner and the address of new pages that hold `code`, and can be run but not written."""
+    pages = mmap.mmap(-1, len(code), flags=mmap.MAP_PRIVATE)
+    pages.write(code)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(pages))
+    if _libc.mprotect(ctypes.c_void_p(address), ctypes.c_size_t(len(code)), mmap.PROT_READ | mmap.PROT_EXEC):
+        raise RuntimeError(
+            "evenflame generates machine code as it runs, but this system does not let memory become executable "
+            f"({os.strerror(ctypes.get_errno())}). Turn off systemd's MemoryDenyWriteExecute or allow SELinux's "
+            "execmem for this program, or deploy a bundle, which is compiled ahead of time."
+        )
+    return pages, address
 
 
 def cpu_quota(root: Path = Path("/")) -> int | None:

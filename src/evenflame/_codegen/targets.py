@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import os
 import platform
+import sys
 from dataclasses import field, replace
 
-import llvmlite.binding as llvm
-
+from evenflame._codegen.cpu_features import features_from_glibc, features_from_llvm
 from evenflame._codegen.records import record
 from evenflame._codegen.scalars import Scalar
 
@@ -32,7 +32,9 @@ class Target:
 
     @property
     def triple(self) -> str:
-        if self.architecture == host_architecture():
+        if sys.platform != "linux" and self.architecture == host_architecture():
+            import llvmlite.binding as llvm
+
             return str(llvm.get_process_triple())
         return f"{self.architecture}-unknown-linux-gnu"
 
@@ -56,21 +58,24 @@ def host_architecture() -> str:
     return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
 
 
+def _host_features() -> set[str]:
+    """glibc answers without the cost of loading LLVM. A CPU is never refused on its word alone."""
+    features = features_from_glibc()
+    return features if features.issuperset(AVX2.features) else features_from_llvm()
+
+
 def supported_targets() -> list[Target]:
     """The targets that this CPU runs, fastest first."""
     candidates = [target for target in TARGETS.values() if target.architecture == host_architecture()]
     if candidates == [NEON]:
         return candidates
-    features = llvm.get_host_cpu_features() if candidates else {}
-    return [target for target in candidates if all(features.get(name) for name in target.features)]
+    features = _host_features()
+    return [target for target in candidates if features.issuperset(target.features)]
 
 
 def _with_detected_features(target: Target) -> Target:
     extended = WITH_BYTE_DOT[target.name]
-    try:
-        return extended if llvm.get_host_cpu_features().get(extended.byte_dot) else target
-    except RuntimeError:  # Some Arm systems do not tell.
-        return target
+    return extended if extended.byte_dot in _host_features() else target
 
 
 @functools.cache

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import argparse
 
-import llvmlite.binding as llvm
-
 from evenflame._codegen.cache import cache_folder
 from evenflame._codegen.targets import host_target, supported_targets
 from evenflame._codegen.threads import get_num_threads, usable_cores
@@ -17,6 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    import llvmlite.binding as llvm  # Every command imports this module, and most need no LLVM.
+
     facts = {
         "version": __version__,
         "numerics version": numerics_version,
