@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import evenflame as ef
-from evenflame._codegen.jit import optimized, target_machine
+from evenflame._codegen.jit import PASSES
+from evenflame._codegen.llvm_backend import optimized, target_machine
 from evenflame._codegen.runtime import LIBC_IMPORTS
 from evenflame._codegen.standalone import standalone_object
 from evenflame._codegen.targets import NEON, WITH_BYTE_DOT, host_target, supported_targets
@@ -52,7 +53,8 @@ def test_avx_vnni_is_used_where_avx512_is_missing():
     """No emulator runs it, so this checks only that it builds, and from AVX2's registers."""
     target = WITH_BYTE_DOT["avx2"]
     *_, (_, plan) = calls_with_new_kernels(integers.CASES[:1], target)
-    assembly = target_machine(target).emit_assembly(optimized(plan.launches[-1].call.code.source(target), target))
+    source = plan.launches[-1].call.code.source(target)
+    assembly = target_machine(target).emit_assembly(optimized(source, target, PASSES))
     assert "{vex}\tvpdpbusd" in assembly
     assert "zmm" not in assembly
 

@@ -15,7 +15,7 @@ from evenflame._codegen.kernel import ENTRY, Specialization
 from evenflame._codegen.llvm_thread import run_in_llvm_thread
 from evenflame._codegen.targets import Target
 
-_PASSES = ("sroa", "instruction_combine", "simplify_cfg")
+PASSES = ("sroa", "instruction_combine", "simplify_cfg")
 """Kernels arrive vectorised and unrolled, so a few passes do: LLVM's full pipeline only costs time."""
 
 _Owner = TypeVar("_Owner")
@@ -30,13 +30,13 @@ def keep_forever(owner: _Owner) -> _Owner:
 
 
 def _key(source: str, target: Target) -> str:
-    return hashlib.sha256(f"{llvmlite.__version__} {_PASSES} {target}\n{source}".encode()).hexdigest()[:40]
+    return hashlib.sha256(f"{llvmlite.__version__} {PASSES} {target}\n{source}".encode()).hexdigest()[:40]
 
 
 def _compile(source: str, target: Target) -> bytes:
     from evenflame._codegen import llvm_backend
 
-    return llvm_backend.compile_module(source, target, _PASSES)
+    return llvm_backend.compile_module(source, target, PASSES)
 
 
 def object_code(source: str, target: Target) -> bytes:

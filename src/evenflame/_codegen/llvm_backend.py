@@ -14,7 +14,7 @@ from evenflame._codegen.targets import Target, host_architecture, host_target
 
 
 @functools.cache
-def _target_machine(target: Target) -> Any:
+def target_machine(target: Target) -> Any:
     if target.architecture == host_architecture():
         # Registering every architecture brings 9 MiB more of LLVM into memory.
         llvm.initialize_native_target()
@@ -28,9 +28,8 @@ def _target_machine(target: Target) -> Any:
     return family.create_target_machine(cpu=target.cpu, features=features, opt=2, reloc="pic", codemodel="small")
 
 
-def compile_module(source: str, target: Target, pass_names: Sequence[str]) -> bytes:
-    """The object code of a module of IR."""
-    machine = _target_machine(target)
+def optimized(source: str, target: Target, pass_names: Sequence[str]) -> Any:
+    machine = target_machine(target)
     module = llvm.parse_assembly(source, llvm.create_context())
     module.data_layout = str(machine.target_data)
     module.verify()
@@ -38,14 +37,19 @@ def compile_module(source: str, target: Target, pass_names: Sequence[str]) -> by
     for name in pass_names:
         getattr(passes, f"add_{name}_pass")()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    return bytes(machine.emit_object(module))
+    return module
+
+
+def compile_module(source: str, target: Target, pass_names: Sequence[str]) -> bytes:
+    """The object code of a module of IR."""
+    return bytes(target_machine(target).emit_object(optimized(source, target, pass_names)))
 
 
 @functools.cache
 def _engine() -> Any:
     executable_copy(bytes(1))  # The linker will need this to work, and aborts the process if it does not.
     # JITLink reports a bad object or a missing symbol, where the older linker kills the process.
-    return llvm.create_lljit_compiler(_target_machine(host_target()), use_jit_link=True, suppress_errors=True)
+    return llvm.create_lljit_compiler(target_machine(host_target()), use_jit_link=True, suppress_errors=True)
 
 
 def link(code: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> tuple[object, list[int]]:
