@@ -75,6 +75,17 @@ def test_an_operator_written_in_python_runs_with_its_own_derivative():
     assert (y.item(), x.grad.item()) == (2, -2)
 
 
+def test_an_associative_scan_combines_from_either_end():
+    from torch._higher_order_ops.associative_scan import associative_scan
+
+    def append_digits(left, right):
+        return left[0] * right[0], left[1] * right[0] + right[1]
+
+    digits = torch.full((1, 3), 10), torch.tensor([[1, 2, 3]])
+    assert associative_scan(append_digits, digits, -1)[1].tolist() == [[1, 12, 123]]
+    assert associative_scan(append_digits, digits, 1, reverse=True)[1].tolist() == [[321, 32, 3]]
+
+
 def test_trees_come_apart_and_together():
     Pair = namedtuple("Pair", "a b")
     tree = {"x": [1, Pair(2, "s")], "y": OrderedDict(z=(3,))}

@@ -25,7 +25,6 @@ _NAMES = {
     "torch._custom_ops": "get_ctx",
     "torch._dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
     "torch._functorch.vmap": "_add_batch_dim _broadcast_to_and_flatten _get_name _maybe_remove_batch_dim",
-    "torch._higher_order_ops.associative_scan": "associative_scan",
     "torch._subclasses": "FakeTensor",
     "torch._subclasses.fake_tensor": "FakeTensor",
     "torch._subclasses.functional_tensor": "FunctionalTensor",
