@@ -175,3 +175,31 @@ class OnPackedWeight(MatMul):
 def test_packed_weights_change_no_bit(shape):
     x, layer = ef.tensor(short_floats(*shape[:2])), ef.nn.Linear(*shape[1:]).requires_grad_(False)
     assert ef.equal(OnPackedWeight(transposes_right=True)(x, layer.weight, layer.bias), layer(x))
+
+
+@pytest.mark.parametrize("dtype", [ef.float32, ef.bfloat16, ef.float64], ids=str)
+@pytest.mark.parametrize("is_turned", [False, True])
+@pytest.mark.parametrize(("terms", "columns"), [(0, 3), (7, 1), (300, 70), (4200, 5)])
+def test_each_group_of_a_grouped_product_has_the_bits_of_mm(dtype, is_turned, terms, columns):
+    counts = [1, 0, 700, 2, 1, 13]  # 700 rows take several bands, and two rows are in no group.
+    x, matrices = ef.randn(sum(counts) + 2, terms).to(dtype), ef.randn(len(counts), terms, columns).to(dtype)
+    matrices = matrices.mT.contiguous().mT if is_turned else matrices
+    wanted = [rows @ matrix for rows, matrix in zip(x[:-2].split(counts), matrices, strict=True)]
+    result = F.grouped_mm(x, matrices, offs=ef.tensor(counts).cumsum(0).int())
+    assert ef.equal(result, ef.cat([*wanted, x.new_zeros(2, columns)]))
+
+
+@pytest.mark.parametrize("dtype", [ef.float32, ef.bfloat16], ids=str)
+@pytest.mark.parametrize(("rows", "columns"), [(1, 3), (700, 21)])
+def test_each_group_of_terms_has_the_bits_of_mm(dtype, rows, columns):
+    counts = [1, 0, 4200, 2, 300]
+    x, y = ef.randn(sum(counts), rows).to(dtype).T, ef.randn(sum(counts), columns).to(dtype)
+    wanted = [a @ b for a, b in zip(x.split(counts, 1), y.split(counts), strict=True)]
+    assert ef.equal(F.grouped_mm(x, y, offs=ef.tensor(counts).cumsum(0).int()), ef.stack(wanted))
+
+
+@pytest.mark.parametrize("right", [(2, 4, 3), (4, 3)])
+@pytest.mark.parametrize(("ends", "bad"), [([-1, 2], 0), ([3, 2], 1), ([2, 5], 1)])
+def test_a_grouped_product_checks_its_offsets(right, ends, bad):
+    with pytest.raises(RuntimeError, match=rf"offs\[{bad}\]"):
+        F.grouped_mm(ef.ones(4, 4), ef.ones(right), offs=ef.tensor(ends, dtype=ef.int32))

@@ -26,6 +26,8 @@ LOOPING_PRIMITIVES = {
         "Targets",
     ),
     *("DequantizeRows", "IntegerConvolution", "IntegerLinear", "QuantizeWeight", "QuantizedLinear"),
+    # The ends of the groups are data, and would not fit the rows of several slices.
+    *("GroupedRowsMatMul", "GroupedTermsMatMul"),
     # With sparse values of each slice's own.
     *("SampledMatMul", "SparseMatMul"),
     # Each region names its image, and boxes suppress each other.

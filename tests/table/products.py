@@ -16,6 +16,28 @@ def einsum(label, equation, *shapes):
     return Case(f"einsum-{label}", run, *inputs, reference=lambda *arrays: np.einsum(equation, *arrays))
 
 
+def grouped(label, ends, reference, *shapes, turned=False):
+    def run(t, a, b):
+        return t.nn.functional.grouped_mm(a, b.mT if turned else b, offs=t.tensor(ends, dtype=t.int32))
+
+    def by_groups(a, b):
+        return reference(a, b.swapaxes(-1, -2) if turned else b, [*map(slice, [0, *ends], ends)])
+
+    return Case(f"grouped_mm-{label}", run, *(floats(*shape) for shape in shapes), reference=by_groups)
+
+
+def by_rows(a, b, groups):
+    return np.concatenate([a[rows] @ matrix for rows, matrix in zip(groups, b, strict=True)])
+
+
+def by_columns(a, b, groups):
+    return np.hstack([matrix @ b[:, columns] for columns, matrix in zip(groups, a, strict=True)])
+
+
+def by_terms(a, b, groups):
+    return np.stack([a[:, terms] @ b[terms] for terms in groups])
+
+
 def scaled(name, product, *shapes):
     inputs = [floats(*shape) for shape in shapes]
     return [
@@ -83,6 +105,10 @@ CASES = [
     ),
     Case("mm-plain", calling("mm"), floats(5, 7), floats(7, 6), reference=np.matmul),
     Case("bmm-plain", calling("bmm"), floats(3, 5, 7), floats(3, 7, 6), reference=np.matmul, batch=2),
+    grouped("rows", [1, 1, 8], by_rows, (8, 4), (3, 4, 8)),
+    grouped("linear_weights", [3, 7, 8], by_rows, (8, 4), (3, 8, 4), turned=True),
+    grouped("columns", [4, 4, 8], by_columns, (3, 4, 8), (8, 8)),
+    grouped("terms", [4, 8], by_terms, (4, 8), (8, 4)),
     Case("mv-plain", calling("mv"), floats(5, 7), floats(7), reference=np.matmul, batch=1),
     Case("dot-long", calling("dot"), floats(1500), floats(1500), reference=np.dot, tolerance=1e-4),
     Case("vdot-plain", calling("vdot"), floats(9), floats(9), reference=np.vdot),

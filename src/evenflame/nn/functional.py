@@ -112,6 +112,7 @@ from evenflame._ops.pooling.with_indices import (
     max_pool3d_with_indices,
 )
 from evenflame._ops.products.contractions import bilinear
+from evenflame._ops.products.grouped import grouped_mm
 from evenflame._ops.products.matrices import linear
 from evenflame._ops.random.choices import gumbel_softmax
 from evenflame._ops.random.dropout import alpha_dropout, dropout, dropout1d, dropout2d, dropout3d, feature_alpha_dropout

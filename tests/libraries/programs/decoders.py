@@ -42,3 +42,4 @@ check(hf.OlmoConfig(**SIZES), 4, python_runs=2)
 # The Python runs once more when the window has filled.
 check(hf.MistralConfig(**GROUPED, sliding_window=8), 4, python_runs=3)
 check(hf.Gemma2Config(**GROUPED, sliding_window=8), None, python_runs=3)
+check(hf.MixtralConfig(**GROUPED, num_local_experts=4), 4, python_runs=2)

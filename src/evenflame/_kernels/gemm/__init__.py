@@ -7,6 +7,8 @@
     gemv       a few rows of `left`, where reading `right` from memory sets the pace
     streaming  the same for large float weights, which it reads from memory in several long streams
     split_k    few outputs and many terms, so that threads share the terms
+
+`grouped` gives each group of rows its own `right`, as a mixture of experts does, with the tasks of those kernels.
 """
 
 from evenflame._kernels.gemm.planner import matmul

@@ -33,6 +33,7 @@ from evenflame._codegen.builder import (
 )
 from evenflame._codegen.cpu_caches import LINE_BYTES
 from evenflame._codegen.threads import get_num_threads
+from evenflame._kernels.epilogue import Destination
 from evenflame._kernels.gemm.problem import Operands, Problem, constant_panels
 from evenflame._kernels.matrices import Matrix
 from evenflame._kernels.microkernel import BLOCK, Tile, TileShape, join_parts, ordered_blocks, sum_levels, tile_shape
@@ -123,29 +124,36 @@ def _sum_pairs(groups: Sequence[Sequence[Pointer]], depth: Value, sums: Pointer)
 
 @kernel
 def _gemv_by_row(operands: Operands, chunks: Value, width: Value, *, shape: TileShape) -> None:
-    """Stream along a few rows of `right` at a time, with the chains in memory."""
-    size, step = shape.rows * width, 8 if shape.rows == 1 else max(3, target().registers * 3 // 4 // shape.rows)
-    chains = Matrix(scratch(shape.element), width, 1)
-    sums = chains.data + size
     for task in tasks():
         batch, chunk = split_index(task, chunks)
         left, right, destination = operands.member(batch)
         first = chunk * width
-        right, columns = right.at(0, first), minimum(width, operands.columns - first)
-        factors = column_pointers(left.transposed, 0, shape.rows, operands.rows)
-        for block in ordered_blocks(operands.depth, sums, size):
-            for start in loop(0, size, shape.lanes):
-                chains.data[Span(start, shape.lanes)] = 0
-            whole = block.stop - split_index(block.stop - block.start, step)[1]
-            for k in loop(block.start, whole, step):
-                _extend_chains(chains, [start + k for start in factors], right.at(k), step, columns, shape)
-            for k in loop(whole, block.stop):
-                _extend_chains(chains, [start + k for start in factors], right.at(k), 1, columns, shape)
-            for start in loop(0, size, shape.lanes):
-                span = Span(start, shape.lanes)
-                sums[span] = select(block.opens_group, 0, sums[span]) + chains.data[span]
-        for row in loop(operands.rows):
-            destination.at(row, first).store_run(sums + row * width, columns)
+        size = operands.rows, operands.depth, minimum(width, operands.columns - first)
+        multiply_by_row(left, right.at(0, first), destination.at(0, first), size, width, shape)
+
+
+def multiply_by_row(
+    left: Matrix, right: Matrix, destination: Destination, sizes: tuple[Value, ...], width: Value, shape: TileShape
+) -> None:
+    """Stream along a few rows of `right` at a time, with the chains in memory. There are at most `width` columns."""
+    rows, depth, columns = sizes
+    size, step = shape.rows * width, 8 if shape.rows == 1 else max(3, target().registers * 3 // 4 // shape.rows)
+    chains = Matrix(scratch(shape.element), width, 1)
+    sums = chains.data + size
+    factors = column_pointers(left.transposed, 0, shape.rows, rows)
+    for block in ordered_blocks(depth, sums, size):
+        for start in loop(0, size, shape.lanes):
+            chains.data[Span(start, shape.lanes)] = 0
+        whole = block.stop - split_index(block.stop - block.start, step)[1]
+        for k in loop(block.start, whole, step):
+            _extend_chains(chains, [start + k for start in factors], right.at(k), step, columns, shape)
+        for k in loop(whole, block.stop):
+            _extend_chains(chains, [start + k for start in factors], right.at(k), 1, columns, shape)
+        for start in loop(0, size, shape.lanes):
+            span = Span(start, shape.lanes)
+            sums[span] = select(block.opens_group, 0, sums[span]) + chains.data[span]
+    for row in loop(rows):
+        destination.at(row).store_run(sums + row * width, columns)
 
 
 def _extend_chains(
@@ -215,12 +223,17 @@ def gemv_by_column(plan: Plan, problem: Problem, *, is_paired: bool = False) -> 
     )
 
 
+def width_by_row(problem: Problem, shape: TileShape) -> int:
+    """How many columns a task takes."""
+    for_threads = min(get_num_threads() // problem.batch_count, problem.columns // _FEWEST_CHUNK_COLUMNS)
+    parts = max(-(-problem.columns * shape.rows // _CHAINS_IN_CACHE), for_threads)
+    return round_up(-(-problem.columns // parts), shape.lanes)
+
+
 def gemv_by_row(plan: Plan, problem: Problem) -> None:
     """The rows of both `left` and `right` must be dense."""
     shape = TileShape(problem.element, _rows_of_code(problem), 1, plan.target.lanes(problem.element))
-    for_threads = min(get_num_threads() // problem.batch_count, problem.columns // _FEWEST_CHUNK_COLUMNS)
-    parts = max(-(-problem.columns * shape.rows // _CHAINS_IN_CACHE), for_threads)
-    width = round_up(-(-problem.columns // parts), shape.lanes)
+    width = width_by_row(problem, shape)
     chunks = -(-problem.columns // width)
     plan.launch(
         _gemv_by_row(Operands.of(plan, problem), chunks, width, shape=shape),

@@ -13,7 +13,7 @@ a time is packed into the L1 cache and used by all the tiles, which meanwhile pr
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from evenflame._codegen.builder import (
     I64,
@@ -38,6 +38,7 @@ from evenflame._codegen.builder import (
 )
 from evenflame._codegen.cpu_caches import LINE_BYTES, cache_bytes
 from evenflame._codegen.threads import get_num_threads
+from evenflame._kernels.epilogue import Destination
 from evenflame._kernels.gemm.blocking import is_aliasing
 from evenflame._kernels.gemm.problem import Operands, Problem, constant_panels
 from evenflame._kernels.macrokernel import even_tiles, multiply_terms, terms_per_fetch
@@ -51,10 +52,11 @@ _TASKS_PER_THREAD = 2
 _RightLayout = Layout | Literal["panels"]
 
 
-class _PanelLines:
+class PanelLines:
     """The cache lines that one block of any panel is packed from, as distances in bytes from its first element."""
 
     def __init__(self, right: Matrix, depth: Value, width: int, layout: _RightLayout) -> None:
+        self.layout = layout
         size, terms = right.data.element.size, minimum(depth, BLOCK)
         is_turned = layout == "by_column"
         runs, length = (width, terms) if is_turned else (terms, width)
@@ -100,6 +102,44 @@ def _multiply_tile(
         tile.add_to(sums, shape.columns, opens_group)
 
 
+def multiply_chunk(
+    matrices: tuple[Matrix, Matrix, Destination],
+    size: tuple[Value, Value],
+    columns: tuple[Value, Value],
+    lines: PanelLines,
+    sums_per_tile: Value,
+    shape: TileShape,
+) -> None:
+    """One task. `size` is the rows and the terms, and `columns` the chunk's first and the one after its last."""
+    (left, right, destination), (row_count, depth), (first, stop) = matrices, size, columns
+    width, layout, packed = shape.columns, lines.layout, scratch(shape.element)
+    for block in blocks_of(depth):
+        terms, is_last = block.stop - block.start, block.stop == depth
+        sums_offset = Variable(BLOCK * width)
+        for column in loop(first, stop, width):
+            source = right.at(block.start, column)
+            if layout != "panels":
+                pack_panel(source, terms, stop - column, packed, width=width, layout=layout)
+            panel = source.data if layout == "panels" else packed
+            # After the chunk's last panel comes its next block, and then most often the chunk beside it.
+            is_chunk_done = column + width >= stop
+            next_row = select(is_chunk_done, select(is_last, 0, block.stop), block.start)
+            following = right.at(next_row, select(is_chunk_done & ~is_last, first, column + width)).data
+            fetched = Variable(0)
+            for top, height in even_tiles(row_count, shape):
+                sums, upcoming = packed + sums_offset.value, (following, lines.after(fetched.value))
+                rows = left.at(top, block.start)
+                _multiply_tile(rows, panel, sums, (height, terms), block.opens_group, upcoming, shape=shape)
+                close_block(block, depth, sums, shape.rows * width)
+                with when(is_last):
+                    for row in loop(height):
+                        destination.at(top + row, column).store_run(
+                            sums + row * width, minimum(stop - column, width)
+                        )
+                sums_offset.value += sums_per_tile
+                fetched.value += split_index(terms, terms_per_fetch(shape))[0]
+
+
 @kernel
 def _panelwise_gemm(
     operands: Operands,
@@ -110,39 +150,17 @@ def _panelwise_gemm(
     shape: TileShape,
     layout: _RightLayout,
 ) -> None:
-    depth, width = operands.depth, shape.columns
-    packed = scratch(shape.element)
-    lines = _PanelLines(operands.right, depth, width, layout)
+    size, lines = (operands.rows, operands.depth), PanelLines(operands.right, operands.depth, shape.columns, layout)
     for task in tasks():
         batch, chunk = split_index(task, chunks)
-        left, right, destination = operands.member(batch)
         first = chunk * chunk_width
         stop = minimum(first + chunk_width, operands.columns)
-        for block in blocks_of(depth):
-            terms, is_last = block.stop - block.start, block.stop == depth
-            sums_offset = Variable(BLOCK * width)
-            for column in loop(first, stop, width):
-                source = right.at(block.start, column)
-                if layout != "panels":
-                    pack_panel(source, terms, stop - column, packed, width=width, layout=layout)
-                panel = source.data if layout == "panels" else packed
-                # After the chunk's last panel comes its next block, and then most often the chunk beside it.
-                is_chunk_done = column + width >= stop
-                next_row = select(is_chunk_done, select(is_last, 0, block.stop), block.start)
-                following = right.at(next_row, select(is_chunk_done & ~is_last, first, column + width)).data
-                fetched = Variable(0)
-                for top, height in even_tiles(operands.rows, shape):
-                    sums, upcoming = packed + sums_offset.value, (following, lines.after(fetched.value))
-                    rows = left.at(top, block.start)
-                    _multiply_tile(rows, panel, sums, (height, terms), block.opens_group, upcoming, shape=shape)
-                    close_block(block, depth, sums, shape.rows * width)
-                    with when(is_last):
-                        for row in loop(height):
-                            destination.at(top + row, column).store_run(
-                                sums + row * width, minimum(stop - column, width)
-                            )
-                    sums_offset.value += sums_per_tile
-                    fetched.value += split_index(terms, terms_per_fetch(shape))[0]
+        multiply_chunk(operands.member(batch), size, (first, stop), lines, sums_per_tile, shape)
+
+
+def most_rows(shape: TileShape) -> int:
+    """A block of their terms stays in the L2 cache."""
+    return cache_bytes(2) // (3 * BLOCK * shape.element.size)
 
 
 def suits_panelwise(plan: Plan, problem: Problem, right_is_constant: bool) -> bool:
@@ -159,26 +177,41 @@ def suits_panelwise(plan: Plan, problem: Problem, right_is_constant: bool) -> bo
         and layout_of(left) == "by_row"
         and problem.depth >= _FEWEST_TERMS
         and problem.columns >= _TASKS_PER_THREAD * get_num_threads() * shape.columns
-        and problem.rows <= cache_bytes(2) // (3 * block_bytes)
+        and problem.rows <= most_rows(shape)
     )
 
 
+class Chunking(NamedTuple):
+    """How the columns are cut into tasks."""
+
+    width: int
+    chunks: int
+    sums_per_tile: int
+    scratch_bytes: int
+
+
+def chunking_of(rows: int, depth: int, columns: int, shape: TileShape) -> Chunking:
+    threads = get_num_threads()
+    # A chunk's sums may take half of the L2 cache.
+    widest = sym_max(cache_bytes(2) // (2 * shape.element.size) // rows, shape.columns)
+    chunks = round_up(-(-columns // widest), _TASKS_PER_THREAD * threads if threads > 1 else 1)
+    width = round_up(-(-columns // chunks), shape.columns)
+    # With a single block no sums are kept, so every tile uses the same place.
+    sums_per_tile = (depth > BLOCK) * sum_levels(depth) * shape.rows * shape.columns
+    tiles = -(-rows // shape.rows) * (width // shape.columns)
+    scratch_elements = (BLOCK + shape.rows) * shape.columns + tiles * sums_per_tile
+    return Chunking(width, -(-columns // width), sums_per_tile, scratch_elements * shape.element.size)
+
+
 def panelwise_gemm(plan: Plan, problem: Problem, right_is_constant: bool) -> None:
-    shape, threads = tile_shape(plan.target, problem.element), get_num_threads()
+    shape = tile_shape(plan.target, problem.element)
     layout = "panels" if right_is_constant else layout_of(problem.right)
     if right_is_constant:
         problem = replace(problem, right=constant_panels(plan, problem))
-    # A chunk's sums may take half of the L2 cache.
-    widest = sym_max(cache_bytes(2) // (2 * shape.element.size) // problem.rows, shape.columns)
-    chunks = round_up(-(-problem.columns // widest), _TASKS_PER_THREAD * threads if threads > 1 else 1)
-    chunk_width = round_up(-(-problem.columns // chunks), shape.columns)
-    chunks = -(-problem.columns // chunk_width)
-    # With a single block no sums are kept, so every tile uses the same place.
-    sums_per_tile = (problem.depth > BLOCK) * sum_levels(problem.depth) * shape.rows * shape.columns
-    tiles = -(-problem.rows // shape.rows) * (chunk_width // shape.columns)
+    chunking = chunking_of(problem.rows, problem.depth, problem.columns, shape)
     plan.launch(
-        _panelwise_gemm(Operands.of(plan, problem), chunk_width, chunks, sums_per_tile, shape=shape, layout=layout),
-        tasks=problem.batch_count * chunks,
-        cost=100 + problem.rows * chunk_width * (problem.depth + 4) / (2 * shape.lanes),
-        scratch=((BLOCK + shape.rows) * shape.columns + tiles * sums_per_tile) * shape.element.size,
+        _panelwise_gemm(Operands.of(plan, problem), *chunking[:3], shape=shape, layout=layout),
+        tasks=problem.batch_count * chunking.chunks,
+        cost=100 + problem.rows * chunking.width * (problem.depth + 4) / (2 * shape.lanes),
+        scratch=chunking.scratch_bytes,
     )

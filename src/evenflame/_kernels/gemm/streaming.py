@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from evenflame._codegen.builder import (
     F32,
@@ -35,7 +36,7 @@ from evenflame._kernels.epilogue import Destination
 from evenflame._kernels.gemm.by_column import multiply_columns
 from evenflame._kernels.gemm.problem import Operands, Problem, constant_panels
 from evenflame._kernels.iteration import Dim
-from evenflame._kernels.matrices import swapped, with_dense_rows
+from evenflame._kernels.matrices import Matrix, swapped, with_dense_rows
 from evenflame._kernels.microkernel import Tile, TileShape, ordered_blocks, sum_levels, tile_shape
 from evenflame._kernels.packing import column_pointers, in_panels
 
@@ -53,19 +54,32 @@ def _streaming_gemm(operands: Operands, sections: Value, strip: Value, *, shape:
 
     `left` is packed in panels of one tile's rows.
     """
-    sums, size = scratch(shape.element), (round_up(operands.rows, shape.rows), operands.depth)
-    distance = _COLUMN_BYTES_AHEAD // operands.right.data.element.size
     for task in tasks():
         number, position = split_index(task, strip)
         batch, section = split_index(number, sections)
-        left, right, destination = operands.member(batch)
-        first = section * (strip * shape.columns) + position
-        with when(first < operands.columns):
-            count = minimum(shape.columns, split_index(operands.columns - first + (strip - 1), strip)[0])
-            strips = right.at(0, first)._replace(column_stride=right.column_stride * strip)
-            multiply_columns(left.data, column_pointers(strips, 0, shape.columns, count), size, sums, distance, shape)
-            for row in loop(operands.rows):
-                destination.at(row, first).store_run(sums + row * shape.columns, count)
+        first, size = section * (strip * shape.columns) + position, (operands.rows, operands.depth, operands.columns)
+        multiply_strips(*operands.member(batch), size, first, strip, shape)
+
+
+def multiply_strips(
+    left: Matrix,
+    right: Matrix,
+    destination: Destination,
+    size: tuple[Any, ...],
+    first: Value,
+    strip: Value,
+    shape: TileShape,
+) -> None:
+    """One task: the column `first`, and its like in each of the next strips."""
+    (rows, depth, columns), sums = size, scratch(shape.element)
+    distance = _COLUMN_BYTES_AHEAD // right.data.element.size
+    with when(first < columns):
+        count = minimum(shape.columns, split_index(columns - first + (strip - 1), strip)[0])
+        strips = right.at(0, first)._replace(column_stride=right.column_stride * strip)
+        starts = column_pointers(strips, 0, shape.columns, count)
+        multiply_columns(left.data, starts, (round_up(rows, shape.rows), depth), sums, distance, shape)
+        for row in loop(rows):
+            destination.at(row, first).store_run(sums + row * shape.columns, count)
 
 
 @subroutine
@@ -113,7 +127,7 @@ def _streaming_packed_gemm(operands: Operands, chunks: Value, passes: Value, *, 
             destination.at(row, first).store_run(sums + row * shape.columns, columns)
 
 
-def _tile_by_column(problem: Problem, lanes: int) -> TileShape:
+def tile_by_column(problem: Problem, lanes: int) -> TileShape:
     # Few heights, since each is a kernel to compile.
     rows = 1 if problem.rows == 1 else 4 if problem.rows <= 4 else _MOST_TILE_ROWS
     # Eight streams read fastest, but one row of 16-bit weights needs more chains of multiply-adds to keep up with them.
@@ -123,7 +137,7 @@ def _tile_by_column(problem: Problem, lanes: int) -> TileShape:
     return TileShape(F32, rows, -(-streams // lanes), lanes)
 
 
-def _strip_columns(problem: Problem, lanes: int) -> int:
+def strip_columns(problem: Problem, lanes: int) -> int:
     """As many as leave each thread a section of its own."""
     sections = -(-get_num_threads() // problem.batch_count)
     strip = -(-problem.columns // (sections * lanes))
@@ -132,7 +146,7 @@ def _strip_columns(problem: Problem, lanes: int) -> int:
     return strip + 1 if strip % 2 == 0 and distance % (_CACHE_WAY_BYTES // 2) == 0 else strip
 
 
-def _in_strips(plan: Plan, problem: Problem, strip: int, lanes: int) -> Operands:
+def in_strips(plan: Plan, problem: Problem, strip: int, lanes: int) -> Operands:
     """Their destination gains a last dim, which steps from a column to its like in the next strip."""
     outputs = problem.epilogue.buffers(problem.out)
     steps = [(problem.rows, -2, 1), (problem.columns, -1, 1), (lanes, -1, strip)]
@@ -142,14 +156,14 @@ def _in_strips(plan: Plan, problem: Problem, strip: int, lanes: int) -> Operands
 
 def streaming_gemm(plan: Plan, problem: Problem) -> None:
     """For floats. `right` must have dense columns."""
-    shape = _tile_by_column(problem, plan.target.lanes(F32))
+    shape = tile_by_column(problem, plan.target.lanes(F32))
     if shape.rows == 1:
         left = with_dense_rows(plan, problem.left, F32)
     else:
         left = swapped(in_panels(plan, swapped(problem.left), F32, shape.rows))
-    strip = _strip_columns(problem, shape.columns)
+    strip = strip_columns(problem, shape.columns)
     sections, rows = -(-problem.columns // (strip * shape.columns)), round_up(problem.rows, shape.rows)
-    operands = _in_strips(plan, replace(problem, left=left), strip, shape.columns)
+    operands = in_strips(plan, replace(problem, left=left), strip, shape.columns)
     plan.launch(
         _streaming_gemm(operands, sections, strip, shape=shape),
         tasks=problem.batch_count * sections * strip,

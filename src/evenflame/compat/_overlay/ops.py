@@ -11,6 +11,7 @@ from typing import Any
 
 import evenflame
 from evenflame._core.operators import ops
+from evenflame._ops.products.grouped import grouped_mm
 from evenflame.compat._builtin_extensions import operators_replacing
 from evenflame.compat._extensions import cannot_work
 from evenflame.compat._missing import lacks
@@ -20,12 +21,20 @@ _CPU_KEYS = {"cpu", "default", "compositeexplicitautograd", "compositeimplicitau
 loaded_libraries: set[str] = set()
 
 
+def _grouped_mm(input: evenflame.Tensor, weight: evenflame.Tensor, offs: evenflame.Tensor) -> evenflame.Tensor:
+    return grouped_mm(input, weight, offs=offs.int())
+
+
+_REPLACED = {"transformers::grouped_mm_fallback": _grouped_mm}
+"""Operators that a library writes in Python because PyTorch cannot compile its own. Ours give the same bits."""
+
+
 class Operator:
     def __init__(self, name: str) -> None:
         self._name, self.default = name, self
-        self._kernel: Callable[..., Any] | None = None
+        self._kernel: Callable[..., Any] | None = _REPLACED.get(name)
         self._differentiable: Callable[..., Any] | None = None
-        self._is_ours = False
+        self._is_ours = name in _REPLACED
         """Our replacement for a compiled operator has its own derivative, so its library's is not used."""
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
@@ -39,7 +48,7 @@ class Operator:
         if fn is None:
             return functools.partial(self.register_kernel, device_types)
         keys = [device_types] if isinstance(device_types, str) else device_types or ["cpu"]
-        if _CPU_KEYS.intersection(key.lower() for key in keys):
+        if _CPU_KEYS.intersection(key.lower() for key in keys) and self._name not in _REPLACED:
             self._kernel = fn
         return fn
 
