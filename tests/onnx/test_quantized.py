@@ -49,6 +49,15 @@ def test_integer_products_are_exact(a, b, a_zero, b_zero):
     assert np.array_equal(result.numpy(), (a.astype(np.int64) - by_row) @ (b.astype(np.int64) - b_zero))
 
 
+@pytest.mark.parametrize(("weight", "is_small"), [(64, True), (-64, True), (65, False), (-65, False)])
+def test_only_weights_of_7_bits_use_the_instruction_that_saturates(weight, is_small):
+    x, w = np.full((3, 40), 255, np.uint8), np.ones((40, 24), np.int8)
+    w[-2:, -1] = weight
+    model = ef.onnx.load(parse("g (uint8[n, 40] x) => (int32[n, 24] y) { y = MatMulInteger (x, w) }", w=w))
+    assert np.array_equal(model(x).numpy(), x.astype(np.int64) @ w)
+    assert ("has_small_weights=True" in str(ef.export.export(model, (ef.tensor(x),)).graph)) == is_small
+
+
 QDQ = """g (float[2, 4, 8, 8] x) => (float[2, 5] y) {
     xq = QuantizeLinear (x, s, z)
     xd = DequantizeLinear (xq, s, z)

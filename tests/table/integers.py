@@ -13,10 +13,10 @@ def _exact(name, run, *inputs, reference, batch=1):
     return Case(name, run, *inputs, reference=reference, batch=batch, grad=0, tolerance=0, like_torch=False)
 
 
-def _operands(input_shape, weight_shape):
+def _operands(input_shape, weight_shape, small=False):
     return (
         integers(0, 256, *input_shape, dtype="uint8"),
-        integers(-128, 128, *weight_shape, dtype="int8"),
+        integers(*((-64, 65) if small else (-128, 128)), *weight_shape, dtype="int8"),
         given(77, "uint8"),
     )
 
@@ -39,21 +39,21 @@ def convolved(x, weight, zero, stride, padding, dilation, groups):
     return total.reshape(len(x), -1, *space)
 
 
-def _convolution(label, input_shape, weight_shape, stride=1, padding=0, dilation=1, groups=1):
+def _convolution(label, input_shape, weight_shape, stride=1, padding=0, dilation=1, groups=1, small=False):
     rank = len(input_shape) - 2
     window = Window((stride,) * rank, (padding,) * rank, (dilation,) * rank, groups)
     return _exact(
         f"integer_convolution-{label}",
-        lambda t, *operands: IntegerConvolution(window, window.padding)(*operands),
-        *_operands(input_shape, weight_shape),
+        lambda t, *operands: IntegerConvolution(window, window.padding, small)(*operands),
+        *_operands(input_shape, weight_shape, small),
         reference=lambda *operands: convolved(*operands, stride, padding, dilation, groups),
     )
 
 
-def _linear(label, *inputs):
+def _linear(label, *inputs, small=False):
     return _exact(
         f"integer_linear-{label}",
-        lambda t, *operands: IntegerLinear()(*operands),
+        lambda t, *operands: IntegerLinear(small)(*operands),
         *inputs,
         reference=lambda x, weight, zero: (x.astype(np.int64) - int(zero)) @ weight.astype(np.int64).T,
     )
@@ -71,8 +71,17 @@ CASES = [
         given(0, "uint8"),
     ),
     _linear("ragged_edges", *_operands((3, 37, 45), (117, 45))),
+    _linear(
+        "largest_small_weights",
+        _extremes([255, 0], 4, 64, dtype="uint8"),
+        _extremes([-64, 64], 64, 64, dtype="int8"),
+        given(0, "uint8"),
+        small=True,
+    ),
+    _linear("small_weights", *_operands((3, 37, 45), (117, 45), small=True), small=True),
     _linear("no_terms", *_operands((3, 0), (5, 0))),
     _convolution("three_channels", (2, 3, 13, 17), (64, 3, 7, 7), stride=2, padding=3),
+    _convolution("small_weights", (2, 6, 9, 11), (20, 3, 3, 3), padding=1, groups=2, small=True),
     _convolution("pointwise_strided", (2, 16, 9, 9), (48, 16, 1, 1), stride=2),
     _convolution("dilated_groups", (2, 18, 8, 9), (21, 6, 3, 2), padding=2, dilation=2, groups=3),
     _convolution("depthwise", (2, 20, 7, 7), (20, 1, 3, 3), padding=1, groups=20),

@@ -37,7 +37,10 @@ RESCALE = Pointwise("rescale", fma, promotion=_from_floats(dtypes.float32))
 
 
 class _OnBytes(Primitive):
-    """Takes a uint8 input, an int8 weight and the input's zero point, and gives the int32 sums."""
+    """Takes a uint8 input, an int8 weight and the input's zero point, and gives the int32 sums.
+
+    `has_small_weights` promises that no weight is beyond `LARGEST_SMALL_WEIGHT`. x86 CPUs without VNNI are then faster.
+    """
 
     differentiable = False
     takes_epilogue = True
@@ -61,6 +64,8 @@ class _OnBytes(Primitive):
 class IntegerLinear(_OnBytes):
     """`(x - zero) @ weight.T`."""
 
+    has_small_weights: bool = False
+
     def infer(self, x: TensorType, weight: TensorType, zero: TensorType) -> TensorType:
         self._check(x, weight, zero)
         if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
@@ -70,7 +75,7 @@ class IntegerLinear(_OnBytes):
     def lower(
         self, plan: Plan, x: Buffer, weight: Buffer, zero: Buffer, out: Buffer, epilogue: Epilogue = NO_EPILOGUE
     ) -> None:
-        kernels.multiply(plan, x, zero, weight, out, epilogue)
+        kernels.multiply(plan, x, zero, weight, out, epilogue, self.has_small_weights)
 
     def independent_dims(self, x: TensorType, *others: TensorType) -> list[Axis]:
         return [*(Axis((dim, None, None), (dim,)) for dim in range(x.ndim - 1)), Axis((None, 0, None), (x.ndim - 1,))]
@@ -82,6 +87,7 @@ class IntegerConvolution(_OnBytes):
 
     window: Window
     padding_after: tuple[int, ...]
+    has_small_weights: bool = False
 
     def infer(self, x: TensorType, weight: TensorType, zero: TensorType) -> TensorType:
         self._check(x, weight, zero)
@@ -94,7 +100,7 @@ class IntegerConvolution(_OnBytes):
     def lower(
         self, plan: Plan, x: Buffer, weight: Buffer, zero: Buffer, out: Buffer, epilogue: Epilogue = NO_EPILOGUE
     ) -> None:
-        kernels.convolve(plan, x, zero, weight, out, self.window, epilogue)
+        kernels.convolve(plan, x, zero, weight, out, self.window, epilogue, self.has_small_weights)
 
     def independent_dims(self, *operands: TensorType) -> list[Axis]:
         return [Axis((0, None, None), (0,))]

@@ -10,11 +10,12 @@ from dataclasses import replace
 from typing import Any
 
 import evenflame as ef
+from evenflame._core.mapped_files import release_pages
 from evenflame._core.tensor import Tensor
 from evenflame._ops.quantized import MOST_TERMS
 from evenflame.onnx._graph import Node
 from evenflame.onnx._known import frozen, known
-from evenflame.onnx._operators.quantized import as_bytes
+from evenflame.onnx._operators.quantized import as_bytes, note_if_small
 from evenflame.onnx._patterns import replacement
 
 _WEIGHT_AND_ZERO_POINT = {
@@ -144,6 +145,9 @@ class _Rewrite:
             inputs[at], inputs[zero_at] = f"{inputs[at]}#int8", f"{inputs[zero_at]}#int8"
             assert zero is not None
             self.constants.update({inputs[at]: frozen(weight), inputs[zero_at]: frozen(zero)})
+        if weight.dtype is ef.int8:
+            note_if_small(weight)
+            release_pages(weight._storage)  # Or all the weights would be resident by the time the first is packed.
         if zero is not None and not zero._array().any():
             inputs[zero_at] = ""
         return replace(node, inputs=tuple(inputs))

@@ -76,6 +76,7 @@ def _multiply_tile(
     sums: Pointer,
     *,
     vectors: int,
+    has_small_weights: bool,
 ) -> None:
     """Each word also fetches a line of `upcoming`, which is a place and the bytes to move on by."""
     lanes = target().lanes(I32)
@@ -95,7 +96,7 @@ def _multiply_tile(
                 for source, row_totals in zip(sources, totals, strict=True):
                     word = (source + at).cast(I32)[0]
                     for total, weight in zip(row_totals, loaded, strict=True):
-                        total.value = add_dots(total.value, word, weight)
+                        total.value = add_dots(total.value, word, weight, has_small_weights)
                 weights.value += vectors * lanes * I32.size
                 ahead.value += upcoming[1]
         for row, row_totals in enumerate(totals):
@@ -123,7 +124,15 @@ def _finish_tile(place: Destination, sums: Pointer, size: Sequence[Value], colum
 
 @kernel
 def integer_tiles(
-    rows: Rows, zero: Pointer, runs: Runs, panels: Panels, out: Destination, band: Value, *, vectors: int
+    rows: Rows,
+    zero: Pointer,
+    runs: Runs,
+    panels: Panels,
+    out: Destination,
+    band: Value,
+    *,
+    vectors: int,
+    has_small_weights: bool,
 ) -> None:
     """A task is a band of rows by one panel. Its scratch holds the starts of the band's rows."""
     width = vectors * target().lanes(I32)
@@ -144,7 +153,18 @@ def integer_tiles(
         ahead = Variable((panels.data + following * panels.size).address)
         for top in loop(0, count, TILE_ROWS):
             upcoming = Pointer.at(ahead.value, U8), pace
-            _multiply_tile(x, starts + top, count - top, runs, panel, minus_zero, upcoming, sums, vectors=vectors)
+            _multiply_tile(
+                x,
+                starts + top,
+                count - top,
+                runs,
+                panel,
+                minus_zero,
+                upcoming,
+                sums,
+                vectors=vectors,
+                has_small_weights=has_small_weights,
+            )
             ahead.value += pace * runs.count * runs.words
             size = minimum(count - top, TILE_ROWS), panels.group_columns - part * width
             _finish_tile(out.at(first + top), sums, size, group * panels.group_columns + part * width, vectors)

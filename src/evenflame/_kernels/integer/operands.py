@@ -27,7 +27,7 @@ from evenflame._codegen.builder import (
     target,
     tasks,
 )
-from evenflame._codegen.dot_products import factors_of
+from evenflame._codegen.dot_products import Factors
 from evenflame._kernels.copy import contiguous, copy
 from evenflame._kernels.iteration import merged_dims
 
@@ -76,12 +76,12 @@ def _frame(
                     place[pixel * channels] = as_factor(plane[pixel * strides[1]], out.element)
 
 
-def framed(plan: Plan, x: Buffer, zero: Buffer, margins: Sequence[tuple[int, int]]) -> Buffer:
-    """`x` [image, *position, channel] as contiguous factors, padded with `zero`. A word past its end may be read."""
+def framed(plan: Plan, x: Buffer, zero: Buffer, margins: Sequence[tuple[int, int]], element: Scalar) -> Buffer:
+    """`x` [image, *position, channel] as contiguous `element`s, padded with `zero`. A word past the end may be read."""
     is_dense = [dim.strides for dim in merged_dims([x], (x.ndim - 2, x.ndim - 1))] in ([], [(1,)])
     if not is_dense and x.shape[-1] > _MOST_CHANNELS_GATHERED:
         x, is_dense = contiguous(plan, x), True
-    (images, *space, channels), element = x.shape, factors_of(plan.target).left
+    images, *space, channels = x.shape
     shape = (images, *(size + sum(pair) for size, pair in zip(space, margins, strict=True)), channels)
     out = plan.temporary(element, [math.prod(shape) + I32.size]).narrow(0, 0, math.prod(shape)).reshape(*shape)
     starts = np.zeros(1, np.int64)
@@ -105,12 +105,11 @@ def _sum_rows(rows: Pointer, sums: Pointer, stride: Value, length: Value) -> Non
         (sums.cast(rows.element) + row * stride).cast(I32)[0] = sum(map(found.lane, range(1, lanes)), found.lane(0))
 
 
-def packed(plan: Plan, weight: Buffer, groups: int, columns: int, run: int) -> Buffer:
+def packed(plan: Plan, weight: Buffer, groups: int, columns: int, run: int, factors: Factors) -> Buffer:
     """`weight` [out, *tap, in] as words [panel, 1 + word, column], which open with the sum of each column's weights.
 
     Each group has whole panels, and each `run` of terms has whole words: zeros fill them up.
     """
-    factors = factors_of(plan.target)
     outputs, runs = weight.shape[0] // groups, math.prod(weight.shape[1:]) // run
     height, padded_run = round_up(outputs, columns), round_up(run, factors.per_word)
     length = factors.per_word + runs * padded_run

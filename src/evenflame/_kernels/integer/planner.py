@@ -9,7 +9,7 @@ import numpy as np
 
 from evenflame._codegen.builder import F32, I32, I64, U8, Buffer, Plan, Value, round_up, sym_max, sym_min
 from evenflame._codegen.cpu_caches import cache_bytes
-from evenflame._codegen.dot_products import factors_of
+from evenflame._codegen.dot_products import Factors, factors_of
 from evenflame._codegen.records import record
 from evenflame._kernels import convolution as floats
 from evenflame._kernels.convolution.layout import moved
@@ -29,19 +29,29 @@ _SHORT_BAND = 8 * TILE_ROWS
 _FEWEST_TASKS = 16
 
 
-def multiply(plan: Plan, x: Buffer, zero: Buffer, weight: Buffer, out: Buffer, epilogue: Epilogue) -> None:
+def multiply(
+    plan: Plan, x: Buffer, zero: Buffer, weight: Buffer, out: Buffer, epilogue: Epilogue, has_small_weights: bool
+) -> None:
     """Plan `(x - zero) @ weight.T`, for `x` [..., term] and `weight` [out, term]."""
     if not x.numel:
         _finish(plan, 0, out, epilogue)
         return
-    if not _is_readable(plan, x, x.shape[-1]):
+    factors = factors_of(plan.target, has_small_weights)
+    if not _is_readable(x, x.shape[-1], factors):
         rows = contiguous(plan, x).reshape(x.numel // x.shape[-1], 1, x.shape[-1])
-        x = framed(plan, rows, zero, [(0, 0)]).reshape(*x.shape)
-    _tile(plan, x, zero, weight, [0], 1, out, epilogue)
+        x = framed(plan, rows, zero, [(0, 0)], factors.left).reshape(*x.shape)
+    _tile(plan, x, zero, weight, [0], 1, out, epilogue, factors)
 
 
 def convolve(
-    plan: Plan, x: Buffer, zero: Buffer, weight: Buffer, out: Buffer, window: Window, epilogue: Epilogue
+    plan: Plan,
+    x: Buffer,
+    zero: Buffer,
+    weight: Buffer,
+    out: Buffer,
+    window: Window,
+    epilogue: Epilogue,
+    has_small_weights: bool,
 ) -> None:
     """Plan the convolution of `x - zero` [image, channel, *position] with `weight` [out, in / groups, *tap]."""
     groups, (outputs, channels, *taps) = window.groups, weight.shape
@@ -58,8 +68,9 @@ def convolve(
     space, pixels = out.shape[2:], moved(x, 1, -1)
     beyond = (max(end - size, 0) for end, size in zip(window.covered(space, taps), x.shape[2:], strict=True))
     margins = list(zip(window.padding, beyond, strict=True))
-    if any(map(any, margins)) or not _is_readable(plan, pixels, channels):
-        pixels = framed(plan, pixels, zero, margins)
+    factors = factors_of(plan.target, has_small_weights)
+    if any(map(any, margins)) or not _is_readable(pixels, channels, factors):
+        pixels = framed(plan, pixels, zero, margins, factors.left)
     image_stride, *strides, _ = pixels.strides
     offsets = np.zeros((), np.int64)
     for count, dilation, stride in zip(taps, window.dilation, strides, strict=True):
@@ -69,11 +80,11 @@ def convolve(
     steps = [step * stride for step, stride in zip(window.stride, strides, strict=True)]
     corners = pixels.strided((x.shape[0], *space, channels), (image_stride, *steps, 1))
     epilogue = epilogue.with_buffers([moved(buffer, 1, -1) for buffer in epilogue.buffers(out)[1:]])
-    _tile(plan, corners, zero, moved(weight, 1, -1), offsets.ravel().tolist(), groups, moved(out, 1, -1), epilogue)
+    weight, out = moved(weight, 1, -1), moved(out, 1, -1)
+    _tile(plan, corners, zero, weight, offsets.ravel().tolist(), groups, out, epilogue, factors)
 
 
-def _is_readable(plan: Plan, x: Buffer, run: int) -> bool:
-    factors = factors_of(plan.target)
+def _is_readable(x: Buffer, run: int, factors: Factors) -> bool:
     return factors.left is U8 and x.strides[-1] == 1 and not run % factors.per_word
 
 
@@ -121,13 +132,14 @@ def _tile(
     groups: int,
     out: Buffer,
     epilogue: Epilogue,
+    factors: Factors,
 ) -> None:
     """`x` [*row, channel] has each row's first term, `weight` is [out, *term], and `out` is [*row, out]."""
     buffers = epilogue.buffers(out)
     down, *outer = merged_dims(buffers, range(out.ndim - 1)) or [Dim(1, (0,) * len(buffers))]
     if outer:
         totals = plan.temporary(I32, out.shape)
-        _tile(plan, x, zero, weight, offsets, groups, totals, NO_EPILOGUE)
+        _tile(plan, x, zero, weight, offsets, groups, totals, NO_EPILOGUE, factors)
         _finish(plan, totals, out, epilogue)
         return
     across = Dim(out.shape[-1], tuple(buffer.strides[-1] for buffer in buffers))
@@ -137,7 +149,7 @@ def _tile(
     lanes, columns = plan.target.lanes(I32), across.size // groups
     fitting = [count for count in _TILE_COSTS if count * (TILE_ROWS + 1) + 2 <= plan.target.registers]
     vectors = min(fitting, key=lambda count: round_up(columns, count * lanes) * _TILE_COSTS[count])
-    data = packed(plan, weight, groups, vectors * lanes, math.prod(weight.shape[1:]) // len(offsets))
+    data = packed(plan, weight, groups, vectors * lanes, math.prod(weight.shape[1:]) // len(offsets), factors)
     count, words = data.shape[0], data.shape[1] - 1
     call = integer_tiles(
         rows,
@@ -147,6 +159,7 @@ def _tile(
         Destination.of(out, epilogue, [down, across]),
         band := _band(down.size, data),
         vectors=vectors,
+        has_small_weights=factors != factors_of(plan.target),  # Where they change nothing, one kernel serves both.
     )
     cost = band * vectors * (words / 2 + 6)
     plan.launch(call, tasks=-(-down.size // band) * count, cost=cost, scratch=band * I64.size)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import evenflame as ef
 from evenflame import Tensor
-from evenflame._core.primitive import Primitive
+from evenflame._codegen.dot_products import LARGEST_SMALL_WEIGHT
+from evenflame._codegen.weak import WeakSet
+from evenflame._core.storage import Storage
 from evenflame._kernels.convolution import Window
 from evenflame._ops.quantized import DEQUANTIZE, QUANTIZE, RESCALE, IntegerConvolution, IntegerLinear
 from evenflame.onnx._operators.convolution import kernel_of
@@ -17,6 +20,15 @@ from evenflame.onnx._operators.windows import Ints, window_over
 from evenflame.onnx._tensors import DTYPES
 
 _BYTES = (ef.uint8, ef.int8)
+
+_small_weights: WeakSet[Storage] = WeakSet()
+
+
+def note_if_small(weight: Tensor) -> None:
+    """Let products with this constant use the kernel for weights of 7 bits, as `reduce_range` writes them."""
+    values = weight._storage.as_bytes().view("int8")
+    if values.min(initial=0) >= -LARGEST_SMALL_WEIGHT and values.max(initial=0) <= LARGEST_SMALL_WEIGHT:
+        _small_weights.add(weight._storage)
 
 
 def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -99,11 +111,17 @@ def _moved_to(dtype: ef.dtype, x: Tensor) -> Tensor:
 
 
 def _sums(
-    primitive: Primitive, x: Tensor, weight: Tensor, x_zero: Tensor | None, weight_zero: Tensor | None, groups: int = 1
+    primitive: IntegerLinear | IntegerConvolution,
+    x: Tensor,
+    weight: Tensor,
+    x_zero: Tensor | None,
+    weight_zero: Tensor | None,
+    groups: int = 1,
 ) -> Tensor:
     """`weight_zero` is one number, or one for each of the weight's rows."""
     (x, x_zero), (weight, weight_zero) = as_bytes(x, x_zero, ef.uint8), as_bytes(weight, weight_zero, ef.int8)
     x_zero = x.new_zeros(()) if x_zero is None else x_zero.reshape(())
+    primitive = replace(primitive, has_small_weights=weight._storage in _small_weights)
     sums: Tensor = primitive(x, weight, x_zero)
     if weight_zero is None:
         return sums
