@@ -61,6 +61,29 @@ def test_a_bundle_gives_a_c_program_the_same_bits(tmp_path):
     assert result.stdout == ef.onnx.load(saved(tmp_path))(floats(2, 4)).numpy().tobytes()
 
 
+RESIZING = """
+#include "model.h"
+int main(void) {
+    static float x[MODEL_INPUT0_ELEMENTS], y[MODEL_OUTPUT0_ELEMENTS];
+    model_t model;
+    if (model_open(&model, "model.weights", 1) || !model_resize(&model, 41) || model_resize(&model, 3)) return 1;
+    return !fread(x, 4 * 3 * 4, 1, stdin) || model_run(&model, x, y) || !fwrite(y, 4 * 3 * 3, 1, stdout);
+}
+"""
+
+
+def test_a_size_with_bounds_stays_dynamic_in_a_bundle(tmp_path, capsys):
+    model = onnx.load(path := saved(tmp_path))
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "2 * rows"
+    onnx.save(model, path)
+    assert main(["bundle", path, "-o", str(tmp_path), "--size", "2 * rows=1:40"]) == 0
+    assert "float32[_2___rows, 4]" in capsys.readouterr().out
+    (tmp_path / "main.c").write_text(RESIZING)
+    command = build(host_target(), tmp_path, "main.c", "model.o")
+    result = subprocess.run(command, input=floats(3, 4).tobytes(), capture_output=True, cwd=tmp_path, check=True)
+    assert result.stdout == ef.onnx.load(path)(floats(3, 4)).numpy().tobytes()
+
+
 @pytest.mark.parametrize(
     ("last", "arguments", "complaint"),
     [

@@ -23,16 +23,29 @@ def _size(text: str) -> tuple[str, int]:
     return name, int(number)
 
 
-def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+def _size_or_bounds(text: str) -> tuple[str, int | tuple[int, int]]:
+    name, _, numbers = text.rpartition("=")
+    if ":" not in numbers:
+        return _size(text)
+    least, _, most = numbers.partition(":")
+    if not (name and least.isdecimal() and most.isdecimal() and int(least) <= int(most)):
+        raise argparse.ArgumentTypeError(f"expected NAME=LEAST:MOST, but got {text!r}")
+    return name, (int(least), int(most))
+
+
+def add_model_arguments(parser: argparse.ArgumentParser, takes_bounds: bool = False) -> None:
     parser.add_argument("model", help="an ONNX file")
     text = f"the size of a symbolic dimension: by default {_FIRST_SIZE} if it comes first, and {_OTHER_SIZES} if not"
-    parser.add_argument("--size", type=_size, action="append", default=[], metavar="NAME=N", help=text)
+    text += ". With NAME=LEAST:MOST it stays dynamic" if takes_bounds else ""
+    parse = _size_or_bounds if takes_bounds else _size
+    parser.add_argument("--size", type=parse, action="append", default=[], metavar="NAME=N", help=text)
     text = "arrays by input name, from numpy.savez; other inputs get random floats, or ones"
     parser.add_argument("--inputs", metavar="FILE.npz", help=text)
 
 
 def example_inputs(model: Any, arguments: argparse.Namespace) -> dict[str, ef.Tensor]:
-    sizes, given = dict(arguments.size), _read_arrays(arguments.inputs) if arguments.inputs else {}
+    sizes = {name: size if isinstance(size, int) else _typical_size(*size) for name, size in arguments.size}
+    given = _read_arrays(arguments.inputs) if arguments.inputs else {}
     symbols = {size: at for x in model.inputs for at, size in enumerate(x.shape or ()) if not isinstance(size, int)}
     if unknown := [name for name in sizes if name not in symbols]:
         raise ValueError(f"the inputs have no dimension {unknown[0]!r}. They have: {[*filter(None, symbols)]}.")
@@ -50,6 +63,10 @@ def example_inputs(model: Any, arguments: argparse.Namespace) -> dict[str, ef.Te
         is_real = x.dtype.is_floating_point
         made[x.name] = (ef.rand(shape, generator=generator) if is_real else ef.ones(shape)).to(x.dtype)
     return made | given
+
+
+def _typical_size(least: int, most: int) -> int:
+    return min(max(least, _OTHER_SIZES), most)
 
 
 def _read_arrays(path: str) -> dict[str, ef.Tensor]:
