@@ -64,6 +64,12 @@ def test_long_sums_join_in_the_documented_order(shape):
     check_order(*shape)
 
 
+@pytest.mark.parametrize("rows", [1, 3])
+def test_threads_that_share_the_terms_of_a_gemv_keep_the_order(rows, threads):
+    with threads(2):
+        check_order(rows, 1100, 500)
+
+
 @pytest.mark.parametrize("dtype", [ef.float32, ef.bfloat16, ef.float16], ids=str)
 @pytest.mark.parametrize("rows", [1, 3, 13])
 def test_streamed_weights_sum_in_the_documented_order(rows, dtype):

@@ -35,6 +35,8 @@ _FEWEST_STREAMED_WEIGHTS = 1 << 16
 _FEW_OUTPUTS_FOR_THREADS = 256 * 256
 _OUTPUTS_A_THREAD = 2048
 _PRODUCTS_WORTH_SHARING = 1 << 20
+_WEIGHTS_WORTH_SHARING = 1 << 19
+_BYTES_OF_A_STREAM = 1 << 14  # A core's prefetchers need a few pages to get going.
 
 
 def matmul(
@@ -61,7 +63,7 @@ def matmul(
         split_k(plan, problem, BLOCK, _multiply_as_dots)
     elif out.numel <= _FEW_OUTPUTS_FOR_THREADS and problem.depth >= 2 * GROUP:
         split_k(plan, problem, GROUP, _multiply)
-    elif not right_is_constant and _only_terms_can_be_shared(problem):
+    elif not right_is_constant and (_only_terms_can_be_shared(problem) or _has_rows_too_short_to_share(problem)):
         split_k(plan, problem, BLOCK, _multiply)
     else:
         _multiply(plan, problem, right_is_constant)
@@ -78,6 +80,15 @@ def _only_terms_can_be_shared(problem: Problem) -> bool:
     is_worth_threads = problem.depth >= 3 * BLOCK and outputs * problem.depth >= _PRODUCTS_WORTH_SHARING
     is_narrow = outputs <= threads * _OUTPUTS_A_THREAD and min(problem.rows, problem.columns) > MOST_ROWS
     return is_worth_threads and is_narrow and problem.batch_count < threads
+
+
+def _has_rows_too_short_to_share(problem: Problem) -> bool:
+    """Whether threads that shared the columns of a GEMV would each read pieces of rows too short to stream well."""
+    threads, right = get_num_threads(), problem.right
+    if threads == 1 or layout_of(right) != "by_row" or problem.depth * problem.columns < _WEIGHTS_WORTH_SHARING:
+        return False
+    is_short = problem.columns * right.element.size < threads * _BYTES_OF_A_STREAM
+    return is_short and problem.depth >= 3 * BLOCK and problem.rows <= MOST_ROWS and problem.batch_count < threads
 
 
 def _multiply(plan: Plan, problem: Problem, right_is_constant: bool = False) -> None:
