@@ -81,6 +81,8 @@ class Cases:
         self.obstacles: dict[Hashable, str] = {}
         """By the arguments' outline: why the Python was not skipped."""
         self.counter_names: CounterNames = {}
+        self.has_replays = False
+        """Whether any has been learnt. Until then a call's arguments need not be looked at to find one."""
         self._own = Shelf()
         self._lent: WeakSet[Shelf] = WeakSet()
         self._key = weakref.ref(self)
@@ -92,6 +94,7 @@ class Cases:
     def clear(self) -> None:
         self.obstacles.clear()
         self.counter_names = {}
+        self.has_replays = False
         self._waits.clear()
         for shelf in (self._own, *self._lent):
             shelf.cases, shelf.static_guard = {}, None
@@ -133,5 +136,6 @@ class Cases:
         self._waits[arguments.outline] = [patience, patience]
 
     def note_success(self, arguments: Arguments) -> None:
+        self.has_replays = True
         self.obstacles.pop(arguments.outline, None)
         self._waits.pop(arguments.outline, None)

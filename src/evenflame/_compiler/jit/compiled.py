@@ -65,6 +65,9 @@ class Compiled:
         stack = modes.stack
         if stack.tracer is not None or stack.needs_eager_calls or set_stance.current == "force_eager":
             return self.function(*args, **kwargs)
+        if self._rest > 0 and not self.cases.has_replays:
+            self._rest -= 1
+            return self.function(*args, **kwargs)
         arguments = Arguments(args, kwargs, self.static, self.cases.counter_names)
         if arguments.obstacle is not None:
             self.cases.obstacles[arguments.outline] = arguments.obstacle
