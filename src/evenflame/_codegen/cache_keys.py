@@ -10,7 +10,6 @@ import os
 import sys
 import time
 import types
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -86,19 +85,23 @@ def _parts(x: Any) -> list[Any]:
     raise _Unnameable
 
 
-def _spelling(x: Any) -> Iterator[str]:
+def _spelling(x: Any, known: dict[int, tuple[Any, str]]) -> str:
+    """`known` has what is spelled so far, by identity. A signature names the same few types hundreds of times."""
     if x is None or type(x) in (bool, int, float, str, bytes):
-        yield repr(x)
-    elif isinstance(x, enum.Enum):
-        yield f"{_definition(type(x))}.{x.name}"
+        return repr(x)
+    if id(x) in known:
+        return known[id(x)][1]
+    if isinstance(x, enum.Enum):
+        text = f"{_definition(type(x))}.{x.name}"
     elif isinstance(x, type) or (isinstance(x, types.BuiltinFunctionType) and x.__module__):
-        yield _definition(x)
+        text = _definition(x)
     else:
         is_partial = type(x) is functools.partial
-        yield "partial(" if is_partial else f"{_definition(type(x))}("
-        for part in [x.func, x.args, list(x.keywords.items())] if is_partial else _parts(x):
-            yield from _spelling(part)
-        yield ")"
+        name = "partial" if is_partial else "" if type(x) is tuple else _definition(type(x))
+        parts = [x.func, x.args, list(x.keywords.items())] if is_partial else _parts(x)
+        text = f"{name}({' '.join([_spelling(part, known) for part in parts])})"
+    known[id(x)] = x, text  # Holding it keeps its id from being used again.
+    return text
 
 
 def source_key(code: Specialization, target: Target) -> str | None:
@@ -106,6 +109,6 @@ def source_key(code: Specialization, target: Target) -> str | None:
     if (stamp := _source_stamp()) is None:
         return None
     try:
-        return " ".join([stamp, *_spelling((code, target))])
+        return f"{stamp} {_spelling((code, target), {})}"
     except (_Unnameable, RecursionError):
         return None

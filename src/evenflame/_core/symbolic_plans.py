@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,7 @@ from evenflame._codegen.symbolic import Symbol, Tape, fixed, is_symbolic
 from evenflame._core.types import TensorType, tensor_type
 
 _LARGEST_SIZE_WITH_OWN_VARIANT = 8  # Kernels for a few rows have the count fixed in their code.
+_COMMON_LEAVES = frozenset({int, bool, str, type, type(None), Scalar, types.FunctionType})
 
 
 @functools.cache
@@ -52,6 +54,19 @@ def map_leaves(change: Callable[[Any], Any], x: Any) -> Any:
     return dataclasses.replace(x, **dict(zip(field_names(kind), new, strict=True)))
 
 
+def holds_symbols(x: Any) -> bool:
+    """For plain data. Most holds none, and finding that out is far quicker than `map_leaves`."""
+    waiting = [x]
+    for part in waiting:
+        if (kind := type(part)) is tuple:
+            waiting += part
+        elif kind not in _COMMON_LEAVES:
+            if isinstance(part, Symbol):
+                return True
+            waiting += parts_of(part) or ()
+    return False
+
+
 class PlannerTape(Tape):
     """Notices when a planner needs a size as a plain number, as it does to fill a table with NumPy."""
 
@@ -68,7 +83,9 @@ class SymbolicPlan(Plan):
     """Launch arguments and small tables may be symbols. What shapes machine code may not."""
 
     def launch(self, call: KernelCall, **options: Any) -> None:
-        super().launch(dataclasses.replace(call, code=map_leaves(fixed, call.code)), **options)
+        if holds_symbols(call.code):
+            call = dataclasses.replace(call, code=map_leaves(fixed, call.code))
+        super().launch(call, **options)
 
     def table(self, numbers: Any, element: Scalar = I64) -> Buffer:
         if element is I64 and (type(numbers) is list or getattr(numbers, "dtype", None) == np.dtype(object)):

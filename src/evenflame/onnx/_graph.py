@@ -86,8 +86,10 @@ class Definition:
     graph_for: Callable[[Any], Graph]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Node:
+    """It never changes. A frozen dataclass would be twice as slow to make."""
+
     op: str
     inputs: tuple[str, ...]
     """An empty name is an optional value that is left out."""
@@ -99,16 +101,17 @@ class Node:
     """Why there is no translation."""
     source: Any = None
     """Then also the NodeProto, for a fallback to run."""
+    subgraphs: dict[str, Graph] = field(init=False)
+    uses: tuple[str, ...] = field(init=False)
+    """The inputs, and what subgraphs take from the enclosing graphs."""
 
-    @cached_property
-    def subgraphs(self) -> dict[str, Graph]:
-        return {name: value for name, value in self.attributes.items() if isinstance(value, Graph)}
-
-    @cached_property
-    def uses(self) -> tuple[str, ...]:
-        """The inputs, and what subgraphs take from the enclosing graphs."""
-        captured = (name for graph in self.subgraphs.values() for name in graph.captures)
-        return tuple(dict.fromkeys(filter(None, (*self.inputs, *captured))))
+    def __post_init__(self) -> None:
+        self.subgraphs, uses = {}, dict.fromkeys(filter(None, self.inputs))
+        for name, value in self.attributes.items():
+            if isinstance(value, Graph):
+                self.subgraphs[name] = value
+                uses |= dict.fromkeys(filter(None, value.captures))
+        self.uses = tuple(uses)
 
     @cached_property
     def signature(self) -> Hashable:

@@ -23,7 +23,9 @@ def check_expansion(graph: GraphProto, functions: Mapping[FunctionKey, FunctionP
     def size_of(nodes: Iterable[NodeProto], callers: tuple[FunctionKey, ...]) -> int:
         total = 0
         for node in nodes:
-            total += 1 + sum(size_of(subgraph.node, callers) for subgraph in _subgraphs(node))
+            total += 1
+            for subgraph in _subgraphs(node):
+                total += size_of(subgraph.node, callers)
             if (key := key_of(node)) in callers:
                 raise ValueError(f"the function {node.op_type!r} calls itself.")
             if key in functions and key not in sizes:
@@ -73,4 +75,4 @@ def _bind(node: NodeProto, names: Mapping[str, str], attributes: Mapping[str, At
 
 
 def _subgraphs(node: NodeProto) -> list[GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+    return [attribute.g for attribute in node.attribute[:] if attribute.HasField("g")]

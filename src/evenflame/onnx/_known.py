@@ -14,6 +14,7 @@ from evenflame._core.interpreters import EMPTY
 from evenflame._core.modes import changed_modes
 from evenflame._core.overrides import disabled_torch_function
 from evenflame._core.tensor import Tensor
+from evenflame._ops.construction import copied_from
 
 as_eager_code = functools.partial(changed_modes, stack=EMPTY, grad=False, device=None)
 
@@ -52,7 +53,7 @@ def known(source: Any) -> Known:
         return source
     array = np.array(source._array() if isinstance(source, Tensor) else source)
     with as_eager_code():
-        result: Any = frozen(ef.tensor(array))
+        result: Any = frozen(copied_from(array))
     result.__class__ = Known
     result.numbers, result.is_symbolic = array.ravel().tolist(), False
     result.key = array.dtype, array.shape, array.tobytes()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import heapq
 import itertools
+import math
 import os
 from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
@@ -20,6 +21,7 @@ from evenflame._compiler.runtime.collector import collector_paused
 from evenflame.onnx import _inlining, _schemas, _tensors
 from evenflame.onnx._external_data import ModelFiles
 from evenflame.onnx._graph import Definition, Graph, Header, ModelMetadata, Node, Translation, ValueInfo
+from evenflame.onnx._known import MOST_KNOWN_ELEMENTS
 from evenflame.onnx._lean import lean_model
 from evenflame.onnx._operators import TRANSLATIONS
 from evenflame.onnx._provenance import with_primitives
@@ -107,6 +109,8 @@ class Reader:
         self.files, self.functions = ModelFiles(path), functions
         self.serials = itertools.count()
         self.depth = 0
+        self._small_constants: dict[bytes, Any] = {}
+        """By their attribute's bytes. Exporters write the same few numbers in thousands of nodes."""
 
     def graph(self, proto: GraphProto, opsets: Opsets, outer: ChainMap[str, str]) -> Graph:
         inputs, outputs = ([*map(_tensors.read_value_info, values)] for values in (proto.input, proto.output))
@@ -160,7 +164,14 @@ class Reader:
     def _constant(self, proto: NodeProto) -> Any:
         if len(proto.attribute) != 1:
             raise ValueError(f"the Constant node {proto.output[0]!r} needs exactly one value.")
-        (attribute,) = proto.attribute
+        attribute = proto.attribute[0]
+        if attribute.type != AttributeProto.TENSOR or math.prod(attribute.t.dims[:]) > MOST_KNOWN_ELEMENTS:
+            return self._value_of(attribute)
+        if (key := attribute.SerializeToString()) not in self._small_constants:
+            self._small_constants[key] = self._value_of(attribute)
+        return self._small_constants[key]
+
+    def _value_of(self, attribute: AttributeProto) -> Any:
         if attribute.type == AttributeProto.TENSOR:
             return _tensors.read_tensor(attribute.t, self.files)
         if attribute.type == AttributeProto.SPARSE_TENSOR:
@@ -173,12 +184,12 @@ class Reader:
     def _node(
         self, graph: Graph, proto: NodeProto, schema: defs.OpSchema | None, opsets: Opsets, lacking: ChainMap[str, str]
     ) -> Node:
-        op, outputs = _schemas.name_of(proto), tuple(proto.output)
+        op, outputs = _schemas.name_of(proto), tuple(proto.output[:])
         attributes = {x.name: self._attribute(x, opsets, lacking) for x in _schemas.attributes_of(proto)}
         if widened := _with_widened_constants(proto, graph):
             proto = widened
             attributes |= {"widened": 1} if op.endswith("GatherBlockQuantized") else {}
-        inputs = list(proto.input)
+        inputs = proto.input[:]
         translation = TRANSLATIONS.get(op)
         if translation and translation.accepts and not translation.accepts(proto):
             translation = None

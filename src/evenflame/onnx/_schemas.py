@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
 
@@ -35,43 +36,73 @@ def read_opsets(imports: Iterable[Any]) -> dict[str, int]:
 
 def check_names(node: NodeProto) -> None:
     # Protocol Buffers hands out bytes where a string is not UTF-8.
-    names = (node.op_type, node.domain, *node.input, *node.output, *(attribute.name for attribute in node.attribute))
-    if damaged := [name for name in names if not isinstance(name, str)]:
-        raise ValueError(f"the name {damaged[0]!r} is not UTF-8.")
+    names = (node.op_type, node.domain, *node.input[:], *node.output[:], *[x.name for x in node.attribute[:]])
+    if bytes in map(type, names):
+        raise ValueError(f"the name {next(name for name in names if type(name) is bytes)!r} is not UTF-8.")
     if not node.op_type:
         raise ValueError(f"the node {node.name!r} names no operator.")
 
 
 def attributes_of(node: NodeProto) -> list[AttributeProto]:
     """Names that start with two underscores are tools' notes to themselves."""
-    return [attribute for attribute in node.attribute if not attribute.name.startswith("__")]
+    return [attribute for attribute in node.attribute[:] if not attribute.name.startswith("__")]
+
+
+class _Rules(NamedTuple):
+    """What a schema asks of a node. It is kept here, since a schema builds each of its lists anew when asked."""
+
+    schema: Schema
+    input_counts: range
+    output_counts: range
+    required_inputs: dict[int, str]
+    attribute_types: dict[str, int]
+    required_attributes: list[str]
+
+
+@functools.lru_cache(maxsize=1024)
+def _rules_of(op_type: str, version: int, domain: str) -> _Rules | None:
+    if (op_type, domain) == ("LayerNormalization", ""):
+        version = max(version, 17)  # ONNX Runtime had it first, and writes it into files of older operator sets.
+    if not defs.has(op_type, version, domain):
+        return None
+    schema: Schema = defs.get_schema(op_type, version, domain)
+    single, attributes = defs.OpSchema.FormalParameterOption.Single, schema.attributes
+    return _Rules(
+        schema,
+        input_counts=range(schema.min_input, schema.max_input + 1),
+        output_counts=range(schema.min_output, schema.max_output + 1),
+        required_inputs={at: formal.name for at, formal in enumerate(schema.inputs) if formal.option == single},
+        attribute_types={name: int(attribute.type) for name, attribute in attributes.items()},
+        required_attributes=[name for name, attribute in attributes.items() if attribute.required],
+    )
 
 
 def checked_schema(node: NodeProto, opsets: Mapping[str, int]) -> Schema | None:
     """The operator's description, if it is a standard one. A node that contradicts it is an error."""
     domain = _domain(node.domain)
-    version = opsets.get(domain, 0)
-    if name_of(node) == "LayerNormalization":
-        version = max(version, 17)  # ONNX Runtime had it first, and writes it into files of older operator sets.
-    if not defs.has(node.op_type, version, domain):
+    if (rules := _rules_of(node.op_type, opsets.get(domain, 0), domain)) is None:
         return None
-    schema: Schema = defs.get_schema(node.op_type, version, domain)
-    where = f"the {node.op_type} node {node.name!r}"
-    if not schema.min_input <= len(node.input) <= schema.max_input:
-        raise ValueError(f"{where} cannot have {len(node.input)} inputs.")
-    if not schema.min_output <= len(node.output) <= schema.max_output:
-        raise ValueError(f"{where} cannot have {len(node.output)} outputs.")
-    for name, formal in zip(node.input, schema.inputs, strict=False):
-        if not name and formal.option == defs.OpSchema.FormalParameterOption.Single:
-            raise ValueError(f"{where} lacks its input {formal.name}.")
+    if fault := _contradiction(node, rules):
+        raise ValueError(f"the {node.op_type} node {node.name!r} {fault}.")
+    return rules.schema
+
+
+def _contradiction(node: NodeProto, rules: _Rules) -> str:
+    if len(inputs := node.input[:]) not in rules.input_counts:
+        return f"cannot have {len(inputs)} inputs"
+    if len(node.output) not in rules.output_counts:
+        return f"cannot have {len(node.output)} outputs"
+    for position, name in enumerate(inputs):
+        if not name and position in rules.required_inputs:
+            return f"lacks its input {rules.required_inputs[position]}"
     given = {attribute.name: attribute.type for attribute in attributes_of(node)}
-    described = schema.attributes
     for name, kind in given.items():
-        if name not in described or kind != int(described[name].type):
-            raise ValueError(f"{where} has an attribute {name!r} that is unknown or of the wrong type.")
-    if missing := [name for name, attribute in described.items() if attribute.required and name not in given]:
-        raise ValueError(f"{where} lacks the attribute {missing[0]}.")
-    return schema
+        if kind != rules.attribute_types.get(name):
+            return f"has an attribute {name!r} that is unknown or of the wrong type"
+    for name in rules.required_attributes:
+        if name not in given:
+            return f"lacks the attribute {name}"
+    return ""
 
 
 def refusal(
@@ -126,11 +157,14 @@ def decoded(value: Any) -> Any:
 
 def _lacking_type(node: NodeProto, schema: Schema, lacking: MutableMapping[str, str]) -> str:
     """The name of an element type that the node uses and we lack. Outputs of that type are added to `lacking`."""
+    codes = [x.i if x.name in _TYPE_ATTRIBUTES else x.t.data_type for x in node.attribute[:]]
+    unknown = [code for code in codes if code and code not in DTYPES]
+    if not unknown and not lacking:
+        return ""
+    asked = type_name(unknown[0]) if unknown else ""
     variables = {
         formal.type_str: lacking[x] for x, formal in zip(node.input, schema.inputs, strict=False) if x in lacking
     }
-    codes = [x.i if x.name in _TYPE_ATTRIBUTES else x.t.data_type for x in node.attribute]
-    asked = next((type_name(code) for code in codes if code and code not in DTYPES), "")
     for name, formal in zip(node.output, schema.outputs, strict=False):
         if name and (kind := asked or variables.get(formal.type_str)):
             lacking[name] = kind

@@ -12,6 +12,7 @@ import evenflame as ef
 from evenflame._core.dtypes import dtype as DType
 from evenflame._core.tensor import Tensor, make_tensor
 from evenflame._core.types import tensor_type
+from evenflame._ops.construction import copied_from
 from evenflame.onnx._external_data import ModelFiles
 from evenflame.onnx._graph import ValueInfo
 from evenflame.onnx._known import MOST_KNOWN_ELEMENTS, frozen, known
@@ -65,7 +66,7 @@ def type_text(proto: TypeProto) -> str:
 
 def constant(array: np.ndarray) -> Tensor:
     """A copy that nobody else can write to, so that its packed forms can be kept."""
-    return known(array) if array.size <= MOST_KNOWN_ELEMENTS else frozen(ef.tensor(array))
+    return known(array) if array.size <= MOST_KNOWN_ELEMENTS else frozen(copied_from(array))
 
 
 def as_proto(x: Tensor, name: str) -> TensorProto:
