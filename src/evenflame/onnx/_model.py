@@ -18,6 +18,7 @@ from evenflame._core.interpreters import EMPTY
 from evenflame._core.modes import modes
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import CPU
+from evenflame._ops.interop import can_share
 from evenflame.nn.modules.module import Module
 from evenflame.onnx._fallback import Fallback
 from evenflame.onnx._graph import Graph, ValueInfo
@@ -26,6 +27,8 @@ from evenflame.onnx._program import Engines, Program, RunSettings
 from evenflame.onnx._reader import read_model
 
 _MOST_PROGRAMS = 8
+_SHARED_DTYPES = frozenset(map(np.dtype, ("float32", "float16", "int64", "int32", "uint8", "bool")))
+"""The usual ones. NumPy takes longer to name a dtype than a small model takes to run."""
 
 
 class UnsupportedOperatorError(NotImplementedError):
@@ -155,6 +158,8 @@ def _needs_operators(x: Any) -> bool:
 
 
 def _as_value(x: Any) -> Any:
+    if type(x) is np.ndarray and x.dtype in _SHARED_DTYPES and can_share(x):
+        return ef.from_numpy(x)
     if isinstance(x, (list, tuple)):
         return [_as_value(item) for item in x]
     if isinstance(x, (np.ndarray, np.generic)) and x.dtype.name in BY_NAME:
