@@ -63,7 +63,9 @@ class _Rewrite:
         if node.op == "QuantizeLinear":
             return self._quantization(node)
         node = (node.op in ("Conv", "Gemm", "MatMul") and self._layer(node)) or node
-        return self._signed(node) if node.op in _WEIGHT_AND_ZERO_POINT else node
+        if node.op == "com.microsoft.DynamicQuantizeLSTM":
+            return self._signed(self._signed(node, 1, 9), 2, 11)
+        return self._signed(node, *_WEIGHT_AND_ZERO_POINT[node.op]) if node.op in _WEIGHT_AND_ZERO_POINT else node
 
     def _tensor(self, name: str) -> Tensor | None:
         return x if isinstance(x := self.constants.get(name), Tensor) else None
@@ -133,9 +135,8 @@ class _Rewrite:
         window = None if is_product else tuple(options.items())
         return replacement(node, "evenflame.DequantizedLayer", [*left.inputs, *names, bias], window=window)
 
-    def _signed(self, node: Node) -> Node:
+    def _signed(self, node: Node, at: int, zero_at: int) -> Node:
         """Make a constant weight int8, and drop its zero point if that is then 0."""
-        at, zero_at = _WEIGHT_AND_ZERO_POINT[node.op]
         inputs = _inputs(node, zero_at + 1)
         weight, zero = self._tensor(inputs[at]), self._tensor(inputs[zero_at])
         if weight is None or (zero is None and inputs[zero_at]):

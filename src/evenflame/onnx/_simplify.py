@@ -12,6 +12,7 @@ from evenflame.onnx._integers import in_integers
 from evenflame.onnx._known import MOST_KNOWN_ELEMENTS, Known, frozen, known
 from evenflame.onnx._operators import TRANSLATIONS
 from evenflame.onnx._patterns import recognise
+from evenflame.onnx._recurrences import with_step_graphs
 from evenflame.onnx._weight_only import with_packed_weights
 
 
@@ -26,7 +27,7 @@ def simplified(
         _without_repeats(_folded(_without_dead(nodes, outputs), constants), outputs, constants), outputs
     )
     nodes = recognise(nodes, outputs, constants, keeps_bits)
-    return _without_dead(_without_repeats(nodes, outputs, constants), outputs)
+    return list(map(with_step_graphs, _without_dead(_without_repeats(nodes, outputs, constants), outputs)))
 
 
 def _without_dead(nodes: Sequence[Node], outputs: Collection[str]) -> list[Node]:

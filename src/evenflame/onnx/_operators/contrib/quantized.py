@@ -8,7 +8,6 @@ from typing import Any
 
 import evenflame as ef
 from evenflame import Tensor
-from evenflame.nn import functional as F
 from evenflame.onnx._operators.elementwise import leaky_relu
 from evenflame.onnx._operators.pooling import average_pool, global_average_pool, max_pool
 from evenflame.onnx._operators.quantized import (
@@ -156,14 +155,7 @@ def dynamic_quantize_matmul(
     return matmul_integer_to_float(integers, b, a_scale, b_scale, a_zero, b_zero, bias)
 
 
-def _quantizing_linear(x: Tensor, weight: Tensor, bias: Tensor, scale: Tensor) -> Tensor:
-    """`weight` holds whole numbers as floats, which a product of few rows need not pack at every step."""
-    integers, x_scale, x_zero = dynamic_quantize_linear(x)
-    return F.linear(integers.float() - x_zero.float(), weight) * (x_scale * scale) + bias
-
-
-# The state is quantized again at each step, which no kernel does, so a plan would have to hold every step.
-@extension("com.microsoft.DynamicQuantizeLSTM", outputs=3, eager=True)
+@extension("com.microsoft.DynamicQuantizeLSTM", outputs=3)
 def dynamic_quantize_lstm(
     x: Tensor,
     w: Tensor,
@@ -174,16 +166,12 @@ def dynamic_quantize_lstm(
     c: Tensor | None,
     peepholes: Tensor | None,
     w_scale: Tensor,
-    w_zero: Tensor,
+    w_zero: Tensor | None,
     r_scale: Tensor,
-    r_zero: Tensor,
+    r_zero: Tensor | None,
     *,
     input_forget: int = 0,
     **options: Any,
 ) -> State:
-    w, r = ((m.float() - zero.float().reshape(m.shape[0], 1, -1)).mT for m, zero in ((w, w_zero), (r, r_zero)))
-    products = [
-        (functools.partial(_quantizing_linear, scale=of_input), functools.partial(_quantizing_linear, scale=of_state))
-        for of_input, of_state in zip(w_scale.unbind(), r_scale.unbind(), strict=True)
-    ]
-    return recur("LSTM", x, w, r, b, lengths, [h, c], peepholes, input_forget, products, **options)
+    quantization = w_scale, w_zero, r_scale, r_zero
+    return recur("LSTM", x, w, r, b, lengths, [h, c], peepholes, input_forget, quantization, **options)
