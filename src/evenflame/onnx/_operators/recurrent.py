@@ -223,7 +223,7 @@ def recur(
             if body := (first_steps, second_steps)[way]:
                 y, state = _by_steps(gates, state, lengths, body)
             else:
-                operands = gates, lengths, *[*state, None][:2], r, b, peepholes, *of_r
+                operands: Any = gates, lengths, *[*state, None][:2], r, b, peepholes, *of_r
                 y, *state = take_steps(*operands, op=op, way=way, variant=variant, **options)
         if lengths is not None:  # As in ONNX Runtime, an empty sequence ends in zeros. The standard does not say.
             state = [part.where(lengths[:, None] > 0, 0) for part in state]
