@@ -100,6 +100,8 @@ class Results(NamedTuple):
     """Which of the graph's outputs are dynamic sizes, and so go back to being Python numbers."""
 
     def made_from(self, outputs: Iterable[Tensor]) -> Any:
+        if not self.numbers:
+            return rebuild(self.structure, iter(outputs))
         return rebuild(self.structure, (x.item() if at in self.numbers else x for at, x in enumerate(outputs)))
 
 

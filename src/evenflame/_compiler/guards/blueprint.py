@@ -74,7 +74,16 @@ class Blueprint:
         computed = {id(x._storage) for x in arguments} | set(map(id, made))
         if any(id(x._storage) not in computed and id(x) not in known for x in results):
             raise UnprovableError("it returns a tensor that it did not compute")
+        self._plain = self._plain_windows(len(arguments), len(made))
         del self._position, self._number, self._owners, self._place_of
+
+    def _plain_windows(self, argument_count: int, made_count: int) -> list[tuple[int, int, TensorType]] | None:
+        """Each result's place among the computed storages, if that is all there is to it, as is usual in inference."""
+        if self.calls or self.bases or self.known:
+            return None
+        windows = [self.windows[at - 2 * argument_count] for at in self.results if at >= 2 * argument_count]
+        plain = [(x.place - argument_count, x.offset, x.type) for x in windows]
+        return plain if len(plain) == len(self.results) and all(0 <= x[0] < made_count for x in plain) else None
 
     def _window(self, x: Tensor, places: list[tuple[Storage, int, Any]]) -> _Window:
         is_current = x._base is None or x._base_node is x._base._node
@@ -113,6 +122,8 @@ class Blueprint:
         self, arguments: Sequence[Tensor], made: Sequence[Storage], draws: Mapping[tuple[int, int], tuple[int, int]]
     ) -> list[Tensor]:
         """The results. `draws` leads from the first call's draws to this one's."""
+        if self._plain is not None:
+            return [make_tensor(made[at], offset, type) for at, offset, type in self._plain]
         tensors = [*_with_bases(arguments), *self.known]
         outer = [edge_of(tensors[at]) for at in self.outer]
         identity = object()

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import ctypes
+import array
 import gc
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, repeat
 from operator import is_
 from typing import Any
 
-import numpy as np
-
 from evenflame._codegen.cpython_layouts import DICT_VERSION, HEADER_WORDS, slot_position
+from evenflame._compiler.guards.heap_reads import heap_reads
 from evenflame._core.tensor import Tensor
 
 _CLASS_OFFSET = 8 * (HEADER_WORDS - 1)
@@ -20,19 +19,9 @@ _ABSENT = object()
 _END_OF_ITEMS = [_ABSENT]
 
 
-class _Words:
-    """Reads a word from each of many objects at once, far sooner than Python could visit them."""
-
-    def __init__(self, places: list[tuple[Any, int]]) -> None:
-        self._places = places  # Alive, so that their addresses stay theirs.
-        addresses = np.unique(np.array([id(x) + offset for x, offset in places], np.int64))
-        first = int(addresses.min())
-        self._positions = (addresses - first) // 8
-        span: Any = (ctypes.c_uint64 * (int(self._positions.max()) + 1)).from_address(first)
-        self._words = np.frombuffer(span, np.uint64)  # Only the positions in it are ever read.
-
-    def read(self) -> bytes:
-        return self._words[self._positions].tobytes()
+def _addresses(places: Iterable[tuple[Any, int]]) -> bytes:
+    """Of a word in each object, which the caller must keep alive."""
+    return array.array("Q", sorted({id(x) + offset for x, offset in places})).tobytes()
 
 
 class Snapshot:
@@ -80,14 +69,15 @@ class Snapshot:
 
     def take(self) -> None:
         dicts = [*self._whole, *self._sized, *self._scopes]
-        self._versions = _Words([(x, 8 * DICT_VERSION) for x in dicts]) if dicts and DICT_VERSION else None
-        self._pointers = _Words(self._fields) if self._fields else None
-        self._seen_pointers = self._pointers and self._pointers.read()
-        self._seen = self._versions and self._versions.read()
-        self._held, self._entries, self._shapes = self._read_objects(), self._read_entries(), self._read_shapes()
+        self._refer_to, self._words_at = heap_reads()
+        self._version_addresses = _addresses((x, 8 * DICT_VERSION) for x in dicts) if DICT_VERSION else b""
+        self._field_addresses = _addresses(self._fields)
+        self._versions, self._pointers = self._words_at(self._version_addresses), self._words_at(self._field_addresses)
+        self._holders, self._held = tuple(self._objects), tuple(gc.get_referents(*self._objects))
+        self._keys, self._entries, self._shapes = self._read_keys(), self._read_entries(), self._read_shapes()
 
-    def _read_objects(self) -> list[Any]:
-        return [*gc.get_referents(*self._objects), *chain.from_iterable(self._ordered)]
+    def _read_keys(self) -> list[Any]:
+        return [*chain.from_iterable(self._ordered)]
 
     def _read_entries(self) -> list[Any]:
         entries = map(dict.get, self._scopes, self._names, repeat(_ABSENT))
@@ -97,15 +87,15 @@ class Snapshot:
         return [*map(dict.__len__, self._sized)]
 
     def holds(self) -> bool:
-        if not _are_same(self._read_objects(), self._held):
+        if not self._refer_to(self._holders, self._held) or self._words_at(self._field_addresses) != self._pointers:
             return False
-        if self._pointers is not None and self._pointers.read() != self._seen_pointers:
+        if self._ordered and not _are_same(self._read_keys(), self._keys):
             return False
-        versions = self._versions and self._versions.read()
-        if versions is None or versions != self._seen:
+        versions = self._words_at(self._version_addresses)
+        if versions != self._versions or not DICT_VERSION:
             if self._read_shapes() != self._shapes or not _are_same(self._read_entries(), self._entries):
                 return False
-            self._seen = versions
+            self._versions = versions
             self.generation += 1
         return True
 

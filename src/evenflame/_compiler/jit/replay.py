@@ -131,14 +131,13 @@ class Replay:
         if (bound := bound if is_settled else self._bound(sources)) is None:
             return DECLINED
 
-        draws = {draw: next_draw() for draw in self.draws}
+        draws = {draw: next_draw() for draw in self.draws} if self.draws else {}
         numbers: Any = list(self.numbers) if draws else self.numbers
         for at in self.draw_positions:
             numbers[at : at + 2] = draws[numbers[at], numbers[at + 1]]
-        written: list[tuple[Storage, Any]] = self.overwritten + [
-            (tensors[at]._storage, tensors[at]._counter if is_counted else None)
-            for at, is_counted in self.overwritten_arguments
-        ]
+        written: list[tuple[Storage, Any]] = self.overwritten.copy()
+        for at, is_counted in self.overwritten_arguments:
+            written.append((tensors[at]._storage, tensors[at]._counter if is_counted else None))
         for storage, counter in written:
             storage.mark_written(counter)
         try:
@@ -146,7 +145,7 @@ class Replay:
         except Exception:
             default_generator._draws -= len(draws)
             return FAILED
-        for (attributes, name), count in zip(arguments.counters, counts, strict=True):
+        for (attributes, name), count in zip(arguments.counters, counts, strict=True) if counts else ():
             attributes[name] = count
         for storage, _ in written:
             if storage.derived is not None:

@@ -192,6 +192,9 @@ class Runnable:
 
     def __call__(self, *inputs: Any) -> list[Tensor]:
         """As `run`, for inputs of any strides. It also counts the writes to those that the graph updates."""
+        is_pure = not (self.source.draws or self.source.updates) and self.is_native and modes.stack is EMPTY
+        if is_pure and [getattr(x, "_type", None) for x in inputs] == self.input_types:
+            return self.run(inputs)
         declared, inputs = self.source.inputs, self.source.with_draws(inputs)
         with bypassing(LazyTracer, grad=False):
             given = [_laid_out(x, type) for x, type in zip(inputs, self.input_types, strict=True)]
