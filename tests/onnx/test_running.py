@@ -217,3 +217,34 @@ def test_the_fallback_runs_what_we_lack():
 def test_a_resized_length_is_the_product_in_float32(scale):
     scale, sizes = np.float32(scale), np.arange(1, 3000)
     assert [_scaled(int(size), float(scale)) for size in sizes] == np.int64(np.float32(sizes) * scale).tolist()
+
+
+DEPTHWISE_THEN_GATHER = """g (float[1, 32, h, w] x, int64[n] at) => (y) {
+    first = Conv <group = 32, pads = [1, 1, 1, 1]> (x, mix)
+    spread = Conv (first, spread_weight)
+    second = Conv <group = 32, pads = [1, 1, 1, 1]> (spread, mix)
+    y = Gather <axis = 1> (second, at)
+}"""
+
+
+def model_with_more_launches_on_symbols():
+    """For a symbolic size, a launch of its own lists a depthwise convolution's lines."""
+    model = parse(DEPTHWISE_THEN_GATHER, mix=floats(32, 1, 3, 3), spread_weight=floats(32, 32, 1, 1))
+    return ef.onnx.load(model), floats(1, 32, 20, 24)
+
+
+def test_a_profiled_run_makes_every_launch():
+    model, x = model_with_more_launches_on_symbols()
+    expected = model(x, np.int64([3, 5]))
+    with ef.compiler.profile() as run:
+        result = model(x, np.int64([3, 5]))
+    assert ef.equal(result, expected)
+    assert {event.node for event in run.events if "depthwise" in event.kernel} == {"Convolution"}
+
+
+def test_a_failed_launch_raises_its_own_error():
+    model, x = model_with_more_launches_on_symbols()
+    inputs = ef.tensor(x), ef.tensor([3, 5])
+    program = ef.export.export(model, inputs, dynamic_shapes=({2: ef.export.Dim.AUTO}, {}))
+    with pytest.raises(IndexError, match="77"):
+        program.module()(inputs[0], ef.tensor([3, 77]))

@@ -21,6 +21,8 @@ PASSES = ("sroa", "instruction_combine", "simplify_cfg")
 _Owner = TypeVar("_Owner")
 _libraries: dict[str, list[int]] = {}
 _kernels: dict[tuple[Specialization, Target], int] = {}
+kernel_names: dict[int, str] = {}
+"""By address."""
 
 
 def keep_forever(owner: _Owner) -> _Owner:
@@ -81,5 +83,7 @@ def kernel_object(code: Specialization, target: Target) -> tuple[str, bytes]:
 
 def kernel_address(code: Specialization, target: Target) -> int:
     if (address := _kernels.get((code, target))) is None:
-        address = _kernels[code, target] = _link(*kernel_object(code, target), [ENTRY], {})[0]
+        (address,) = _link(*kernel_object(code, target), [ENTRY], {})
+        kernel_names[address] = code.name
+        _kernels[code, target] = address
     return address

@@ -65,6 +65,15 @@ def encode_block(
     return [words, *tables]
 
 
+def kernel_words(block: Sequence[int]) -> list[int]:
+    """What names the kernel of each of a block's launches."""
+    words, start = [], len(Block)
+    for _ in range(block[Block.LAUNCHES]):
+        words.append(block[start + Step.KERNEL])
+        start += len(Step) + 2 * block[start + Step.WORDS]
+    return words
+
+
 def _table_words(table: Table) -> array.array[int]:
     return array.array("q", table.data.tobytes() + bytes(-table.data.nbytes % 8))
 

@@ -8,6 +8,7 @@ copies the stencils' launches into a program.
 from __future__ import annotations
 
 import array
+import collections
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,9 +19,9 @@ from evenflame._codegen.buffers import ALIGNMENT, round_up
 from evenflame._codegen.builtin import MAX_ARGUMENTS, Header
 from evenflame._codegen.bytecode import word_of
 from evenflame._codegen.forking import Lock, cached_property
-from evenflame._codegen.plan import Derived, Launch
+from evenflame._codegen.plan import Derived
 from evenflame._codegen.program import Program
-from evenflame._codegen.relocation import Block, address_of, builtins
+from evenflame._codegen.relocation import Block, address_of, builtins, kernel_words
 from evenflame._codegen.symbolic import Evaluator, names_in, substituted
 from evenflame._codegen.targets import host_target
 from evenflame._compiler.ir.graph import Constant, Graph, Node
@@ -42,6 +43,7 @@ from evenflame._compiler.runtime.executable import (
 from evenflame._compiler.runtime.free_dims import FreeDims
 from evenflame._compiler.runtime.likely_sizes import is_a_model, likely_ranges, likely_sizes
 from evenflame._compiler.runtime.schedule import Schedule
+from evenflame._compiler.runtime.stencils import Stencil
 from evenflame._core.interpreters import EMPTY
 from evenflame._core.modes import changed_modes
 from evenflame._core.size_algebra import SizeEnvironment
@@ -239,17 +241,29 @@ class _Relocated(Program):
         builtins().relocate(address_of(calls), address_of(addresses), address_of(offsets), arena, start)
 
     @cached_property
-    def launches(self) -> list[tuple[Launch, Node | None]]:
-        """Planned again with plain numbers, which only an error or a report needs."""
-        plans = [stencil.plan_at(own) for stencil, own in zip(self._schedule.stencils, self._sizes, strict=True)]
-        return [(launch, use.node) for use in self._schedule.uses for launch in plans[use.stencil].launches]
+    def nodes(self) -> list[Node | None]:
+        """The one that each launch belongs to."""
+        return [use.node for use in self._schedule.uses for _ in range(self._blocks[use.stencil][Block.LAUNCHES])]
 
     @cached_property
     def outlines(self) -> list[Any]:
-        return [(launch.call.code.name, launch.error) for launch, _ in self.launches]
+        of_stencils = list(map(_outlines_of, self._schedule.stencils, self._sizes, self._blocks))
+        return [outline for use in self._schedule.uses for outline in of_stencils[use.stencil]]
 
     def label(self, position: int) -> tuple[str, str]:
-        return label_of(self.launches[position][1])
+        return label_of(self.nodes[position])
+
+
+def _outlines_of(stencil: Stencil, sizes: Sequence[Any], block: Sequence[int]) -> list[Any]:
+    """Each launch's kernel and error. A message needs plain sizes, so the errors come from planning again with those.
+
+    That plan may have other launches than the block, such as none to fill a table, so they are paired by name.
+    """
+    errors = collections.defaultdict(list)
+    for launch in stencil.plan_at(sizes).launches:
+        errors[launch.call.code.name].append(launch.error)
+    names = [jit.kernel_names[word] for word in kernel_words(block)]
+    return [(name, errors[name].pop(0) if errors[name] else None) for name in names]
 
 
 class _AtSizes(Runnable):
@@ -275,4 +289,4 @@ class _AtSizes(Runnable):
         packed = [(form.value, form.derived.size) for form in schedule.forms[: self._form_count] if form.derived]
         value_of = functools.partial(substituted, sizes=self.sizes, known={})
         unshared = sum(value_of(x.size) for x in schedule.temporaries)
-        return [Footprint(len(self.program.launches), packed, self.program.temporaries_size, unshared)]
+        return [Footprint(len(self.program.nodes), packed, self.program.temporaries_size, unshared)]
