@@ -79,6 +79,7 @@ class Guard:
             raise UnprovableError(
                 f"it runs {unfound[0].co_qualname}, which is not declared pure and cannot be inspected"
             )
+        self.tensors = [x for x in self.seen.values() if isinstance(x, Tensor)]
         self._snapshot.take()
 
     def holds(self) -> bool:

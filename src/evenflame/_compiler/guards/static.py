@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import functools
+import gc
+import itertools
 import types
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from typing import Any
 
-from evenflame._compiler.guards.objects import VALUE_TYPES, goes_by_identity, is_value, layout_of
+from evenflame._compiler.guards.objects import goes_by_identity, is_value, layout_of
 from evenflame._compiler.guards.snapshots import Snapshot
 from evenflame._core.tensor import Tensor
 from evenflame.nn.modules.module import COMPILED_CASES, Module
 
 _DEEPEST_OBJECT = 5  # Counted from the nearest module or function.
+_DEEPEST_CONTAINER = 3
 _LONGEST_CONTAINER = 5000
 _MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
 
@@ -51,18 +54,13 @@ class StaticGuard:
 
     def has_new_module_tensors(self) -> bool:
         """Whether some module's attribute, or a container that is one, holds a tensor that the guard has not seen."""
-        for module in self.modules:
-            for value in vars(module).values():
-                if type(value) not in VALUE_TYPES and self._holds_unseen_tensor(value, 3):
-                    return True
+        containers = [*map(vars, self.modules)]
+        for _ in range(_DEEPEST_CONTAINER + 1):
+            held = gc.get_referents(*containers)
+            if not all(map(self.seen.__contains__, map(id, _instances(held, Tensor)))):
+                return True
+            containers = [x for x in _instances(held, dict | list | tuple) if 0 < len(x) <= _LONGEST_CONTAINER]
         return False
-
-    def _holds_unseen_tensor(self, x: Any, depth: int) -> bool:
-        if isinstance(x, Tensor):
-            return id(x) not in self.seen
-        if not depth or not isinstance(x, dict | list | tuple) or not 0 < len(x) <= _LONGEST_CONTAINER:
-            return False
-        return any(self._holds_unseen_tensor(part, depth - 1) for part in (x.values() if isinstance(x, dict) else x))
 
     def _visit(self, x: Any, depth: int) -> bool:
         """Return whether `x` is, or leads to, a tensor or a module."""
@@ -136,6 +134,12 @@ class StaticGuard:
             name for name in names if type(scope[name]) is not types.FunctionType or scope[name].__globals__ is scope
         ]
         return self._visit_entries(scope, own, 0) or found
+
+
+def _instances(items: list[Any], kind: Any) -> Iterator[Any]:
+    """With no Python for each item, since a model's modules have many thousands of attributes between them."""
+    kinds = {own for own in set(map(type, items)) if issubclass(own, kind)}
+    return itertools.compress(items, map(kinds.__contains__, map(type, items)))
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:

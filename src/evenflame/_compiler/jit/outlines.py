@@ -84,9 +84,16 @@ def _token(outline: Hashable) -> object:
     return object()
 
 
-def _split(data: Any, *rest: Hashable) -> tuple[object, bytes]:
+def _split(data: Any) -> tuple[object, bytes]:
     integers: list[int] = []
-    return _token((_without_integers(data, integers), *rest)), array.array("q", integers).tobytes()
+    return _token(_without_integers(data, integers)), array.array("q", integers).tobytes()
+
+
+@functools.lru_cache(maxsize=1024)
+def _split_call(primitive: Any, *rest: Hashable) -> tuple[object, bytes]:
+    """Most primitives hold no size, so a call at a new size finds its answer here."""
+    outline, integers = _split(primitive)
+    return _token((outline, *rest)), integers
 
 
 @functools.lru_cache(maxsize=4096)
@@ -95,10 +102,10 @@ def split_head(head: KernelRunner | ViewRunner | TensorType) -> tuple[object, by
     if isinstance(head, TensorType):
         return _split(head)
     if isinstance(head, ViewRunner):
-        return _split(head.view)
+        return _split_call(head.view)
     primitive, types, _, destinations = head.recipe
     operands = tuple([x if x is None or x.is_number else True for x in types])
-    return _split(primitive, operands, destinations is None, *[x.dtype for x in head.output_types])
+    return _split_call(primitive, operands, destinations is None, *[x.dtype for x in head.output_types])
 
 
 def outline_of(recording: Recording) -> tuple[Hashable, bytes]:

@@ -60,7 +60,7 @@ class Replay:
         """The count of changes at which a plan was found steady, that plan, and the sources without its constants."""
 
         owners = {id(x._storage): at for at, x in enumerate(arguments.tensors)}
-        held = {id(x._storage) for x in guard.seen.values() if isinstance(x, Tensor)}
+        held = {id(x._storage) for x in guard.tensors}
         self._check_arguments(arguments, held)
         self._trace_sources(run.sources, session.originals, arguments.tensors, owners)
         self._trace_writes(session.overwritten, arguments.tensors, owners, held)
