@@ -25,7 +25,7 @@ from evenflame._codegen.builder import (
     tasks,
 )
 from evenflame._codegen.scalars import UNSIGNED_OF_SIZE
-from evenflame._codegen.symbolic import is_symbolic
+from evenflame._codegen.symbolic import is_symbolic, typical
 from evenflame._kernels.iteration import Dim, Odometer, merged_dims
 from evenflame._kernels.transpose import copy_transposed
 
@@ -35,6 +35,7 @@ Formula = Callable[..., Value | Sequence[Value]]
 Access = Literal["dense", "repeated", "reversed", "strided"]
 
 _ELEMENTS_PER_TASK = 2048
+_SMALLEST_TILE = 32
 _WIDEST_NARROW = 7
 _FEWEST_NARROW = 512
 _SHORTEST_TRANSPOSED = 16
@@ -156,6 +157,9 @@ def map_elements(
         # Walk a transposed operand's own dense dimension next, so that tiles use whole cache lines of it.
         crossing = accesses.index("strided")
         dims.sort(key=lambda dim: dim.strides[crossing] == 1)
+    if len(dims) > 1 and typical(dims[-1].size * columns.size) < _SMALLEST_TILE:
+        # Finding a tile's place would cost more than its elements do, so a longer dimension gives the rows.
+        dims.append(dims.pop(max(range(len(dims)), key=lambda at: (min(typical(dims[at].size), _SMALLEST_TILE), at))))
     rows = dims.pop() if dims else Dim(1, (0,) * len(buffers))
 
     width = sym_min(columns.size, 64 if "strided" in accesses and rows.size > 1 else _ELEMENTS_PER_TASK)

@@ -36,6 +36,7 @@ Combine = Callable[[Value, Value], Value]
 """From what a place holds and what arrives, to what it holds next."""
 
 _GATHERED_PER_TASK = 2048
+_SCATTERED_PER_TASK = 512
 _SCATTERED_COLUMNS_PER_TASK = 128
 
 
@@ -145,7 +146,9 @@ def gather(plan: Plan, source: Buffer, dim: int, positions: Buffer, out: Buffer)
 @kernel
 def _scatter(
     data: _Operands,
-    rows: Odometer,
+    planes: Odometer,
+    row_strides: _Operands,
+    bands: tuple[Value, Value, Value],
     strides: _Operands,
     steps: _Operands,
     length: Value,
@@ -157,28 +160,35 @@ def _scatter(
     vectorised: bool,
     is_one_column: bool,
 ) -> None:
-    """A task owns its columns of the result and walks the list in order, so duplicates resolve one way."""
+    """A task owns its columns of a band of rows, and walks each list in order, so duplicates resolve one way.
+
+    `bands` is the number of rows in a plane, the height of a band, and how many bands that makes.
+    """
     lanes = min(16, target().lanes(data.indexed.element)) if vectorised else 1
+    rows, height, band_count = bands
     for task in tasks():
-        row, chunk = split_index(task, chunks)
-        out, positions, source = _row_starts(data, rows, row)
-        left = chunk * _SCATTERED_COLUMNS_PER_TASK
-        for entry in loop(length):
-            here, arriving = positions + entry * steps.positions, source + entry * steps.listed
-            if is_one_column:
-                place = out + here[0].to(I64) * steps.indexed
-                place[0] = combine(place[0], arriving[0])
-                continue
-            for span in spans(left, minimum(left + _SCATTERED_COLUMNS_PER_TASK, width), lanes=lanes):
-                if vectorised:
+        strip, chunk = split_index(task, chunks)
+        plane, band = split_index(strip, band_count)
+        origins, left = _row_starts(data, planes, plane), chunk * _SCATTERED_COLUMNS_PER_TASK
+        for row in loop(band * height, minimum((band + 1) * height, rows)):
+            out, positions, source = (start + row * step for start, step in zip(origins, row_strides, strict=True))
+            for entry in loop(length):
+                here, arriving = positions + entry * steps.positions, source + entry * steps.listed
+                if is_one_column:
                     place = out + here[0].to(I64) * steps.indexed
-                    new = read(arriving, span, strides.listed, accesses[2])
-                    old = read(place, span, strides.indexed, accesses[0])
-                    write(place, span, strides.indexed, accesses[0], combine(old, new))
-                else:
-                    column = span.start
-                    place = out + here[column * strides.positions].to(I64) * steps.indexed + column * strides.indexed
-                    place[0] = combine(place[0], arriving[column * strides.listed])
+                    place[0] = combine(place[0], arriving[0])
+                    continue
+                for span in spans(left, minimum(left + _SCATTERED_COLUMNS_PER_TASK, width), lanes=lanes):
+                    if vectorised:
+                        place = out + here[0].to(I64) * steps.indexed
+                        new = read(arriving, span, strides.listed, accesses[2])
+                        old = read(place, span, strides.indexed, accesses[0])
+                        write(place, span, strides.indexed, accesses[0], combine(old, new))
+                    else:
+                        column = span.start
+                        along = here[column * strides.positions].to(I64) * steps.indexed
+                        place = out + along + column * strides.indexed
+                        place[0] = combine(place[0], arriving[column * strides.listed])
 
 
 def scatter(plan: Plan, out: Buffer, dim: int, positions: Buffer, source: Buffer, combine: Combine) -> None:
@@ -195,9 +205,14 @@ def scatter(plan: Plan, out: Buffer, dim: int, positions: Buffer, source: Buffer
     dims = [*merged_dims(data, order[: order.index(dim)]), *inner[:-1]]
     chunks, length = -(-columns.size // _SCATTERED_COLUMNS_PER_TASK), source.shape[dim]
     vectorised = columns.strides[1] == 0
+    rows = dims.pop() if dims else Dim(1, (0, 0, 0))
+    height = sym_min(rows.size, 1 + _SCATTERED_PER_TASK // (length * columns.size))
+    bands = -(-rows.size // height)
     call = _scatter(
         data,
         Odometer.over(plan, dims),
+        _Operands(*rows.strides),
+        (rows.size, height, bands),
         _Operands(*columns.strides),
         _Operands(out.strides[dim], data.positions.strides[dim], source.strides[dim]),
         length,
@@ -208,5 +223,5 @@ def scatter(plan: Plan, out: Buffer, dim: int, positions: Buffer, source: Buffer
         vectorised=vectorised,
         is_one_column=columns.size == 1,
     )
-    cost = 30 + length * (4 + columns.size / chunks * (0.3 if vectorised else 3))
-    plan.launch(call, tasks=math.prod(dim.size for dim in dims) * chunks, cost=cost)
+    cost = 30 + height * length * (4 + columns.size / chunks * (0.3 if vectorised else 3))
+    plan.launch(call, tasks=math.prod(dim.size for dim in dims) * bands * chunks, cost=cost)

@@ -10,9 +10,10 @@ import math
 from collections.abc import Sequence
 
 from evenflame._codegen.builder import Buffer, Number, Plan, Scalar, Span, Value
+from evenflame._codegen.symbolic import typical
 from evenflame._kernels.elementwise import Formula
 from evenflame._kernels.iteration import merged_dims
-from evenflame._kernels.lines import BLOCK, SUM, Fold, Line, Track, map_lines
+from evenflame._kernels.lines import BLOCK, GREATEST, LEAST, SUM, Fold, Line, Track, map_lines
 from evenflame._kernels.lines.launch import with_even_lines
 from evenflame._kernels.lines.walks import join_as_tree
 
@@ -41,6 +42,8 @@ def reduce(
 
     The inputs broadcast to the first, and are themselves the terms unless a formula is given.
     """
+    if fold in (LEAST, GREATEST) or not outputs[0].element.is_float:
+        inputs = _in_memory_order(inputs, dims)
     *earlier, last = adjacent_runs(dims)
     for run in earlier:
         shape = [1 if dim in run else size for dim, size in enumerate(_leader(inputs).shape)]
@@ -48,6 +51,16 @@ def reduce(
         _reduce_run(plan, fold, partials, inputs, run, terms, cost)
         inputs, terms, cost = partials, None, 1
     _reduce_run(plan, fold, outputs, inputs, last, terms, cost)
+
+
+def _in_memory_order(inputs: Sequence[Input], dims: Sequence[int]) -> Sequence[Input]:
+    """Reorder the reduced dimensions as they lie in memory, for a fold whose result is the same in any order."""
+    leader = _leader(inputs)
+    by_stride = iter(sorted(sorted(dims), key=lambda dim: -typical(leader.strides[dim])))
+    order = [next(by_stride) if dim in dims else dim for dim in range(leader.ndim)]
+    if order == sorted(order):
+        return inputs
+    return [x.expand(leader.shape).permute(*order) if isinstance(x, Buffer) else x for x in inputs]
 
 
 def temporary_like(plan: Plan, model: Buffer, element: Scalar, shape: Sequence[int]) -> Buffer:

@@ -22,17 +22,18 @@ from evenflame._codegen.builder import (
     sym_min,
     tasks,
 )
-from evenflame._codegen.symbolic import typical
+from evenflame._codegen.symbolic import is_symbolic, typical
 from evenflame._kernels.copy import contiguous, copy
 from evenflame._kernels.elementwise import Access, access_of
 from evenflame._kernels.iteration import Dim, Odometer, merged_dims
-from evenflame._kernels.lines.walks import LANES, AcrossLines, AlongLine, Line, Track
+from evenflame._kernels.lines.walks import LANES, AcrossLines, AcrossShortLines, AlongLine, Line, Track
 
 Body = Callable[..., None]
 """Takes a `Line`, then a `Track` for each buffer, a value for each number, and None for None."""
 
 _ELEMENTS_PER_TASK = 4096
 _SHORTEST_WALK_ALONG = 8
+_LONGEST_SHORT, _FEWEST_SHORT = 12, 2048
 _REGISTERS_ACROSS = 4
 _WIDEST_ACROSS = 128
 _LIGHT_COST = 4
@@ -50,6 +51,8 @@ class _Walk(NamedTuple):
     kind: Literal["along", "across", "across, masked"]
     width: int
     accesses: tuple[Access, ...]
+    length: int | None = None
+    """That of the lines, if it is fixed in the code."""
 
 
 @kernel
@@ -84,6 +87,8 @@ def _lines(
 def _line(walk: _Walk, length: Value, element: Scalar, lines_left: Value) -> Line:
     if walk.kind == "along":
         return AlongLine(length, element, walk.width)
+    if walk.length:
+        return AcrossShortLines(walk.length, element, Span(0, walk.width))
     mask = first_lanes(lines_left, walk.width) if walk.kind == "across, masked" else None
     return AcrossLines(length, element, Span(0, walk.width, mask))
 
@@ -179,12 +184,21 @@ def _arrange(buffers: Sequence[Buffer], dims: Sequence[int], guide: int) -> tupl
     return along, across, planes
 
 
+def _are_many_and_short(along: Dim, across: Dim) -> bool:
+    """Whether there are enough lines to repay a kernel for their length, which has none of the loops of a fold."""
+    return not is_symbolic(along.size) and 2 <= along.size <= _LONGEST_SHORT and typical(across.size) >= _FEWEST_SHORT
+
+
 def _walks(
     along: Dim, across: Dim, guide: int, width: int, in_order: bool, cost: float
 ) -> list[tuple[_Walk, int, int]]:
     """The walks that cover a plane, each with its range of lines."""
     runs_along = abs(along.strides[guide]) <= 1 or across.size == 1
     runs_across = across.strides[guide] == 1 and across.size > 1
+    if not in_order and _are_many_and_short(along, across):
+        edge, accesses = across.size - across.size % width, tuple(map(access_of, across.strides))
+        short, rest = _Walk("across", width, accesses, along.size), _Walk("across, masked", width, accesses)
+        return [(short, 0, edge), (rest, edge, across.size)][: 1 + (edge < across.size)]
     if not in_order and along.size >= _SHORTEST_WALK_ALONG and (runs_along or not runs_across):
         return [(_Walk("along", width, tuple(map(access_of, along.strides))), 0, across.size)]
     if across.size == 1 or (in_order and not runs_across):

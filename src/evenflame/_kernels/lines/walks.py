@@ -16,6 +16,7 @@ from evenflame._codegen.builder import (
     Span,
     Value,
     Variable,
+    as_value,
     constant,
     local_array,
     loop,
@@ -261,4 +262,24 @@ class AcrossLines(Line):
                 lanes[lane] = _joined(fold, lanes[lane], lanes[lane + half.value])
             left.value = minimum(left.value, half.value)
             half.value >>= 1
+        return lanes[0]
+
+
+class AcrossShortLines(AcrossLines):
+    """The same for a length of at most `LANES` that is fixed in the code, so that a fold stays in registers."""
+
+    def __init__(self, length: int, element: Scalar, lines: Span) -> None:
+        super().__init__(as_value(length), element, lines)
+        self._count = length
+
+    def folds(self, fold: Fold, terms: Terms, count: int, element: Scalar | None = None) -> list[Value]:
+        element = element or self.element
+        empty = [self.uniform(fold.identity(element), element)] * count
+        places = (Span(as_value(position), 1) for position in range(self._count))
+        lanes = [_joined(fold, empty, [term.to(element) for term in terms(at)]) for at in places]
+        half = LANES // 2
+        while len(lanes) > 1:
+            pairs = zip(lanes, lanes[half:], strict=False)
+            lanes = [*(_joined(fold, *pair) for pair in pairs), *lanes[max(len(lanes) - half, 0) : half]]
+            half //= 2
         return lanes[0]
