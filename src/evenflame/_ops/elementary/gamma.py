@@ -5,14 +5,18 @@ from __future__ import annotations
 import math
 
 from evenflame._core import dtypes
+from evenflame._core.modes import modes
 from evenflame._core.operators import function, operator, ops
 from evenflame._core.tensor import Tensor
 from evenflame._kernels import functions
+from evenflame._kernels.functions.gamma import scaled_zeta_in_float32
 from evenflame._ops import scalar_math
 from evenflame._ops.elementary.exponentials import real
 from evenflame._ops.pointwise import Pointwise, binary, unary
 
 _LAST_FINITE_FACTORIAL = 170
+_LAST_QUICK_ORDER = 5
+"""Up to here, every power of a float32 in the series lies within the range of float64."""
 
 
 def _by_order(grad: Tensor) -> Tensor:
@@ -20,6 +24,13 @@ def _by_order(grad: Tensor) -> Tensor:
 
 
 ZETA: Pointwise = real("zeta", functions.zeta, _by_order, lambda grad, s, q: grad * -s * ZETA(s + 1, q), cost=1000)
+
+_SCALED_ZETA = Pointwise(
+    "scaled_zeta",
+    scaled_zeta_in_float32,
+    promotion=lambda name, operands: ([dtypes.float64] * 3, dtypes.float32),
+    cost=200,
+)
 
 lgamma = unary(
     real("lgamma", functions.lgamma, lambda grad, x: grad * x.digamma(), cost=150),
@@ -57,6 +68,9 @@ def polygamma(n: int, input: Tensor) -> Tensor:
     if n == 0:
         return digamma(input)
     factor = float(math.factorial(n) if n % 2 else -math.factorial(n))
+    is_plain = modes.stack.tracer is None and not input._may_be_differentiated()
+    if is_plain and input.dtype is dtypes.float32 and n <= _LAST_QUICK_ORDER:
+        return _SCALED_ZETA(n + 1, input, factor)
     return (ZETA(n + 1, input.to(dtypes.float64)) * factor).to(_real_dtype(input))
 
 
@@ -72,5 +86,5 @@ def mvlgamma(input: Tensor, p: int) -> Tensor:
     if p < 1:
         raise RuntimeError(f"mvlgamma: p must be 1 or more, but got {p}.")
     wide = input.to(dtypes.float64)
-    terms = lgamma(wide.unsqueeze(-1) - wide.new_tensor(range(p)) / 2)
+    terms = lgamma(wide.unsqueeze(-1) - ops.arange(p, dtype=wide.dtype, device=wide.device) / 2)
     return (terms.sum(-1) + p * (p - 1) / 4 * scalar_math.log(math.pi)).to(_real_dtype(input))
