@@ -3,6 +3,7 @@
 `test_shortcuts.py` repeats every row of the table in this way.
 """
 
+import numpy as np
 import pytest
 
 import evenflame as ef
@@ -83,3 +84,23 @@ def test_a_bad_index_is_reported_as_it_was_at_first():
     with pytest.raises(IndexError) as later:
         x[ef.tensor([7])]
     assert str(later.value) == str(first.value)
+
+
+def test_arrays_that_lie_apart_are_told_from_those_that_overlap():
+    for start in [4] * REPEATS + [1]:
+        memory = np.arange(8.0)
+        expected = memory[start : start + 4] + memory[:4]
+        target = ef.from_numpy(memory[start : start + 4])
+        target.index_add_(0, ef.arange(4), ef.from_numpy(memory[:4]))
+        assert target.tolist() == expected.tolist()
+
+
+def test_complex_calls_are_decomposed():
+    z = ef.complex(ef.ones(3, 4), ef.arange(4.0))
+
+    def calls():
+        return z * z, z.abs(), ef.fft.fft2(z)
+
+    first = calls()
+    assert ef.digest(repeated(calls)) == ef.digest(first)
+    assert not {"_pointwise", "transformed"} & set(python_calls_of(calls))

@@ -20,7 +20,7 @@ def gradient_of(function, x):
 
 CALLS = {
     "angle": lambda x: x.angle(),
-    "eye": lambda x: ef.eye(ROWS, COLUMNS, dtype=x.dtype),
+    "one_hot": lambda x: F.one_hot(x.argmax(1), COLUMNS),
     "linspace": lambda x: ef.linspace(-0.0, 7, x.numel(), dtype=x.dtype),
     "nan_to_num": lambda x: x.nan_to_num(1, 2.5),
     "isclose": lambda x: x.isclose(x * 1.001, rtol=1e-3, equal_nan=True),

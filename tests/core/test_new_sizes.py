@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import evenflame as ef
+from evenflame._codegen.buffers import contiguous_strides
 from evenflame._codegen.heap import Space
-from evenflame._core import execution
+from evenflame._core import execution, types
 from evenflame._core.drafts import families
 from evenflame._core.interpreters import Observer
 from evenflame._core.modes import interpreting
@@ -153,3 +154,55 @@ def test_a_space_hands_out_no_byte_twice_and_gets_all_back():
     for block in held:
         space.give_back(*block)
     assert space.take(1 << 16) == 64
+
+
+def drawn(rng, *shape, dtype=np.float32):
+    return rng.integers(-9, 9, shape).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, np.int64, np.bool_])
+def test_calls_without_a_plan_agree_with_numpy(dtype):
+    rng = np.random.default_rng(0)
+    for length, share in itertools.product([0, 1, 31, 70, 5000], [0, 0.01, 0.5, 1]):
+        x, mask = drawn(rng, length, 3, dtype=dtype), rng.random((length, 3)) < share
+        tensor, truths = ef.tensor(x), ef.tensor(mask)
+        assert np.array_equal(tensor[truths], x[mask])
+        assert np.array_equal(tensor[truths[:, 0]], x[mask[:, 0]])
+        assert np.array_equal(tensor[:, 1][truths[:, 2]], x[:, 1][mask[:, 2]])
+        assert np.array_equal(truths.nonzero(), np.argwhere(mask))
+    for count, dim in itertools.product([1, 3, 40], [0, 1, -1]):
+        ragged = [drawn(rng, 2, 2, 2, dtype=dtype).repeat(at % 5, dim) for at in range(1, count + 1)]
+        assert np.array_equal(ef.cat(list(map(ef.tensor, ragged)), dim), np.concatenate(ragged, dim))
+        alike = [drawn(rng, 3, dtype=dtype) for _ in range(count)]
+        assert np.array_equal(ef.stack(list(map(ef.tensor, alike)), dim), np.stack(alike, dim))
+
+
+def test_the_indices_of_triangles_agree_with_numpy():
+    for rows, columns, offset in itertools.product([0, 1, 5, 13], [0, 3, 13], [-20, -4, -1, 0, 2, 12, 20]):
+        assert np.array_equal(ef.tril_indices(rows, columns, offset), np.tril_indices(rows, offset, columns))
+        assert np.array_equal(ef.triu_indices(rows, columns, offset), np.triu_indices(rows, offset, columns))
+
+
+def test_generated_code_makes_the_types_that_python_does():
+    shortcuts.start()
+    names = "dtype", "shape", "strides", "place", "is_number", "ndim", "numel", "extent", "is_contiguous"
+    shapes = [(), (0,), (977, 0, 3), (1, 977), (977, 1, 5), (1 << 27, 977), (977, 1 << 20, 1 << 20)]
+    for shape, step in itertools.product(shapes, [None, 0, 1, 5, 1 << 33]):
+        strides = None if step is None else (step,) * len(shape)
+        made = types.make_type(ef.int16, shape, strides, types.CPU)
+        plain = types.TensorType(ef.int16, ef.Size(shape), strides or contiguous_strides(shape), types.CPU, False)
+        assert [getattr(made, name) for name in names] == [getattr(plain, name) for name in names]
+        assert made is types.make_type.__call__(ef.int16, shape, strides, types.CPU)
+    with pytest.raises(RuntimeError, match="negative size"):
+        types.make_type(ef.int16, (977, -1), None, types.CPU)
+
+
+def test_a_streak_of_new_sizes_is_drafted_although_other_calls_met_them_before(monkeypatch):
+    execution.runners.clear()
+    for length in range(100, 130):
+        ef.ones(length, 24).neg()
+    plans, link = [], execution.KernelRunner.link
+    monkeypatch.setattr(execution.KernelRunner, "link", lambda runner: plans.append(runner) or link(runner))
+    for length in range(100, 130):
+        ef.ones(length, 40).neg()
+    assert len(plans) < 8

@@ -8,8 +8,10 @@ import pytest
 import evenflame as ef
 from evenflame._core import execution
 from evenflame._kernels.convolution import planner
+from evenflame._kernels.lines import launch
 from evenflame._ops import embedding, warping
 from evenflame._ops.losses import margins
+from evenflame._ops.reductions import fused
 from evenflame.nn import functional as F
 
 
@@ -82,3 +84,34 @@ def test_the_gradient_of_a_shared_matrix_is_the_sum_of_the_batchs(flipped, colum
 
     shared, copied = product(matrix), product(matrix.expand(2, 45, -1, -1).contiguous())
     assert ef.digest(with_gradients(shared, matrix)) == ef.digest(with_gradients(copied, matrix))
+
+
+@pytest.mark.parametrize("dtype", [ef.float32, ef.bfloat16], ids=str)
+@pytest.mark.parametrize("length", [2, 5, 12])
+def test_many_short_lines(monkeypatch, length, dtype):
+    x = ef.randn(2051, length).to(dtype)
+    x[0], x[1, 0] = -0.0, math.nan
+    columns = x.t().contiguous()
+
+    def run():
+        return [x.sum(1), x.softmax(1), *x.max(1), x.var(1), columns.prod(0), columns.log_softmax(0)]
+
+    assert_same_without(monkeypatch, launch, "_are_many_and_short", run)
+
+
+@pytest.mark.parametrize("dtype", [ef.float32, ef.bfloat16], ids=str)
+def test_sums_in_one_pass(monkeypatch, dtype):
+    x = ef.randn(3, 130, 131).to(dtype)
+    x[0, 0, :2] = ef.tensor([math.nan, -0.0])
+
+    def run():
+        return [x.nansum(), x.nansum((0, 2), True), x.mT.nansum(1), ef.trapezoid(x, dx=0.3, dim=1), ef.trapezoid(x)]
+
+    assert_same_without(monkeypatch, fused, "is_eager", run)
+
+
+@pytest.mark.parametrize("order", [1, 2, 5])
+def test_polygamma_in_float32(order):
+    # Among so many, some lie too near a tie for the quick estimate.
+    x = ef.cat([ef.rand(200_000) * 9, ef.linspace(-103, 88, 5000).exp(), ef.randn(99), ef.tensor([0, -2, math.inf])])
+    assert ef.digest(x.polygamma(order)) == ef.digest(x.double().polygamma(order).float())

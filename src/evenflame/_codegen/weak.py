@@ -68,19 +68,19 @@ class WeakValues(Generic[_Key, _Value]):
     """The keys of dead values are swept out whenever the table has doubled."""
 
     def __init__(self) -> None:
-        self._references: dict[_Key, weakref.ref[_Value]] = {}
-        self._sweep_at = _FEWEST_SWEPT
+        self.references: dict[_Key, weakref.ref[_Value]] = {}
+        self.sweep_at = _FEWEST_SWEPT
 
     def get(self, key: _Key) -> _Value | None:
-        reference = self._references.get(key)
+        reference = self.references.get(key)
         return None if reference is None else reference()
 
     def setdefault(self, key: _Key, default: _Value) -> _Value:
-        if len(self._references) >= self._sweep_at:
-            for old in list(self._references):
-                _remove_dead_weakref(self._references, old)
-            self._sweep_at = max(_FEWEST_SWEPT, 2 * len(self._references))
+        if len(self.references) >= self.sweep_at:
+            for old in list(self.references):
+                _remove_dead_weakref(self.references, old)
+            self.sweep_at = max(_FEWEST_SWEPT, 2 * len(self.references))
         # Each step is atomic, so that racing threads agree on one value.
-        while (value := self._references.setdefault(key, weakref.ref(default))()) is None:
-            _remove_dead_weakref(self._references, key)
+        while (value := self.references.setdefault(key, weakref.ref(default))()) is None:
+            _remove_dead_weakref(self.references, key)
         return value

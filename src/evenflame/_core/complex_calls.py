@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import singledispatch
 from typing import TYPE_CHECKING, Any
 
-from evenflame._core.operators import ops
+from evenflame._core.operators import decomposed, ops
 from evenflame._core.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -27,9 +27,16 @@ def real_form(primitive: Primitive, *operands: Any) -> Any:
     raise refusal(primitive.name)
 
 
+@decomposed
+def _compute(primitive: Primitive, *operands: Any) -> Any:
+    return real_form(primitive, *operands)
+
+
 def call(primitive: Primitive, operands: Sequence[Any], out: Tensor | None) -> Any:
-    if out is None:
-        return real_form(primitive, *operands)
+    return _compute(primitive, *operands) if out is None else _write(primitive, operands, out)
+
+
+def _write(primitive: Primitive, operands: Sequence[Any], out: Tensor) -> Any:
     is_in_place = any(x is out for x in operands)
     if primitive.is_copy:
         result = real_form(primitive, *operands)

@@ -20,6 +20,7 @@ from evenflame._core.modes import modes
 from evenflame._core.native import MOST_KEYED
 from evenflame._core.operator_entry import COUNT_MASK, define_routing, route_if_needed
 from evenflame._core.operator_object import Operator
+from evenflame._core.shortcut_entry import share_escaped_bytes
 from evenflame._core.storage import Pending, Storage
 from evenflame._core.tensor import Tensor
 
@@ -53,8 +54,11 @@ def _define_spell_argument() -> None:
                 requires_grad.value |= ~base.slot(Tensor, "_node", checked=False).is_(None)
             for position in loop(tensors[0]):
                 earlier = Object(tensors[1 + position])
-                shares = earlier.slot(Tensor, "_storage", checked=False).address == storage.address
-                relatives.value |= (shares.to(I64) + (earlier.address == address).to(I64)) << 2 * position
+                theirs = earlier.slot(Tensor, "_storage", checked=False)
+                # 1 for the same storage, 2 for the same tensor, and 3 for another storage over the same bytes.
+                relation = (earlier.address == address).to(I64) + 1
+                other = 3 * share_escaped_bytes(theirs, storage).to(I64)
+                relatives.value |= select(theirs.address == storage.address, relation, other) << 2 * position
             is_escaped = storage.slot(Storage, "escaped", checked=False).is_(True)
             key[1] = x.slot(Tensor, "_type", checked=False).address
             key[2], key[3] = requires_grad.value.to(I64) + 2 * is_escaped.to(I64), relatives.value

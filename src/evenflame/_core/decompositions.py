@@ -8,17 +8,20 @@ gets a decomposition unless it looks at anything else: values, addresses, histor
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from evenflame._core.execution import ViewRunner, runners
+from evenflame._core import complex_calls
+from evenflame._core.execution import runners
 from evenflame._core.generator import Generator, default_generator, next_draw
 from evenflame._core.interpreters import Below, Interpreter, Operands, Rank
 from evenflame._core.modes import interpreting, modes
 from evenflame._core.native import native
+from evenflame._core.primitive import Primitive, View
 from evenflame._core.purity import Purity, declarations
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import CPU
@@ -26,7 +29,6 @@ from evenflame._core.writes import prepare_target
 
 if TYPE_CHECKING:
     from evenflame._core.execution import Runner
-    from evenflame._core.primitive import Primitive
 
 MOST_VALUES = 256
 MOST_OPERANDS = 32
@@ -99,12 +101,16 @@ class _Watch(Interpreter):
     @staticmethod
     def _is_ordinary(x: Tensor) -> bool:
         is_plain_class = type(x) is Tensor or type(x).__module__ == "evenflame.nn.parameter"
-        return is_plain_class and x._type.place is CPU and not x._type.dtype.is_complex
+        return is_plain_class and x._type.place is CPU
 
     def profile(self, frame: FrameType, event: str, argument: Any) -> None:
         if self._inside is not None:
             if event == "return" and frame is self._inside:
                 self._inside = None
+            elif event == "call" and frame.f_code is complex_calls.call.__code__:
+                self._inside = None  # Its real form is Python like any other, whose calls are the steps.
+            elif event == "call" and frame.f_code is self._dispatch[1]:
+                self.is_plain = False  # A view made on behalf of another call, whose entry would drop its base.
         elif event == "call" and frame.f_code in self._dispatch:
             self._inside = frame
         elif event == "call":
@@ -126,13 +132,10 @@ class _Watch(Interpreter):
         arguments = self._arguments(primitive, operands)
         result = below.run(primitive, operands, runner)
         results = result if type(result) is tuple else (result,)
-        self.steps.append(
-            Step(type(primitive).__call__, arguments, None, len(results) if type(result) is tuple else -1)
-        )
-        self.is_plain &= all(map(self._is_ordinary, results))
-        # A view that another entry than its own `__call__` made would come back with a base.
-        entry = self._inside and self._inside.f_code
-        self.is_plain &= entry is self._dispatch[isinstance(runner, ViewRunner)]
+        is_view_entry = self._inside is not None and self._inside.f_code is self._dispatch[1]
+        entry = View.__call__ if is_view_entry else Primitive.__call__
+        self.steps.append(Step(entry, arguments, None, len(results) if type(result) is tuple else -1))
+        self.is_plain &= self._inside is not None and all(map(self._is_ordinary, results))
         for x in results:
             self._add(x, _state_of(x))
         return result
@@ -142,7 +145,7 @@ class _Watch(Interpreter):
     ) -> None:
         # Whether a write copies an operand first depends on how they overlap, which the key does not say.
         distinct = {id(x): x._storage for x in self._inputs}.values()
-        are_apart = len(set(distinct)) == len(distinct) and sum(storage.escaped for storage in distinct) < 2
+        are_apart = not any(one.may_overlap(other) for one, other in itertools.combinations(distinct, 2))
         self.is_plain &= are_apart and len(targets) == 1 and runner.single is not None
         # So does whether it is recorded, and a target that has been copied no longer looks written in place.
         self.is_plain &= not (modes.grad and native.any_requires_grad((*operands, *targets)))

@@ -11,6 +11,7 @@ a variant needs nothing from Python but the results' types, so `template_entry` 
 from __future__ import annotations
 
 import array
+import collections
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Sequence
@@ -38,6 +39,7 @@ _MOST_VARIANTS = 48
 _MOST_OPERANDS = 16
 _MOST_REMEMBERED_NUMBERS = 1024
 _AGE_OF_A_CONSTANT = 12
+_STREAK = 4
 _RANGE = 8
 """A variant serves sizes within this factor of those that it was made for, since its tiles were chosen for those."""
 _CYCLES_WORTH_A_PLAN = 5_000_000
@@ -116,6 +118,8 @@ class Family:
         self._wait = self._plans_left = PLANS_BEFORE_A_VARIANT
         self._first_seen: dict[tuple[int, int], int] = {}
         """For each position and number, how many plans had been made when it came."""
+        self._latest: collections.deque[list[int]] = collections.deque(maxlen=_STREAK)
+        self._streaks: set[tuple[int | None, ...]] = set()
 
     def draft(self, numbers: list[int]) -> Draft | None:
         variants, joined, register_count, word_count = self.variants
@@ -137,13 +141,13 @@ class Family:
             self._first_seen = {x: self._first_seen.get(x, self._plans) for x in enumerate(numbers)}
         ages = [self._plans - self._first_seen.setdefault(x, self._plans) for x in enumerate(numbers)]
         self._plans_left = min(self._plans_left, self._wait) - 1
-        if self._plans_left > 0:
-            return
-        old = min(_AGE_OF_A_CONSTANT, self._plans // 2)
-        varies = [age < old and number > 1 for age, number in zip(ages, numbers, strict=True)]
-        if True not in varies:
-            return
-        self._plans_left = self._wait = 2 * self._wait
+        if (varies := self._new_streak(numbers)) is None:
+            old = min(_AGE_OF_A_CONSTANT, self._plans // 2)
+            varies = [age < old and number > 1 for age, number in zip(ages, numbers, strict=True)]
+            if self._plans_left > 0 or True not in varies:
+                return
+            self._wait *= 2
+        self._plans_left = self._wait
         if (variant := _variant(numbers, varies, recipe, lower, infers=self.primitive is not None)) is None:
             self.has_failed = not self.variants.listed
             return
@@ -151,6 +155,22 @@ class Family:
         joined = array.array("q", itertools.chain.from_iterable(x.routine for x in listed))
         most_registers = max(x.routine[Routine.REGISTERS] for x in listed)
         self.variants = Variants(listed, joined, most_registers, max(x.word_count for x in listed))
+
+    def _new_streak(self, numbers: list[int]) -> list[bool] | None:
+        """Which numbers vary, if the last few misses were one line of a program that meets a new size each time.
+
+        That needs no waiting to tell what is constant, and holds even for sizes that other calls met long ago.
+        """
+        self._latest.append(numbers)
+        counts = [len(set(column)) for column in zip(*self._latest, strict=True)]
+        if _STREAK not in counts or not set(counts) <= {1, _STREAK}:
+            return None
+        constants = tuple([number if count == 1 else None for number, count in zip(numbers, counts, strict=True)])
+        self._latest.clear()
+        if constants in self._streaks or len(self._streaks) >= _MOST_VARIANTS:
+            return None
+        self._streaks.add(constants)
+        return [count > 1 and number > 1 for number, count in zip(numbers, counts, strict=True)]
 
 
 def _variant(

@@ -17,6 +17,8 @@ from evenflame._core.primitive import Primitive, View
 from evenflame._core.shortcut_entry import define_shortcut_entries
 from evenflame._core.shortcuts import MOST_DERIVED, Shortcut, shortcuts
 from evenflame._core.template_entry import define_new_shortcut
+from evenflame._core.type_entry import define_type_entry
+from evenflame._core.types import make_type
 
 
 @with_vectorcall
@@ -43,10 +45,11 @@ def start() -> None:
         define_new_shortcut()
         define_shortcut_entries(_Call, Shortcut, MOST_DERIVED)
         define_recall()
+        define_type_entry()
         define_decomposing_entry(Decomposer(methods).watch)
 
-    exports = ["call_primitive", "key_of", "recall", "call_decomposed"]
-    call, key_of, recall, decomposed = load_functions(define_all, exports, LIBC_IMPORTS)
+    exports = ["call_primitive", "key_of", "recall", "call_decomposed", "make_type"]
+    call, key_of, recall, decomposed, make_type._entry = load_functions(define_all, exports, LIBC_IMPORTS)
     primitive_class.__call__ = _Call(methods[0], call, sets_base=False)
     view_class.__call__ = _Call(methods[1], call, sets_base=True)
     start_interning()

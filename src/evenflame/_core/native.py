@@ -15,7 +15,7 @@ from evenflame._codegen.buffers import ALIGNMENT
 from evenflame._codegen.control import Variable, branches, loop, return_, when
 from evenflame._codegen.cpython import Object, make_builtins, return_known, return_object
 from evenflame._codegen.pointers import Pointer, local_array
-from evenflame._codegen.scalars import F64, I64
+from evenflame._codegen.scalars import F64, I32, I64
 from evenflame._codegen.system import call_function, define
 from evenflame._codegen.values import Value, select
 from evenflame._codegen.vectorcall import NativeCallable, with_vectorcall
@@ -211,7 +211,8 @@ class Remembered(NativeCallable):
 
     __slots__ = ("known", "read", "is_kept", "__dict__")
 
-    def __init__(self, read: Callable[..., Any], is_kept: Callable[[Any], bool] | None = None) -> None:
+    def __init__(self, read: Callable[..., Any], is_kept: Callable[[type], bool] | None = None) -> None:
+        """`is_kept` says which classes of results are, if not all."""
         functools.update_wrapper(self, read, updated=())
         self.read, self.is_kept, self._entry = read, is_kept, _recall_entry[0]
         self.known: dict[bytes, tuple[Any, Any]] = {}
@@ -225,7 +226,7 @@ class Remembered(NativeCallable):
             entry = self.read(*arguments), arguments
             if len(self.known) >= _MOST_REMEMBERED:
                 self.known.clear()
-            if self.is_kept is None or self.is_kept(entry[0]):
+            if self.is_kept is None or self.is_kept(type(entry[0])):
                 self.known[key] = entry
         return entry[0]
 
@@ -243,7 +244,7 @@ _recall_entry = [0]
 
 
 def define_recall() -> None:
-    """Define `recall`, a vectorcall entry for `Remembered` that leaves only unknown arguments to its `__call__`."""
+    """Define `recall`, a vectorcall entry for `Remembered` that leaves only arguments with no key to its `__call__`."""
     _define_spell()
     with define("recall", 4, exported=True) as (address, first, flagged_count, keyword_names):
         function, count = Object(address), flagged_count & (1 << 63) - 1
@@ -255,13 +256,40 @@ def define_recall() -> None:
             with when(total.value <= MOST_KEYED):
                 spelling = Object.made_by("PyBytes_FromStringAndSize", key, 16 * total.value)
                 entry = call_function("PyDict_GetItem", function.slot(Remembered, "known").address, spelling.address)
-                spelling.release()
                 with when(entry != 0):
+                    spelling.release()
                     return_object(Object(entry)[0].owned())
+                result = _read_and_keep(function, spelling, Pointer.at(first, I64), count)
+                spelling.release()
+                return_(result)
         method = Object.made_by("PyMethod_New", Object.known(Remembered.__call__), function)
         result = call_function("PyObject_Vectorcall", method.address, first, flagged_count, keyword_names)
         method.release()
         return_(result)
+
+
+def _read_and_keep(function: Object, key: Object, arguments: Pointer, count: Value) -> Value:
+    """The miss of `Remembered.__call__`. It returns the owned result, or 0 for an exception."""
+    read, known, is_kept = (function.slot(Remembered, name) for name in ("read", "known", "is_kept"))
+    result = Object(call_function("PyObject_Vectorcall", read.address, arguments, count, 0))
+    keeps = Variable(result.address != 0)
+    with when(keeps.value & ~is_kept.is_(None)):
+        verdict = is_kept.call(result.type)
+        keeps.value = verdict.is_(True)
+        verdict.release()
+    with when(keeps.value):
+        entry, given = Object.made_by("PyTuple_New", 2), Object.made_by("PyTuple_New", count)
+        for position in loop(count):
+            given[position] = Object(arguments[position]).owned()
+        entry[0], entry[1] = result.owned(), given
+        with when(call_function("PyDict_Size", known.address) >= _MOST_REMEMBERED):
+            call_function("PyDict_Clear", known.address)
+        status = call_function("PyDict_SetItem", known.address, key.address, entry.address, returns=I32)
+        entry.release()
+        with when(status != 0):
+            result.release()
+            return_(0)
+    return result.address
 
 
 def remembered(read: Callable[..., _Reading]) -> Callable[..., _Reading]:
@@ -279,8 +307,9 @@ class Interned(type):
 
 
 def start_interning() -> None:
-    def is_value(made: Any) -> bool:
-        own = vars(type(made))  # A dataclass has a hash of its own only if it compares by fields and never changes.
+    @functools.cache
+    def is_value(kind: type) -> bool:
+        own = vars(kind)  # A dataclass has a hash of its own only if it compares by fields and never changes.
         return "__dataclass_fields__" in own and own.get("__hash__") is not None
 
     Interned.__call__ = Remembered(type.__call__, is_value)  # type: ignore[method-assign]

@@ -30,7 +30,13 @@ _COMPUTE_IN_DTYPE_OF_OUT = ("sum", "nansum", "prod", "mean", "nanmean", "cumsum"
 sparse_rules: dict[str, Callable[..., Any]] = {}
 """By an operator's name, what takes its definition's place when an argument is a sparse tensor."""
 
-_DECOMPOSED_MODULES = ("evenflame._ops.", "evenflame.fft", "evenflame.linalg", "evenflame.special")
+_DECOMPOSED_MODULES = (
+    "evenflame._ops.",
+    "evenflame._core.complex_calls",
+    "evenflame.fft",
+    "evenflame.linalg",
+    "evenflame.special",
+)
 
 _waiting_for_entry: list[Operator] = []
 _decomposable: list[Operator] = []

@@ -116,6 +116,15 @@ def overridable(definition: Definition) -> Definition:
     return public
 
 
+def decomposed(definition: Definition) -> Definition:
+    """For a private helper that only calls operators, inside an operator that also reads values.
+
+    Such an operator gets no decomposition as a whole, but this part of it does.
+    """
+    private: Any = Operator(definition)
+    return private
+
+
 def overridable_with_out(definition: Definition) -> Definition:
     """As `overridable`, for the few such operators that take `out=` in PyTorch."""
     public: Any = with_common_keywords(definition)

@@ -106,8 +106,19 @@ def _define_call_key() -> None:
 def _decline_if_they_may_overlap(source: Object, target: Object) -> None:
     with when((source.address == target.address) | ~source.type.is_(Storage)):
         return_(DECLINED)
-    with when(source.slot(Storage, "escaped").is_(True) & target.slot(Storage, "escaped").is_(True)):
+    with when(share_escaped_bytes(source, target)):
         return_(DECLINED)
+
+
+def share_escaped_bytes(one: Object, other: Object) -> Value:
+    """`Storage.may_overlap` for two storages that are not the same. It assumes the worst of any but a plain one."""
+    shares = Variable(one.slot(Storage, "escaped").is_(True) & other.slot(Storage, "escaped").is_(True))
+    with when(shares.value & one.type.is_(Storage) & other.type.is_(Storage)):
+        start, size, other_start, other_size = (
+            x.slot(Storage, name).integer() for x in (one, other) for name in ("address", "size")
+        )
+        shares.value = (other_start - start < size) & (start - other_start < other_size)
+    return shares.value
 
 
 def _define_operand_word() -> None:

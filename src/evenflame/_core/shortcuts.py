@@ -82,6 +82,12 @@ class Template:
         self.model, self.variants, self.routines = model, variants, variants.routines.buffer_info()[0]
         self.derived = tuple(tuple(derivation(region) for region, _ in x.derived) for x in variants.listed)
 
+    @staticmethod
+    def can_hold(variants: Variants) -> bool:
+        return variants.most_registers <= MOST_REGISTERS and all(
+            len(x.derived) <= MOST_DERIVED for x in variants.listed
+        )
+
 
 def _template_key(primitive: Primitive, operands: Sequence[Any]) -> bytes:
     kinds = [(id(x._type.dtype), x._type.ndim) if isinstance(x, Tensor) else (id(type(x)), -1) for x in operands]
@@ -131,13 +137,13 @@ class Shortcuts:
             return None
         shortcut = runners.shortcuts[key] = Shortcut(primitive, operands, out, runner)
         variants, templates = draft.family.variants, runners.templates
-        fits = all(len(x.derived) <= MOST_DERIVED for x in variants.listed)
-        if draft.family.primitive is primitive and fits and variants.most_registers <= MOST_REGISTERS:
+        if draft.family.primitive is not primitive:
+            return None
+        known = templates.get(name := _template_key(primitive, operands))
+        if (known is None or known.variants is not variants) and Template.can_hold(variants):
             if len(templates) >= _MOST_TEMPLATES:
                 templates.clear()
-            known = templates.get(name := _template_key(primitive, operands))
-            if known is None or known.variants is not variants:
-                templates[name] = Template(shortcut, variants)
+            templates[name] = Template(shortcut, variants)
 
     def count_repeat(self, count: int = 1) -> None:
         self._repeats += count

@@ -88,6 +88,12 @@ class Storage(VersionCounter):
     def _can_move(self) -> bool:
         return not self.escaped or self in _escaped_by_address
 
+    def may_overlap(self, other: Storage) -> bool:
+        """Two storages can share bytes only if both have escaped, as when they are made from one NumPy array."""
+        if self is other or not (self.escaped and other.escaped):
+            return self is other
+        return -other.size < other.address - self.address < self.size
+
     def check_writable(self) -> None:
         if self.read_only:
             raise RuntimeError("cannot write to a tensor that shares read-only memory. Write to a clone() of it.")

@@ -15,7 +15,8 @@ from evenflame._core.runner_cache import MOST_SHORTCUTS
 from evenflame._core.shortcut_entry import DECLINED
 from evenflame._core.shortcuts import MOST_REGISTERS, Shortcut, Template
 from evenflame._core.tensor import Tensor
-from evenflame._core.types import CPU, TensorType, checked_type
+from evenflame._core.type_entry import tuple_of
+from evenflame._core.types import CPU, TensorType, make_type
 
 _MOST_OPERANDS = 16
 _MOST_NUMBERS = 256
@@ -30,13 +31,6 @@ def _of_type(type: Object, name: str) -> Object:
 
 def _type_of(operands: Pointer, position: Value) -> Object:
     return Object(operands[position]).slot(Tensor, "_type")
-
-
-def _tuple_of(numbers: Pointer, count: Value) -> Object:
-    made = Object.made_by("PyTuple_New", count)
-    for at in loop(count):
-        made[at] = Object.of_integer(numbers[at])
-    return made
 
 
 def _find_template(primitive: Value, operands: Pointer, count: Value, numbers: Pointer) -> Object:
@@ -75,8 +69,9 @@ def _outputs(variant: Object, operands: Pointer, geometry: Pointer) -> Object:
         same_as, ndim, type = *(output.field(Output, name).integer() for name in ("same_as", "ndim")), Variable(0)
         for is_new in branches(same_as < 0):
             if is_new:
-                shape, strides = _tuple_of(geometry + used.value, ndim), _tuple_of(geometry + (used.value + ndim), ndim)
-                type.value = Object.known(checked_type).try_call(output.field(Output, "dtype"), shape, strides)
+                shape, strides = tuple_of(geometry + used.value, ndim), tuple_of(geometry + (used.value + ndim), ndim)
+                arguments = output.field(Output, "dtype"), shape, strides, Object.known(CPU)
+                type.value = Object.known(make_type).try_call(*arguments)
                 shape.release()
                 strides.release()
                 used.value += 2 * ndim

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from evenflame._codegen.buffers import Buffer, Region, contiguous_strides, is_contiguous
 from evenflame._codegen.forking import cached_property
 from evenflame._codegen.symbolic import Symbol, SymInt, all_known_equal, as_index, known_equal, sym_min
+from evenflame._codegen.vectorcall import NativeCallable, with_vectorcall
 from evenflame._codegen.weak import WeakValues
 from evenflame._core import devices, dtypes
 from evenflame._core.dtypes import dtype as DType
@@ -201,7 +202,7 @@ class SymbolicType(TensorType):
         return any(known_equal(stride, 0) and not known_equal(size * size, size) for size, stride in pairs)
 
 
-_types: WeakValues[tuple[Any, ...], TensorType] = WeakValues()
+known_types: WeakValues[tuple[Any, ...], TensorType] = WeakValues()
 
 
 def tensor_type(
@@ -210,15 +211,14 @@ def tensor_type(
     return _recent_type(dtype, tuple(shape), None if strides is None else tuple(strides), place)
 
 
-@functools.lru_cache(maxsize=4096)
-def _recent_type(dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...] | None, place: Place) -> TensorType:
+def _make_type(dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...] | None, place: Place) -> TensorType:
     # 2.0 equals 2, so a type that held a float would be handed to everyone who asks for the integer.
     if not _ONLY_INT.issuperset(map(type, shape + strides if strides else shape)):
         shape, strides = tuple(map(as_index, shape)), strides and tuple(map(as_index, strides))
         if SymInt in map(type, (*shape, *(strides or ()))):
             return _symbolic_type(dtype, Size(shape), contiguous_strides(shape) if strides is None else strides, place)
     key = dtype, Size(shape), contiguous_strides(shape) if strides is None else strides, place
-    if (known := _types.get(key)) is not None:
+    if (known := known_types.get(key)) is not None:
         return known
     if len(key[2]) != len(shape):
         raise ValueError(f"shape {list(shape)} and strides {list(key[2])} must be equally long.")
@@ -229,21 +229,27 @@ def _recent_type(dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...] 
     made = TensorType(*key, False)
     if strides is None:
         made.is_contiguous = True
-    return _types.setdefault(key, made)
+    return known_types.setdefault(key, made)
 
 
-def checked_type(dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...]) -> TensorType:
-    """`tensor_type` on the CPU, for plain integers that `infer` has already accepted."""
-    key = dtype, Size(shape), strides, CPU
-    return _types.get(key) or _types.setdefault(key, TensorType(*key, False))
+@with_vectorcall
+class _TypeMaker(NativeCallable):
+    """`_make_type`, until `type_entry` takes over the usual calls."""
+
+    __slots__ = ()
+    __call__ = staticmethod(_make_type)
+
+
+make_type: Any = _TypeMaker()
+_recent_type: Callable[..., TensorType] = functools.lru_cache(maxsize=4096)(make_type)
 
 
 def _symbolic_type(dtype: DType, shape: Size, strides: tuple[int, ...], place: Place) -> TensorType:
     key = dtype, tuple(getattr(x, "key", x) for x in (*shape, *strides)), place
-    if (known := _types.get(key)) is not None:
+    if (known := known_types.get(key)) is not None:
         return known
     _check_signs(shape)
-    return _types.setdefault(key, SymbolicType(dtype, shape, strides, place, is_number=False))
+    return known_types.setdefault(key, SymbolicType(dtype, shape, strides, place, is_number=False))
 
 
 def _check_signs(shape: Size) -> None:

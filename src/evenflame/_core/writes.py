@@ -95,7 +95,7 @@ def _direct_runner(operands: Sequence[Any], out: Any, signature: tuple[Any, ...]
     for at, x in enumerate(operands):
         if x is out:
             key += (at,)
-        elif isinstance(x, Tensor) and (x._storage is storage or (storage.escaped and x._storage.escaped)):
+        elif isinstance(x, Tensor) and storage.may_overlap(x._storage):
             return None
     if key not in runner.overwriting:
         type, *positions = key

@@ -3,10 +3,6 @@
 from __future__ import annotations
 
 from evenflame._codegen.builder import (
-    I64,
-    Buffer,
-    Number,
-    Plan,
     Pointer,
     Value,
     kernel,
@@ -17,25 +13,28 @@ from evenflame._codegen.builder import (
     tasks,
 )
 
-_TASKS = 64
+SHARED_TASKS = 64
 
 
 @kernel
-def _concatenate(out: Pointer, addresses: Pointer, starts: Pointer, count: Value, rows: Value) -> None:
-    row_length = starts[count]
+def concatenate(
+    out: Pointer,
+    sources: Pointer,
+    starts: Pointer,
+    widths: Pointer,
+    count: Value,
+    rows: Value,
+    length: Value,
+    bands: Value,
+) -> None:
+    """Each of `count` parts has `rows` rows of its own width. They go to `out`'s rows of `length`, from its start on.
+
+    `sources` holds the parts' addresses, and `bands` is the number of tasks.
+    """
     for task in tasks():
-        first, stop = (split_index(count * edge, _TASKS)[0] for edge in (task, task + 1))
+        first, stop = (split_index(count * edge, bands)[0] for edge in (task, task + 1))
         for part in loop(first, stop):
-            source, start = Pointer.at(addresses[part], out.element), starts[part]
-            width = starts[part + 1] - start
+            source, start, width = Pointer.at(sources[part], out.element), starts[part], widths[part]
             for row in loop(rows):
                 for span in spans(width, lanes=min(16, target().lanes(out.element))):
-                    (out + (row * row_length + start))[span] = (source + row * width)[span]
-
-
-def concatenate(
-    plan: Plan, out: Buffer, addresses: Buffer, starts: Buffer, count: Number, rows: Number, cycles: int
-) -> None:
-    """Each part has `rows` rows, and fills each of `out`'s from its entry of `starts` to the next."""
-    assert addresses.element is starts.element is I64
-    plan.launch(_concatenate(out, addresses, starts, count, rows), tasks=_TASKS, cost=cycles / _TASKS)
+                    (out + (row * length + start))[span] = (source + row * width)[span]

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import index
 from typing import Unpack
 
-import numpy as np
-
+from evenflame._codegen.scalars import I64
 from evenflame._core import dtypes
 from evenflame._core.operators import function, operator, ops
 from evenflame._core.shapes import as_sizes, wrap_dims
-from evenflame._core.tensor import Tensor
+from evenflame._core.tensor import Tensor, uninitialised
+from evenflame._core.types import tensor_type
+from evenflame._kernels.triangles import triangle_indices
 from evenflame._ops.factories import Options, new_type
 from evenflame._ops.slicing import CUTS
+from evenflame._ops.unplanned import Unplanned
+
+_list_triangle = Unplanned(triangle_indices, I64, numbers=5)
 
 
 def _check_rank(name: str, input: Tensor, least: int) -> None:
@@ -129,12 +134,20 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
 
 
 def _triangle_indices(name: str, row: int, col: int, offset: int, options: Options) -> Tensor:
-    type = new_type(as_sizes([row, col]), options, dtypes.int64)
-    rows = np.arange(type.shape[0])
-    edges = np.clip(rows + max(-row, min(offset, col)) + (name == "tril"), 0, type.shape[1])
-    firsts, counts = (0 * edges, edges) if name == "tril" else (edges, type.shape[1] - edges)
-    columns = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts - firsts, counts)
-    return ops.tensor(np.stack([np.repeat(rows, counts), columns]), device="cpu").to(type.place.device, type.dtype)
+    wanted = new_type(as_sizes([row, col]), options, dtypes.int64)
+    (rows, columns), is_lower = map(int, wanted.shape), name == "tril"
+    edge = max(-rows, min(index(offset), columns)) + is_lower
+
+    def left_of_edge(stop: int) -> int:
+        """The sum of `clamp(k, 0, columns)` over every k below `stop`."""
+        rising = min(max(stop, 0), columns)
+        return rising * (rising - 1) // 2 + max(stop - columns, 0) * columns
+
+    count = left_of_edge(edge + rows) - left_of_edge(edge)
+    result = uninitialised(tensor_type(dtypes.int64, (2, count if is_lower else wanted.numel - count)))
+    if result.numel():
+        _list_triangle(result._storage.address, result.shape[1], rows, columns, edge, is_lower)
+    return result.to(wanted.place.device, wanted.dtype)
 
 
 @function

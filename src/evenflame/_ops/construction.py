@@ -14,12 +14,14 @@ import numpy as np
 from evenflame._codegen.symbolic import is_symbolic
 from evenflame._core import dtypes
 from evenflame._core.dtypes import dtype as DType
+from evenflame._core.interpreters import EMPTY
 from evenflame._core.modes import modes
+from evenflame._core.native import native
 from evenflame._core.operators import function, method, operator, ops
 from evenflame._core.tensor import Tensor, uninitialised
 from evenflame._core.types import META, Size, tensor_type
 from evenflame._ops.conversion import SHORT_NAMES, check_fits
-from evenflame._ops.factories import Options, finished, new_type
+from evenflame._ops.factories import Full, Options, finished, new_type
 from evenflame._ops.interop import can_share, from_numpy
 
 _DEEPEST_NESTING = 64
@@ -95,7 +97,8 @@ def _from_plain_lists(data: Any, wanted: DType | None) -> Tensor | None:
         numbers = python_array.array("d" if dtype.is_floating_point else "q", items)
     except OverflowError:
         return None
-    wide = uninitialised(tensor_type(dtypes.float64 if dtype.is_floating_point else dtype, shape))
+    wide_type = tensor_type(dtypes.float64 if dtype.is_floating_point else dtype, shape)
+    wide = native.new_tensor(wide_type, wide_type.extent)
     ctypes.memmove(wide._storage.address, numbers.buffer_info()[0], wide._type.extent)
     return wide.to(dtype)
 
@@ -139,6 +142,8 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
         >>> ef.tensor([1, 2], dtype=ef.float64, requires_grad=True)
         tensor([1., 2.], dtype=torch.float64, requires_grad=True)
     """
+    if type(data) is float and not options and modes.stack is EMPTY:
+        return Full(new_type((), options))(data)
     dtype = None if options.get("dtype") is None else dtypes.as_dtype(options["dtype"])
     device = new_type((), options).place.device
     if isinstance(data, Tensor):

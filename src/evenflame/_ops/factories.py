@@ -12,6 +12,7 @@ from evenflame._codegen.symbolic import is_symbolic, known_equal, sym_float, sym
 from evenflame._core import devices, dtypes
 from evenflame._core.dtypes import dtype as DType
 from evenflame._core.execution import plain_operands
+from evenflame._core.modes import modes
 from evenflame._core.native import remembered
 from evenflame._core.operators import function, operator, ops
 from evenflame._core.primitive import Axis, Primitive
@@ -20,6 +21,7 @@ from evenflame._core.tensor import Tensor
 from evenflame._core.types import CPU, TensorType, place_of, tensor_type
 from evenflame._kernels.copy import copy
 from evenflame._kernels.counting import count_up
+from evenflame._ops import direct_factories
 from evenflame._ops.conversion import COPY, check_fits
 from evenflame._ops.fusion import in_one_pass
 from evenflame._ops.outputs import computed_into
@@ -128,7 +130,13 @@ _full = remembered(Full)
 
 def _filled(type: TensorType, value: Any, options: Options) -> Tensor:
     check_fits("full", value, type.dtype)
-    return finished(Empty(type)() if value is None else _full(type)(value), options)
+    if not direct_factories.suits(type) or (result := direct_factories.filled(type, value)) is None:
+        result = Empty(type)() if value is None else _full(type)(value)
+    return finished(result, options)
+
+
+def _counted(type: TensorType) -> Tensor:
+    return direct_factories.counted(type) if direct_factories.suits(type) else Count(type)()
 
 
 def dtype_for(*numbers: Any) -> DType:
@@ -302,8 +310,8 @@ def arange(
     type = new_type([count], options, dtypes.int64 if whole else None)
     start, step = truncated_for(type.dtype, start, step)
     if known_equal(start, 0) and known_equal(step, 1):
-        return finished(Count(type)(), options)
-    steps = Count(type.changed(dtypes.int64 if whole else dtypes.float64))()
+        return finished(_counted(type), options)
+    steps = _counted(type.changed(dtypes.int64 if whole else dtypes.float64))
     return finished((steps * step + start).to(type.dtype), options)
 
 
@@ -316,7 +324,7 @@ def _range(start: Any, end: Any, step: Any = 1, *, out: Tensor | None = None, **
     if step == 0 or (end - start) * step < 0:
         raise RuntimeError(f"range: cannot get from {start} to {end} in steps of {step}.")
     type = new_type([math.floor((end - start) / step) + 1], options)
-    return finished((Count(type.changed(dtypes.float64))() * step + start).to(type.dtype), options)
+    return finished((_counted(type.changed(dtypes.float64)) * step + start).to(type.dtype), options)
 
 
 @function
@@ -335,7 +343,7 @@ def linspace(start: Any, end: Any, steps: int, *, out: Tensor | None = None, **o
         return computed_into(out, linspace, start, end, steps, keeps_shape=True, **options)
     type = new_type(as_sizes([steps]), options)
     start, end = truncated_for(type.dtype, start, end)
-    counts = Count(type.changed(dtypes.float64))()
+    counts = _counted(type.changed(dtypes.float64))
     return finished(_evenly_spaced(counts, sym_float(start), sym_float(end), steps, type.dtype), options)
 
 
@@ -370,5 +378,9 @@ def eye(n: int, m: int | None = None, *, out: Tensor | None = None, **options: U
     if out is not None:
         return computed_into(out, eye, n, m, **options)
     type = new_type(as_sizes([n, n if m is None else m]), options)
+    if modes.stack.tracer is None:  # A graph prefers the comparison, which it can fuse with whatever reads it.
+        result = _filled(type, 0, {})
+        result.diagonal().fill_(1)
+        return finished(result, options)
     rows, columns = (Count(type.new([size], dtypes.int64))() for size in type.shape)
     return finished(indicator(rows.unsqueeze(1), columns, type.dtype), options)

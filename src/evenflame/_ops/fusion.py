@@ -146,10 +146,18 @@ def _can_fuse(arguments: Sequence[Any]) -> bool:
     return math.prod(map(max, sizes)) >= FEWEST_FUSED
 
 
-def call_in_one_pass(composite: Callable[..., Any], *arguments: Any) -> Any:
+def fused_call(composite: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Elementwise, list[Any]] | None:
+    """The one primitive and its operands, if that is possible and worth while."""
     if _can_fuse(arguments) and (found := _fuser(composite)(dtypes.get_default_dtype(), *map(_stand_in, arguments))):
-        return found.primitive(*[arguments[at] for at in found.used], *found.numbers)[0]
-    return composite(*arguments)
+        return found.primitive, [*[arguments[at] for at in found.used], *found.numbers]
+    return None
+
+
+def call_in_one_pass(composite: Callable[..., Any], *arguments: Any) -> Any:
+    if (call := fused_call(composite, arguments)) is None:
+        return composite(*arguments)
+    primitive, operands = call
+    return primitive(*operands)[0]
 
 
 def in_one_pass(composite: _Composite) -> _Composite:

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from evenflame._codegen.buffers import contiguous_strides
+from evenflame._codegen.symbolic import all_known_equal, known_equal
 from evenflame._codegen.symbolic import as_index as as_int
-from evenflame._codegen.symbolic import known_equal
 from evenflame._core import dtypes
 from evenflame._core.modes import modes
 from evenflame._core.native import remembered
-from evenflame._core.operators import method, operator, ops
+from evenflame._core.operators import decomposed, method, operator, ops
 from evenflame._core.primitive import View
 from evenflame._core.shapes import broadcast_shape
 from evenflame._core.tensor import Tensor
@@ -23,7 +23,7 @@ from evenflame._core.types import CPU, TensorType
 from evenflame._ops import direct_views
 from evenflame._ops.conversion import check_fits
 from evenflame._ops.gathering import CheckedIndex, Gather, Scatter
-from evenflame._ops.nonzero import nonzero
+from evenflame._ops.nonzero import chosen_rows, nonzero
 from evenflame._ops.scattering import spread
 from evenflame._ops.slicing import slicing
 from evenflame._ops.views import Reshape, Select, replaced, strides_as
@@ -112,7 +112,7 @@ def _apply_basic(x: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
 
 
 def _check_mask_shape(x: Tensor, dim: int, mask: Tensor) -> None:
-    if mask.shape != x.shape[dim : dim + mask.ndim]:
+    if mask._type.shape != tuple(x._type.shape)[dim : dim + mask._type.ndim]:
         raise IndexError(f"a mask of shape {list(mask.shape)} does not match {list(x.shape)} at dimension {dim}.")
 
 
@@ -175,13 +175,15 @@ class _Selection:
 
 @method
 def __getitem__(self: Tensor, key: Any) -> Tensor:
+    if type(key) is Tensor and key._type.dtype is dtypes.bool and 0 < key._type.ndim <= self._type.ndim:
+        _check_mask_shape(self, 0, key)
+        if (rows := chosen_rows(self, key)) is not None:
+            return rows
+        return self.flatten(0, key.ndim - 1)[key.flatten().nonzero(as_tuple=True)[0]]
     if direct_views.is_unwatched(self) and (view := direct_views.indexed(self, key)) is not None:
         return view
     if type(key) is int and self._type.ndim:
         return Select(0, key)(self)
-    if type(key) is Tensor and key._type.dtype is dtypes.bool and 0 < key._type.ndim <= self._type.ndim:
-        _check_mask_shape(self, 0, key)
-        return self.flatten(0, key.ndim - 1)[key.flatten().nonzero(as_tuple=True)[0]]
     if type(key) is list and key and set(map(type, key)) == {int}:
         return self[ops.tensor(key, device="cpu")]
     x, tensors = _apply_basic(self, key)
@@ -253,7 +255,7 @@ def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumula
 def _broadcast_mask(name: str, input: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     if mask.dtype is not dtypes.bool:
         raise RuntimeError(f"{name}: the mask must be a bool tensor, but got {mask.dtype}.")
-    return ops.broadcast_tensors(input, mask)
+    return (input, mask) if all_known_equal(input.shape, mask.shape) else ops.broadcast_tensors(input, mask)
 
 
 @operator
@@ -266,7 +268,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
         tensor([5., 4., 6.])
     """
     input, mask = _broadcast_mask("masked_select", input, mask)
-    return input.flatten()[mask.flatten()]
+    return input[mask] if input.ndim else input.flatten()[mask.flatten()]
 
 
 @operator(in_place=True)
@@ -278,4 +280,9 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
         raise RuntimeError(
             f"masked_scatter: the mask has {places.numel()} places, but the source only {source.numel()}."
         )
+    return _put_first(input, places, source)
+
+
+@decomposed
+def _put_first(input: Tensor, places: Tensor, source: Tensor) -> Tensor:
     return input.put(places, source.flatten()[: places.numel()])

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import array
-import functools
 from typing import Any
 
-import numpy as np
-
-from evenflame._codegen.buffers import Argument, Number
 from evenflame._codegen.builder import Buffer, Plan, Pointer, Value, Variable, fail, kernel, loop, when
-from evenflame._codegen.builtin import builtins
-from evenflame._codegen.program import Program
 from evenflame._codegen.records import record
-from evenflame._codegen.scalars import BOOL, I64
-from evenflame._codegen.targets import Target, host_target
+from evenflame._codegen.scalars import BOOL, I64, UNSIGNED_OF_SIZE
 from evenflame._core import dtypes
+from evenflame._core.native import native
 from evenflame._core.operators import operator, ops
 from evenflame._core.primitive import Primitive
-from evenflame._core.tensor import Tensor, uninitialised
+from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType, tensor_type
 from evenflame._kernels import nonzero as kernels
+from evenflame._ops.direct_views import is_unwatched
+from evenflame._ops.unplanned import BYTES_WORTH_THREADS, Unplanned
+
+_ONE_ZERO = bytes(8)
 
 
 @kernel
@@ -53,22 +51,49 @@ class NonzeroPositions(Primitive):
         plan.launch(call, cost=truths.numel, error=lambda found: RuntimeError(f"nonzero: {found} is not {self.count}."))
 
 
-@functools.cache
-def _program(target: Target) -> Program:
-    plan = Plan(target)
-    truths, out, table = (Buffer(Argument(at), element, (), ()) for at, element in enumerate((BOOL, I64, I64)))
-    kernels.nonzero(plan, truths, out, table, tuple(Number(Argument(at), I64) for at in range(3, 8)))
-    return Program(plan, 8)
+_count_truths = Unplanned(kernels.count_truths, BOOL, I64, numbers=1)
+_list_indices = Unplanned(kernels.nonzero, BOOL, I64, I64, numbers=4)
+_compress = {size: Unplanned(kernels.compress, BOOL, bits, bits, numbers=4) for size, bits in UNSIGNED_OF_SIZE.items()}
 
 
-def _indices(truths: np.ndarray, *, by_dim: bool) -> Tensor:
+def _count(truths: Tensor) -> tuple[int, int]:
+    """The address of contiguous truths, and how many of them hold."""
+    truths._expose()
+    address, total = truths._storage.address + truths._offset, array.array("q", _ONE_ZERO)
+    _count_truths(address, total.buffer_info()[0], truths._type.numel)
+    return address, total[0]
+
+
+def _indices(truths: Tensor, *, by_dim: bool) -> Tensor:
     """A row for each truth, or with `by_dim` for each dimension. A vector's one row is then given as a vector."""
-    shape, count = truths.shape or (1,), int(np.count_nonzero(truths))
+    (address, count), shape = _count(truths), tuple(truths._type.shape) or (1,)
     ndim, table = len(shape), array.array("q", shape + (0,) * len(shape))
-    result = uninitialised(tensor_type(dtypes.int64, (count, ndim) if not by_dim else (ndim, count)[ndim == 1 :]))
+    type = tensor_type(dtypes.int64, (count, ndim) if not by_dim else (ndim, count)[ndim == 1 :])
+    result = native.new_tensor(type, type.extent)
     if count:
-        addresses = builtins().address_of(truths), result._storage.address, table.buffer_info()[0]
-        _program(host_target()).run(*addresses, ndim, truths.size, count, *((1, count) if by_dim else (ndim, 1)))
+        addresses = address, result._storage.address, table.buffer_info()[0]
+        _list_indices(*addresses, ndim, truths._type.numel, count, by_dim)
+    return result
+
+
+def chosen_rows(x: Tensor, mask: Tensor) -> Tensor | None:
+    """`x[mask]` for bools in the shape of the first dimensions, in one pass and with no plan for the result's size.
+
+    None if something follows the call, or if the rows are better gathered.
+    """
+    whole, rank = x._type, mask._type.ndim
+    if not (is_unwatched(x) and is_unwatched(mask) and whole.numel) or whole.dtype.is_complex:
+        return None
+    width = whole.numel // mask._type.numel
+    if not (whole.is_contiguous or whole.ndim == 1) or (width > 1 and whole.extent > BYTES_WORTH_THREADS):
+        return None
+    truths = mask if mask._type.is_contiguous else mask.contiguous()
+    address, count = _count(truths)
+    type = tensor_type(whole.dtype, (count, *tuple(whole.shape)[rank:]))
+    result = native.new_tensor(type, type.extent)
+    addresses = address, x._storage.address + x._offset, result._storage.address
+    sizes = mask._type.numel, count, width if whole.is_contiguous else whole.strides[0], width
+    _compress[whole.dtype.itemsize](*addresses, *sizes)
     return result
 
 
@@ -94,11 +119,11 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
         tensor([[0, 0],
                 [1, 1]])
     """
-    truths = input.detach().bool()
+    truths = input if input._type.dtype is dtypes.bool else input.detach().bool()
     if tracer := truths._tracer_of_values():
         indices = _traced_indices(truths, tracer)
         return tuple(indices) if as_tuple else ops.stack(indices, 1)[:, : truths.ndim]
-    found = _indices(truths.contiguous()._array(), by_dim=as_tuple)
+    found = _indices(truths.contiguous(), by_dim=as_tuple)
     if as_tuple:
         return found.unbind() if truths.ndim > 1 else (found,)
     return found if truths.ndim else found[:, :0]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from evenflame._core.operators import operator, ops
+from evenflame._core.operators import decomposed, operator, ops
 from evenflame._core.tensor import Tensor
 
 
@@ -18,31 +18,55 @@ def _lexical_order(rows: Tensor) -> Tensor:
     return ops.tensor(np.lexsort(ranks._array().T[::-1]))
 
 
-def _distinct(name: str, input: Tensor, dim: int | None, return_inverse: bool, return_counts: bool) -> Any:
-    x = input.detach().flatten() if dim is None else input.detach()
-    along = 0 if dim is None else x._existing_dim(name, dim)
-    length = x.shape[along]
+@decomposed
+def _runs(x: Tensor, sorts: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """The elements in the order in which repeats are neighbours, that order, and which of them differ from the last."""
+    values, order = x.flatten().sort() if sorts else (x.flatten(), x)
+    return values, order, _after_a_first(values[1:] != values[:-1], values.shape[0])
+
+
+def _after_a_first(changes: Tensor, length: int) -> Tensor:
+    return ops.cat([changes.new_ones(min(length, 1)), changes])
+
+
+@decomposed
+def _inverse(is_first: Tensor, order: Tensor | None) -> Tensor:
+    inverse = is_first.cumsum(0) - 1
+    return inverse if order is None else order.scatter(0, order, inverse)
+
+
+@decomposed
+def _run_lengths(firsts: Tensor, length: int) -> Tensor:
+    return ops.cat([firsts, firsts.new_full((1,), length)])[1:] - firsts
+
+
+def _distinct_slices(name: str, x: Tensor, dim: int) -> tuple[Tensor, Tensor | None, Tensor]:
+    """The slices, and the last two results of `_runs`."""
+    length = x.shape[dim]
     if length and not x.numel():
         raise RuntimeError(f"{name}: the slices of shape {list(x.shape)} along dimension {dim} are empty.")
-    rows = x.movedim(along, 0).reshape(length, -1 if length else 1)
+    rows = x.movedim(dim, 0).reshape(length, -1 if length else 1)
     order = _lexical_order(rows) if name == "unique" else None
-    if rows.shape[1] == 1:
-        values = rows[:, 0] if order is None else rows[:, 0].take(order)
-        changes = values[1:] != values[:-1]
-    else:
-        rows = rows if order is None else rows.index_select(0, order)
-        changes = (rows[1:] != rows[:-1]).any(1)
-    is_first = ops.cat([changes.new_ones(min(length, 1)), changes])
+    rows = rows if order is None else rows.index_select(0, order)
+    is_first = _after_a_first((rows[1:] != rows[:-1]).any(1), length)
     (firsts,) = is_first.nonzero(as_tuple=True)
+    return x.index_select(dim, firsts if order is None else order[firsts]), order, is_first
 
-    results = [x.index_select(along, firsts if order is None else order.take(firsts))]
+
+def _distinct(name: str, input: Tensor, dim: int | None, return_inverse: bool, return_counts: bool) -> Any:
+    order: Tensor | None
+    if dim is None:
+        values, order, is_first = _runs(input.detach(), name == "unique")
+        distinct, order = values[is_first], order if name == "unique" else None
+    else:
+        distinct, order, is_first = _distinct_slices(name, input.detach(), input._existing_dim(name, dim))
+    results = [distinct]
     if return_inverse:
-        inverse = is_first.cumsum(0) - 1
-        inverse = inverse if order is None else order.scatter(0, order, inverse)
+        inverse = _inverse(is_first, order)
         results.append(inverse.view(input.shape) if dim is None else inverse)
     if return_counts:
-        results.append(ops.cat([firsts, firsts.new_full((1,), length)])[1:] - firsts)
-    return tuple(results) if len(results) > 1 else results[0]
+        results.append(_run_lengths(is_first.nonzero(as_tuple=True)[0], is_first.shape[0]))
+    return tuple(results) if len(results) > 1 else distinct
 
 
 @operator

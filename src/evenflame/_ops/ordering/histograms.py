@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from evenflame._core import dtypes
-from evenflame._core.operators import function, operator, ops
+from evenflame._core.operators import decomposed, function, operator, ops
 from evenflame._core.tensor import Tensor
 from evenflame._ops import return_types
 from evenflame._ops.assertions import Assert
+from evenflame._ops.fusion import in_one_pass
 from evenflame._ops.gathering import Scatter
 from evenflame._ops.reductions.base import check_floating, widened
 
 
+@decomposed
 def _totals(name: str, positions: Tensor, weights: Tensor | None, bins: int) -> Tensor:
     terms = positions.new_ones((), dtype=dtypes.int64).expand(positions.shape) if weights is None else weights.detach()
     return Scatter(name, 0, "sum")(terms.new_zeros(bins), positions, terms)
@@ -41,6 +43,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     return _totals("bincount", input.long(), weights, max(int(input.max()) + 1, minlength))
 
 
+@decomposed
 def _outer_edges(name: str, x: Tensor, bins: int, limits: Sequence[float] | None) -> tuple[Tensor, Tensor]:
     """`limits`, or else those of the values."""
     if bins <= 0:
@@ -57,8 +60,13 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     x = widened(input.detach()).flatten()
     low, high = _outer_edges("histc", x, bins, None if min == max and x.numel() else (min, max))
     low, high = low - (low == high).to(x.dtype), high + (low == high)
-    positions = ((x - low) * bins / (high - low)).long().clamp_max(bins - 1).where((x >= low) & (x <= high), bins)
-    return _totals("histc", positions, None, bins + 1)[:-1].to(input.dtype)
+    return _totals("histc", _bin_of(x, low, high, bins), None, bins + 1)[:-1].to(input.dtype)
+
+
+@in_one_pass
+def _bin_of(x: Tensor, low: Tensor, high: Tensor, bins: int) -> Tensor:
+    """One more bin takes what lies outside."""
+    return ((x - low) * bins / (high - low)).long().clamp_max(bins - 1).where((x >= low) & (x <= high), bins)
 
 
 @operator
@@ -109,13 +117,19 @@ def _in_boxes(
         raise RuntimeError(f"{name}: expected bins, and two numbers of any range, for each of {rank} coordinates.")
     if weight is not None and weight.dtype is not points.dtype:
         raise RuntimeError(f"{name}: weight must be {points.dtype}, as the input is, but got {weight.dtype}.")
+    points, limit_pairs = points.detach(), [limits and limits[2 * at : 2 * at + 2] for at in range(rank)]
+    edges = tuple(_edges(name, *given) for given in zip(points.unbind(1), bins, limit_pairs, strict=True))
+    return _box_totals(name, points, edges, weight, bool(density)), edges
+
+
+@decomposed
+def _box_totals(name: str, points: Tensor, all_edges: Sequence[Tensor], weight: Tensor | None, density: bool) -> Tensor:
     boxes = points.new_zeros(len(points), dtype=dtypes.int64)
-    inside, volumes, all_edges = boxes == 0, points.new_ones(()), []
-    for at, x in enumerate(points.detach().unbind(1)):
-        all_edges.append(edges := _edges(name, x, bins[at], limits and limits[2 * at : 2 * at + 2]))
+    inside, volumes = boxes == 0, points.new_ones(())
+    for x, edges in zip(points.unbind(1), all_edges, strict=True):
         # The last bin holds its right edge too.
         boxes = boxes * (len(edges) - 1) + ops.searchsorted(edges[1:-1], x, right=True)
         inside, volumes = inside & (x >= edges[0]) & (x <= edges[-1]), volumes.unsqueeze(-1) * edges.diff()
     count, weights = volumes.numel(), None if weight is None else weight.flatten()
     totals = _totals(name, boxes.where(inside, count), weights, count + 1)[:-1].to(points.dtype).view(volumes.shape)
-    return totals / totals.sum() / volumes if density else totals, tuple(all_edges)
+    return totals / totals.sum() / volumes if density else totals

@@ -234,4 +234,12 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *older: Any, beta: float = 1
     check_tensors("addr", input)
     dtype = dtypes.promote_types(input.dtype, dtypes.promote_types(vec1.dtype, vec2.dtype))
     addend, column, row = (_widened_float(x.to(dtype)) for x in (input, vec1, vec2))
+    shape = column.shape[0], row.shape[0]
+    if beta != 0 and dtype.is_floating_point and broadcast_shape("addr", addend.shape, shape) == shape:
+        return _rank_one_update(column.unsqueeze(1), row, alpha, addend, beta).to(dtype)
     return _scaled_sum("addr", addend, outer(column, row), beta, alpha).to(dtype)
+
+
+@in_one_pass
+def _rank_one_update(column: Tensor, row: Tensor, alpha: float, addend: Tensor, beta: float) -> Tensor:
+    return column * row * alpha + addend * beta

@@ -6,7 +6,8 @@ from evenflame._core import dtypes
 from evenflame._core.operators import function, operator, ops
 from evenflame._core.tensor import Tensor
 from evenflame._ops.assertions import Assert
-from evenflame._ops.fusion import in_one_pass
+from evenflame._ops.fusion import call_in_one_pass
+from evenflame._ops.reductions.fused import sum_in_one_pass
 
 
 def _neighbours(name: str, x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
@@ -33,7 +34,6 @@ def diff(
     return x
 
 
-@in_one_pass
 def _scaled_sum(x: Tensor, y: Tensor, factor: float) -> Tensor:
     return (x + y) * factor
 
@@ -44,7 +44,7 @@ def _trapezoids(name: str, y: Tensor, x: Tensor | None, dx: float | None, dim: i
         raise RuntimeError(f"{name}: needs numbers, spaced by either x or dx.")
     before, after = _neighbours(name, y, dim)
     if x is None:
-        return _scaled_sum(before, after, 0.5 if dx is None else dx / 2).movedim(dim, -1)
+        return call_in_one_pass(_scaled_sum, before, after, 0.5 if dx is None else dx / 2).movedim(dim, -1)
     heights = (before + after).movedim(dim, -1)
     if x.ndim == 1 and len(x) != y.size(dim):
         raise RuntimeError(f"{name}: there are {len(x)} places for {y.size(dim)} values.")
@@ -55,6 +55,9 @@ def _trapezoids(name: str, y: Tensor, x: Tensor | None, dx: float | None, dim: i
 @operator(method=False, aliases=["trapz"])
 def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1) -> Tensor:
     """Integrate values that lie at the places `x`, or `dx` apart, along straight lines between them."""
+    if x is None and y.dtype is not dtypes.bool:
+        terms = *_neighbours("trapezoid", y, dim), 0.5 if dx is None else dx / 2
+        return sum_in_one_pass(_scaled_sum, terms, dim, keepdim=False)
     return _trapezoids("trapezoid", y, x, dx, dim).sum(-1)
 
 

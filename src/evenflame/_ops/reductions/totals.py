@@ -14,8 +14,9 @@ from evenflame._core.types import TensorType
 from evenflame._kernels.copy import copy
 from evenflame._kernels.lines import GREATEST, LEAST, PRODUCT
 from evenflame._kernels.reductions import reduce, sum_over
-from evenflame._ops.fusion import in_one_pass
+from evenflame._ops.fusion import call_in_one_pass
 from evenflame._ops.reductions.base import Reduction, converted, reduced_dims, widened
+from evenflame._ops.reductions.fused import sum_in_one_pass
 from evenflame._ops.reductions.scans import ProductsBefore
 
 
@@ -96,7 +97,6 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes
     return converted(_sum(reduced_dims("sum", input, dim), keepdim)(converted(input, dtype)), dtype)
 
 
-@in_one_pass
 def _nan_as_zero(x: Tensor) -> Tensor:
     return x.masked_fill(x != x, 0)
 
@@ -104,7 +104,9 @@ def _nan_as_zero(x: Tensor) -> Tensor:
 @operator
 def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """Like `sum`, with NaN counted as zero."""
-    return sum(_nan_as_zero(input), dim, keepdim, dtype=dtype)
+    if dtype is None:
+        return sum_in_one_pass(_nan_as_zero, (input,), dim, keepdim)
+    return sum(call_in_one_pass(_nan_as_zero, input), dim, keepdim, dtype=dtype)
 
 
 @operator

@@ -11,6 +11,7 @@ from evenflame._codegen.symbolic import sym_int
 from evenflame._core import dtypes
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
+from evenflame._ops import long_lists
 
 __all__ = [
     "PackedSequence",
@@ -190,6 +191,15 @@ def pad_sequence(
         raise RuntimeError(f"pad_sequence: padding_side must be 'left' or 'right', but got {padding_side!r}.")
     if not listed:
         raise RuntimeError("pad_sequence: got no sequences.")
+    padded = None
+    if set(map(type, listed)) == {Tensor} and long_lists.are_unwatched(listed):
+        padded = long_lists.padded(listed, padding_value, on_left=padding_side == "left")
+    if padded is None:
+        padded = _joined_with_padding(listed, padding_value, padding_side)
+    return padded if batch_first else padded.transpose(0, 1).contiguous()
+
+
+def _joined_with_padding(listed: list[Tensor], padding_value: float, padding_side: str) -> Tensor:
     lengths, first = list(map(len, listed)), listed[0]
     padding = first.new_full((max(lengths), *first.shape[1:]), padding_value)
     order = slice(None, None, 1 if padding_side == "right" else -1)
@@ -199,8 +209,7 @@ def pad_sequence(
         raise RuntimeError(f"pad_sequence: sequences may differ only in length, but their steps have shapes {shapes}.")
     fills = {length: padding[length:] for length in set(lengths)}
     pieces = [piece for x, n in zip(listed, lengths, strict=True) for piece in (x.to(first.dtype), fills[n])[order]]
-    padded = ops.cat(pieces).view(len(listed), *padding.shape)
-    return padded if batch_first else padded.transpose(0, 1).contiguous()
+    return ops.cat(pieces).view(len(listed), *padding.shape)
 
 
 def unpad_sequence(

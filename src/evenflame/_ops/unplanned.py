@@ -1,0 +1,42 @@
+"""Kernels whose sizes are all run-time numbers, so that one program serves every call and nothing is planned."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from evenflame._codegen.buffers import Argument, Buffer, Number
+from evenflame._codegen.forking import cached_property
+from evenflame._codegen.kernel import KernelCall
+from evenflame._codegen.plan import Plan
+from evenflame._codegen.program import Program
+from evenflame._codegen.scalars import I64, Scalar
+from evenflame._codegen.targets import host_target
+
+BYTES_WORTH_THREADS = 1 << 18
+"""A call that writes more repays a plan, which shares it among threads."""
+_CYCLES_OF_A_SHARED_TASK = 1 << 18
+
+
+class Unplanned:
+    """A kernel that takes pointers to `elements` and then `numbers`: their types, or how many integers there are.
+
+    Threads share its `tasks` if it has several.
+    """
+
+    def __init__(
+        self, kernel: Callable[..., KernelCall], *elements: Scalar, numbers: int | Sequence[Scalar], tasks: int = 1
+    ) -> None:
+        self._kernel, self._elements, self._tasks = kernel, elements, tasks
+        self._numbers = [I64] * numbers if isinstance(numbers, int) else numbers
+
+    @cached_property
+    def _program(self) -> Program:
+        plan = Plan(host_target())
+        pointers = [Buffer(Argument(at), element, (), ()) for at, element in enumerate(self._elements)]
+        numbers = [Number(Argument(at), element) for at, element in enumerate(self._numbers, len(pointers))]
+        cost = _CYCLES_OF_A_SHARED_TASK if self._tasks > 1 else 0
+        plan.launch(self._kernel(*pointers, *numbers), tasks=self._tasks, cost=cost)
+        return Program(plan, len(pointers) + len(numbers))
+
+    def __call__(self, *addresses_and_numbers: float) -> None:
+        self._program.run_on(addresses_and_numbers)
