@@ -26,14 +26,32 @@ from evenflame._core.tensor import Tensor
 
 CALLS_BEFORE_WATCHING = array.array("q", [32])
 """Watching a call costs about as much as this many calls would save."""
-_COUNTED = 4096
+_COUNTED, _WAYS = 4096, 4
 _counts = array.array("q", bytes(16 * _COUNTED))
-"""For the calls with no decomposition: a key's hash and how often it came, in the place that the hash names."""
+"""For the calls with no decomposition: a key's hash and how often it came.
+
+The hash names a set of `_WAYS` entries, latest first. With one place for each, two calls of a loop that met there
+would keep resetting each other's count.
+"""
 _REFUSED = MOST_KEYED + 1
 
 
 def _words_of(numbers: array.array[int]) -> Pointer:
     return Pointer.at(Object.known(numbers.buffer_info()[0]).integer(), I64)
+
+
+def _counted(hashed: Value) -> Pointer:
+    """Count one more call with this hash, and return its entry."""
+    entries = _words_of(_counts) + 2 * (hashed & _COUNTED - _WAYS)
+    way, count = Variable(_WAYS - 1), Variable(0)
+    for at in loop(_WAYS):
+        with when(entries[2 * at] == hashed):
+            way.value, count.value = at, entries[2 * at + 1]
+    for done in loop(way.value):
+        place = entries + 2 * (way.value - done)
+        place[0], place[1] = place[-2], place[-1]
+    entries[0], entries[1] = hashed, count.value + 1
+    return entries
 
 
 def _define_spell_argument() -> None:
@@ -172,9 +190,7 @@ def define_decomposing_entry(watch: Callable[..., Any]) -> None:
             found.release()
             return_(result)
 
-        hashed = call_function("PyObject_Hash", spelling.address)
-        entry = _words_of(_counts) + 2 * (hashed & _COUNTED - 1)
-        entry[0], entry[1] = hashed, select(entry[0] == hashed, entry[1] + 1, 1)
+        entry = _counted(call_function("PyObject_Hash", spelling.address))
         with when(entry[1] < _words_of(CALLS_BEFORE_WATCHING)[0]):
             spelling.release()
             call_definition()
