@@ -131,3 +131,38 @@ def test_the_determinant_has_its_second_derivatives_at_a_singular_matrix(rows):
     for derivative in (ef.autograd.functional.jacobian, ef.autograd.functional.hessian):
         ef.testing.assert_close(derivative(ef.det, A), derivative(triple_product, A), rtol=0, atol=1e-9)
     ef.testing.assert_close(ef.func.hessian(ef.det)(A), ef.func.hessian(triple_product)(A), rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 5])
+def test_the_exponential_of_a_large_float32_matrix(scale):
+    a = (random(140, 140) * scale / 20).astype(np.float32)
+    values, vectors = np.linalg.eigh((a + a.T).astype(np.float64))
+    wanted = vectors * np.exp(values) @ vectors.T
+    found = linalg.matrix_exp(ef.tensor(a + a.T)).numpy()
+    assert np.linalg.norm(found - wanted) < 2e-6 * np.linalg.norm(wanted)
+
+
+def test_least_squares_in_float32_whatever_the_condition():
+    left, right = (np.linalg.qr(random(*shape))[0] for shape in ((90, 40), (40, 40)))
+    a = np.stack([left * np.logspace(0, -digits, 40) @ right for digits in (0, 3, 6)]).astype(np.float32)
+    b = random(3, 90, 2).astype(np.float32)
+    wanted = np.linalg.pinv(a.astype(np.float64)) @ b
+    found = linalg.lstsq(ef.tensor(a), ef.tensor(b), driver="gels").solution
+    for at in range(3):
+        assert np.linalg.norm(found[at].numpy() - wanted[at]) < 1e-7 * np.linalg.norm(wanted[at])
+        assert ef.equal(linalg.lstsq(ef.tensor(a[at]), ef.tensor(b[at]), driver="gels").solution, found[at])
+    a[:, :, 1] = a[:, :, 0]
+    assert linalg.lstsq(ef.tensor(a[0]), ef.tensor(b[0])).rank == 39
+
+
+def test_inverses_past_the_first_panel():
+    a = random(2, 203, 203)
+    assert_near(linalg.inv(ef.tensor(a)), np.linalg.inv(a), 100)
+    definite = a @ a.swapaxes(1, 2) / 203 + np.eye(203)
+    assert_near(ef.cholesky_inverse(linalg.cholesky(ef.tensor(definite))), np.linalg.inv(definite))
+
+
+@pytest.mark.parametrize("function", [linalg.solve, lambda a, b: linalg.inv(a) @ b, lambda a, b: a.slogdet()[1] * b])
+def test_closed_forms_have_second_derivatives(function):
+    operands = [ef.tensor(random(*shape), requires_grad=True) for shape in ((3, 3), (3, 2))]
+    assert ef.autograd.gradgradcheck(function, operands)

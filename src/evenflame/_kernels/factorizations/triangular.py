@@ -14,11 +14,9 @@ from evenflame._codegen.builder import (
     Buffer,
     Plan,
     Pointer,
-    Span,
     Value,
     Variable,
     fail,
-    first_lanes,
     fma,
     kernel,
     loop,
@@ -49,8 +47,7 @@ _WIDE = 2 * LANES
 def _substitute_plainly(triangle: Matrix, sides: Matrix, size: Value, columns: Value, unit: Value) -> None:
     for row in loop(size):
         diagonal = triangle.at(row, row).data[0]
-        for first in loop(0, columns, _WIDE):
-            span = Span(first, _WIDE, first_lanes(columns - first, _WIDE))
+        for span in spans(columns, lanes=_WIDE):
             rest = Variable(sides.at(row).data[span])
             for known in loop(row):
                 rest.value = fma(-triangle.at(row, known).data[0], sides.at(known).data[span], rest.value)
@@ -80,17 +77,20 @@ def substitute_forward(
 
 
 @kernel
-def _substitute(triangles: Batch, sides: Stack, size: Value, columns: Value, strips: Value, unit: Value) -> None:
+def _substitute(
+    triangles: Batch, sides: Stack, size: Value, columns: Value, strips: Value, unit: Value, staircase: Value
+) -> None:
     """A task solves for one strip of columns, in its scratch."""
     packing = scratch(F64)
     for task in tasks():
         member, strip = split_index(task, strips)
-        (triangle,) = triangles.member(member)
-        side, count = sides.member(member).at(0, strip * _PANEL), minimum(columns - strip * _PANEL, _PANEL)
+        (triangle,), first = triangles.member(member), strip * _PANEL
+        top, count = select(staircase != 0, minimum(first, size), 0), minimum(columns - first, _PANEL)
+        side = sides.member(member).at(top, first)
         own = Matrix(packing + PACKING_SIZE, (count + (LANES - 1)) & -LANES, 1)
-        copy_rows(side, own, size, count)
-        substitute_forward(triangle, own, size, count, unit, packing)
-        copy_rows(own, side, size, count)
+        copy_rows(side, own, size - top, count)
+        substitute_forward(triangle.at(top, top), own, size - top, count, unit, packing)
+        copy_rows(own, side, size - top, count)
 
 
 def _reversed(matrices: Buffer, dim: int) -> Buffer:
@@ -99,8 +99,10 @@ def _reversed(matrices: Buffer, dim: int) -> Buffer:
     return matrices.strided(matrices.shape, strides, (matrices.shape[dim] - 1) * matrices.strides[dim])
 
 
-def substitute(plan: Plan, triangle: Buffer, sides: Buffer, out: Buffer, *, upper: bool, unit: bool) -> None:
-    """`out` is contiguous."""
+def substitute(
+    plan: Plan, triangle: Buffer, sides: Buffer, out: Buffer, *, upper: bool, unit: bool, staircase: bool = False
+) -> None:
+    """`out` is contiguous. `staircase` says that the triangle and the sides are both lower triangular."""
     size, columns = out.shape[-2:]
     copy(plan, sides, out)
     out = out.reshape(*out.shape)
@@ -108,7 +110,7 @@ def substitute(plan: Plan, triangle: Buffer, sides: Buffer, out: Buffer, *, uppe
         triangle, out = _reversed(_reversed(triangle, -1), -2), _reversed(out, -2)
     strips, width = -(-columns // _PANEL), round_up(min(columns, _PANEL), LANES)
     plan.launch(
-        _substitute(Batch.of(plan, [triangle]), Stack.of(out), size, columns, strips, unit),
+        _substitute(Batch.of(plan, [triangle]), Stack.of(out), size, columns, strips, unit, staircase),
         tasks=batch_count(out) * strips,
         cost=50 + size * (size + 60) * (width + 16) / 32,
         scratch=(PACKING_SIZE + size * width) * F64.size,
@@ -196,19 +198,21 @@ def _factor_panel(
     for start in loop(first, minimum(stop, rows), LANES):
         end = minimum(start + LANES, stop)
         last_step = minimum(end, rows)
-        span = Span(start, LANES, first_lanes(end - start, LANES))
         for k in loop(start, last_step):
             best = first_largest(matrix.at(0, k).data, k, rows, matrix.row_stride, by_size=True)
             pivots[k] = best + 1
             swap(matrix.at(k, first).data, matrix.at(best, first).data, stop - first)
-            pivot, top = matrix.at(k, k).data[0], matrix.at(k).data[span]
+            pivot = matrix.at(k, k).data[0]
             with when((info[0] == 0) & (pivot == 0)):
                 info[0] = k + 1
             with when(pivot != 0):
-                for below in loop(k + 1, rows):
-                    row = matrix.at(below).data
-                    old, factor = row[span], row[k] / pivot
-                    row[span] = select(span.indices > k, fma(-factor, top, old), select(span.indices == k, factor, old))
+                for span in spans(start, end, lanes=LANES):
+                    top = matrix.at(k).data[span]
+                    for below in loop(k + 1, rows):
+                        row = matrix.at(below).data
+                        old, factor = row[span], row[k] / pivot
+                        kept = select(span.indices == k, factor, old)
+                        row[span] = select(span.indices > k, fma(-factor, top, old), kept)
         with when(end < stop):
             _eliminate(matrix, (start, last_step), (end, stop), rows, packing)
 

@@ -133,9 +133,7 @@ def multiply_chunk(
                 close_block(block, depth, sums, shape.rows * width)
                 with when(is_last):
                     for row in loop(height):
-                        destination.at(top + row, column).store_run(
-                            sums + row * width, minimum(stop - column, width)
-                        )
+                        destination.at(top + row, column).store_run(sums + row * width, minimum(stop - column, width))
                 sums_offset.value += sums_per_tile
                 fetched.value += split_index(terms, terms_per_fetch(shape))[0]
 

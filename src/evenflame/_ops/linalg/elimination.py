@@ -13,7 +13,7 @@ from evenflame._core.types import TensorType
 from evenflame._kernels.copy import contiguous
 from evenflame._kernels.factorizations import triangular
 from evenflame._kernels.matrices import swapped
-from evenflame._ops.linalg.base import PerMatrix, by_column, diagonal_of
+from evenflame._ops.linalg.base import PerMatrix, by_column, diagonal_of, identity_like
 from evenflame._ops.views import axes_beside
 
 TINY_PIVOT = float.fromhex("0x1p-70")
@@ -26,6 +26,8 @@ class Substitute(PerMatrix):
 
     upper: bool
     unit: bool = False
+    staircase: bool = False
+    """Whether the triangle is lower and the sides are the identity, whose zeros need no work."""
     is_square, saved_operands, saved_outputs = True, (0,), (0,)
 
     def results(self, triangle: TensorType, sides: TensorType) -> TensorType:
@@ -34,7 +36,7 @@ class Substitute(PerMatrix):
         return sides.new()
 
     def lower(self, plan: Plan, triangle: Buffer, sides: Buffer, *, out: Buffer) -> None:
-        triangular.substitute(plan, triangle, sides, out, upper=self.upper, unit=self.unit)
+        triangular.substitute(plan, triangle, sides, out, upper=self.upper, unit=self.unit, staircase=self.staircase)
 
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor | None, Tensor]:
         of_sides = Substitute(not self.upper, self.unit)(call.operands[0].mT, grad)
@@ -42,6 +44,11 @@ class Substitute(PerMatrix):
             return None, of_sides
         full = -of_sides @ call.outputs[0].mT
         return full.triu(int(self.unit)) if self.upper else full.tril(-int(self.unit)), of_sides
+
+
+def inverse_of_lower(triangle: Tensor, *, unit: bool) -> Tensor:
+    identity = identity_like(triangle, triangle.shape[-1]).expand(triangle.shape)
+    return Substitute(False, unit, staircase=True)(triangle, identity)
 
 
 def divided_on_the_right(x: Tensor, triangle: Tensor, *, upper: bool) -> Tensor:
@@ -99,6 +106,20 @@ def permuted(x: Tensor, pivots: Tensor, *, back: bool = False) -> Tensor:
     """`x` with its rows exchanged as the pivots say, or with that undone."""
     order = RowOrder(x.shape[-2])(pivots).unsqueeze(-1).expand(x.shape)
     return ops.zeros_like(x).scatter(-2, order, x) if back else x.gather(-2, order)
+
+
+def solved(factors: Tensor, pivots: Tensor, b: Tensor, *, adjoint: bool) -> Tensor:
+    """From what `LU` makes of `A`, the solution of `A @ X = b`, or of `A.mH @ X = b`."""
+    if adjoint:
+        return permuted(Substitute(True, unit=True)(factors.mH, Substitute(False)(factors.mH, b)), pivots, back=True)
+    return Substitute(True)(factors, Substitute(False, unit=True)(factors, permuted(b, pivots)))
+
+
+def inverted(factors: Tensor, pivots: Tensor) -> Tensor:
+    """The inverse of `A`, from what `LU` makes of it. Exchanging columns last keeps the identity's zeros in place."""
+    unpermuted = Substitute(True)(factors, inverse_of_lower(factors, unit=True))
+    order = RowOrder(factors.shape[-1])(pivots).argsort()
+    return unpermuted.gather(-1, order.unsqueeze(-2).expand(factors.shape))
 
 
 @record

@@ -18,7 +18,8 @@ from evenflame._ops.reductions.matrix_norms import matrix_norm
 def matrix_exp(A: Tensor) -> Tensor:
     """Return the exponential of each matrix."""
     is_short = isinstance(A, Tensor) and A.is_floating_point() and A.itemsize == 2
-    return MatrixExp()(as_float64("matrix_exp", A.float() if is_short else A, square=True)).to(A.dtype)
+    wide = as_float64("matrix_exp", A.float() if is_short else A, square=True)
+    return MatrixExp(A.dtype is not wide.dtype)(wide).to(A.dtype)
 
 
 @overridable

@@ -201,13 +201,15 @@ class Pseudoinverse(PerMatrix):
 
 @record
 class MatrixExp(PerMatrix):
+    for_float32: bool = False
+    """Whether the result will be rounded to float32, so that large products may be made in that."""
     is_square, saved_operands = True, (0,)
 
     def results(self, x: TensorType) -> TensorType:
         return x.new()
 
     def lower(self, plan: Plan, x: Buffer, *, out: Buffer) -> None:
-        exponential.exponential(plan, x, out)
+        exponential.exponential(plan, x, out, for_float32=self.for_float32)
 
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor]:
         """The derivative in a direction is a corner of the exponential of a block matrix."""

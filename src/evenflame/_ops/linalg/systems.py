@@ -10,7 +10,17 @@ from evenflame._core.shapes import broadcast_shape
 from evenflame._core.tensor import Tensor
 from evenflame._ops.eager import is_eager
 from evenflame._ops.linalg.base import AssertFactored, as_float64, diagonal_of, identity_like
-from evenflame._ops.linalg.elimination import LU, TINY_PIVOT, Cholesky, Substitute, permuted
+from evenflame._ops.linalg.elimination import (
+    LU,
+    TINY_PIVOT,
+    Cholesky,
+    Substitute,
+    inverse_of_lower,
+    inverted,
+    permuted,
+    solved,
+)
+from evenflame._ops.linalg.known_derivatives import Inverse, LogDeterminant, Solution
 from evenflame._ops.ordering.ranks import WITH_GRADIENT_OF
 from evenflame._ops.return_types import _named as named
 
@@ -68,7 +78,13 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """Return the inverse of the matrix that has this Cholesky factor."""
     factor = as_float64("cholesky_inverse", input, square=True)
-    return cholesky_solve(identity_like(factor, factor.shape[-1]), factor, upper).to(input.dtype)
+    lower = factor.mH if upper else factor
+    return Substitute(True)(lower.mH, inverse_of_lower(lower, unit=False)).to(input.dtype)
+
+
+def _has_closed_form(*operands: Tensor) -> bool:
+    """Whether a derivative is needed, and `known_derivatives` can give it."""
+    return not operands[0].is_complex() and any(x._may_be_differentiated() for x in operands)
 
 
 @overridable
@@ -116,10 +132,7 @@ def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoin
     if pivots.shape != LU.shape[:-1]:
         raise ValueError(f"lu_solve: pivots of shape {list(pivots.shape)} do not fit factors of {list(LU.shape)}.")
     factors, b = _in_one_batch("solve", factors, b if left else b.mH)
-    if left != adjoint:
-        x = Substitute(True)(factors, Substitute(False, unit=True)(factors, permuted(b, pivots)))
-    else:
-        x = permuted(Substitute(True, unit=True)(factors.mH, Substitute(False)(factors.mH, b)), pivots, back=True)
+    x = solved(factors, pivots, b, adjoint=left == adjoint)
     return (x if left else x.mH).to(B.dtype)
 
 
@@ -134,8 +147,11 @@ def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = Fa
     if (is_vector := holds_vectors(A, B)) and not left:
         raise RuntimeError("solve: with left=False, B must be matrices. Use B.unsqueeze(-2).")
     b = as_float64("solve", B.unsqueeze(-1) if is_vector else B, like=A)
-    factors, pivots, info = lu_factor_ex(a, check_errors=check_errors)
-    x = lu_solve(factors, pivots, b, left=left)
+    is_closed = left and a.shape[:-2] == b.shape[:-2] and _has_closed_form(a, b)
+    factors, pivots, info = lu_factor_ex(a.detach() if is_closed else a, check_errors=check_errors)
+    x = lu_solve(factors, pivots, b.detach() if is_closed else b, left=left)
+    if is_closed:
+        x = Solution()(a, b, x, factors, pivots)
     return _SolveEx((x.squeeze(-1) if is_vector else x).to(A.dtype), info)
 
 
@@ -149,8 +165,10 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
 def inv_ex(A: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     """Return the inverse, and for each matrix 0 unless it is singular."""
     a = as_float64("inv", A, square=True)
-    factors, pivots, info = lu_factor_ex(a, check_errors=check_errors)
-    return _InvEx(lu_solve(factors, pivots, identity_like(a, a.shape[-1])).to(A.dtype), info)
+    is_closed = _has_closed_form(a)
+    factors, pivots, info = lu_factor_ex(a.detach() if is_closed else a, check_errors=check_errors)
+    inverse = inverted(factors, pivots)
+    return _InvEx((Inverse()(a, inverse) if is_closed else inverse).to(A.dtype), info)
 
 
 @overridable
@@ -170,19 +188,19 @@ def det(A: Tensor) -> Tensor:
     """Return the determinant of each matrix."""
     wide = as_float64("det", A, square=True)
     factors, order, _ = LU()(wide)
-    value = _signed_pivots(factors.detach(), order).prod(-1) + 0.0
+    pivots = _signed_pivots(factors, order)
+    value = pivots.detach().prod(-1) + 0.0
     if factors._may_be_differentiated():
-        value = WITH_GRADIENT_OF(value, _smooth_det(wide, factors, order, _ORDERS_KEPT_EXACT))
+        value = WITH_GRADIENT_OF(value, _smooth_det(wide, factors.detach(), order, pivots, _ORDERS_KEPT_EXACT))
     return value.to(A.dtype)
 
 
-def _smooth_det(A: Tensor, factors: Tensor, order: Tensor, depth: int) -> Tensor:
+def _smooth_det(A: Tensor, factors: Tensor, order: Tensor, pivots: Tensor, depth: int) -> Tensor:
     """The determinant in a form whose derivatives stay accurate at a singular matrix.
 
     Those of the LU factors divide by the pivots. But a determinant is linear in a change of rank one, so it is the mean
     of those of `A + E` and `A - E`, and `E` can move the worst pivot well away from zero.
     """
-    pivots, factors = _signed_pivots(factors, order), factors.detach()
     product = (pivots + (pivots == 0).double() * TINY_PIVOT).prod(-1)
     if not depth or not A.numel():
         return product
@@ -197,14 +215,19 @@ def _smooth_det(A: Tensor, factors: Tensor, order: Tensor, depth: int) -> Tensor
     change = permuted(lower * step.unsqueeze(-2), order, back=True)
     both = ops.stack([A + change, A - change])
     factors, order, _ = LU()(both)
-    return _smooth_det(both, factors, order, depth - 1).mean(0).where(is_singular, product)
+    moved = _smooth_det(both, factors.detach(), order, _signed_pivots(factors, order), depth - 1)
+    return moved.mean(0).where(is_singular, product)
 
 
 @overridable
 def slogdet(A: Tensor) -> tuple[Tensor, Tensor]:
     """Return the determinant's sign, and the logarithm of its magnitude."""
-    pivots = _signed_pivots(*LU()(as_float64("slogdet", A, square=True)))
-    return _Slogdet((pivots.sgn().prod(-1) + 0.0).to(A.dtype), pivots.abs().log().sum(-1).to(A.dtype.to_real()))
+    is_closed = _has_closed_form(a := as_float64("slogdet", A, square=True))
+    pivots = _signed_pivots(*LU()(a.detach() if is_closed else a))
+    sign, size = pivots.sgn().prod(-1) + 0.0, pivots.abs().log().sum(-1)
+    if is_closed:
+        sign, size = LogDeterminant()(a, sign, size)
+    return _Slogdet(sign.to(A.dtype), size.to(A.dtype.to_real()))
 
 
 def logdet(input: Tensor) -> Tensor:
