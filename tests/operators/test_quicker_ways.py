@@ -50,6 +50,36 @@ def test_grid_sample(monkeypatch, mode, space):
         assert_same_without(monkeypatch, warping, "is_eager", lambda: F.grid_sample(x, grid, mode, *options))  # noqa: B023
 
 
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("shape", [(2, 35, 5, 7), (2, 1, 1, 6), (1, 3, 3, 4, 2)], ids=str)
+def test_the_gradients_of_grid_sample(monkeypatch, shape, padding):
+    rank = len(shape) - 2
+    x, grid = ef.randn(shape), ef.randn(shape[0], *[9] * rank, rank)
+    grid.view(-1)[:8] = ef.tensor([0, -1, 1, -1e30, 0.5, -1, math.nan, math.inf])
+    x.view(-1)[:3] = -0.0
+    x.requires_grad_(), grid.requires_grad_()
+    for aligned in (False, True):
+
+        def run():
+            return with_gradients(F.grid_sample(x, grid, "bilinear", padding, aligned), x, grid)  # noqa: B023
+
+        assert_same_without(monkeypatch, warping, "can_fold", run)
+
+
+def test_higher_and_batched_derivatives_of_grid_sample(monkeypatch):
+    x, grid = ef.randn(2, 3, 5, 7, requires_grad=True), ef.randn(2, 4, 4, 2, requires_grad=True)
+
+    def run():
+        loss = x.sin().sum() + F.grid_sample(x, grid, align_corners=False).square().sum() + (x.sum() * grid).cos().sum()
+        first = ef.autograd.grad(loss, (x, grid), create_graph=True)
+        second = ef.autograd.grad(loss + first[0].square().sum() + first[1].square().sum(), (x, grid))
+        sampled = F.grid_sample(x, grid, align_corners=False)
+        batched = ef.autograd.grad(sampled, (x, grid), ef.stack([sampled, -sampled]).detach(), is_grads_batched=True)
+        return [*first, *second, *batched]
+
+    assert_same_without(monkeypatch, warping, "can_fold", run)
+
+
 @pytest.mark.parametrize("dtype", [ef.float32, ef.bfloat16], ids=str)
 @pytest.mark.parametrize("mode", ["sum", "mean", "max"])
 def test_embedding_bag(monkeypatch, mode, dtype):

@@ -14,7 +14,9 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
+from evenflame._core.folded import FoldedNode, any_is_folded
 from evenflame._core.graph import AccumulateGrad, Edge, Gradients, Node, NodeHooks, unattached
+from evenflame._core.interpreters import EMPTY
 from evenflame._core.modes import changed_modes, modes
 from evenflame._core.operators import ops
 from evenflame._core.storage import Storage
@@ -42,6 +44,8 @@ class BackwardPass:
 
     def run(self, roots: Sequence[Edge], grads: Sequence[Tensor], create_graph: bool) -> None:
         self._roots = roots
+        if (create_graph or modes.stack is not EMPTY) and any_is_folded():
+            self._unfold()
         if self.wanted is not None:
             self._useful = nodes_leading_to(self.wanted, roots)
         callbacks: list[Callable[[], Any]] = []
@@ -72,6 +76,12 @@ class BackwardPass:
                     profiler.timed(f"autograd::engine::evaluate_function: {node.name()}", partial(step, node, totals))
         for callback in callbacks:
             callback()
+
+    def _unfold(self) -> None:
+        roots, wanted = self._roots, self.wanted
+        for node in {node for node, _ in _edges_below(roots)} if wanted is None else nodes_leading_to(wanted, roots):
+            if isinstance(node, FoldedNode):
+                node.unfold()
 
     def will_reach(self, edge: Edge) -> bool:
         """Whether this pass has sent, or will send, a gradient along `edge`, unless a node gives None for it."""

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from evenflame._codegen.builder import Buffer, Plan
 from evenflame._codegen.records import record
+from evenflame._core.folded import FoldedNode, can_fold
+from evenflame._core.graph import Gradients
 from evenflame._core.operators import function, operator, ops, overridable
 from evenflame._core.primitive import Primitive
 from evenflame._core.tensor import Tensor
@@ -32,7 +34,7 @@ class _Tap(NamedTuple):
 
 @record
 class GridSample(Primitive):
-    """`grid_sample` in one kernel, for a call that needs no gradient."""
+    """`grid_sample` in one kernel. A `FoldedNode` gives it a gradient."""
 
     mode: str
     padding_mode: str
@@ -47,6 +49,31 @@ class GridSample(Primitive):
 
     def lower(self, plan: Plan, x: Buffer, grid: Buffer, *, out: Buffer) -> None:
         kernels.grid_sample(plan, x, grid, out, kernels.Method(self.mode, self.padding_mode, self.align_corners))
+
+
+@record
+class GridSampleGradient(Primitive):
+    """That of the bilinear mode, for the grid or else for the input."""
+
+    method: kernels.Method
+    of_grid: bool
+    differentiable = False
+
+    def infer(self, grad: TensorType, x: TensorType, grid: TensorType) -> TensorType:
+        sampled = GridSample(*self.method).infer(x, grid)
+        if self.method.mode != "bilinear" or grad.shape != sampled.shape or grad.dtype is not x.dtype:
+            raise RuntimeError(f"grid_sample: {grad} is not the gradient of a bilinear sample of {sampled}.")
+        return grid.new() if self.of_grid else x.new()
+
+    def lower(self, plan: Plan, grad: Buffer, x: Buffer, grid: Buffer, *, out: Buffer) -> None:
+        if self.of_grid:
+            kernels.grid_gradient(plan, x, grid, grad, out, self.method)
+        else:
+            kernels.input_gradient(plan, grid, grad, out, self.method)
+
+
+def _gradients(method: kernels.Method, needs: Sequence[bool], grad: Tensor, x: Tensor, grid: Tensor) -> Gradients:
+    return [GridSampleGradient(method, bool(at))(grad, x, grid) if needs[at] else None for at in range(2)]
 
 
 @record
@@ -122,11 +149,23 @@ def grid_sample(
         tensor([[[[1.5000]]]])
     """
     _check_sampling(input._type, grid._type, mode, padding_mode)
-    aligned, space = _aligns("grid_sample", align_corners), input.shape[2:]
-    is_plain = is_eager(input, grid) and not input._may_be_differentiated() and not grid._may_be_differentiated()
-    if is_plain and space.numel() <= kernels.MOST_PIXELS:
-        return GridSample(mode, padding_mode, aligned)(widened(input), widened(grid)).to(input.dtype)
-    by_dim = zip(space, reversed(widened(grid).flatten(1, -2).unbind(-1)), strict=True)
+    method = kernels.Method(mode, padding_mode, _aligns("grid_sample", align_corners))
+    x, places = widened(input), widened(grid)
+    if is_eager(input, grid) and math.prod(input.shape[2:]) <= kernels.MOST_PIXELS:
+        if not (x._may_be_differentiated() or places._may_be_differentiated()):
+            return GridSample(*method)(x, places).to(input.dtype)
+        if mode == "bilinear" and x.numel() and places.numel() and can_fold():
+            result = GridSample(*method)(x, places)
+            ways = functools.partial(_sampled, method), functools.partial(_gradients, method)
+            FoldedNode("GridSampleBackward0", *ways, (x, places), result)
+            return result.to(input.dtype)
+    return _sampled(method, x, places).to(input.dtype)
+
+
+def _sampled(method: kernels.Method, input: Tensor, grid: Tensor) -> Tensor:
+    """In operators, which every transform and every order of derivative can follow."""
+    (mode, padding_mode, aligned), space = method, input.shape[2:]
+    by_dim = zip(space, reversed(grid.flatten(1, -2).unbind(-1)), strict=True)
     positions, weights = [], []
     for corner in itertools.product(*(_Dimension(size, padding_mode, aligned).taps(at, mode) for size, at in by_dim)):
         position, inside, weight = corner[0]
@@ -137,14 +176,13 @@ def grid_sample(
 
     # Each pixel's channels lie together, and one more pixel of zeros stands for all that is outside.
     images, channels = input.shape[:2]
-    pixels = widened(input).flatten(2).transpose(1, 2)
-    pixels = ops.cat([pixels, pixels.new_zeros(images, 1, channels)], 1).contiguous()
+    pixels = ops.constant_pad_nd(input.flatten(2), (0, 1)).transpose(1, 2).contiguous()
     terms = (
         pixels.gather(1, position.unsqueeze(2).expand(-1, -1, channels)) * weight.unsqueeze(2)
         for position, weight in zip(positions, weights, strict=True)
     )
     total = functools.reduce(ops.add, terms).transpose(1, 2).contiguous()
-    return total.view(images, channels, *grid.shape[1:-1]).to(input.dtype)
+    return total.view(images, channels, *grid.shape[1:-1])
 
 
 @overridable

@@ -25,7 +25,7 @@ class Solution(PerMatrix):
     is_square, saved_operands, saved_outputs = True, (0, 3, 4), (0,)
 
     def infer(self, a: TensorType, *others: TensorType) -> TensorType:
-        return super().infer(a, *others[:-1])  # type: ignore[no-any-return]
+        return super().infer(a, *others[:-1])
 
     def results(self, a: TensorType, b: TensorType, x: TensorType, factors: TensorType) -> TensorType:
         return x.new()
@@ -67,7 +67,7 @@ class LogDeterminant(PerMatrix):
     def infer(self, a: TensorType, *others: TensorType) -> tuple[TensorType, TensorType]:
         if any(x.shape != a.shape[:-2] for x in others):
             raise RuntimeError(f"{self.name}: expected a number for each matrix of {a}, but got {others}.")
-        return super().infer(a)  # type: ignore[no-any-return]
+        return super().infer(a)
 
     def results(self, a: TensorType) -> tuple[TensorType, TensorType]:
         return (a.new(a.shape[:-2]),) * 2
