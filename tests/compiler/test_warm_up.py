@@ -52,6 +52,7 @@ def test_the_second_length_of_a_text_finds_its_plan(work, static):
     model = Tagger()
     compiled = ef.compile(model, static=static)
     compiled(ef.randint(1000, (1, 40)))
+    assert work.count("optimized") == 1
     work.clear()
     for length in (23, 3, 17, 256):
         assert bits(compiled(x := ef.randint(1000, (1, length)))) == bits(model(x))

@@ -6,6 +6,7 @@ import functools
 import gc
 import itertools
 import types
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from typing import Any
@@ -40,6 +41,7 @@ class StaticGuard:
         self._snapshot = Snapshot()
         for root in roots:
             self._visit(root, 0)
+        self._leads_to_tensors.clear()
         self._snapshot.take()
         self._mode: tuple[int, bytes] = -1, b""
 
@@ -111,7 +113,9 @@ class StaticGuard:
         for name in _MEMBER_TABLES:
             self._snapshot.watch(attributes[name])
             self._visit_all(attributes[name].values(), 0)
-        others = [name for name in attributes if name not in _MEMBER_TABLES and not name.startswith("_compiled")]
+        # Most of a module's attributes are empty tables of hooks.
+        others = [name for name, x in attributes.items() if type(x) is not OrderedDict or x]
+        others = [name for name in others if name not in _MEMBER_TABLES and not name.startswith("_compiled")]
         self._visit_entries(attributes, others, 1)
         if not type(module).__module__.startswith("evenflame."):
             self._visit(type(module).forward, 0)

@@ -15,6 +15,8 @@ from evenflame._core.types import NUMBER_TYPES, TensorType
 class Value:
     """The shape and dtype of `type` are binding. Its strides are the layout that is intended for it."""
 
+    __slots__ = ("type", "name")  # A model has many thousands of values and nodes.
+
     def __init__(self, type: TensorType, name: str = "") -> None:
         self.type, self.name = type, name
 
@@ -26,8 +28,12 @@ class Value:
 class Input(Value):
     """Given on each run: a tensor or, if its type says so, a Python number."""
 
+    __slots__ = ()
+
 
 class Constant(Value):
+    __slots__ = ("data",)
+
     def __init__(self, data: Tensor, name: str = "") -> None:
         super().__init__(data._type, name)
         self.data = data
@@ -38,6 +44,7 @@ class Constant(Value):
 
 
 class Result(Value):
+    __slots__ = ("node", "index")
     __match_args__ = ("node",)
 
     def __init__(self, type: TensorType, node: Node, index: int) -> None:
@@ -56,6 +63,7 @@ Rule = Callable[["Node"], Value | Sequence[Value] | None]
 class Node:
     """One call of a primitive."""
 
+    __slots__ = ("primitive", "operands", "results", "is_folded")
     __match_args__ = ("primitive", "operands")
 
     def __init__(

@@ -51,7 +51,7 @@ class PlanCache:
         return found
 
     def _member(self, request: Request, reads_text: bool) -> Member | None:
-        """The plan that the recording shares with others of other sizes. The first of an outline has its own."""
+        """The plan that the recording shares with others of other sizes. None if it needs its own."""
         recording, alive, keeps_layouts = request.recording, request.alive, request.keeps_layouts
         outline, integers = outline_of(recording)
         # Weights of other shapes belong to another layer, and could not be packed if their sizes were symbols.
@@ -66,6 +66,9 @@ class PlanCache:
             is_dynamic = reads_text and is_a_model(constants) if self.dynamic is None else self.dynamic
             if is_dynamic and (family := first_family(request, integers)) is not None:
                 relatives.start_with(family)
+                if member := relatives.member_for(recording, integers):
+                    self.misses += 1
+                    return member
             return None
         return relatives.member_for(recording, integers) or relatives.new_member(
             recording, integers, alive, keeps_layouts

@@ -86,6 +86,7 @@ class Lowering:
             if not node.is_folded:
                 self._buffers.update(zip(node.results, self._lower(node), strict=True))
         self._deliver(graph, outputs)
+        del self._buffers, self._homes  # A plan lives long, and these take megabytes.
 
     def emit(self, call: BufferCall, node: Node | None) -> None:
         """`node` is the one that the call belongs to, or None for the copying of results."""
