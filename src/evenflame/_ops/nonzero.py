@@ -15,6 +15,7 @@ from evenflame._core.primitive import Primitive
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType, tensor_type
 from evenflame._kernels import nonzero as kernels
+from evenflame._ops.construction import copied_from
 from evenflame._ops.direct_views import is_unwatched
 from evenflame._ops.unplanned import BYTES_WORTH_THREADS, Unplanned
 
@@ -57,8 +58,7 @@ _compress = {size: Unplanned(kernels.compress, BOOL, bits, bits, numbers=4) for 
 
 
 def _count(truths: Tensor) -> tuple[int, int]:
-    """The address of contiguous truths, and how many of them hold."""
-    truths._expose()
+    """The address of a plain tensor's contiguous truths, and how many of them hold."""
     address, total = truths._storage.address + truths._offset, array.array("q", _ONE_ZERO)
     _count_truths(address, total.buffer_info()[0], truths._type.numel)
     return address, total[0]
@@ -123,7 +123,9 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     if tracer := truths._tracer_of_values():
         indices = _traced_indices(truths, tracer)
         return tuple(indices) if as_tuple else ops.stack(indices, 1)[:, : truths.ndim]
-    found = _indices(truths.contiguous(), by_dim=as_tuple)
+    # Only `_array` knows how to read a tensor that is sharded, mapped or not yet computed.
+    plain = truths.contiguous() if is_unwatched(truths) else copied_from(truths._array())
+    found = _indices(plain, by_dim=as_tuple)
     if as_tuple:
         return found.unbind() if truths.ndim > 1 else (found,)
     return found if truths.ndim else found[:, :0]
