@@ -54,7 +54,7 @@ F.conv_transpose1d(clip, filters1, stride=2); F.conv_transpose2d(image, filters2
 F.conv_transpose3d(volume, filters3); F.max_pool1d(clip, 2); F.max_pool2d(image, 3, 2, 1); F.max_pool3d(volume, 2)
 F.avg_pool1d(clip, 2); F.avg_pool2d(image, 2); F.avg_pool3d(volume, 2); F.adaptive_avg_pool2d(image, 1)
 F.adaptive_avg_pool2d(image, 3); F.adaptive_max_pool2d(image, 3); F.adaptive_avg_pool1d(clip, 3)
-F.lp_pool2d(image, 2, 2); F.max_unpool2d(*F.max_pool2d(image, 2, return_indices=True), 2)
+F.lp_pool2d(image, 2, 2); F.max_unpool2d(*F.max_pool2d(image, 2, return_indices=True), 2, output_size=image.shape)
 F.interpolate(image, scale_factor=2); F.interpolate(image, scale_factor=2, mode="bilinear")
 F.interpolate(clip, scale_factor=2, mode="linear"); F.interpolate(image, scale_factor=1.5, mode="bicubic")
 F.interpolate(image, scale_factor=0.5, mode="bilinear", antialias=True); F.grid_sample(image, grid, align_corners=False)

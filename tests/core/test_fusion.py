@@ -24,7 +24,6 @@ CALLS = {
     "linspace": lambda x: ef.linspace(-0.0, 7, x.numel(), dtype=x.dtype),
     "nan_to_num": lambda x: x.nan_to_num(1, 2.5),
     "isclose": lambda x: x.isclose(x * 1.001, rtol=1e-3, equal_nan=True),
-    "tril": lambda x: x.tril(3),
     "smooth_l1_loss": lambda x: F.smooth_l1_loss(x, x.flip(0), reduction="none", beta=0.3),
     "addr": lambda x: x.addr(x[:, 5], x[5], beta=0.3, alpha=2),
     "hann_window": lambda x: ef.hann_window(x.numel(), dtype=x.dtype),

@@ -14,6 +14,7 @@ from evenflame._core.drafts import families
 from evenflame._core.interpreters import Observer
 from evenflame._core.modes import interpreting
 from evenflame._core.shortcuts import shortcuts
+from evenflame._ops.views import Slice
 from evenflame.nn import functional as F
 
 LENGTHS = random.Random(0).sample(range(2, 300), 60)
@@ -206,3 +207,29 @@ def test_a_streak_of_new_sizes_is_drafted_although_other_calls_met_them_before(m
     for length in range(100, 130):
         ef.ones(length, 40).neg()
     assert len(plans) < 8
+
+
+def test_look_ups_without_a_plan():
+    table, rows, columns = np.arange(60).reshape(4, 5, 3), np.array([[3, 0], [1, 3]]), np.array([[4, 0], [2, 2]])
+    x, first, second = map(ef.tensor, (table, rows, columns))
+    assert np.array_equal(x[first], table[rows])
+    assert np.array_equal(x[first, second], table[rows, columns])
+    assert np.array_equal(x[first - 2, -second], table[rows - 2, -columns])
+    with pytest.raises(IndexError, match="index 5 is out of bounds"):
+        x[first, second + 1]
+    with pytest.raises(IndexError, match="index -1 is out of bounds"):
+        F.embedding(first - 1, x[:, 0].float().contiguous())
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.bool_, np.int64])
+def test_triangles_agree_with_numpy(dtype):
+    for shape, diagonal in itertools.product([(3, 5, 37), (37, 3), (0, 4), (200, 70)], [-40, -2, 0, 9, 16, 100]):
+        x = drawn(np.random.default_rng(0), *shape, dtype=dtype)
+        assert np.array_equal(ef.tensor(x).tril(diagonal), np.tril(x, diagonal))
+        assert np.array_equal(ef.tensor(x).mT.triu(diagonal), np.triu(x.swapaxes(-1, -2), diagonal))
+
+
+def test_keywords_tell_interned_primitives_apart():
+    shortcuts.start()
+    assert Slice(0, 1, length=2, step=3) is Slice(0, 1, length=2, step=3)
+    assert Slice(0, 1, step=2, length=3) == Slice(0, 1, 3, 2) != Slice(0, 1, length=2, step=3)

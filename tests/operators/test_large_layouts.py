@@ -52,3 +52,12 @@ def test_long_lines_agree_with_numpy():
     for offset in (-99, -2, 0, 3, 99):
         np.testing.assert_array_equal(ef.tril_indices(9, 5, offset), np.tril_indices(9, offset, 5))
         np.testing.assert_array_equal(ef.triu_indices(5, 9, offset), np.triu_indices(5, offset, 9))
+
+
+def test_pooling_a_transposed_sequence():
+    x = ef.randn(2, 300, 37).transpose(1, 2)
+    pairs = x.contiguous().unflatten(2, (150, 2))
+    values, indices = ef.nn.functional.max_pool1d(x, 2, return_indices=True)
+    assert ef.equal(values, pairs.amax(3))
+    assert ef.equal(indices, pairs.argmax(3) + 2 * ef.arange(150))
+    assert ef.equal(ef.nn.functional.avg_pool1d(x, 2), pairs.mean(3))

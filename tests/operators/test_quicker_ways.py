@@ -10,6 +10,7 @@ from evenflame._core import execution
 from evenflame._kernels.convolution import planner
 from evenflame._kernels.lines import launch
 from evenflame._ops import embedding, warping
+from evenflame._ops.linalg import batches
 from evenflame._ops.losses import margins
 from evenflame._ops.reductions import fused
 from evenflame.nn import functional as F
@@ -135,7 +136,8 @@ def test_sums_in_one_pass(monkeypatch, dtype):
     x[0, 0, :2] = ef.tensor([math.nan, -0.0])
 
     def run():
-        return [x.nansum(), x.nansum((0, 2), True), x.mT.nansum(1), ef.trapezoid(x, dx=0.3, dim=1), ef.trapezoid(x)]
+        sums = x.nansum(), x.nansum((0, 2), True), x.mT.nansum(1), ef.trapezoid(x, dx=0.3, dim=1), ef.trapezoid(x)
+        return [*sums, x.norm(1, 2), x.logsumexp(1), ef.linalg.vecdot(x, x[0]), ef.linalg.vecdot(x[0], x)]
 
     assert_same_without(monkeypatch, fused, "is_eager", run)
 
@@ -145,3 +147,33 @@ def test_polygamma_in_float32(order):
     # Among so many, some lie too near a tie for the quick estimate.
     x = ef.cat([ef.rand(200_000) * 9, ef.linspace(-103, 88, 5000).exp(), ef.randn(99), ef.tensor([0, -2, math.inf])])
     assert ef.digest(x.polygamma(order)) == ef.digest(x.double().polygamma(order).float())
+
+
+def test_large_batches_of_matrices(monkeypatch):
+    monkeypatch.setattr(batches, "_ELEMENTS_PER_THREAD", 32)
+    a, b = ef.randn(9 * ef.get_num_threads(), 2, 4, 4), ef.randn(9 * ef.get_num_threads(), 2, 4, 3)
+
+    def run():
+        results = [
+            *ef.linalg.svd(a),
+            *ef.linalg.qr(b),
+            *ef.linalg.eigh(a),
+            ef.linalg.solve(a, b),
+            *a.slogdet(),
+            a.inverse(),
+        ]
+        return [*results, ef.linalg.qr(a, "r").R, ef.tensor([step for x in results for step in x.stride()])]
+
+    assert batches._slice_length([a, b])
+    sliced = run()
+    monkeypatch.setattr(batches, "is_eager", lambda *tensors: False)
+    execution.runners.clear()
+    assert ef.digest(sliced) == ef.digest(run())
+
+
+def test_a_singular_matrix_is_numbered_in_the_whole_batch(monkeypatch):
+    monkeypatch.setattr(batches, "_ELEMENTS_PER_THREAD", 32)
+    a = ef.eye(4).repeat(9 * ef.get_num_threads(), 1, 1)
+    a[-1] = 0
+    with pytest.raises(ef.linalg.LinAlgError, match=f"matrix {len(a) - 1} of"):
+        a.inverse()

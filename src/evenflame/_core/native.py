@@ -248,39 +248,47 @@ def define_recall() -> None:
     _define_spell()
     with define("recall", 4, exported=True) as (address, first, flagged_count, keyword_names):
         function, count = Object(address), flagged_count & (1 << 63) - 1
-        with when(keyword_names == 0):
-            key, total = local_array(I64, 2 * MOST_KEYED), Variable(1)
-            key[0], key[1] = Object.known(tuple).address, count
-            for position in loop(count):
-                total.value = call_function("spell", Pointer.at(first, I64)[position], key, total.value)
-            with when(total.value <= MOST_KEYED):
-                spelling = Object.made_by("PyBytes_FromStringAndSize", key, 16 * total.value)
-                entry = call_function("PyDict_GetItem", function.slot(Remembered, "known").address, spelling.address)
-                with when(entry != 0):
-                    spelling.release()
-                    return_object(Object(entry)[0].owned())
-                result = _read_and_keep(function, spelling, Pointer.at(first, I64), count)
+        arguments, names, given = Pointer.at(first, I64), Object(keyword_names), Variable(count)
+        key, total = local_array(I64, 2 * MOST_KEYED), Variable(1)
+        key[0], key[1] = Object.known(tuple).address, count
+        with when(keyword_names != 0):
+            key[0], given.value = Object.known(dict).address, count + names.length
+            total.value = call_function("spell", keyword_names, key, total.value)
+        for position in loop(given.value):
+            total.value = call_function("spell", arguments[position], key, total.value)
+        with when(total.value <= MOST_KEYED):
+            spelling = Object.made_by("PyBytes_FromStringAndSize", key, 16 * total.value)
+            entry = call_function("PyDict_GetItem", function.slot(Remembered, "known").address, spelling.address)
+            with when(entry != 0):
                 spelling.release()
-                return_(result)
+                return_object(Object(entry)[0].owned())
+            read = function.slot(Remembered, "read")
+            result = call_function("PyObject_Vectorcall", read.address, first, count, keyword_names)
+            with when(result != 0):
+                result_or_zero = _keep(function, spelling, Object(result), arguments, given.value, names)
+                spelling.release()
+                return_(result_or_zero)
+            spelling.release()
+            return_(0)
         method = Object.made_by("PyMethod_New", Object.known(Remembered.__call__), function)
         result = call_function("PyObject_Vectorcall", method.address, first, flagged_count, keyword_names)
         method.release()
         return_(result)
 
 
-def _read_and_keep(function: Object, key: Object, arguments: Pointer, count: Value) -> Value:
-    """The miss of `Remembered.__call__`. It returns the owned result, or 0 for an exception."""
-    read, known, is_kept = (function.slot(Remembered, name) for name in ("read", "known", "is_kept"))
-    result = Object(call_function("PyObject_Vectorcall", read.address, arguments, count, 0))
-    keeps = Variable(result.address != 0)
-    with when(keeps.value & ~is_kept.is_(None)):
+def _keep(function: Object, key: Object, result: Object, arguments: Pointer, count: Value, names: Object) -> Value:
+    """As `Remembered.__call__` after a miss. It returns `result`, which is owned, or 0 for an exception."""
+    known, is_kept = (function.slot(Remembered, name) for name in ("known", "is_kept"))
+    keeps = Variable(True)
+    with when(~is_kept.is_(None)):
         verdict = is_kept.call(result.type)
         keeps.value = verdict.is_(True)
         verdict.release()
     with when(keeps.value):
-        entry, given = Object.made_by("PyTuple_New", 2), Object.made_by("PyTuple_New", count)
+        entry, given = Object.made_by("PyTuple_New", 2), Object.made_by("PyTuple_New", count + 1)
         for position in loop(count):
             given[position] = Object(arguments[position]).owned()
+        given[count] = Object(select(names.address == 0, Object.known(None).address, names.address)).owned()
         entry[0], entry[1] = result.owned(), given
         with when(call_function("PyDict_Size", known.address) >= _MOST_REMEMBERED):
             call_function("PyDict_Clear", known.address)

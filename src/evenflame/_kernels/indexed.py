@@ -12,13 +12,16 @@ from evenflame._codegen.builder import (
     Buffer,
     Plan,
     Pointer,
+    Span,
     Value,
     Variable,
     any_lane,
+    branches,
     fail,
     kernel,
     loop,
     minimum,
+    repeat_while,
     select,
     spans,
     split_index,
@@ -225,3 +228,27 @@ def scatter(plan: Plan, out: Buffer, dim: int, positions: Buffer, source: Buffer
     )
     cost = 30 + height * length * (4 + columns.size / chunks * (0.3 if vectorised else 3))
     plan.launch(call, tasks=math.prod(dim.size for dim in dims) * bands * chunks, cost=cost)
+
+
+@kernel
+def take_rows(table: Pointer, out: Pointer, first: Pointer, second: Pointer, sizes: Pointer) -> None:
+    """`out[k] = table[first[k], second[k]]` for a contiguous table, or `table[first[k]]` if `second` is null.
+
+    `sizes` holds the number of entries, the two dimensions' lengths, and the width of a row. An entry that is negative
+    or too large ends the work, and sets that number to -1.
+    """
+    rows, columns, width = (sizes[at] for at in range(1, 4))
+    entry = Variable(0)
+    with repeat_while(lambda: entry.value < sizes[0]):
+        row, column = first[entry.value], Variable(0)
+        with when(second.address != 0):
+            column.value = second[entry.value]
+        for is_bad in branches((row < 0) | (row >= rows) | (column.value < 0) | (column.value >= columns)):
+            if is_bad:
+                sizes[0] = -1
+                continue
+            source, place = table + (row * columns + column.value) * width, out + entry.value * width
+            for is_single in branches(width == 1):
+                for span in [Span(0, 1)] if is_single else spans(width, lanes=min(16, target().lanes(out.element))):
+                    place[span] = source[span]
+        entry.value += 1

@@ -1,6 +1,8 @@
-"""The triangles of a matrix: pack the upper one, and list the places of either."""
+"""The triangles of a matrix: keep one, pack the upper one, and list the places of either."""
 
 from __future__ import annotations
+
+import math
 
 from evenflame._codegen.builder import (
     Buffer,
@@ -8,15 +10,20 @@ from evenflame._codegen.builder import (
     Pointer,
     Value,
     Variable,
+    branches,
+    first_lanes,
     kernel,
     loop,
     maximum,
     minimum,
     select,
     spans,
+    split_index,
     target,
+    task_range,
     tasks,
 )
+from evenflame._codegen.scalars import UNSIGNED_OF_SIZE
 from evenflame._kernels.copy import contiguous
 
 
@@ -31,6 +38,29 @@ def _above_diagonal(x: Pointer, out: Pointer, size: Value) -> None:
 def copy_above_diagonal(plan: Plan, x: Buffer, out: Buffer) -> None:
     size = x.shape[0]
     plan.launch(_above_diagonal(contiguous(plan, x), out, size), tasks=size - 1, cost=20 + size / 8)
+
+
+@kernel
+def _keep_triangle(x: Pointer, out: Pointer, rows: Value, columns: Value, edge: Value, *, upper: bool) -> None:
+    lanes = min(16, target().lanes(x.element))
+    first, stop = task_range()
+    row = Variable(split_index(first, rows)[1])
+    for line in loop(first, stop):
+        source, result, split = x + line * columns, out + line * columns, row.value + edge
+        for span in spans(columns, lanes=lanes):
+            is_left, is_right = span.start + lanes <= split, span.start >= split
+            for is_dropped in branches(is_left if upper else is_right):
+                lies_left = first_lanes(split - span.start, lanes)
+                result[span] = 0 if is_dropped else select(lies_left ^ upper, source[span], 0)
+        row.value = select(row.value + 1 == rows, 0, row.value + 1)
+
+
+def keep_triangle(plan: Plan, x: Buffer, out: Buffer, diagonal: int, *, upper: bool) -> None:
+    """`tril` or `triu` into a contiguous `out`."""
+    (rows, columns), bits = out.shape[-2:], UNSIGNED_OF_SIZE[out.element.size]
+    source = contiguous(plan, x).bits_as(bits)
+    call = _keep_triangle(source, out.bits_as(bits), rows, columns, diagonal + (not upper), upper=upper)
+    plan.launch(call, tasks=math.prod(out.shape[:-1]), cost=5 + columns / 4)
 
 
 @kernel

@@ -11,6 +11,7 @@ from evenflame._core.tensor import Tensor
 from evenflame._core.types import CPU
 from evenflame._ops.assertions import Assert
 from evenflame._ops.bags import BagSums, BagWinners
+from evenflame._ops.direct_gathers import looked_up
 from evenflame._ops.eager import is_eager
 from evenflame._ops.factories import indicator
 from evenflame._ops.gathering import CheckedIndex, Gather, Scatter
@@ -18,6 +19,7 @@ from evenflame._ops.losses.base import WEIGHTED
 from evenflame._ops.pointwise import Pointwise
 from evenflame._ops.scattering import spread
 from evenflame._ops.sparse.construction import rows_with_sparse_gradient
+from evenflame._ops.views import reshaped_result
 
 SCALE_GRADIENT = Pointwise("scale_gradient", lambda x, factor: x, lambda grad, factor: WEIGHTED(grad, factor), None)
 
@@ -89,8 +91,10 @@ def embedding(
                 [1., 0., 0.]])
     """
     padding = None if padding_idx is None else padding_row("embedding", padding_idx, len(weight))
+    if max_norm is None and weight.ndim == 2 and (rows := looked_up(weight, input)) is not None:
+        return rows
     rows = _rows("embedding", weight, input.reshape(-1), padding, max_norm, norm_type, scale_grad_by_freq, sparse)
-    return rows.view(*input.shape, weight.shape[1])
+    return reshaped_result(rows, (*input.shape, weight.shape[1]))
 
 
 def _bag_numbers(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> tuple[Tensor, int]:
@@ -165,7 +169,8 @@ def embedding_bag(
         totals = rows.new_zeros(count + 1, rows.shape[1]).index_add(0, bags, rows)[:count]
     if mode == "sum":
         return totals
-    return totals / bags.new_zeros(count + 1).index_add(0, bags, ops.ones_like(bags))[:count, None].clamp_min(1)
+    sizes = bags.new_zeros(count + 1).index_add(0, bags, ops.ones_like(bags))[:count, None].clamp_min(1)
+    return totals / (sizes.to(totals.dtype) if totals.is_floating_point() else sizes)  # Or each element converts it.
 
 
 @overridable

@@ -93,8 +93,8 @@ class _Calls(Observer):
         self.wrote |= wrote
 
 
-def _fused(composite: Callable[..., Any], default_dtype: DType, *arguments: Any) -> _Fused | None:
-    """Run a composite on meta tensors of these types. None unless it makes several calls, all of them elementwise."""
+def _fused(composite: Callable[..., Any], default_dtype: DType, fewest_calls: int, *arguments: Any) -> _Fused | None:
+    """Run a composite on meta tensors of these types. None unless it makes enough calls, all of them elementwise."""
     given, calls = [uninitialised(x) if isinstance(x, TensorType) else x for x in arguments], _Calls()
     try:
         with changed_modes(stack=EMPTY.plus(calls)):
@@ -103,7 +103,7 @@ def _fused(composite: Callable[..., Any], default_dtype: DType, *arguments: Any)
         return None
     operands = [x for _, own, _ in calls.made for x in own]
     results = [x for _, _, own in calls.made for x in own]
-    if calls.wrote or len(results) < 2 or result is not results[-1]:
+    if calls.wrote or len(results) < fewest_calls or result is not results[-1]:
         return None
     used = [at for at, x in enumerate(given) if isinstance(x, Tensor) and any(x is y for y in operands)]
     numbers = [x for x in operands if not isinstance(x, Tensor)]
@@ -146,11 +146,14 @@ def _can_fuse(arguments: Sequence[Any]) -> bool:
     return math.prod(map(max, sizes)) >= FEWEST_FUSED
 
 
-def fused_call(composite: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Elementwise, list[Any]] | None:
+def fused_call(
+    composite: Callable[..., Any], arguments: Sequence[Any], fewest_calls: int = 2
+) -> tuple[Elementwise, list[Any]] | None:
     """The one primitive and its operands, if that is possible and worth while."""
-    if _can_fuse(arguments) and (found := _fuser(composite)(dtypes.get_default_dtype(), *map(_stand_in, arguments))):
-        return found.primitive, [*[arguments[at] for at in found.used], *found.numbers]
-    return None
+    if not _can_fuse(arguments):
+        return None
+    found = _fuser(composite)(dtypes.get_default_dtype(), fewest_calls, *map(_stand_in, arguments))
+    return found and (found.primitive, [*[arguments[at] for at in found.used], *found.numbers])
 
 
 def call_in_one_pass(composite: Callable[..., Any], *arguments: Any) -> Any:

@@ -22,11 +22,12 @@ from evenflame._core.tensor import Tensor
 from evenflame._core.types import CPU, TensorType
 from evenflame._ops import direct_views
 from evenflame._ops.conversion import check_fits
+from evenflame._ops.direct_gathers import looked_up
 from evenflame._ops.gathering import CheckedIndex, Gather, Scatter
 from evenflame._ops.nonzero import chosen_rows, nonzero
 from evenflame._ops.scattering import spread
 from evenflame._ops.slicing import slicing
-from evenflame._ops.views import Reshape, Select, replaced, strides_as
+from evenflame._ops.views import Reshape, Select, replaced, reshaped_result, strides_as
 
 _WHOLE = slice(None)
 _BASIC = frozenset((int, slice, NoneType, EllipsisType))
@@ -180,7 +181,10 @@ def __getitem__(self: Tensor, key: Any) -> Tensor:
         if (rows := chosen_rows(self, key)) is not None:
             return rows
         return self.flatten(0, key.ndim - 1)[key.flatten().nonzero(as_tuple=True)[0]]
-    if direct_views.is_unwatched(self) and (view := direct_views.indexed(self, key)) is not None:
+    if type(key) is Tensor or (type(key) is tuple and len(key) == 2 and type(key[0]) is type(key[1]) is Tensor):
+        if (rows := looked_up(self, *((key,) if type(key) is Tensor else key))) is not None:
+            return rows
+    elif direct_views.is_unwatched(self) and (view := direct_views.indexed(self, key)) is not None:
         return view
     if type(key) is int and self._type.ndim:
         return Select(0, key)(self)
@@ -192,9 +196,9 @@ def __getitem__(self: Tensor, key: Any) -> Tensor:
     (dim, index), *others = tensors.items()
     if not others and not _is_mask(index):
         rows = Gather("index", dim)(x, spread("index", index.flatten(), x, dim))
-        return rows if index.ndim == 1 else rows.view(replaced(x.shape, dim, *index.shape))
+        return rows if index.ndim == 1 else reshaped_result(rows, replaced(x.shape, dim, *index.shape))
     chosen = _Selection("index", x, tensors)
-    return Gather("index", chosen.dim)(chosen.merged, chosen.positions).view(chosen.shape)
+    return reshaped_result(Gather("index", chosen.dim)(chosen.merged, chosen.positions), chosen.shape)
 
 
 def _expanded(values: Tensor, shape: Sequence[int]) -> Tensor:

@@ -21,7 +21,8 @@ from evenflame._core.types import TensorType, channels_last_order
 from evenflame._kernels.copy import copy
 from evenflame._ops import long_lists
 from evenflame._ops.long_lists import Concatenation
-from evenflame._ops.views import Reshape, Split, axes_beside, replaced
+from evenflame._ops.unplanned import are_unwatched
+from evenflame._ops.views import Split, axes_beside, replaced, reshaped_result
 
 _MOST_JOINED_AT_ONCE = 1024
 _type_of = attrgetter("_type")
@@ -123,7 +124,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         torch.Size([2, 8])
     """
     _check_list("cat", tensors)
-    if long_lists.are_unwatched(tensors) and (joined := long_lists.cat(tensors, dim)) is not None:
+    if are_unwatched(tensors) and (joined := long_lists.cat(tensors, dim)) is not None:
         return joined
     concat, dtype, are_ready = _joining(dim, *dict.fromkeys(map(_type_of, tensors)))
     parts = tensors if are_ready else [x.to(dtype) for x in [x for x in tensors if _counts(x._type)] or tensors]
@@ -148,13 +149,11 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     if odd := [list(x.shape) for x in dict.fromkeys(map(_type_of, tensors)) if x.shape != shape]:
         raise RuntimeError(f"stack: every tensor must have the same shape, but got {list(shape)} and {odd[0]}.")
     dim = wrap_dim("stack", dim, len(shape) + 1)
-    if long_lists.are_unwatched(tensors) and (joined := long_lists.stack(tensors, dim)) is not None:
+    if are_unwatched(tensors) and (joined := long_lists.stack(tensors, dim)) is not None:
         return joined
     if dim < len(shape) and (len(shape) > 1 or shape != (0,)):
         # Joined as they are, which saves a view of each.
-        # The dispatch point's own entry makes the result nobody's view, as it is in PyTorch.
-        stacked = Reshape(replaced(shape, dim, len(tensors), shape[dim]))
-        return Primitive.__call__(stacked, cat(tensors, dim)).contiguous()
+        return reshaped_result(cat(tensors, dim), replaced(shape, dim, len(tensors), shape[dim])).contiguous()
     return cat([x.unsqueeze(dim) for x in tensors], dim).contiguous()
 
 

@@ -11,8 +11,6 @@ from operator import attrgetter
 from typing import Any
 
 from evenflame._codegen.scalars import I64, UNSIGNED_OF_SIZE
-from evenflame._core.interpreters import EMPTY
-from evenflame._core.modes import modes
 from evenflame._core.native import native
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import CPU, TensorType, tensor_type
@@ -85,11 +83,6 @@ def _outline(x: TensorType, dim: int) -> tuple[Any, ...] | None:
         return None
     shape, dim = tuple(x.shape), dim % x.ndim
     return x.dtype, shape[:dim], shape[dim + 1 :]
-
-
-def are_unwatched(tensors: Sequence[Tensor]) -> bool:
-    """Whether a call on them may bypass the dispatch point."""
-    return modes.stack is EMPTY and not (modes.grad and native.any_requires_grad(tuple(tensors)))
 
 
 def _common_outline(types: Iterable[TensorType], dim: int) -> tuple[Any, ...] | None:

@@ -215,6 +215,15 @@ def adjoint(input: Tensor) -> Tensor:
     return input.mH
 
 
+@remembered
+def _moving(ndim: int, source: int | Sequence[int], destination: int | Sequence[int]) -> Permute:
+    sources, destinations = (wrap_dims("movedim", dims, ndim) for dims in (source, destination))
+    if len(sources) != len(destinations):
+        raise RuntimeError(f"movedim: source {source} and destination {destination} must be equally long.")
+    moved, others = dict(zip(destinations, sources, strict=True)), (d for d in range(ndim) if d not in sources)
+    return Permute(tuple(moved[dim] if dim in moved else next(others) for dim in range(ndim)))
+
+
 @operator(aliases=["moveaxis"])
 def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
     """Move dimensions to new positions, keeping the order of the others.
@@ -223,11 +232,7 @@ def movedim(input: Tensor, source: int | Sequence[int], destination: int | Seque
         >>> ef.zeros(2, 3, 4).movedim(0, -1).shape
         torch.Size([3, 4, 2])
     """
-    sources, destinations = (wrap_dims("movedim", dims, input.ndim) for dims in (source, destination))
-    if len(sources) != len(destinations):
-        raise RuntimeError(f"movedim: source {source} and destination {destination} must be equally long.")
-    moved, others = dict(zip(destinations, sources, strict=True)), (d for d in range(input.ndim) if d not in sources)
-    return Permute(tuple(moved[dim] if dim in moved else next(others) for dim in range(input.ndim)))(input)
+    return _moving(input._type.ndim, source, destination)(input)
 
 
 @remembered

@@ -12,6 +12,7 @@ from evenflame._core.shapes import broadcast_shape, wrap_dim
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 from evenflame._ops.conversion import check_fits
+from evenflame._ops.direct_gathers import looked_up
 from evenflame._ops.gathering import CheckedIndex, Gather, Scatter
 from evenflame._ops.views import Expand, Reshape, replaced
 
@@ -83,6 +84,8 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
                 [6., 4.]])
     """
     dim, x = wrap_dim("index_select", dim, input.ndim), _lifted(input)
+    if dim == 0 and input.ndim and index.ndim == 1 and (rows := looked_up(input, index)) is not None:
+        return rows
     result = Gather("index_select", dim)(x, spread("index_select", index, x, dim))
     return result if input.ndim else result.view(())
 

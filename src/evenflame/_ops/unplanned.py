@@ -11,10 +11,19 @@ from evenflame._codegen.plan import Plan
 from evenflame._codegen.program import Program
 from evenflame._codegen.scalars import I64, Scalar
 from evenflame._codegen.targets import host_target
+from evenflame._core.interpreters import EMPTY
+from evenflame._core.modes import modes
+from evenflame._core.native import native
+from evenflame._core.tensor import Tensor
 
 BYTES_WORTH_THREADS = 1 << 18
 """A call that writes more repays a plan, which shares it among threads."""
 _CYCLES_OF_A_SHARED_TASK = 1 << 18
+
+
+def are_unwatched(tensors: Sequence[Tensor]) -> bool:
+    """Whether a call that computes a new tensor from these may bypass the dispatch point."""
+    return modes.stack is EMPTY and not (modes.grad and native.any_requires_grad(tuple(tensors)))
 
 
 class Unplanned:

@@ -102,6 +102,11 @@ class Reshape(View):
         return Reshape(tuple(shape))
 
 
+def reshaped_result(fresh: Tensor, shape: Sequence[int]) -> Tensor:
+    """A tensor that takes over the memory of one which nothing else refers to, and so is nobody's view."""
+    return Primitive.__call__(Reshape(tuple(shape)), fresh)
+
+
 @record
 class Permute(View):
     order: tuple[int, ...]

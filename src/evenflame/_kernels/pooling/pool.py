@@ -38,6 +38,7 @@ from evenflame._kernels.pooling.windows import Ranges, Windows
 from evenflame._kernels.reductions import temporary_like
 
 _TAPS_PER_TASK = 1 << 13
+_MOST_SCATTERED = 4096
 
 Combine = Callable[[Site], Sequence[Value]]
 
@@ -154,6 +155,11 @@ def _with_one_row(buffer: Buffer) -> Buffer:
     return buffer.strided((images, channels, 1, length), (*outer, 0, step))
 
 
+def _channels_last(plan: Plan, like: Buffer) -> Buffer:
+    room = plan.temporary(like.element, (like.shape[0], *like.shape[2:], like.shape[1]))
+    return room.permute(0, like.ndim - 1, *range(1, like.ndim - 1))
+
+
 def _launch(plan: Plan, combine: Combine, x: Buffer, outputs: Sequence[Buffer], windows: Sequence[Ranges]) -> None:
     if not outputs[0].numel:
         return
@@ -161,13 +167,19 @@ def _launch(plan: Plan, combine: Combine, x: Buffer, outputs: Sequence[Buffer], 
         x, *outputs = map(_with_one_row, (x, *outputs))
         windows = [Ranges(np.array([0]), np.array([1])), *windows]
     if x.strides[1] != 1 and _has_few_wide_windows(plan, x, windows[-1]):
-        turned = plan.temporary(x.element, (x.shape[0], *x.shape[2:], x.shape[1]))
-        turned = turned.permute(0, x.ndim - 1, *range(1, x.ndim - 1))
+        turned = _channels_last(plan, x)
         copy(plan, x, turned)
         x = turned
     counter = position_type(math.prod(x.shape[2:]))
     axes = [_axis(plan, *fields, counter) for fields in zip(windows, x.shape[2:], x.strides[2:], strict=True)]
     walk, (images, channels, rows, *inner) = _choose_walk(plan, x, windows[-1]), outputs[0].shape
+    if walk.kind == "channels" and outputs[0].strides[1] != 1 and outputs[0].numel > _MOST_SCATTERED:
+        # One transposition in registers costs far less than scattering each vector of channels.
+        turned_outputs = [_channels_last(plan, out) for out in outputs]
+        _launch(plan, combine, x, turned_outputs, windows)
+        for turned, out in zip(turned_outputs, outputs, strict=True):
+            copy(plan, turned, out)
+        return
     planes, together = (images, channels) if walk.kind == "channels" else (images * channels, 1)
     taps_per_row = together * math.prod(inner) * math.prod(axis.longest for axis in axes)
     band = min(rows, 1 + _TAPS_PER_TASK // max(taps_per_row, 1))

@@ -10,11 +10,17 @@ from evenflame._core.tensor import Tensor
 from evenflame._kernels.functions.floats import in_float64
 from evenflame._ops.assertions import Assert
 from evenflame._ops.elementary.exponentials import real
+from evenflame._ops.fusion import in_one_pass
 
 HIGHEST_DEGREE = 1 << 20
 
 Step = Callable[[Value, Value, Value, Value], Value]
 """From x, k and the polynomials of the degrees k and k - 1 to that of degree k + 1."""
+
+
+@in_one_pass
+def _is_allowed(degree: Tensor) -> Tensor:
+    return degree.double() <= HIGHEST_DEGREE
 
 
 def _family(name: str, linear: Callable[[Value], Value], step: Step, shifted: bool = False) -> Callable[..., Tensor]:
@@ -36,7 +42,7 @@ def _family(name: str, linear: Callable[[Value], Value], step: Step, shifted: bo
 
     def polynomial(x: Tensor | float, n: Tensor | float, *, out: Tensor | None = None) -> Tensor:
         """Return the polynomial of degree `n` at `x`, or 0 if `n` is negative."""
-        Assert(f"{name}: the degree must be at most {HIGHEST_DEGREE}.")(ops.as_tensor(n).double() <= HIGHEST_DEGREE)
+        Assert(f"{name}: the degree must be at most {HIGHEST_DEGREE}.")(_is_allowed(ops.as_tensor(n)))
         return primitive(x, n, out=out)
 
     polynomial.__name__ = polynomial.__qualname__ = name

@@ -108,7 +108,7 @@ def ldexp(input: Tensor, other: Tensor) -> Tensor:
 def _scaled_by_power(input: Tensor, other: Tensor, dtype: dtypes.dtype) -> Tensor:
     # In two steps, since the power alone may overflow where the product does not.
     exponent = other.to(dtypes.float64)
-    half = ((exponent.detach() if other.is_floating_point() else exponent) / 2).trunc().clamp(-1022, 1023)
+    half = ((exponent.detach() if other._may_be_differentiated() else exponent) / 2).trunc().clamp(-1022, 1023)
     product = input.to(dtypes.float64) * half.exp2() * (exponent - half).exp2()
     return product.to(dtype)
 

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
-from operator import index
+from operator import index, mul
 
 from evenflame._core.operators import ops, overridable
 from evenflame._core.tensor import Tensor
 from evenflame._ops.linalg.base import as_float64, identity_like
+from evenflame._ops.linalg.batches import few_at_a_time
 from evenflame._ops.linalg.orthogonal import MatrixExp
 from evenflame._ops.linalg.spectra import svdvals
 from evenflame._ops.linalg.systems import inv, inv_ex
+from evenflame._ops.reductions.fused import sum_in_one_pass
 from evenflame._ops.reductions.matrix_norms import matrix_norm
 
 
 @overridable
+@few_at_a_time
 def matrix_exp(A: Tensor) -> Tensor:
     """Return the exponential of each matrix."""
     is_short = isinstance(A, Tensor) and A.is_floating_point() and A.itemsize == 2
@@ -36,6 +39,7 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
 
 
 @overridable
+@few_at_a_time
 def cond(A: Tensor, p: float | str | None = None) -> Tensor:
     """Return each matrix's norm times that of its inverse."""
     a, dtype = as_float64("cond", A), A.dtype.to_real()
@@ -61,7 +65,7 @@ def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
 @overridable
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """Return the dot products of vectors along `dim`, with `x` conjugated."""
-    return (x.conj() * y).sum(dim)
+    return sum_in_one_pass(mul, (x.conj(), y), dim, keepdim=False)
 
 
 @overridable

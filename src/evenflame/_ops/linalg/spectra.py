@@ -6,6 +6,7 @@ from evenflame._core.limits import finfo
 from evenflame._core.operators import ops, overridable
 from evenflame._core.tensor import Tensor
 from evenflame._ops.linalg.base import as_float64, identity_like, in_precision_of
+from evenflame._ops.linalg.batches import few_at_a_time
 from evenflame._ops.linalg.elimination import Substitute
 from evenflame._ops.linalg.orthogonal import QR, SVD, Eigenvalues, Eigh, Pseudoinverse, SingularValues
 from evenflame._ops.linalg.systems import named
@@ -17,6 +18,7 @@ Tolerance = Tensor | float | None
 
 
 @overridable
+@few_at_a_time
 def qr(A: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     """Return orthonormal columns and an upper triangle whose product is `A`. With mode "r", Q is empty."""
     a = as_float64("qr", A)
@@ -71,12 +73,14 @@ def _with_upper_triangle(A: Tensor, UPLO: str) -> Tensor:
 
 
 @overridable
+@few_at_a_time
 def eigh(A: Tensor, UPLO: str = "L") -> tuple[Tensor, Tensor]:
     """Return the ascending eigenvalues and the eigenvectors of the symmetric matrix that has one triangle of `A`."""
     return _Eigh(*(in_precision_of(A, x) for x in Eigh()(_with_upper_triangle(A, UPLO))))
 
 
 @overridable
+@few_at_a_time
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     """Return the eigenvalues of `eigh`."""
     return Eigenvalues()(_with_upper_triangle(A, UPLO)).to(A.dtype.to_real())
@@ -88,6 +92,7 @@ def _check_no_driver(driver: None) -> None:
 
 
 @overridable
+@few_at_a_time
 def svd(A: Tensor, full_matrices: bool = True, *, driver: None = None) -> tuple[Tensor, Tensor, Tensor]:
     """Return U, the descending singular values S, and Vh, with `U @ diag(S) @ Vh = A`."""
     _check_no_driver(driver)
@@ -98,6 +103,7 @@ def svd(A: Tensor, full_matrices: bool = True, *, driver: None = None) -> tuple[
 
 
 @overridable
+@few_at_a_time
 def svdvals(A: Tensor, *, driver: None = None) -> Tensor:
     """Return the singular values, in descending order."""
     _check_no_driver(driver)
@@ -114,6 +120,7 @@ def is_significant(sizes: Tensor, A: Tensor, atol: Tolerance, rtol: Tolerance) -
 
 
 @overridable
+@few_at_a_time
 def matrix_rank(
     A: Tensor, tol: Tolerance = None, hermitian: bool = False, *, atol: Tolerance = None, rtol: Tolerance = None
 ) -> Tensor:
@@ -137,6 +144,7 @@ def pseudoinverse(A: Tensor, hermitian: bool, atol: Tolerance, rtol: Tolerance) 
 
 
 @overridable
+@few_at_a_time
 def pinv(
     A: Tensor, rcond: Tolerance = None, hermitian: bool = False, *, atol: Tolerance = None, rtol: Tolerance = None
 ) -> Tensor:

@@ -10,6 +10,7 @@ from evenflame._core.shapes import broadcast_shape
 from evenflame._core.tensor import Tensor
 from evenflame._ops.eager import is_eager
 from evenflame._ops.linalg.base import AssertFactored, as_float64, diagonal_of, identity_like
+from evenflame._ops.linalg.batches import few_at_a_time
 from evenflame._ops.linalg.elimination import (
     LU,
     TINY_PIVOT,
@@ -42,6 +43,7 @@ def _in_one_batch(name: str, A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @overridable
+@few_at_a_time
 def solve_triangular(A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Tensor:
     """Solve `A @ X = B`, or `X @ A = B` if not `left`, reading one triangle of `A`."""
     name = "solve_triangular"
@@ -52,6 +54,7 @@ def solve_triangular(A: Tensor, B: Tensor, *, upper: bool, left: bool = True, un
 
 
 @overridable
+@few_at_a_time
 def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     """Return the Cholesky factor, and for each matrix 0 or the order of its first minor that is not positive."""
     a = as_float64("cholesky", input, square=True)
@@ -67,6 +70,7 @@ def cholesky(input: Tensor, *, upper: bool = False) -> Tensor:
     return cholesky_ex(input, upper=upper, check_errors=True)[0]
 
 
+@few_at_a_time
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """Solve `A @ X = input`, given the Cholesky factor of `A`."""
     name = "cholesky_solve"
@@ -75,6 +79,7 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
     return Substitute(True)(lower.mH, Substitute(False)(lower, sides)).to(input.dtype)
 
 
+@few_at_a_time
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """Return the inverse of the matrix that has this Cholesky factor."""
     factor = as_float64("cholesky_inverse", input, square=True)
@@ -88,6 +93,7 @@ def _has_closed_form(*operands: Tensor) -> bool:
 
 
 @overridable
+@few_at_a_time
 def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> tuple[Tensor, Tensor, Tensor]:
     """Return `lu_factor`, and for each matrix 0 or the number of its first pivot that is zero."""
     if not pivot:
@@ -141,6 +147,7 @@ def holds_vectors(A: Tensor, B: Tensor) -> bool:
 
 
 @overridable
+@few_at_a_time
 def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     """Return `solve`, and for each matrix 0 unless it is singular."""
     a = as_float64("solve", A, square=True)
@@ -162,6 +169,7 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
 
 
 @overridable
+@few_at_a_time
 def inv_ex(A: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     """Return the inverse, and for each matrix 0 unless it is singular."""
     a = as_float64("inv", A, square=True)
@@ -184,6 +192,7 @@ def _signed_pivots(factors: Tensor, order: Tensor, *unused: Tensor) -> Tensor:
 
 
 @overridable
+@few_at_a_time
 def det(A: Tensor) -> Tensor:
     """Return the determinant of each matrix."""
     wide = as_float64("det", A, square=True)
@@ -220,6 +229,7 @@ def _smooth_det(A: Tensor, factors: Tensor, order: Tensor, pivots: Tensor, depth
 
 
 @overridable
+@few_at_a_time
 def slogdet(A: Tensor) -> tuple[Tensor, Tensor]:
     """Return the determinant's sign, and the logarithm of its magnitude."""
     is_closed = _has_closed_form(a := as_float64("slogdet", A, square=True))

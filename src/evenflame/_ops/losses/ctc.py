@@ -9,7 +9,7 @@ from evenflame._codegen.builder import Buffer, Plan
 from evenflame._codegen.records import record
 from evenflame._core import dtypes
 from evenflame._core.graph import Call, Gradients
-from evenflame._core.operators import ops, overridable
+from evenflame._core.operators import decomposed, ops, overridable
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.tangents import has_tangent
 from evenflame._core.tensor import Tensor
@@ -56,7 +56,12 @@ class Trellis(Primitive):
 
 
 def _lengths(role: str, given: Lengths, like: Tensor, most: int) -> Tensor:
-    lengths = ops.as_tensor(given, device=like.device).reshape(-1)
+    return _checked_lengths(role, ops.as_tensor(given, device=like.device), like, most)
+
+
+@decomposed
+def _checked_lengths(role: str, given: Tensor, like: Tensor, most: int) -> Tensor:
+    lengths = given.reshape(-1)
     if len(lengths) != like.shape[1] or (lengths.is_floating_point() and len(lengths)):
         raise RuntimeError(f"ctc_loss: {role} must be {like.shape[1]} integers, but got {lengths._type}.")
     Assert(f"ctc_loss: {role} must be from 0 to {most}.")((lengths >= 0) & (lengths <= most))
@@ -89,14 +94,22 @@ def ctc_loss(
     x, targets = (log_probs.unsqueeze(1), targets.reshape(1, -1)) if log_probs.ndim == 2 else (log_probs, targets)
     if x.ndim != 3 or targets.ndim not in (1, 2) or (targets.ndim == 2 and len(targets) != x.shape[1]):
         raise RuntimeError(f"ctc_loss: targets {list(targets.shape)} do not suit log_probs {list(log_probs.shape)}.")
-    steps, samples, classes = x.shape
+    steps, _, classes = x.shape
     if not 0 <= blank < classes:
         raise RuntimeError(f"ctc_loss: blank must be one of the {classes} classes, but got {blank}.")
     durations = _lengths("input_lengths", input_lengths, x, steps)
     lengths = _lengths("target_lengths", target_lengths, x, targets.shape[-1])
     rows = (targets if targets.ndim == 2 else _padded(targets, lengths)).long()
+    losses = _losses(x, rows, durations, lengths, blank, bool(zero_infinity), reduction == "mean")
+    return reduced("ctc_loss", losses.view(log_probs.shape[1:-1]), reduction, log_probs)
 
-    # The states are the labels, with a blank before, between and after them.
+
+@decomposed
+def _losses(
+    x: Tensor, rows: Tensor, durations: Tensor, lengths: Tensor, blank: int, zero_infinity: bool, per_label: bool
+) -> Tensor:
+    """The states are the labels, with a blank before, between and after them."""
+    steps, samples, _ = x.shape
     rows = rows.masked_fill(ops.arange(rows.shape[1], device=x.device) >= lengths.unsqueeze(1), blank)
     interleaved = ops.stack([ops.full_like(rows, blank), rows], 2).flatten(1)
     labels = ops.cat([interleaved, rows.new_full((samples, 1), blank)], 1)
@@ -106,6 +119,4 @@ def ctc_loss(
     losses = 0 - Trellis()(emissions.to(dtypes.float64), labels, boxes)[0]
     if zero_infinity:
         losses = losses.masked_fill(losses == math.inf, 0)
-    if reduction == "mean":
-        losses = losses / lengths.clamp_min(1)
-    return reduced("ctc_loss", losses.view(log_probs.shape[1:-1]), reduction, log_probs)
+    return losses / lengths.clamp_min(1) if per_label else losses

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from evenflame._core import dtypes
-from evenflame._core.operators import ops, overridable
+from evenflame._core.operators import decomposed, ops, overridable
 from evenflame._core.tensor import Tensor
 from evenflame._ops.assertions import Assert
 from evenflame._ops.eager import is_eager
+from evenflame._ops.fusion import call_in_one_pass, in_one_pass
 from evenflame._ops.gathering import Gather
 from evenflame._ops.losses.base import chosen_reduction, reduced
 from evenflame._ops.reductions.base import widened
@@ -134,6 +135,11 @@ def _hinge(x: Tensor) -> Tensor:
     return x.masked_fill(x <= 0, 0)
 
 
+@in_one_pass
+def _shortfalls(x: Tensor, offsets: Tensor) -> Tensor:
+    return _hinge(offsets + x)
+
+
 @overridable
 def multi_margin_loss(
     input: Tensor,
@@ -153,7 +159,7 @@ def multi_margin_loss(
     if target.ndim > 1 or target.numel() != len(x) or (weight is not None and len(weight) != x.shape[1]):
         raise RuntimeError(f"{name}: {input._type} needs a label for each sample and a weight for each class.")
     labels = target.reshape(-1, 1)
-    shortfalls = _hinge(margin - Gather(name, 1)(x, labels) + x).scatter(1, labels, 0)
+    shortfalls = _shortfalls(x, margin - Gather(name, 1)(x, labels)).scatter(1, labels, 0)
     losses = (shortfalls if p == 1 else shortfalls.square()).mean(1)
     losses = losses if weight is None else losses * weight.take(target)
     losses = losses.view(target.shape if input.ndim < 2 else -1)
@@ -169,13 +175,29 @@ def multilabel_margin_loss(
     x, labels = _score_matrix(name, input, target), ops.atleast_2d(target)
     if labels.shape != x.shape:
         raise RuntimeError(f"{name}: target {list(target.shape)} must have the shape of input {list(input.shape)}.")
-    Assert(f"{name}: a label is out of range.")((labels >= -1) & (labels < x.shape[1]))
-    listed, labels = (labels < 0).cumsum(1) == 0, labels.clamp_min(0)
-    if is_eager(x, listed):
-        # Most places list no label. They would only add zeros to the ends of the sums.
-        longest = int(listed.any(0).sum())
+    listed, labels, longest = _listed_labels(name, labels)
+    # Most places list no label. They would only add zeros to the ends of the sums.
+    losses = _multilabel_losses(x, listed, labels, int(longest) if is_eager(x, listed) else None)
+    return reduced(name, losses.view(input.shape[:-1]), chosen_reduction(reduction, size_average, reduce), input)
+
+
+@decomposed
+def _listed_labels(name: str, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Which places list a label, the labels with 0 for -1, and the length of the longest list."""
+    Assert(f"{name}: a label is out of range.")((labels >= -1) & (labels < labels.shape[1]))
+    listed = (labels < 0).cumsum(1) == 0
+    return listed, labels.clamp_min(0), listed.any(0).sum()
+
+
+def _counted_shortfalls(x: Tensor, offsets: Tensor, listed: Tensor, unlisted: Tensor) -> Tensor:
+    return ops.where(listed & unlisted, _hinge(offsets + x), 0)
+
+
+@decomposed
+def _multilabel_losses(x: Tensor, listed: Tensor, labels: Tensor, longest: int | None) -> Tensor:
+    if longest is not None:
         listed, labels = listed[:, :longest], labels[:, :longest]
     unlisted = ~listed.new_zeros(x.shape).scatter_add(1, labels, listed)
-    shortfalls = _hinge(1 - x.gather(1, labels).unsqueeze(2) + x.unsqueeze(1))
-    losses = ops.where(listed.unsqueeze(2) & unlisted.unsqueeze(1), shortfalls, 0).sum((1, 2)) / x.shape[1]
-    return reduced(name, losses.view(input.shape[:-1]), chosen_reduction(reduction, size_average, reduce), input)
+    offsets = 1 - x.gather(1, labels).unsqueeze(2)
+    terms = x.unsqueeze(1), offsets, listed.unsqueeze(2), unlisted.unsqueeze(1)
+    return call_in_one_pass(_counted_shortfalls, *terms).sum((1, 2)) / x.shape[1]

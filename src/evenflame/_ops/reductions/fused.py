@@ -8,13 +8,13 @@ from typing import Any
 from evenflame._codegen.builder import Buffer, Number, Plan, Value
 from evenflame._codegen.records import record
 from evenflame._core.primitive import Primitive
-from evenflame._core.shapes import Dims
+from evenflame._core.shapes import Dims, broadcast_shape
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
 from evenflame._kernels.lines import SUM
 from evenflame._kernels.reductions import reduce
 from evenflame._ops.eager import is_eager
-from evenflame._ops.fusion import Elementwise, Script, fused_call
+from evenflame._ops.fusion import Elementwise, Script, call_in_one_pass, fused_call
 from evenflame._ops.reductions.base import Reduction, reduced_dims
 
 
@@ -46,8 +46,9 @@ class SumOfTerms(Primitive):
 def sum_in_one_pass(composite: Callable[..., Tensor], arguments: tuple[Any, ...], dim: Dims, keepdim: bool) -> Tensor:
     """`composite(*arguments).sum(dim, keepdim)`, for a composite that `in_one_pass` would take."""
     tensors = [x for x in arguments if isinstance(x, Tensor)]
-    if is_eager(*tensors) and all(x.shape == tensors[0].shape for x in tensors):
-        terms, operands = fused_call(composite, arguments) or (None, ())
-        if terms is not None and terms.dtypes[0].is_floating_point:
-            return SumOfTerms(terms, Reduction(reduced_dims("sum", tensors[0], dim), keepdim))(*operands)
-    return composite(*arguments).sum(dim, keepdim)
+    if is_eager(*tensors) and (call := fused_call(composite, arguments, fewest_calls=1)):
+        terms, operands = call
+        first = operands[0]
+        if terms.dtypes[0].is_floating_point and broadcast_shape("sum", *(x.shape for x in tensors)) == first.shape:
+            return SumOfTerms(terms, Reduction(reduced_dims("sum", first, dim), keepdim))(*operands)
+    return call_in_one_pass(composite, *arguments).sum(dim, keepdim)

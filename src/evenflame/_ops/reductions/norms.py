@@ -13,6 +13,7 @@ from evenflame._core.shapes import Dims, broadcast_shape, wrap_dim
 from evenflame._core.tensor import Tensor
 from evenflame._kernels.statistics import euclidean_norm
 from evenflame._ops.reductions.base import Reduction, check_floating, converted, reduced_dims, widened
+from evenflame._ops.reductions.fused import sum_in_one_pass
 from evenflame._ops.reductions.statistics import over_nonzero
 
 
@@ -34,6 +35,10 @@ def _power(x: Tensor, exponent: float) -> Tensor:
     return x.masked_fill(at_zero, 1).pow(exponent).masked_fill(at_zero, 0 if exponent > 0 else math.inf)
 
 
+def _magnitudes(x: Tensor) -> Tensor:
+    return x.abs()
+
+
 def _length(name: str, x: Tensor, order: float, dim: Dims, keepdim: bool) -> Tensor:
     dims, x = reduced_dims(name, x, dim), x.abs() if x.is_complex() else x
     check_floating(name, x)
@@ -44,7 +49,7 @@ def _length(name: str, x: Tensor, order: float, dim: Dims, keepdim: bool) -> Ten
     if order == 0:
         return x.sign().abs().masked_fill(x != x, 1).sum(dims, keepdim)
     if order == 1:
-        return x.abs().sum(dims, keepdim)
+        return sum_in_one_pass(_magnitudes, (x,), dims, keepdim)
     if math.isinf(order):
         return x.abs().amax(dims, keepdim) if order > 0 else x.abs().amin(dims, keepdim)
     return _power(_power(widened(x).abs(), order).sum(dims, keepdim), 1 / order).to(x.dtype)

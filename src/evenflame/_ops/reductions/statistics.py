@@ -14,6 +14,7 @@ from evenflame._core.shapes import Dims
 from evenflame._core.tensor import Tensor
 from evenflame._kernels import statistics
 from evenflame._ops.reductions.base import Reduction, check_floating, converted, reduced_dims, widened
+from evenflame._ops.reductions.fused import sum_in_one_pass
 
 
 @record
@@ -171,6 +172,10 @@ def std_mean(
     return spread(input), Mean(spread.dims, keepdim)(input)
 
 
+def _shifted_exp(x: Tensor, shift: Tensor) -> Tensor:
+    return (x - shift).exp()
+
+
 @operator
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """Return `log(sum(exp(input)))` along `dim`, without overflow.
@@ -191,5 +196,5 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     sizes = x.detach().real
     shift = sizes.amax(dims, keepdim=True) if x.numel() else sizes.sum(dims, keepdim=True)
     shift = ops.where(shift.abs() == math.inf, 0, shift)
-    result = ((x - shift).exp().sum(dims, keepdim=True).log() + shift).to(dtype)
+    result = (sum_in_one_pass(_shifted_exp, (x, shift), dims, keepdim=True).log() + shift).to(dtype)
     return result if keepdim else result.squeeze(dims)

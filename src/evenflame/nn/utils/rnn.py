@@ -12,6 +12,7 @@ from evenflame._core import dtypes
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame._ops import long_lists
+from evenflame._ops.unplanned import are_unwatched
 
 __all__ = [
     "PackedSequence",
@@ -192,7 +193,7 @@ def pad_sequence(
     if not listed:
         raise RuntimeError("pad_sequence: got no sequences.")
     padded = None
-    if set(map(type, listed)) == {Tensor} and long_lists.are_unwatched(listed):
+    if set(map(type, listed)) == {Tensor} and are_unwatched(listed):
         padded = long_lists.padded(listed, padding_value, on_left=padding_side == "left")
     if padded is None:
         padded = _joined_with_padding(listed, padding_value, padding_side)
