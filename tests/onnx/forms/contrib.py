@@ -245,6 +245,14 @@ def quantized_lstm(d):
     return node(d.floats(5, 3, 2), *weights, d.floats(ways, 32), None, *states, None, *encodings, outputs=3, **options)
 
 
+@microsoft("MatMulBnb4")
+def bitsandbytes_product(d):
+    block, terms, columns = d.pick(16, 64), d.pick(7, 40, 128), d.pick(5, 48)
+    weight, scales = d.bytes("uint8", -(-terms * columns // 2)), d.floats(-(-terms * columns // block))
+    x = d.floats(*d.shape(1, 2), terms)
+    return node(x, weight, scales, K=terms, N=columns, block_size=block, quant_type=d.int(0, 1))
+
+
 @microsoft("MatMulNBits")
 def n_bit_product(d):
     bits, block, terms, columns = d.pick(2, 4, 4, 8), d.pick(16, 32, 128), d.pick(40, 96, 128, 300), d.pick(5, 48)

@@ -13,6 +13,12 @@ from evenflame.onnx._operators.registry import choice, extension, translates
 
 _VALUES_PER_BYTE = {2: 4, 4: 2, 8: 1}
 
+# What each 4-bit code of bitsandbytes stands for: a tiny float, or a quantile of the normal distribution.
+_FP4 = (0.0, 1 / 192, 2 / 3, 1.0, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
+_NF4 = (-1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0.0)
+_NF4_POSITIVE = (0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0)
+_CODEBOOKS = {0: (*_FP4, *(-x for x in _FP4)), 1: (*_NF4, *_NF4_POSITIVE)}
+
 
 def unpacked(packed: Tensor, bits: int) -> Tensor:
     """One byte for each value along the last dimension. A byte's lowest bits hold its first value."""
@@ -82,6 +88,20 @@ def matmul_n_bits(
     blocks = ef.arange(K) // block_size if block_of_row is None else block_of_row[:K]
     real = (codes.float() - gather(zeros.float(), blocks, axis=1)) * gather(scales.float(), blocks, axis=1)
     return matmul(x, real.to(x.dtype).T, bias)
+
+
+@extension("com.microsoft.MatMulBnb4", only={"transB": 1, "training_mode": 0})
+def matmul_bitsandbytes(
+    x: Tensor, weight: Tensor, scales: Tensor, *, K: int, N: int, block_size: int, quant_type: int
+) -> Tensor:
+    """Blocks run on from row to row, and a byte's high bits hold its first code. The weights are held as floats."""
+    count = N * K
+    if block_size < 1 or (weight.numel(), scales.numel()) != (-(-count // 2), blocks := -(-count // block_size)):
+        raise ValueError(f"{weight._type} and {scales._type} do not hold {N} x {K} weights in blocks of {block_size}.")
+    codes = unpacked(weight.reshape(-1, 1), 4).flip(-1).reshape(-1)[:count]
+    codebook = ef.tensor(choice("quant_type", quant_type, _CODEBOOKS), dtype=ef.float32)
+    real = gather(codebook, codes.int()) * scales.float().reshape(blocks, 1).expand(-1, block_size).reshape(-1)[:count]
+    return matmul(x, real.to(x.dtype).reshape(N, K).T)
 
 
 @extension("com.microsoft.GatherBlockQuantized")
