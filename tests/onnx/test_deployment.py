@@ -205,3 +205,23 @@ def test_a_model_with_quantized_weights(check, bits):
 
 def test_a_vector_becomes_a_diagonal(check):
     check(lambda x: ef.diag_embed(x, offset=1), (ef.randn(2, 3),), (ef.randn(4, 5),), axes=[[0, 1]])
+
+
+class GuardsHugeInputs(ef.nn.Module):
+    """The upsamplers of diffusers have such a branch. Its other side needs terabytes."""
+
+    def __init__(self, when_huge):
+        super().__init__()
+        self.when_huge = when_huge
+
+    def forward(self, x):
+        x = x.T
+        return (self.when_huge(x) if x.numel() > 3 << 38 else x) * ef.tensor([2.0])
+
+
+def test_a_branch_on_a_huge_size_is_judged_without_running_it(tmp_path):
+    x, options = ef.randn(3, 1024), {"input_names": ["x"], "dynamic_axes": {"x": {0: "rows"}}}
+    ef.onnx.export(GuardsHugeInputs(ef.Tensor.contiguous), (x,), tmp_path / "copies.onnx", **options)
+    assert ef.equal(ef.onnx.load(tmp_path / "copies.onnx")(x[:2]), x[:2].T * 2)
+    with pytest.raises(ef.export.DynamicShapeError, match="too large to compare"):
+        ef.onnx.export(GuardsHugeInputs(ef.neg), (x,), tmp_path / "negates.onnx", **options)

@@ -12,14 +12,17 @@ from evenflame._codegen.symbolic import is_symbolic, known_equal, substituted, t
 from evenflame._compiler.export.program import ExportedProgram
 from evenflame._compiler.export.signature import Sizes, Varying
 from evenflame._compiler.export.templates import DynamicShapeError, Template, sizes_text
-from evenflame._compiler.ir.graph import Value
+from evenflame._compiler.ir.graph import Graph, Value
 from evenflame._compiler.ir.interpreter import evaluate
 from evenflame._core.size_algebra import SizeEnvironment
 from evenflame.onnx._export.converters import Call
+from evenflame.onnx._export.equivalence import differ_only_in_copies
 from evenflame.onnx._export.model import Walk
 from evenflame.onnx._export.writer import Symbol, Writer
 
 _MANY = 1 << 30
+_MOST_BYTES_COMPARED = 1 << 29
+_ERRORS_OF_WRONG_SIZES = (RuntimeError, IndexError, ValueError, ZeroDivisionError)
 _UNARY = {name: name.title() for name in ("sqrt", "exp", "log", "floor", "ceil", "round")}
 _BINARY = {
     "+": Symbol.__add__,
@@ -139,20 +142,38 @@ class DynamicWalk(Walk):
         self.symbols[smallest] = (x := self.symbols[smallest]).reshape(x.shape + zero)
 
     def _agrees_at(self, sizes: Sizes, examples: Sequence[ef.Tensor]) -> bool:
-        program, inputs = self.program, []
+        program = self.program
+        other = program._graph_at(sizes)
+        try:
+            own = program._graph_at(sizes, self.template)
+        except _ERRORS_OF_WRONG_SIZES:
+            return False
+        if differ_only_in_copies(own, other):
+            return True
+        if _largest_bytes(other) > max(_MOST_BYTES_COMPARED, 4 * _largest_bytes(self.graph)):
+            raise DynamicShapeError(
+                f"onnx.export: the model takes other steps at {sizes_text(sizes)}, which is too large to compare with "
+                "the graph in the file. Give dynamic_shapes a Dim with a narrower range, or leave that size static."
+            )
+        inputs = []
         for x, slot in zip(examples, program._signature.slots, strict=True):
             for dim, size in enumerate(slot.type_at(sizes).shape):
                 x = x.index_select(dim, ef.arange(size) % max(x.shape[dim], 1))
             inputs.append(x)
 
-        def outputs(template: Template | None) -> list[ef.Tensor]:
-            graph = program._graph_at(sizes, template)
+        def outputs(graph: Graph) -> list[ef.Tensor]:
             given = *inputs, *(state.data for state in program._state), *[0] * 2 * graph.draws
             return evaluate(graph.nodes, dict(zip(graph.inputs, given, strict=True)), graph.outputs)
 
-        expected = outputs(None)
+        expected = outputs(other)
         try:
-            pairs = list(zip(outputs(self.template), expected, strict=True))
-        except (RuntimeError, IndexError, ValueError, ZeroDivisionError):
+            pairs = list(zip(outputs(own), expected, strict=True))
+        except _ERRORS_OF_WRONG_SIZES:
             return False
         return all(x.shape == y.shape and ef.allclose(x, y, 1e-4, 1e-5, equal_nan=True) for x, y in pairs)
+
+
+def _largest_bytes(graph: Graph) -> int:
+    """Of any value in it, at the example's sizes if it has symbols."""
+    values = (*graph.inputs, *(x for node in graph.nodes for x in node.results))
+    return max((math.prod(map(typical, x.type.shape)) * x.type.dtype.itemsize for x in values), default=0)
