@@ -68,7 +68,19 @@ class _Alias(MetaPathFinder, Loader):
             _fill_root(module)
         elif real := _real_name(alias):
             sys.modules[alias] = module = importlib.import_module(real)
+            _register_shadowed(module, alias)
         _extend(module, alias)
+
+
+def _register_shadowed(package: ModuleType, alias: str) -> None:
+    """Count as imported each submodule whose name the package gives to a function, such as `nn.utils.weight_norm`.
+
+    Python binds a submodule's name when it first imports it, which would put the module in the function's place.
+    """
+    for name, member in list(vars(package).items()):
+        if (submodule := sys.modules.get(f"{package.__name__}.{name}", member)) is not member:
+            sys.modules[f"{alias}.{name}"] = submodule
+            _extend(submodule, f"{alias}.{name}")
 
 
 def _fill_root(torch: ModuleType) -> None:
