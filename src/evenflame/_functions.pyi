@@ -412,7 +412,7 @@ def bartlett_window(window_length: builtins.int, periodic: builtins.bool = True,
 def batch_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None, training: builtins.bool, momentum: builtins.float, eps: builtins.float, cudnn_enabled: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
     """`nn.functional.batch_norm`, with the arguments in another order."""
 def bernoulli(input: Tensor, p: builtins.float | None = None, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
-    """Return 1 with probability `input`, or `p` if that is given, and otherwise 0."""
+    """Return 1 with probability `input`, or `p` if that is given, and otherwise 0. `out` may have any real dtype."""
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor | None = None) -> Tensor:
     """Return `input1 @ weight[o] @ input2 + bias[o]` for each output feature `o`."""
 def binary_cross_entropy_with_logits(*arguments: Any, out: Tensor | None = None, **keywords: Any) -> Tensor:
@@ -542,6 +542,8 @@ def clamp_min(input: Tensor, min: Tensor | builtins.float, *, out: Tensor | None
     """Raise each element to at least `min`."""
 def clamp_min_(input: Tensor, min: Tensor | builtins.float) -> Tensor:
     """Raise each element to at least `min`."""
+def clear_autocast_cache() -> None:
+    """Do nothing: a weight's 16-bit copy is dropped when the weight changes, so none is ever stale."""
 def clip(input: Tensor, min: Tensor | builtins.float | None = None, max: Tensor | builtins.float | None = None, *, out: Tensor | None = None) -> Tensor:
     """Bring each element into `[min, max]`.
 
@@ -890,6 +892,13 @@ def eye(n: builtins.int, m: builtins.int | None = None, *, out: Tensor | None = 
         tensor([[1., 0., 0.],
                 [0., 1., 0.]])
     """
+def fake_quantize_per_channel_affine(input: Tensor, scale: Tensor, zero_point: Tensor, axis: builtins.int, quant_min: builtins.int, quant_max: builtins.int, *, out: Tensor | None = None) -> Tensor:
+    """As `fake_quantize_per_tensor_affine`, with a scale and a zero point for each slice along `axis`."""
+def fake_quantize_per_tensor_affine(input: Tensor, scale: Tensor | builtins.float, zero_point: Tensor | builtins.int, quant_min: builtins.int, quant_max: builtins.int, *, out: Tensor | None = None) -> Tensor:
+    """Return `(clamp(round(input / scale) + zero_point, quant_min, quant_max) - zero_point) * scale`.
+
+    The gradient passes unchanged where nothing was clamped, and is zero elsewhere.
+    """
 def feature_alpha_dropout(input: Tensor, p: builtins.float, train: builtins.bool, *, out: Tensor | None = None) -> Tensor:
     """If `train`, apply `alpha_dropout` to whole channels."""
 def feature_alpha_dropout_(input: Tensor, p: builtins.float, train: builtins.bool) -> Tensor:
@@ -946,6 +955,11 @@ def frexp(input: Tensor) -> _frexp_result:
     """Return a mantissa whose magnitude is in [0.5, 1) and an exponent, which `ldexp` turns back into `input`."""
 def from_dlpack(ext_tensor: Any, *, device: devices.device | builtins.str | builtins.int | None = None, copy: builtins.bool | None = None, out: Tensor | None = None) -> Tensor:
     """Return a tensor that shares the memory of another library's array, or of a DLPack capsule."""
+def from_file(filename: builtins.str | Any[builtins.str], shared: builtins.bool | None = None, size: builtins.int = 0, *, dtype: dtypes.dtype | None = None, device: devices.device | builtins.str | builtins.int | None = None, requires_grad: builtins.bool = False, out: Tensor | None = None) -> Tensor:
+    """Return a file's first `size` elements, mapped into memory.
+
+    With `shared`, writes reach the file, which is created or made longer if need be.
+    """
 def from_numpy(ndarray: np.ndarray, *, out: Tensor | None = None) -> Tensor:
     """Return a tensor that shares the array's memory. If that is read-only, so is the tensor.
 
@@ -1103,6 +1117,8 @@ def inverse(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return the inverse of each matrix."""
 def is_anomaly_enabled() -> builtins.bool:
     """Return whether this thread's backward passes raise at a NaN."""
+def is_autocast_cache_enabled() -> builtins.bool:
+    """Return whether `autocast` keeps the 16-bit copies of weights."""
 def is_autocast_enabled(device_type: builtins.str = 'cuda') -> builtins.bool:
     """Return whether this thread is inside an enabled `autocast` for this kind of device."""
 def is_complex(input: Tensor) -> builtins.bool:
@@ -1944,6 +1960,12 @@ def selu(input: Tensor, inplace: builtins.bool = False, *, out: Tensor | None = 
     """Return `elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
 def selu_(input: Tensor, *args: builtins.float, out: Tensor | None = None, **kwargs: builtins.float) -> Tensor:
     """Apply `selu` in place."""
+def set_autocast_cache_enabled(enabled: builtins.bool, /) -> None:
+    """Say whether `autocast` keeps the 16-bit copies of weights."""
+def set_autocast_dtype(device_type: builtins.str, dtype: dtypes.dtype, /) -> None:
+    """Set the dtype that an enabled `autocast` gives products."""
+def set_autocast_enabled(device_type: builtins.str | builtins.bool, enabled: builtins.bool | None = None, /) -> None:
+    """Turn this thread's `autocast` on or off. A bool alone is for "cuda", where there is nothing to cast."""
 def set_deterministic_debug_mode(debug_mode: builtins.int | builtins.str) -> None:
     """Set `use_deterministic_algorithms` by one of "default", "warn" and "error", or 0, 1 and 2."""
 def set_float32_matmul_precision(precision: builtins.str) -> None:

@@ -29,6 +29,7 @@ def _family(name: str, what: str, kind: str, *, inverse: bool) -> list[Callable[
         return many(input, s, dim, norm)
 
     def many(input: Tensor, s: _Sizes = None, dim: Dims = None, norm: str | None = None) -> Tensor:
+        s = (s,) if isinstance(s, int) else s
         dims = wrap_dims(name, tuple(range(-len(s), 0)) if dim is None and s is not None else dim, input.ndim)
         if s is not None and len(s) != len(dims):
             raise RuntimeError(f"{name}: got {len(s)} sizes for {len(dims)} dimensions.")

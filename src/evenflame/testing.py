@@ -1,17 +1,19 @@
-"""Compare results in tests."""
+"""Make inputs for tests, and compare their results."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from evenflame._core import dtypes
+from evenflame._core.limits import finfo, iinfo
 from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 
-__all__ = ["assert_close"]
+__all__ = ["assert_close", "make_tensor"]
 
 _RTOL_AND_ATOL = {
     "float16": (1e-3, 1e-5),
@@ -120,3 +122,60 @@ def _far_apart(actual: Tensor, expected: Tensor, tolerances: tuple[float, float]
 def _widened(x: Tensor) -> np.ndarray:
     x = x.full_tensor() if hasattr(x, "full_tensor") else x.to_dense()
     return (x.to(dtypes.float64) if x.dtype.is_floating_point else x)._array()
+
+
+def make_tensor(
+    *shape: Any,
+    dtype: dtypes.dtype,
+    device: Any,
+    low: float | None = None,
+    high: float | None = None,
+    requires_grad: bool = False,
+    noncontiguous: bool = False,
+    exclude_zero: bool = False,
+    memory_format: Any = None,
+) -> Tensor:
+    """Return a tensor of values drawn uniformly from `[low, high)`, as far as the dtype reaches.
+
+    The range defaults to `[-9, 9)`, and for integers to `[-9, 10)`. `noncontiguous` leaves gaps between the elements.
+    `exclude_zero` puts the dtype's smallest positive normal value in each zero's place.
+    """
+    sizes = tuple(shape[0] if len(shape) == 1 and isinstance(shape[0], Sequence) else shape)
+    if noncontiguous and memory_format is not None:
+        raise ValueError("make_tensor: give noncontiguous or memory_format, not both.")
+    if requires_grad and not dtype._has_gradient:
+        raise ValueError(f"make_tensor: a tensor of {dtype} cannot require grad.")
+    if any(bound is not None and math.isnan(bound) for bound in (low, high)):
+        raise ValueError(f"make_tensor: low and high must not be NaN, but got {low} and {high}.")
+    has_gaps = noncontiguous and math.prod(sizes) > 1
+    x = ops.empty((*sizes[:-1], 2 * sizes[-1]) if has_gaps else sizes, dtype=dtype, device=device)
+    if dtype._has_gradient:
+        limits: Any = finfo(dtype)
+        bounds = _bounds(-9 if low is None else low, 9 if high is None else high, limits.min, limits.max, dtype)
+        _fill_uniformly(ops.view_as_real(x) if dtype.is_complex else x, *bounds)
+    else:
+        least, most = (0, 1) if dtype is dtypes.bool else (iinfo(dtype).min, iinfo(dtype).max)
+        bounds = _bounds(-9 if low is None else low, 10 if high is None else high, least, most + 1, dtype)
+        x.random_(math.ceil(bounds[0]), min(math.ceil(bounds[1]), 2**63 - 1))
+    if exclude_zero:
+        x.masked_fill_(x == 0, limits.tiny if dtype._has_gradient else 1)
+    if has_gaps:
+        x = x[..., 1::2]
+    elif memory_format is not None:
+        x = x.clone(memory_format=memory_format)
+    return x.requires_grad_(requires_grad)
+
+
+def _bounds(low: float, high: float, least: float, most: float, dtype: dtypes.dtype) -> tuple[float, float]:
+    if low > high or (low == high and not dtype._has_gradient):
+        raise ValueError(f"make_tensor: low must be less than high, but got {low} and {high}.")
+    if high < least or low > most:
+        raise ValueError(f"make_tensor: no value of {dtype} is from {low} to {high}.")
+    return max(low, least), min(high, most)
+
+
+def _fill_uniformly(x: Tensor, low: float, high: float) -> None:
+    if high - low < finfo(x.dtype).max:
+        x.uniform_(low, high)
+    else:  # The width of the range would overflow.
+        x.uniform_(low / 2, high / 2).mul_(2)

@@ -142,3 +142,52 @@ def test_a_stance_holds_in_its_block_or_function():
     assert compiled(torch.zeros(1)) == strict(torch.zeros(1)) == 1
     with pytest.raises(RuntimeError, match="recompile"):
         strict(torch.zeros(2, 2, dtype=torch.float64))
+
+
+@pytest.mark.parametrize(
+    "path", ["nn.utils.weight_norm", "nn.utils.spectral_norm", "multiprocessing.spawn", "autograd.gradcheck"]
+)
+def test_importing_a_module_leaves_the_function_of_the_same_name(path):
+    package, _, name = f"torch.{path}".rpartition(".")
+    module = importlib.import_module(f"torch.{path}")
+    assert getattr(importlib.import_module(package), name) is getattr(module, name)
+
+
+def test_names_are_also_where_pytorch_defines_them():
+    from torch.export.dynamic_shapes import Dim
+    from torch.multiprocessing.reductions import ForkingPickler
+    from torch.nn.modules.batchnorm import LazyBatchNorm2d
+    from torch.nn.modules.linear import LazyLinear
+
+    assert (Dim, LazyLinear, LazyBatchNorm2d) == (torch.export.Dim, torch.nn.LazyLinear, torch.nn.LazyBatchNorm2d)
+    assert ForkingPickler.loads(ForkingPickler.dumps(torch.ones(2))).tolist() == [1, 1]
+    assert not torch.backends.mkl.is_available()
+
+
+def test_a_patched_setting_is_put_back():
+    config = torch._dynamo.config
+    with config.patch("suppress_errors", True), config.patch({"novel": 1}, cache_size_limit=2):
+        assert (config.suppress_errors, config.novel, config.cache_size_limit) == (True, 1, 2)
+    assert config.patch(cache_size_limit=3)(lambda: config.cache_size_limit)() == 3
+    assert (config.suppress_errors, config.cache_size_limit) == (False, 8) and not hasattr(config, "novel")
+
+
+def test_a_lower_right_mask_attends_as_the_end_of_a_whole_pass():
+    from torch.nn.attention.bias import causal_lower_right
+
+    attend, x = torch.nn.functional.scaled_dot_product_attention, torch.linspace(-2, 2, 40).view(1, 1, 5, 8)
+    last = attend(x[:, :, 3:], x, x, causal_lower_right(2, 5))
+    torch.testing.assert_close(last, attend(x, x, x, is_causal=True)[:, :, 3:])
+
+
+def test_the_helpers_of_derived_layers():
+    from torch.nn.functional import _in_projection_packed, _mha_shape_check
+
+    x, weight, bias = torch.linspace(-2, 2, 40).view(5, 2, 4), torch.arange(48.0).view(12, 4), torch.arange(12.0)
+    torch.testing.assert_close(torch.cat(_in_projection_packed(x, x, x, weight, bias), -1), x @ weight.T + bias)
+    assert _mha_shape_check(x, x, x, None, None, 2) and not _mha_shape_check(x[0], x[0], x[0], None, None, 2)
+    with pytest.raises(AssertionError, match="do not fit"):
+        _mha_shape_check(x, x[0], x, None, None, 2)
+    taps = weight.view(2, 4, 6)
+    torch.testing.assert_close(torch.conv_tbc(x, taps, bias[:6]), x[:-1] @ taps[0] + x[1:] @ taps[1] + bias[:6])
+    torch.testing.assert_close(torch._weight_norm(weight, bias[:, None]).norm(dim=1), bias)

@@ -131,3 +131,11 @@ def test_jacobians_and_hessians_by_columns(vectorize):
         lambda x: x.sin().sum(), point[0], vectorize=vectorize, outer_jacobian_strategy="forward-mode"
     )
     assert_matches(found, np.diag(-np.sin(X)))
+
+
+def test_limiting_an_embeddings_norm_leaves_its_tangent():
+    def rows(weight):
+        return ef.nn.functional.embedding(ef.tensor([1, 1]), weight, max_norm=1.0)
+
+    value, tangent = ef.func.jvp(rows, (ef.tensor([[1.0, 0], [0, 4]]),), (ef.ones(2, 2),))
+    assert ef.allclose(value, ef.tensor([0.0, 1])) and tangent.tolist() == [[1, 1]] * 2

@@ -13,9 +13,8 @@ REFUSED = {
         complex view_as_complex
     """,
     "complex": """
-        bfloat16 byte char double float half int log_softmax.with_dtype logcumsumexp long masked.std masked.var
-        nn.functional.rms_norm nn.functional.softmin.with_dtype pca_lowrank short softmax.with_dtype
-        sparse.sampled_addmm svd_lowrank to
+        log_softmax.with_dtype logcumsumexp masked.std masked.var nn.functional.rms_norm
+        nn.functional.softmin.with_dtype pca_lowrank softmax.with_dtype sparse.sampled_addmm svd_lowrank
     """,
     "modules": """
         nn.LinearCrossEntropyLoss

@@ -74,8 +74,10 @@ class BackwardPass:
                     step(node, totals)
                 else:
                     profiler.timed(f"autograd::engine::evaluate_function: {node.name()}", partial(step, node, totals))
-        for callback in callbacks:
-            callback()
+        if callbacks:
+            with changed_modes(final_callbacks=callbacks):
+                for callback in callbacks:
+                    callback()
 
     def _unfold(self) -> None:
         roots, wanted = self._roots, self.wanted

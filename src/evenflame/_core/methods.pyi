@@ -453,8 +453,8 @@ class Methods:
         """Return `beta * input + alpha * bmm(batch1, batch2)`."""
     def baddbmm_(self, /, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """Return `beta * input + alpha * bmm(batch1, batch2)`."""
-    def bernoulli(self, /, p: builtins.float | None = None, *, generator: Generator | None = None) -> Tensor:
-        """Return 1 with probability `input`, or `p` if that is given, and otherwise 0."""
+    def bernoulli(self, /, p: builtins.float | None = None, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
+        """Return 1 with probability `input`, or `p` if that is given, and otherwise 0. `out` may have any real dtype."""
     def bernoulli_(self, /, p: Tensor | builtins.float = 0.5, *, generator: Generator | None = None) -> Tensor:
         """Fill with 1 with probability `p`, and otherwise 0."""
     def bfloat16(self, /, memory_format: devices.memory_format | None = None) -> Tensor:

@@ -39,6 +39,8 @@ class _Modes(threading.local):
         self.backward_pass: BackwardPass | None = None
         self.after_backward: list[Callable[[], Any]] | None = None
         """What to call when the running backward pass has finished, or None outside one."""
+        self.final_callbacks: list[Callable[[], Any]] | None = None
+        """That same list while it is being called, so that one callback can queue another."""
 
 
 modes = _Modes()

@@ -113,6 +113,8 @@ def _add_method(name: str, public: Operator) -> None:
 def overridable(definition: Definition) -> Definition:
     """Make an operator that another namespace, such as `nn.functional` or `linalg`, imports and publishes."""
     public: Any = Operator(definition)
+    if "dim" in parameter_names(definition):
+        public.add_keywords(_NUMPY_KEYWORDS, out=False)
     return public
 
 
@@ -136,7 +138,7 @@ def make_overridable(namespace: dict[str, Any]) -> None:
     for name in namespace["__all__"]:
         if isinstance(namespace[name], FunctionType):
             if type(public := namespace[name]) is not Operator:
-                public = namespace[name] = Operator(public)
+                public = namespace[name] = overridable(public)
             public.path = public.path or f"{namespace['__name__']}:{name}"
 
 

@@ -314,6 +314,14 @@ class Tensor(Methods):
             self._requires_grad = replayed._requires_grad
         return self._node
 
+    @property
+    def output_nr(self) -> int:
+        """Which of the outputs of `grad_fn` this tensor is."""
+        return 0 if self.grad_fn is None else self._output_index
+
+    def _is_view(self) -> bool:
+        return self._base is not None
+
     def _move_retained_grad(self, node: Node, index: int) -> None:
         """`retain_grad` is for the latest values, whose gradient is about to become that of this output."""
         if self._autograd.retains_grad and self._node is not None:

@@ -183,6 +183,8 @@ def asarray(
         obj = ops.frombuffer(obj, dtype=dtypes.as_dtype(dtype))
     elif isinstance(obj, np.ndarray) and can_share(obj):
         obj = from_numpy(obj)
+    elif type(obj).__name__ == "PyCapsule":
+        obj = ops.from_dlpack(obj)
     result = as_tensor(obj, dtype, device)
     if copy is False and result is not obj:
         raise ValueError("asarray: copy=False, but this data cannot be shared as that dtype and device.")
@@ -208,7 +210,9 @@ def new(self: Tensor, *args: Any, size: Sequence[int] | None = None, device: Any
         return self.new_empty(0).set_(args[0])
     if len(args) != 1 or isinstance(args[0], (int, np.integer, Size)):
         return self.new_empty(*args or (0,))
-    return args[0].to(self.dtype) if isinstance(args[0], Tensor) else new_tensor(self, args[0])
+    if not isinstance(source := args[0], Tensor):
+        return new_tensor(self, source)
+    return source.to(self.dtype).view(source.shape)
 
 
 class _TypedTensor(type):

@@ -22,6 +22,7 @@ from evenflame._core.tensor import Tensor
 from evenflame._core.types import META, TensorType
 from evenflame._kernels.copy import copy as plan_copy
 from evenflame._kernels.copy import unchanged
+from evenflame._ops.discarding import real_part_if_asked
 from evenflame._ops.pointwise import TypedFormula, aligned, broadcast_axes
 
 
@@ -121,6 +122,8 @@ def check_fits(name: str, value: Any, dtype: DType) -> None:
 @method
 def copy_(self: Tensor, other: Tensor | float, non_blocking: bool = False) -> Tensor:
     """Overwrite this tensor with `other`, broadcast and converted."""
+    if isinstance(other, Tensor) and other._type.dtype.is_complex:
+        other = real_part_if_asked(other, self.dtype)
     return COPY(self, other, out=self)
 
 
@@ -224,7 +227,7 @@ def to(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         >>> ef.ones(2).to("cpu", ef.float64)
         tensor([1., 1.], dtype=torch.float64)
     """
-    if len(args) == 1 and not kwargs and isinstance(args[0], DType):
+    if len(args) == 1 and not kwargs and isinstance(args[0], DType) and not self._type.dtype.is_complex:
         return self if args[0] is self._type.dtype else Convert(args[0])(self)
     device, dtype, copy, memory_format = parse_to_arguments(*args, **kwargs)
     dtype, memory_format = dtype or self.dtype, memory_format or devices.preserve_format
@@ -237,7 +240,7 @@ def to(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         is_laid_out = self._type.in_format(memory_format) is self._type
     if dtype is self.dtype and is_laid_out and not moves and not copy:
         return self
-    return Convert(dtype, memory_format, to_meta=moves)(self)
+    return Convert(dtype, memory_format, to_meta=moves)(real_part_if_asked(self, dtype) if self.is_complex() else self)
 
 
 @method

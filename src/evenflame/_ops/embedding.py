@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from evenflame._codegen.symbolic import sym_int, sym_max
 from evenflame._core import dtypes
-from evenflame._core.grad_mode import no_grad
 from evenflame._core.modes import modes
 from evenflame._core.operators import operator, ops, overridable
 from evenflame._core.tensor import Tensor
@@ -31,10 +30,10 @@ def padding_row(name: str, padding_idx: int | None, rows: int) -> int | None:
 
 
 def _limit_norms(name: str, weight: Tensor, index: Tensor, max_norm: float, norm_type: float) -> None:
-    with no_grad():
-        places = spread(name, index, weight, 0)
-        rows = Gather(name, 0)(weight, places).renorm(norm_type, 0, max_norm)
-        Scatter(name, 0, "replace")(weight, places, rows, out=weight)
+    weight = weight.detach()  # The change is hidden from forward mode as well as from the backward pass.
+    places = spread(name, index, weight, 0)
+    rows = Gather(name, 0)(weight, places).renorm(norm_type, 0, max_norm)
+    Scatter(name, 0, "replace")(weight, places, rows, out=weight)
 
 
 def _rows(

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypedDict, Unpack
 
+import numpy as np
+
 from evenflame._codegen.builder import Buffer, Number, Plan
 from evenflame._codegen.records import record
 from evenflame._codegen.symbolic import is_symbolic, known_equal, sym_float, sym_int, sym_max, typical
@@ -281,6 +283,17 @@ def truncated_for(dtype: DType, *numbers: Any) -> Sequence[Any]:
     return numbers if dtype.is_floating_point or dtype.is_complex else [sym_int(x) for x in numbers]
 
 
+def is_complex_bound(bound: Any) -> bool:
+    return bound.is_complex() if isinstance(bound, Tensor) else isinstance(bound, (complex, np.complexfloating))
+
+
+def complex_range_dtype(name: str, options: Options) -> DType:
+    dtype = options.get("dtype") or dtypes.get_default_dtype().to_complex()
+    if not dtype.is_complex:
+        raise RuntimeError(f"{name}: complex bounds need a complex dtype, but got {dtype}.")
+    return dtype
+
+
 @function
 def arange(
     start: Any = 0, end: Any = None, step: Any = 1, *, out: Tensor | None = None, **options: Unpack[Options]
@@ -341,6 +354,11 @@ def linspace(start: Any, end: Any, steps: int, *, out: Tensor | None = None, **o
     """
     if out is not None:
         return computed_into(out, linspace, start, end, steps, keeps_shape=True, **options)
+    if any(map(is_complex_bound, (start, end))):
+        dtype, start, end = complex_range_dtype("linspace", options), complex(start), complex(end)
+        parts: Options = {"dtype": dtype.to_real(), "device": options.get("device")}
+        real, imag = linspace(start.real, end.real, steps, **parts), linspace(start.imag, end.imag, steps, **parts)
+        return finished(ops.complex(real, imag), options)
     type = new_type(as_sizes([steps]), options)
     start, end = truncated_for(type.dtype, start, end)
     counts = _counted(type.changed(dtypes.float64))

@@ -15,7 +15,7 @@ from evenflame._core.limits import finfo
 from evenflame._core.operators import operator, ops
 from evenflame._core.tensor import Tensor
 from evenflame._core.types import TensorType
-from evenflame._ops.conversion import check_fits
+from evenflame._ops.conversion import check_fits, distinct_elements
 from evenflame._ops.fusion import in_one_pass
 from evenflame._ops.pointwise import Pointwise, binary, common
 
@@ -103,6 +103,12 @@ def masked_fill(input: Tensor, mask: Tensor, value: Tensor | float, *, out: Tens
     if isinstance(value, Tensor) and value.ndim:
         raise RuntimeError(f"masked_fill: value must be a number or a 0-d tensor, but got {value._type}.")
     check_fits("masked_fill", value, input.dtype)
+    if out is input and input._type.repeats_elements:
+        # An element that an expanded tensor shows several times is filled if the mask holds at any of them.
+        target = distinct_elements(input)
+        repeated = [dim for dim in range(input.ndim) if target.shape[dim] != input.shape[dim]]
+        MASKED_FILL(target, mask.expand(input.shape).any(repeated, keepdim=True), value, out=target)
+        return input
     return MASKED_FILL(input, mask, value, out=out)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from dataclasses import dataclass
 
 from evenflame._core import dtypes
@@ -111,3 +112,46 @@ def is_autocast_enabled(device_type: str = "cuda") -> bool:
 def get_autocast_dtype(device_type: str) -> dtypes.dtype:
     """Return the dtype that `autocast` gives products on this kind of device."""
     return (modes.autocast or dtypes.bfloat16) if device_type == "cpu" else dtypes.float16
+
+
+class _PausedAutocast(threading.local):
+    dtype = dtypes.bfloat16
+    """What `set_autocast_enabled` goes back to."""
+
+
+_paused = _PausedAutocast()
+
+
+@plain_function
+def set_autocast_enabled(device_type: str | bool, enabled: bool | None = None, /) -> None:
+    """Turn this thread's `autocast` on or off. A bool alone is for "cuda", where there is nothing to cast."""
+    if device_type == "cpu":
+        _paused.dtype = modes.autocast or _paused.dtype
+        modes.autocast = _paused.dtype if enabled else None
+
+
+@plain_function
+def set_autocast_dtype(device_type: str, dtype: dtypes.dtype, /) -> None:
+    """Set the dtype that an enabled `autocast` gives products."""
+    if device_type != "cpu" or dtype is get_autocast_dtype("cpu"):
+        return
+    if modes.autocast is None or dtype not in (dtypes.bfloat16, dtypes.float16):
+        raise NotImplementedError(f"set_autocast_dtype: autocast must be on, and {dtype} bfloat16 or float16.")
+    modes.autocast = dtype
+
+
+@plain_function
+def is_autocast_cache_enabled() -> bool:
+    """Return whether `autocast` keeps the 16-bit copies of weights."""
+    return modes.autocast_keeps_weights
+
+
+@plain_function
+def set_autocast_cache_enabled(enabled: bool, /) -> None:
+    """Say whether `autocast` keeps the 16-bit copies of weights."""
+    modes.autocast_keeps_weights = bool(enabled)
+
+
+@plain_function
+def clear_autocast_cache() -> None:
+    """Do nothing: a weight's 16-bit copy is dropped when the weight changes, so none is ever stale."""

@@ -40,6 +40,11 @@ class TypedStorage:
 
     _from_buffer = from_buffer
 
+    @classmethod
+    def from_file(cls, filename: str, shared: bool = False, size: int = 0) -> Self:
+        """Map a file's first `size` elements, as `evenflame.from_file` does."""
+        return cls(wrap_storage=UntypedStorage.from_file(filename, shared, size * cls.dtype.itemsize))
+
     def _as_tensor(self) -> Tensor:
         return window_on(self._untyped_storage, self.dtype, 0, [len(self)], [1])
 
@@ -63,6 +68,10 @@ class TypedStorage:
 
     def data_ptr(self) -> int:
         return self._untyped_storage.data_ptr()
+
+    def cpu(self) -> Self:
+        self._untyped_storage.cpu()  # It raises for a storage on meta.
+        return self
 
     def is_shared(self) -> bool:
         return self._as_tensor().is_shared()

@@ -12,7 +12,7 @@ import numpy as np
 from evenflame._codegen.weak import WeakValues
 from evenflame._core import devices, dtypes
 from evenflame._core.mapped_files import MappedFile
-from evenflame._core.operators import method, ops
+from evenflame._core.operators import function, method, ops
 from evenflame._core.purity import impure
 from evenflame._core.storage import Storage
 from evenflame._core.tensor import Tensor, make_tensor
@@ -33,8 +33,10 @@ class UntypedStorage:
 
     @staticmethod
     def from_file(filename: str | os.PathLike[str], shared: bool = False, nbytes: int = 0) -> UntypedStorage:
-        """Map a file's first `nbytes`. Writes reach the file only if `shared`."""
-        with open(filename, "r+b" if shared else "rb") as file:
+        """Map a file's first `nbytes`. With `shared`, writes reach the file, which is created or grown if need be."""
+        with open(filename, "a+b" if shared else "rb") as file:
+            if shared and os.fstat(file.fileno()).st_size < nbytes:
+                file.truncate(nbytes)
             if (size := os.fstat(file.fileno()).st_size) < nbytes:
                 raise RuntimeError(f"from_file: {filename} has {size} bytes, fewer than the {nbytes} asked for.")
             if not nbytes:
@@ -64,6 +66,13 @@ class UntypedStorage:
         return self._as_tensor().data_ptr()
 
     def untyped(self) -> UntypedStorage:
+        return self
+
+    def cpu(self) -> UntypedStorage:
+        return self._as_tensor().cpu().untyped_storage()
+
+    def fill_(self, value: int) -> UntypedStorage:
+        self._as_tensor().fill_(value)
         return self
 
     def is_shared(self) -> bool:
@@ -136,6 +145,28 @@ class _WholeFile(UntypedStorage):
             return super().__getitem__(index)
         start, stop, _ = index.indices(self._file.size)
         return face_of(self._file.storage(start, max(start, stop)))
+
+
+@function
+@impure
+def from_file(
+    filename: str | os.PathLike[str],
+    shared: bool | None = None,
+    size: int = 0,
+    *,
+    dtype: dtypes.dtype | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return a file's first `size` elements, mapped into memory.
+
+    With `shared`, writes reach the file, which is created or made longer if need be.
+    """
+    if devices.usable_device(device or "cpu") is not devices.CPU_DEVICE:
+        raise RuntimeError(f"from_file: a file can be mapped only on the CPU, but got device {device}.")
+    dtype = dtypes.as_dtype(dtype)
+    storage = UntypedStorage.from_file(filename, bool(shared), size * dtype.itemsize)
+    return window_on(storage, dtype, 0, [size], [1]).requires_grad_(requires_grad)
 
 
 def _storage_of_bytes(data: bytes) -> UntypedStorage:

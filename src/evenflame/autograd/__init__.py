@@ -8,9 +8,9 @@ from evenflame._core.modes import modes as _modes
 from evenflame._core.tensor import Tensor as _Tensor
 from evenflame.autograd import forward_ad, function, functional, graph, profiler, profiler_util
 from evenflame.autograd._grad import grad
-from evenflame.autograd._gradcheck import GradcheckError, gradcheck, gradgradcheck
 from evenflame.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
 from evenflame.autograd.function import Function
+from evenflame.autograd.gradcheck import GradcheckError, gradcheck, gradgradcheck
 
 __all__ = [
     "Function",
@@ -50,9 +50,10 @@ class _VariableType(type):
 class _Engine:
     def queue_callback(self, callback: _Callable[[], object]) -> None:
         """Call `callback()` when the running backward pass has finished."""
-        if _modes.after_backward is None:
+        queue = _modes.final_callbacks if _modes.after_backward is None else _modes.after_backward
+        if queue is None:
             raise RuntimeError("queue_callback: a callback can be queued only during a backward pass.")
-        _modes.after_backward.append(callback)
+        queue.append(callback)
 
 
 class Variable(metaclass=_VariableType):

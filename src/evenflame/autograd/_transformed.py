@@ -32,6 +32,10 @@ def _as_tuple(output: Any) -> tuple[Any, ...]:
     return output if isinstance(output, tuple) else (output,)
 
 
+def _can_have_tangent(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.dtype._has_gradient
+
+
 def apply_under_transform(function: type[Function], args: Any, kwargs: dict[str, Any]) -> Applied:
     level = modes.stack.transforms[-1]
     if isinstance(level, Forward):
@@ -77,7 +81,7 @@ def _tangents_by_own_rule(
             ctx.needs_input_grad = needed
     if ctx._materializes:
         pairs = zip(call.operands, tangents, strict=True)
-        tangents = [x.new_zeros(x.shape) if t is None and isinstance(x, Tensor) else t for x, t in pairs]
+        tangents = [x.new_zeros(x.shape) if t is None and _can_have_tangent(x) else t for x, t in pairs]
     with ctx._showing(for_forward or for_backward):
         found = _as_tuple(function.jvp(ctx, *tangents))
     if len(found) != count:

@@ -16,7 +16,7 @@ from evenflame._core.tensor import Tensor
 from evenflame._ops.factories import Full
 from evenflame.autograd._transformed import apply_under_transform
 
-__all__ = ["Function", "FunctionCtx", "once_differentiable"]
+__all__ = ["Function", "FunctionCtx", "InplaceFunction", "once_differentiable"]
 
 
 @pure_method
@@ -66,6 +66,8 @@ class FunctionCtx(graph.Node):
         if self._saved is None:
             raise graph.freed_error(self)
         return tuple(None if saved is None else saved.get(self) for saved in self._saved)
+
+    saved_variables = saved_tensors
 
     @contextlib.contextmanager
     def _showing(self, tensors: Sequence[Tensor | None]) -> Iterator[None]:
@@ -213,6 +215,10 @@ class Function:
         with changed_modes(grad=False):
             cls.setup_context(ctx, args, output)
         return ctx
+
+
+class InplaceFunction(Function):
+    """An older base class, which adds nothing: a `forward` that overwrites an input calls `ctx.mark_dirty`."""
 
 
 class _Undifferentiable(Function):

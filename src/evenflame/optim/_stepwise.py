@@ -69,12 +69,15 @@ class Stepwise(Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters once. `closure` computes the loss and its gradients, and its result is returned."""
         loss = None if closure is None else enable_grad()(closure)()
+        self._step_groups()
+        return loss
+
+    def _step_groups(self) -> None:
         if modes.stack.tracer is not None:
             modes.stack.tracer.finish()  # Each update is one kernel already, so recording it would only cost time.
         with bypassing(LazyTracer, grad=bool(self.defaults.get("differentiable"))):
             for group in self.param_groups:
                 self._step_group({name: self._setting(name, x) for name, x in group.items()})
-        return loss
 
     def _setting(self, name: str, value: Any) -> Any:
         """A plain number, unless it is to get a gradient."""

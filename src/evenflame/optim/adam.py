@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from evenflame._core.tensor import Tensor
 from evenflame.optim._arithmetic import Value, fma, maximum, power, sqrt
+from evenflame.optim._borrowed import step_once
 from evenflame.optim._stepwise import FusedRule, Group, Stepwise, average, average_square
 from evenflame.optim.optimizer import ParamsT
 
-__all__ = ["Adam"]
+__all__ = ["Adam", "adam"]
 
 
 def _adam(
@@ -112,3 +115,24 @@ class Adam(Stepwise):
         size, unbias = group["lr"] / (1 - power(beta1, step)), 1 / sqrt(1 - power(beta2, step))
         rule = _AMSGRAD if group["amsgrad"] else _ADAM
         self._apply(rule, parameters, group, 1 - beta1, beta2, 1 - beta2, size, unbias, group["eps"])
+
+
+def adam(
+    params: list[Tensor],
+    grads: list[Tensor],
+    exp_avgs: list[Tensor],
+    exp_avg_sqs: list[Tensor],
+    max_exp_avg_sqs: list[Tensor],
+    state_steps: list[Tensor],
+    *,
+    beta1: float,
+    beta2: float,
+    **settings: Any,
+) -> None:
+    """Take one step of `Adam`, with its `settings`, on state that the caller keeps. `state_steps` count it."""
+    if not all(isinstance(step, Tensor) for step in state_steps):
+        raise RuntimeError("adam: state_steps must be tensors, since the step is counted in them.")
+    states = {"exp_avg": exp_avgs, "exp_avg_sq": exp_avg_sqs, "step": state_steps}
+    if settings.get("amsgrad"):
+        states["max_exp_avg_sq"] = max_exp_avg_sqs
+    step_once(Adam, params, grads, {"betas": (beta1, beta2), **settings}, **states)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from evenflame._core.tensor import Tensor
-from evenflame.optim.adam import Adam
+from evenflame.optim.adam import Adam, adam
 from evenflame.optim.optimizer import ParamsT
 
-__all__ = ["AdamW"]
+__all__ = ["AdamW", "adamw"]
 
 
 class AdamW(Adam):
@@ -68,3 +68,8 @@ class AdamW(Adam):
         super().__setstate__(state)
         for group in self.param_groups:
             group["decoupled_weight_decay"] = True  # Even if the state came from Adam.
+
+
+def adamw(*args: Any, **settings: Any) -> None:
+    """As `adam`, with the weight decay of `AdamW`."""
+    adam(*args, **settings, decoupled_weight_decay=True)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from evenflame._core.tensor import Tensor
 from evenflame.optim._arithmetic import Value, fma, select
+from evenflame.optim._borrowed import step_once
 from evenflame.optim._stepwise import FusedRule, Group, Stepwise
 from evenflame.optim.optimizer import ParamsT
 
-__all__ = ["SGD"]
+__all__ = ["SGD", "sgd"]
 
 
 def _plain(parameter: Value, grad: Value, lr: Value) -> tuple[Value, ...]:
@@ -91,3 +94,9 @@ class SGD(Stepwise):
             return self._apply(_PLAIN, parameters, group, group["lr"])
         rate = 1 if is_first else 1 - group["dampening"]
         self._apply(_WITH_MOMENTUM, parameters, group, group["lr"], group["momentum"], rate, group["nesterov"])
+
+
+def sgd(params: list[Tensor], d_p_list: list[Tensor], momentum_buffer_list: list[Any], **settings: Any) -> None:
+    """Take one step of `SGD`, with its `settings`, on state that the caller keeps. A buffer that is None is made."""
+    states = {"momentum_buffer": momentum_buffer_list} if settings.get("momentum") else {}
+    step_once(SGD, params, d_p_list, settings, **states)

@@ -39,6 +39,8 @@ def save(
     write = _zip.write if _use_new_zipfile_serialization else _legacy.write
     with replacing(Path(f)) if isinstance(f, (str, os.PathLike)) else contextlib.nullcontext(f) as file:
         write(file, pickled.getvalue(), storages)
+        if hasattr(file, "flush"):
+            file.flush()  # Programs read the file by its name while it is still open.
 
 
 @contextlib.contextmanager

@@ -28,6 +28,7 @@ from evenflame.utils._selective import (
 
 __all__ = [
     "CheckpointError",
+    "CheckpointFunction",
     "CheckpointPolicy",
     "SelectiveCheckpointContext",
     "checkpoint",
@@ -35,6 +36,7 @@ __all__ = [
     "create_selective_checkpoint_contexts",
     "detach_variable",
     "get_device_states",
+    "noop_context_fn",
     "set_device_states",
 ]
 
@@ -119,7 +121,7 @@ class _Region:
         self.dropped: list[weakref.ref[_Dropped]] = []
         self.versions: list[tuple[Tensor, int]] = []
         self.stops_early = True
-        of_the_moment = "stack", "backward_pass", "after_backward"
+        of_the_moment = "stack", "backward_pass", "after_backward", "final_callbacks"
         self.modes = {name: x for name, x in vars(modes).items() if name not in of_the_moment}
 
     def run(self) -> Any:
@@ -183,7 +185,7 @@ def checkpoint(
         raise NotImplementedError("checkpoint: debug=True is not supported.")
     if determinism_check not in ("default", "none"):
         raise ValueError(f"checkpoint: determinism_check must be 'default' or 'none', but got {determinism_check!r}.")
-    first, second = context_fn() if context_fn else (contextlib.nullcontext(), contextlib.nullcontext())
+    first, second = (context_fn or noop_context_fn)()
     with first:
         if not modes.grad:
             return function(*args, **kwargs)
@@ -193,6 +195,19 @@ def checkpoint(
     if not preserve_rng_state:
         region.effects.generators.clear()
     return result
+
+
+def noop_context_fn() -> tuple[Any, Any]:
+    """The default `context_fn`."""
+    return contextlib.nullcontext(), contextlib.nullcontext()
+
+
+class CheckpointFunction:
+    """The older spelling of `checkpoint`."""
+
+    @staticmethod
+    def apply(run_function: Callable[..., Any], preserve_rng_state: bool, *args: Any) -> Any:
+        return checkpoint(run_function, *args, preserve_rng_state=preserve_rng_state)
 
 
 def checkpoint_sequential(

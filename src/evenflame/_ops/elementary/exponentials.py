@@ -12,7 +12,7 @@ from evenflame._core.tensor import Tensor
 from evenflame._kernels import functions
 from evenflame._kernels.elementwise import Formula
 from evenflame._kernels.functions.floats import LN2, LN10
-from evenflame._ops.factories import Options, finished, new_type, truncated_for
+from evenflame._ops.factories import Options, complex_range_dtype, finished, is_complex_bound, new_type, truncated_for
 from evenflame._ops.outputs import computed_into
 from evenflame._ops.pointwise import Pointwise, binary, floating, only_floating, unary
 
@@ -128,6 +128,9 @@ def logspace(
     """Return `base ** linspace(start, end, steps)`."""
     if out is not None:
         return computed_into(out, logspace, start, end, steps, base, keeps_shape=True, **options)
+    if any(map(is_complex_bound, (start, end))):
+        exponents = ops.linspace(start, end, steps, dtype=dtypes.complex128, device=options.get("device"))
+        return finished(ops.pow(base, exponents).to(complex_range_dtype("logspace", options)), options)
     dtype = new_type((), options).dtype
     exponents = ops.linspace(
         *truncated_for(dtype, start, end), steps, dtype=dtypes.float64, device=options.get("device")

@@ -238,9 +238,12 @@ def _probability(p: Tensor | float) -> Tensor | float:
 
 
 @operator
-def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
-    """Return 1 with probability `input`, or `p` if that is given, and otherwise 0."""
-    return _drawn("bernoulli", input._type.new(), generator, _probability(input if p is None else p))
+def bernoulli(
+    input: Tensor, p: float | None = None, *, generator: Generator | None = None, out: Tensor | None = None
+) -> Tensor:
+    """Return 1 with probability `input`, or `p` if that is given, and otherwise 0. `out` may have any real dtype."""
+    result = _drawn("bernoulli", input._type.new(), generator, _probability(input if p is None else p))
+    return result if out is None else out._receive("bernoulli", result.to(out.dtype), resize=True)
 
 
 @method

@@ -168,7 +168,8 @@ def _permute(input: SparseTensor, *dims: Any, **named: Any) -> Tensor:
 def _transpose(input: SparseTensor, dim0: int, dim1: int) -> Tensor:
     order = list(range(input.ndim))
     first, second = (wrap_dim("transpose", dim, input.ndim) for dim in (dim0, dim1))
-    order[first], order[second] = second, first
+    if order:
+        order[first], order[second] = second, first
     return _permute(input, order)
 
 

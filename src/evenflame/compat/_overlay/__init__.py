@@ -19,7 +19,8 @@ from evenflame.futures import Future
 
 globals().update(FOREACH)
 
-# Sizes are always plain numbers.
+has_mkl = has_openmp = False
+has_lapack = has_spectral = True  # Programs read these as whether `linalg` and `fft` work.
 
 
 class OutOfMemoryError(RuntimeError):
@@ -78,6 +79,28 @@ def get_autocast_cpu_dtype() -> evenflame.dtype:
 
 def get_autocast_gpu_dtype() -> evenflame.dtype:
     return evenflame.get_autocast_dtype("cuda")
+
+
+def set_autocast_cpu_enabled(enabled: bool) -> None:
+    evenflame.set_autocast_enabled("cpu", enabled)
+
+
+def set_autocast_cpu_dtype(dtype: evenflame.dtype) -> None:
+    evenflame.set_autocast_dtype("cpu", dtype)
+
+
+def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Tensor:
+    others = [other for other in range(v.ndim) if other != range(v.ndim)[dim]]
+    return v.norm(pow) if dim == -1 else v.norm(pow, others, keepdim=True) if others else v.abs()
+
+
+def _weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
+    return v * (g / norm_except_dim(v, 2, dim))
+
+
+def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tensor:
+    """`conv1d` of `(time, batch, channels)`, with a weight of `(width, in, out)`."""
+    return evenflame.conv1d(input.permute(1, 2, 0), weight.permute(2, 1, 0), bias, 1, pad).permute(2, 0, 1).contiguous()
 
 
 def _shape_as_tensor(input: Tensor) -> Tensor:

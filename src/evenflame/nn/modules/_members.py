@@ -45,11 +45,18 @@ class Members:
             self._vacate(name, "_modules")
             self._store("_modules", name, value)
         elif isinstance(value, Buffer):
-            self.register_buffer(name, value, value.persistent)  # type: ignore[attr-defined]
+            self._assign_buffer(name, value, value.persistent)  # type: ignore[attr-defined]
         elif name in attributes.get("_buffers", ()):
-            self.register_buffer(name, value, name not in self._non_persistent_buffers_set)
+            self._assign_buffer(name, value, name not in self._non_persistent_buffers_set)
         else:
             super().__setattr__(name, value)
+
+    def _assign_buffer(self, name: str, value: Tensor | None, persistent: bool) -> None:
+        # Older subclasses override `register_buffer` with a method that has no third parameter.
+        if persistent:
+            self.register_buffer(name, value)
+        else:
+            self.register_buffer(name, value, False)
 
     def __delattr__(self, name: str) -> None:
         if any(name in getattr(self, table) for table in _TABLES):

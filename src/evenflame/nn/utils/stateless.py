@@ -9,6 +9,7 @@ from typing import Any
 
 from evenflame._core.tensor import Tensor
 from evenflame.nn.modules.module import Module
+from evenflame.nn.parameter import Parameter
 
 __all__ = ["functional_call"]
 
@@ -41,7 +42,9 @@ def _reparametrize_module(
     if repeated := [name for name, count in Counter(name for part in dicts for name in part).items() if count > 1]:
         raise ValueError(f"functional_call: {repeated} appeared in multiple dictionaries.")
     given = {name: x for part in dicts for name, x in part.items()}
-    own = dict([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])
+    own: dict[str, Tensor] = {}
+    if tie_weights or strict:  # Otherwise the module may hold itself, and have no end of names.
+        own.update([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])
     if tie_weights:
         chosen: dict[int, Tensor] = {}
         for name in given.keys() & own.keys():
@@ -63,7 +66,8 @@ def _replaced(module: Module, dotted: str, x: Tensor | None, source: Any) -> Ite
         raise TypeError(f"functional_call: {dotted} must be a tensor, but got {type(x).__name__}.")
     path, _, name = dotted.rpartition(".")
     owner = module.get_submodule(path)
-    table = next((table for table in (owner._parameters, owner._buffers) if name in table), vars(owner))
+    otherwise = owner._parameters if isinstance(x, Parameter) and name not in vars(owner) else vars(owner)
+    table = next((table for table in (owner._parameters, owner._buffers) if name in table), otherwise)
     was_there, original = name in table, table.get(name)
     table[name] = x
     try:

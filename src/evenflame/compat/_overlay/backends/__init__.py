@@ -1,0 +1,1 @@
+"""The libraries that PyTorch may be built with, which programs ask about. evenflame uses none of them."""

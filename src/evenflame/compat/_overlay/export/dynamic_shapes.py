@@ -1,0 +1,3 @@
+from evenflame.export import Dim, dims
+
+__all__ = ["Dim", "dims"]

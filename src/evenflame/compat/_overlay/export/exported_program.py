@@ -1,0 +1,3 @@
+from evenflame.export import ExportedProgram
+
+__all__ = ["ExportedProgram"]

@@ -1,0 +1,3 @@
+from multiprocessing.pool import Pool
+
+__all__ = ["Pool"]

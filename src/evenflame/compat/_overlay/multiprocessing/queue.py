@@ -1,0 +1,3 @@
+from multiprocessing.queues import Queue, SimpleQueue
+
+__all__ = ["Queue", "SimpleQueue"]

@@ -1,0 +1,3 @@
+from multiprocessing.reduction import ForkingPickler
+
+__all__ = ["ForkingPickler"]
