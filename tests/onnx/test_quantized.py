@@ -58,6 +58,17 @@ def test_only_weights_of_7_bits_use_the_instruction_that_saturates(weight, is_sm
     assert ("has_small_weights=True" in str(ef.export.export(model, (ef.tensor(x),)).graph)) == is_small
 
 
+@pytest.mark.parametrize("extra", [0.0, -np.inf, np.nan, 3e38, 1e-44])
+@pytest.mark.parametrize("gain", [0, 1e-42, 1])
+def test_dynamic_quantization_has_the_same_bits_with_a_gradient(gain, extra):
+    model = ef.onnx.load(parse("g (float[n, m] x) => (y, s, z) { y, s, z = DynamicQuantizeLinear (x) }"))
+    x = floats(40, 500) * np.float32(gain)
+    x[7, 3] = extra
+    in_steps = model(ef.tensor(x, requires_grad=True))
+    assert in_steps[1].requires_grad
+    assert ef.digest(model(x)) == ef.digest(in_steps)
+
+
 QDQ = """g (float[2, 4, 8, 8] x) => (float[2, 5] y) {
     xq = QuantizeLinear (x, s, z)
     xd = DequantizeLinear (xq, s, z)

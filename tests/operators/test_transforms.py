@@ -26,6 +26,7 @@ LOOPING_PRIMITIVES = {
         "Targets",
     ),
     *("DequantizeRows", "IntegerConvolution", "IntegerLinear", "QuantizeWeight", "QuantizedLinear"),
+    "QuantizationParameters",
     # The ends of the groups are data, and would not fit the rows of several slices.
     *("GroupedRowsMatMul", "GroupedTermsMatMul"),
     # With sparse values of each slice's own.

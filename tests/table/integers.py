@@ -5,7 +5,14 @@ import itertools
 import numpy as np
 
 from evenflame._kernels.convolution import Window
-from evenflame._ops.quantized import DEQUANTIZE, QUANTIZE, RESCALE, IntegerConvolution, IntegerLinear
+from evenflame._ops.quantized import (
+    DEQUANTIZE,
+    QUANTIZE,
+    RESCALE,
+    IntegerConvolution,
+    IntegerLinear,
+    QuantizationParameters,
+)
 from tests.table.case import AWKWARD, Case, Input, floats, given, integers
 
 
@@ -63,6 +70,16 @@ def _extremes(values, *shape, dtype):
     return Input(lambda rng: np.resize(np.repeat(values, shape[-1]), shape), dtype)
 
 
+def _parameters(label, values):
+    def reference(x):
+        low, high = np.float32(x.min(initial=0)), np.float32(x.max(initial=0))
+        scale = (high - low) / np.float32(255) or np.float32(1)
+        return scale, np.rint(-low / scale)
+
+    name = f"quantization_parameters-{label}"
+    return _exact(name, lambda t, x: QuantizationParameters()(x), values, reference=reference, batch=0)
+
+
 CASES = [
     _linear(
         "would_saturate_16_bits",
@@ -87,6 +104,9 @@ CASES = [
     _convolution("depthwise", (2, 20, 7, 7), (20, 1, 3, 3), padding=1, groups=20),
     _convolution("1d", (2, 8, 30), (32, 8, 5), stride=3),
     _convolution("3d", (2, 5, 4, 5, 6), (7, 5, 2, 3, 3), padding=1),
+    _parameters("several_pieces", floats(3, 70, 190)),
+    _parameters("negative", given([-3.0, -0.5])),
+    _parameters("zeros", given([0.0, -0.0])),
     _exact(
         "quantize-ties_and_limits",
         lambda t, x: QUANTIZE(x, 2.0, 3.0),

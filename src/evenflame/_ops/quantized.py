@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from evenflame._codegen.builder import I32, U8, Buffer, Plan, Value, fma, maximum, minimum
+from evenflame._codegen.builder import F32, I32, U8, Buffer, Plan, Value, fma, maximum, minimum, select
 from evenflame._codegen.records import record
+from evenflame._codegen.symbolic import typical
 from evenflame._core import dtypes
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.types import TensorType, channels_last_order
 from evenflame._kernels import integer as kernels
 from evenflame._kernels.convolution import Window
+from evenflame._kernels.elementwise import map_elements
 from evenflame._kernels.epilogue import NO_EPILOGUE, Epilogue
+from evenflame._kernels.lines import GREATEST
+from evenflame._kernels.reductions import reduce
 from evenflame._ops.convolution.primitives import Convolution
 from evenflame._ops.pointwise import Pointwise, Promotion
 
@@ -34,6 +38,35 @@ QUANTIZE = Pointwise("quantize", _quantized, promotion=_from_floats(dtypes.uint8
 DEQUANTIZE = Pointwise("dequantize", lambda x, scale, zero: (x - zero) * scale, promotion=_from_floats(dtypes.float32))
 RESCALE = Pointwise("rescale", fma, promotion=_from_floats(dtypes.float32))
 """`total * scale + shift`, rounded once after the total has become a float32."""
+
+
+def _with_negative(x: Value) -> tuple[Value, Value]:
+    return x, -x
+
+
+def _scale_and_zero_point(greatest: Value, minus_least: Value) -> tuple[Value, Value]:
+    above, below = maximum(0, greatest), maximum(0, minus_least)  # In this order they keep a NaN.
+    scale = select(above + below == 0, 1, (above + below) / 255)
+    return scale, _quantized(below / scale, scale.like(1), scale.like(0))
+
+
+@record
+class QuantizationParameters(Primitive):
+    """The scale and the zero point with which bytes just cover 0 and every element of a float32 tensor."""
+
+    differentiable = False
+
+    def infer(self, x: TensorType) -> tuple[TensorType, TensorType]:
+        if x.dtype is not dtypes.float32:
+            raise RuntimeError(f"{self.name}: expected float32, but got {x}.")
+        return x.new(()), x.new((), dtypes.uint8)
+
+    def lower(self, plan: Plan, x: Buffer, out: tuple[Buffer, Buffer]) -> None:
+        # Any order gives the same extremes, so one pass takes the elements as they lie in memory.
+        x = x.permute(*sorted(range(x.ndim), key=lambda dim: -typical(x.strides[dim])))
+        extremes = [plan.temporary(F32, [1] * x.ndim) for _ in range(2)]
+        reduce(plan, GREATEST, extremes, [x], range(x.ndim), _with_negative)
+        map_elements(plan, _scale_and_zero_point, out, [extreme.reshape() for extreme in extremes])
 
 
 class _OnBytes(Primitive):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import evenflame as ef
-from evenflame._ops.quantized import IntegerConvolution, IntegerLinear
+from evenflame._ops.quantized import IntegerConvolution, IntegerLinear, QuantizationParameters
 from evenflame._ops.weight_only import DequantizedLinear, DequantizeRows, PackedMatrix, QuantizedLinear
 from evenflame.onnx._export.converters import Call, converts
 from evenflame.onnx._export.writer import Symbol
@@ -17,6 +17,11 @@ _BLOCK_SIZES = (16, 32, 64, 128, 256)
 def _unsigned(weight: Symbol) -> tuple[Symbol, Symbol]:
     """A weight as uint8, and its zero point. With int8, ONNX Runtime's sums saturate on CPUs without VNNI."""
     return (weight.to(ef.int32) + 128).to(ef.uint8), weight.writer.converted(128, ef.uint8)
+
+
+@converts(QuantizationParameters)
+def quantization_parameters(call: Call, x: Symbol) -> list[Symbol]:
+    return call.writer.op_with_outputs("DynamicQuantizeLinear", [x], [ef.uint8, ef.float32, ef.uint8])[1:]
 
 
 @converts(IntegerLinear)

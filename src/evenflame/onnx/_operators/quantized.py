@@ -12,7 +12,14 @@ from evenflame._codegen.dot_products import LARGEST_SMALL_WEIGHT
 from evenflame._codegen.weak import WeakSet
 from evenflame._core.storage import Storage
 from evenflame._kernels.convolution import Window
-from evenflame._ops.quantized import DEQUANTIZE, QUANTIZE, RESCALE, IntegerConvolution, IntegerLinear
+from evenflame._ops.quantized import (
+    DEQUANTIZE,
+    QUANTIZE,
+    RESCALE,
+    IntegerConvolution,
+    IntegerLinear,
+    QuantizationParameters,
+)
 from evenflame.onnx._operators.convolution import kernel_of
 from evenflame.onnx._operators.registry import choice, translates
 from evenflame.onnx._operators.shapes import along
@@ -86,6 +93,10 @@ def dequantize_linear(
 
 @translates("DynamicQuantizeLinear")
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    if x.dtype is ef.float32 and not x.requires_grad:
+        scale, zero_point = QuantizationParameters()(x)
+        return QUANTIZE(x / scale, 1.0, zero_point), scale, zero_point
+    # The same in steps, through which the scale gets a gradient.
     low, high = x.amin().clamp(max=0), x.amax().clamp(min=0)
     scale = ef.where(high == low, 1, (high - low) / 255)
     zero_point = saturated(-low / scale, 0, ef.uint8)
