@@ -117,6 +117,15 @@ def test_related_and_unnamed_dims():
     assert export(mlp(), (ef.randn(2, 6),), dynamic_shapes=[[Dim.AUTO] * 2])(ef.randn(9, 6)).shape == (9, 4)
 
 
+def test_an_automatic_batch_stays_dynamic_when_other_sizes_branch_too_much():
+    def by_digits(x):
+        return x * sum(1 for digit in range(8) if x.shape[1] // 2**digit % 2)
+
+    program = export(by_digits, (ef.ones(2, 7),), dynamic_shapes=[[Dim.AUTO] * 2])
+    assert program(ef.ones(5, 7)).tolist() == [[3] * 7] * 5
+    assert len(program.range_constraints) == 1
+
+
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [

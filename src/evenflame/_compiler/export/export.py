@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -82,13 +83,15 @@ def export_rewritten(
 
 def _exported(call: _Call) -> ExportedProgram:
     with bypassing(LazyTracer, grad=False):
-        try:
-            return _freeze(call, Shapes(call.paths, call.tensors, call.declared))
-        except (TooManyBranchesError, DataDependentError):
-            if not any(_is_auto(x) for declared in call.declared for x in declared.values()):
-                raise
-        without_auto = [{at: x for at, x in declared.items() if not _is_auto(x)} for declared in call.declared]
-        return _freeze(call, Shapes(call.paths, call.tensors, without_auto))
+        declared = call.declared
+        # A model seldom branches on its batch, so that is the last `Dim.AUTO` to be fixed.
+        for kept in ((0,), ()):
+            fewer = [{at: x for at, x in dims.items() if at in kept or not _is_auto(x)} for dims in declared]
+            if fewer != declared:
+                with contextlib.suppress(TooManyBranchesError, DataDependentError):
+                    return _freeze(call, Shapes(call.paths, call.tensors, declared))
+                declared = fewer
+        return _freeze(call, Shapes(call.paths, call.tensors, declared))
 
 
 def _is_auto(declared: Any) -> bool:
