@@ -28,7 +28,7 @@ LOOPING_PRIMITIVES = {
     *("DequantizeRows", "IntegerConvolution", "IntegerLinear", "QuantizeWeight", "QuantizedLinear"),
     "QuantizationParameters",
     # The ends of the groups are data, and would not fit the rows of several slices.
-    *("GroupedRowsMatMul", "GroupedTermsMatMul"),
+    *("GroupedRowsMatMul", "GroupedTermsMatMul", "QuantizedGroupedLinear"),
     # With sparse values of each slice's own.
     *("SampledMatMul", "SparseMatMul"),
     # Each region names its image, and boxes suppress each other.

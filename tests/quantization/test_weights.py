@@ -212,3 +212,35 @@ def test_dynamic_quantization_takes_classes_and_names():
 
     assert quantized({nn.Linear}) == ["body.0", "body.2", "head"]
     assert quantized({"body": ef.quantization.default_dynamic_qconfig, "body.2": None}) == ["body.0"]
+
+
+class Experts(nn.Module):
+    """Marked as transformers marks its own."""
+
+    def __init__(self, is_transposed):
+        super().__init__()
+        self.has_gate, self.is_transposed = False, is_transposed
+        self.up_proj = nn.Parameter(ef.randn(3, 40, 21) if is_transposed else ef.randn(3, 21, 40))
+
+    def forward(self, x):
+        matrices = self.up_proj if self.is_transposed else self.up_proj.transpose(-2, -1)
+        return nn.functional.grouped_mm(x, matrices, offs=ef.tensor([1, 1, 6], dtype=ef.int32))
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_each_expert_is_quantized_as_a_linear_layer_is(is_transposed):
+    model, x, file = Experts(is_transposed), ef.randn(6, 40, requires_grad=True), io.BytesIO()
+    alone = [QuantizedWeight(matrix.T if is_transposed else matrix, 4, 32) for matrix in model.up_proj]
+    wanted = ef.cat([alone[0].linear(x[:1]), alone[2].linear(x[1:])])
+    found = quantize_weights(model, bits=4)(x)
+    assert ef.equal(found, wanted) and not any(p.numel() for p in model.parameters())
+    assert ef.equal(*(ef.autograd.grad(y.square().sum(), x)[0] for y in (found, wanted)))
+    assert ef.equal(model.up_proj[2].T if is_transposed else model.up_proj[2], alone[2].dequantize())
+
+    save_weights(model, file)
+    with ef.device("meta"):
+        empty = Experts(is_transposed)
+    for other in (load_weights(empty, io.BytesIO(file.getvalue())), copy.deepcopy(model), ef.compile(model)):
+        assert ef.equal(other(x), wanted)
+    with pytest.raises(NotImplementedError, match="skip"):
+        ef.bmm(ef.ones(3, 1, 40), model.up_proj)

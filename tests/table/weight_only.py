@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from evenflame._ops.weight_only import PackedMatrix
+from evenflame._ops.weight_only import PackedMatrix, QuantizedGroupedLinear
 from tests.table.case import Case, floats, integers, uniform
 
 
@@ -36,6 +36,27 @@ def _linear(label, batch, rows, columns, bits, group_size, has_zeros=False):
     )
 
 
+def _grouped(bits, ends, outputs, columns=75, group_size=32):
+    padded = -(-outputs // 16) * 16
+    rows = len(ends) * padded
+
+    def run(t, x, codes, scales):
+        packed = PackedMatrix.from_codes(codes, scales.float(), None, bits, group_size)
+        product = QuantizedGroupedLinear(bits, group_size, rows, columns, outputs)
+        return product(x.float(), packed.codes, packed.scales, t.tensor(ends, dtype=t.int32))
+
+    def reference(x, codes, scales):
+        zeros = np.full(scales.shape, 1 << bits - 1)
+        experts = [slice(first, first + outputs) for first in range(0, rows, padded)]
+        pairs = zip(np.split(x, ends[:-1]), experts, strict=True)
+        return np.concatenate([by_the_rule(part, codes[at], scales[at], zeros[at], group_size) for part, at in pairs])
+
+    inputs = [floats(ends[-1], columns), integers(0, 1 << bits, rows, columns, dtype="uint8")]
+    inputs.append(floats(rows, -(-columns // group_size), scale=0.01))
+    name = f"quantized_grouped_linear-{bits} bits"
+    return Case(name, run, *inputs, reference=reference, grad=0, tolerance=0, like_torch=False)
+
+
 def _round_trip(bits):
     def run(t, index, weight):
         return PackedMatrix.quantize(weight, bits, 32).dequantize(weight.dtype, index)
@@ -60,6 +81,8 @@ CASES = [
     _linear("8 bits, zero points and short groups", (2,), 17, 50, 8, 24, has_zeros=True),
     _linear("4 bits, one row", (1,), 70, 75, 4, 32),
     _linear("8 bits, one row", (1,), 70, 75, 8, 32),
+    _grouped(4, [1, 1, 4, 5, 141, 143], 70),
+    _grouped(8, [3, 4, 15], 17),
     _round_trip(4),
     _round_trip(8),
 ]

@@ -14,11 +14,12 @@ from evenflame._core.shapes import broadcast_shape
 from evenflame._core.tensor import Tensor
 from evenflame._ops.attention.primitives import Attend, AttendGradient
 from evenflame._ops.convolution.primitives import Convolution, TransposedConvolution, WeightGradient
+from evenflame._ops.products.grouped import GroupedRowsMatMul, GroupedTermsMatMul
 from evenflame._ops.products.primitive import MatMul
 from evenflame._ops.quantized import IntegerConvolution, IntegerLinear
 from evenflame._ops.recurrent.primitives import Recurrence, RecurrenceGradient
 from evenflame._ops.sparse.products import SampledMatMul, SparseMatMul
-from evenflame._ops.weight_only import QuantizedLinear
+from evenflame._ops.weight_only import QuantizedGroupedLinear, QuantizedLinear
 
 
 def multiply_adds(primitive: Primitive, operands: Sequence[Any], results: Sequence[Tensor]) -> tuple[str, int] | None:
@@ -31,6 +32,10 @@ def multiply_adds(primitive: Primitive, operands: Sequence[Any], results: Sequen
             return name, outputs * left.shape[-2 if primitive.transposes_left else -1]
         case IntegerLinear() | QuantizedLinear():
             return "mm", outputs * operands[0].shape[-1]
+        case GroupedRowsMatMul() | QuantizedGroupedLinear():
+            return "_grouped_mm", outputs * operands[0].shape[-1]
+        case GroupedTermsMatMul():
+            return "_grouped_mm", operands[0].numel() * operands[1].shape[-1]
         case Convolution() | IntegerConvolution():
             return "convolution", outputs * math.prod(operands[1].shape[1:])
         case TransposedConvolution():

@@ -16,8 +16,10 @@ from evenflame._core.types import TensorType
 from evenflame._kernels import weight_only as kernels
 from evenflame._kernels.copy import contiguous
 from evenflame._kernels.epilogue import NO_EPILOGUE, Epilogue
+from evenflame._kernels.gemm.grouped import group_edges
 from evenflame._kernels.indexed import checked_positions
 from evenflame._kernels.weight_only import MAX_GROUP_SIZE, PANEL_ROWS, WORD_BYTES, Packed
+from evenflame._ops.products.grouped import GroupedRowsMatMul, bad_end
 
 _INPUT_DTYPES = (dtypes.float32, dtypes.bfloat16, dtypes.float16)
 
@@ -143,6 +145,39 @@ class DequantizedLinear(QuantizedLinear):
         if x.dtype is not dtypes.float32 or self.columns % 8:
             raise RuntimeError(f"{self.name}: expected float32 with a multiple of 8 features, but got {x}.")
         return super().infer(x, *others)
+
+
+@record
+class QuantizedGroupedLinear(_OnPackedMatrix):
+    """`QuantizedLinear` of each group of the rows of `x`, as in `grouped_mm`, with a matrix of its own.
+
+    The stored matrix holds them one after another, each with its `outputs` rows padded to whole panels.
+    """
+
+    outputs: int
+    can_fail = True
+    saved_operands = (1, 2, 3)
+
+    def infer(self, x: TensorType, codes: TensorType, scales: TensorType, ends: TensorType) -> TensorType:
+        self._check(codes, scales, None)
+        if x.dtype not in _INPUT_DTYPES or x.shape[1:] != (self.columns,):
+            raise RuntimeError(f"quantized experts expected rows of {self.columns} floats, but got {x}.")
+        panels_each = -(-self.outputs // PANEL_ROWS)
+        if ends.dtype is not dtypes.int32 or ends.ndim != 1 or ends.numel * panels_each != codes.shape[0]:
+            raise RuntimeError(f"grouped_mm: offs must have an int32 for each expert, but is {ends}.")
+        return x.new((x.shape[0], self.outputs))
+
+    def lower(self, plan: Plan, x: Buffer, codes: Buffer, scales: Buffer, ends: Buffer, *, out: Buffer) -> None:
+        edges = group_edges(plan, ends, x.shape[0], bad_end)
+        kernels.quantized_grouped_gemm(plan, x, Packed(codes, scales, None, self.bits), edges, out)
+
+    def vjp(self, call: Call, grad: Tensor) -> Sequence[Tensor | None]:
+        if call.needs[2]:
+            raise NotImplementedError("the scales of a quantized weight cannot be trained.")
+        _, codes, scales, ends = call.operands
+        floats = DequantizeRows(self.bits, self.group_size, self.rows, self.columns, grad.dtype)
+        matrices = floats(None, codes, scales, None).unflatten(0, (len(ends), -1))[:, : self.outputs]
+        return GroupedRowsMatMul()(grad, matrices, ends), None, None, None
 
 
 @record

@@ -6,7 +6,6 @@ import os
 from typing import IO, Any, TypeVar
 
 from evenflame import serialization
-from evenflame._core import dtypes
 from evenflame._core.tensor import Tensor
 from evenflame.nn.modules.module import Module
 from evenflame.nn.parameter import Parameter
@@ -109,11 +108,9 @@ def _restored(entry: dict[str, Any], places: dict[str, Place]) -> QuantizedWeigh
     for path in entry["paths"]:
         if path not in places or not is_quantizable(places[path]):
             raise ValueError(f"load_weights: {path} is quantized in the file, but its layer in the model cannot be.")
-        _check_shape(path, shape, places[path].matrix.shape)
-    dtype: dtypes.dtype = entry["dtype"]
-    weight = QuantizedWeight(
-        places[entry["paths"][0]].matrix.new_empty(shape, dtype=dtype, device="meta"), bits, group_size
-    )
+        empty = places[path].tensor.new_empty(places[path].tensor.shape, dtype=entry["dtype"], device="meta")
+        weight = places[path].quantized(empty, bits, group_size)
+        _check_shape(path, shape, weight.shape)
     weight.load_state_dict(entry["state"], assign=True)
     return weight
 

@@ -14,6 +14,7 @@ from evenflame.nn.modules.module import Module
 from evenflame.nn.modules.rnn import RNNBase
 from evenflame.nn.modules.sparse import Embedding
 from evenflame.nn.parameter import is_lazy
+from evenflame.quantization._experts import QuantizedExperts, holds_experts
 from evenflame.quantization._layers import is_within
 from evenflame.quantization._matrix import QuantizedWeight, keep_a_parameter
 from evenflame.quantization._modules import Quantized, is_conv1d, quantized_class
@@ -33,9 +34,19 @@ class Place(NamedTuple):
         return self.layer._parameters[self.attribute]
 
     @property
-    def matrix(self) -> Tensor:
-        """As `(out_features, in_features)`."""
-        return self.tensor.detach().T if is_conv1d(type(self.layer)) else self.tensor.detach()
+    def is_experts(self) -> bool:
+        return holds_experts(self.layer, self.attribute)
+
+    @property
+    def is_transposed(self) -> bool:
+        """Whether a matrix lies as `(in_features, out_features)`."""
+        return bool(self.layer.is_transposed) if self.is_experts else is_conv1d(type(self.layer))
+
+    def quantized(self, weight: Tensor, bits: int, group_size: int) -> QuantizedWeight:
+        """`weight` has the parameter's shape."""
+        if self.is_experts:
+            return QuantizedExperts(weight, bits, group_size, self.is_transposed)
+        return QuantizedWeight(weight.detach().T if self.is_transposed else weight, bits, group_size)
 
 
 def quantize_weights(model: _Model, bits: int = 8, group_size: int = 32, skip: Collection[str] = ()) -> _Model:
@@ -45,7 +56,7 @@ def quantize_weights(model: _Model, bits: int = 8, group_size: int = 32, skip: C
     are left as they are. Gradients still flow to inputs and biases, so adapters can train on the result.
 
     Args:
-        model: a module. Its `nn.Linear`, `nn.Embedding` and transformers `Conv1D` layers are quantized.
+        model: a module. Its `nn.Linear` and `nn.Embedding` are quantized, and transformers' `Conv1D` and experts.
         bits: 8 or 4.
         group_size: how many neighbouring weights of a row share a 16-bit scale: a multiple of 8, up to 512.
         skip: names of layers or weights that stay as they are, as does any weight that is tied to one of them.
@@ -66,7 +77,7 @@ def quantize_weights(model: _Model, bits: int = 8, group_size: int = 32, skip: C
         return is_quantizable(place) and not isinstance(place.layer, RNNBase) and not is_skipped
 
     chosen = [places for places in tied if all(map(is_chosen, places))]
-    if not chosen and not any(isinstance(layer, Quantized) for layer in model.modules()):
+    if not chosen and not any(isinstance(layer, QuantizedWeight) for layer in model.modules()):
         raise ValueError("quantize_weights: the model has no linear layer or embedding to quantize.")
     quantize_places("quantize_weights", chosen, bits, group_size)
     keep_a_parameter(model)
@@ -92,6 +103,8 @@ def is_quantizable(place: Place) -> bool:
     layer = place.layer
     if isinstance(layer, RNNBase):
         return place.attribute.startswith("weight_")
+    if place.is_experts:
+        return True
     # MultiheadAttention reads its projection's weight and never calls the layer, and `max_norm` writes to a table.
     is_linear = isinstance(layer, Linear) and not isinstance(layer, NonDynamicallyQuantizableLinear)
     is_table = isinstance(layer, Embedding) and layer.max_norm is None
@@ -104,16 +117,17 @@ def quantize_places(caller: str, tied: Iterable[Sequence[Place]], bits: int, gro
     for places in tied:
         _check_weight(caller, places)
     for places in tied:
-        install(places, QuantizedWeight(places[0].matrix, bits, group_size))
+        install(places, places[0].quantized(places[0].tensor, bits, group_size))
 
 
 def _check_weight(caller: str, places: Sequence[Place]) -> None:
     path, weight = places[0].path, places[0].tensor
     if is_lazy(weight):
         raise ValueError(f"{caller}: {path} is not initialized yet. Call the model once first.")
-    if weight.ndim != 2 or weight.dtype not in (dtypes.float32, dtypes.bfloat16, dtypes.float16):
+    is_matrix = weight.ndim == 2 or places[0].is_experts
+    if not is_matrix or weight.dtype not in (dtypes.float32, dtypes.bfloat16, dtypes.float16):
         raise ValueError(f"{caller}: {path} must be a float32, bfloat16 or float16 matrix, but is {weight._type}.")
-    if len({is_conv1d(type(place.layer)) for place in places}) > 1:
+    if len({place.is_transposed for place in places}) > 1:
         raise ValueError(f"{caller}: {path} is tied to a layer that reads it transposed. List it in skip.")
     if not weight.is_meta and weight.numel() and not all(x.isfinite() for x in weight.detach().aminmax()):
         raise ValueError(f"{caller}: {path} holds an infinity or a NaN.")
@@ -124,7 +138,7 @@ def install(places: Sequence[Place], weight: QuantizedWeight) -> None:
     for _, layer, attribute in places:
         # A layer that the model uses twice is listed twice.
         layer._parameters.pop(attribute, None)
-        layer._modules[attribute if isinstance(layer, RNNBase) else "quantized_weight"] = weight.train(layer.training)
-        if not isinstance(layer, Quantized):
+        layer._modules["quantized_weight" if attribute == "weight" else attribute] = weight.train(layer.training)
+        if not isinstance(layer, Quantized) and not isinstance(weight, QuantizedExperts):
             float_class: type = type(layer)
             layer.__class__ = quantized_class(float_class)

@@ -23,6 +23,15 @@ CONFIGS = [
         num_key_value_heads=2,
         **COMMON,
     ),
+    hf.MixtralConfig(
+        hidden_size=48,
+        intermediate_size=75,
+        num_hidden_layers=1,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        num_local_experts=3,
+        **COMMON,
+    ),
 ]
 
 
@@ -50,7 +59,7 @@ def check(config, bits):
     model, prompt, file = hf.AutoModelForCausalLM.from_config(config).eval(), torch.randint(203, (2, 7)), io.BytesIO()
     before = model(prompt).logits
     quantize_weights(model, bits)
-    assert all(x.ndim < 2 for x in model.parameters())
+    assert all(x.ndim < 2 or name.endswith("mlp.gate.weight") for name, x in model.named_parameters())  # A router.
     assert 0 < (model(prompt).logits - before).norm() / before.norm() < (0.3 if bits == 4 else 0.03)
 
     tokens, sampled = sample(model, prompt)
@@ -77,7 +86,7 @@ def check(config, bits):
     assert losses[-1] < losses[0] - 0.05, losses
 
 
-for config, bits in zip(CONFIGS, (8, 4), strict=True):
+for config, bits in zip(CONFIGS, (8, 4, 8), strict=True):
     check(config, bits)
 small = torch.ao.quantization.quantize_dynamic(
     torch.nn.Sequential(torch.nn.Linear(3, 2)), {torch.nn.Linear}, torch.qint8

@@ -37,16 +37,21 @@ from evenflame._kernels.matrices import Layout, Matrix, layout_of, with_dense_ro
 from evenflame._kernels.microkernel import TileShape, sum_levels, tile_shape
 
 
-class _Groups(NamedTuple):
+class Groups(NamedTuple):
     """A kernel argument: for each group that has rows, its number, its first row and their count. Then counts of 0."""
 
     words: Any
 
     def member(self, operands: Operands, slot: Value) -> tuple[Matrix, Matrix, Destination]:
         """`operands` has a batch of the groups, whose members share all of `left` and of the output."""
-        left, right, destination = operands.member(self.words[3 * slot])
-        top = self.words[3 * slot + 1]
-        return left.at(top), right, destination.at(top)
+        left, right, destination = operands.member(self.number(slot))
+        return left.at(self.top(slot)), right, destination.at(self.top(slot))
+
+    def number(self, slot: Value) -> Value:
+        return self.words[3 * slot]
+
+    def top(self, slot: Value) -> Value:
+        return self.words[3 * slot + 1]
 
     def rows(self, slot: Value) -> Value:
         return self.words[3 * slot + 2]
@@ -70,7 +75,6 @@ def group_edges(plan: Plan, ends: Buffer, length: int, error: Callable[[int], Ex
 
 @kernel
 def _list_groups(edges: Pointer, words: Pointer, out: Matrix, sizes: tuple[Value, ...]) -> None:
-    """It also clears the rows after the last group."""
     groups, slots, rows, columns = sizes
     slot = Variable(0)
     for group in loop(groups):
@@ -85,9 +89,18 @@ def _list_groups(edges: Pointer, words: Pointer, out: Matrix, sizes: tuple[Value
             out.at(row, column).data[0] = 0
 
 
+def list_groups(plan: Plan, edges: Buffer, out: Buffer) -> tuple[Groups, int]:
+    """Return the groups of `out`'s rows, and the most that there can be. It also clears the rows after the last."""
+    count = edges.shape[0] - 1
+    slots = sym_min(count, out.shape[0])
+    words = plan.temporary(I64, (slots, 3))
+    plan.launch(_list_groups(edges, words, Matrix.of(out), (count, slots, *out.shape)))
+    return Groups(words), slots
+
+
 @kernel
 def _lone_rows_by_column(
-    operands: Operands, groups: _Groups, sections: Value, strip: Value, *, shape: TileShape
+    operands: Operands, groups: Groups, sections: Value, strip: Value, *, shape: TileShape
 ) -> None:
     for task in tasks():
         number, position = split_index(task, strip)
@@ -98,7 +111,7 @@ def _lone_rows_by_column(
 
 
 @kernel
-def _lone_rows_by_row(operands: Operands, groups: _Groups, chunks: Value, width: Value, *, shape: TileShape) -> None:
+def _lone_rows_by_row(operands: Operands, groups: Groups, chunks: Value, width: Value, *, shape: TileShape) -> None:
     for task in tasks():
         slot, chunk = split_index(task, chunks)
         with when((rows := groups.rows(slot)) == 1):
@@ -109,7 +122,7 @@ def _lone_rows_by_row(operands: Operands, groups: _Groups, chunks: Value, width:
 
 @kernel
 def _several_rows(
-    operands: Operands, groups: _Groups, band: Value, chunking: tuple[Value, ...], *, shape: TileShape, layout: Layout
+    operands: Operands, groups: Groups, band: Value, chunking: tuple[Value, ...], *, shape: TileShape, layout: Layout
 ) -> None:
     """A task takes a chunk of one group's columns, `band` rows at a time."""
     width, chunks, sums_per_tile = chunking
@@ -158,10 +171,8 @@ def matmul_by_groups_of_terms(plan: Plan, left: Buffer, right: Buffer, edges: Bu
 
 def matmul_by_groups_of_rows(plan: Plan, left: Buffer, right: Buffer, edges: Buffer, out: Buffer) -> None:
     """Plan `out[rows] = left[rows] @ right[group]`, for floats. `edges` is from `group_edges`."""
-    count, (rows, columns) = right.shape[0], out.shape
-    slots = sym_min(count, rows)
-    words = plan.temporary(I64, (slots, 3))
-    plan.launch(_list_groups(edges, words, Matrix.of(out), (count, slots, rows, columns)))
+    count, rows = right.shape[0], out.shape[0]
+    groups, slots = list_groups(plan, edges, out)
     if not count:
         return
     left = with_dense_rows(plan, left, left.element.computed)
@@ -175,11 +186,11 @@ def matmul_by_groups_of_rows(plan: Plan, left: Buffer, right: Buffer, edges: Buf
         return Problem(repeated(left), right, repeated(out), NO_EPILOGUE)
 
     plan_lone_rows = _plan_lone_rows_by_row if layout_of(right) == "by_row" else _plan_lone_rows_by_column
-    plan_lone_rows(plan, problem_of(1), _Groups(words), slots)
-    _plan_several_rows(plan, problem_of(rows), _Groups(words), slots)
+    plan_lone_rows(plan, problem_of(1), groups, slots)
+    _plan_several_rows(plan, problem_of(rows), groups, slots)
 
 
-def _plan_lone_rows_by_column(plan: Plan, problem: Problem, groups: _Groups, slots: int) -> None:
+def _plan_lone_rows_by_column(plan: Plan, problem: Problem, groups: Groups, slots: int) -> None:
     shape = tile_by_column(problem, plan.target.lanes(F32))
     strip = strip_columns(problem, shape.columns)
     sections = -(-problem.columns // (strip * shape.columns))
@@ -191,7 +202,7 @@ def _plan_lone_rows_by_column(plan: Plan, problem: Problem, groups: _Groups, slo
     )
 
 
-def _plan_lone_rows_by_row(plan: Plan, problem: Problem, groups: _Groups, slots: int) -> None:
+def _plan_lone_rows_by_row(plan: Plan, problem: Problem, groups: Groups, slots: int) -> None:
     shape = TileShape(problem.element, 1, 1, plan.target.lanes(problem.element))
     width = width_by_row(problem, shape)
     chunks = -(-problem.columns // width)
@@ -203,7 +214,7 @@ def _plan_lone_rows_by_row(plan: Plan, problem: Problem, groups: _Groups, slots:
     )
 
 
-def _plan_several_rows(plan: Plan, problem: Problem, groups: _Groups, slots: int) -> None:
+def _plan_several_rows(plan: Plan, problem: Problem, groups: Groups, slots: int) -> None:
     shape = tile_shape(plan.target, problem.element)
     band = max(most_rows(shape), shape.rows)
     chunking = chunking_of(band, problem.depth, problem.columns, shape)

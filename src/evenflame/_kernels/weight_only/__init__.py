@@ -6,4 +6,5 @@
 from evenflame._kernels.weight_only.conversion import dequantize_rows, quantize_matrix
 from evenflame._kernels.weight_only.float_gemm import dequantizing_gemm
 from evenflame._kernels.weight_only.gemm import quantized_gemm
+from evenflame._kernels.weight_only.grouped import quantized_grouped_gemm
 from evenflame._kernels.weight_only.layout import MAX_GROUP_SIZE, PANEL_ROWS, WORD_BYTES, Packed

@@ -47,8 +47,8 @@ from evenflame._kernels.iteration import Dim, Odometer, merged_dims
 from evenflame._kernels.weight_only.activations import Record, quantize_activations
 from evenflame._kernels.weight_only.layout import PANEL_ROWS, WORD_BYTES, Format, Packed, Panels
 
-_TASK_COLUMNS = 4 * PANEL_ROWS
-_MOST_TASK_ROWS = 128
+TASK_COLUMNS = 4 * PANEL_ROWS
+MOST_TASK_ROWS = 128
 _UNROLLED_TERMS = 32  # `nibble_dots` can sum this many in 16 bits.
 _BYTES_AHEAD = 2048  # Panels follow one another, so this runs on into the next.
 _SCALES_AHEAD = 128
@@ -64,7 +64,7 @@ def _code_offset(chosen: Target, format: Format) -> int:
     return 128 if format.bits == 8 and factors_of(chosen).left is I8 else 0
 
 
-def _record_of(chosen: Target, format: Format, has_zeros: bool) -> Record:
+def record_of(chosen: Target, format: Format, has_zeros: bool) -> Record:
     element = I8 if _uses_nibble_dots(chosen, format) else factors_of(chosen).right
     return Record(format.group_size, element, None if has_zeros else _code_offset(chosen, format) - format.default_zero)
 
@@ -125,7 +125,7 @@ def _group_dots(places: Sequence[Panels], x: Pointer, rows: int, record: Record)
     ]
 
 
-class _Tiling(NamedTuple):
+class Tiling(NamedTuple):
     """The microkernel takes up to `rows` rows of `x`, and `vectors` vectors of outputs from each of `panels` panels."""
 
     rows: int
@@ -134,15 +134,22 @@ class _Tiling(NamedTuple):
     record: Record
 
 
+def tiling_of(chosen: Target, record: Record, is_one_row: bool) -> Tiling:
+    vectors = PANEL_ROWS // chosen.lanes(F32)
+    if is_one_row:
+        return Tiling(1, vectors, _STREAMS, record)
+    return Tiling(chosen.registers // 4, min(vectors, 2), 1, record)
+
+
 @subroutine
-def _microkernel(
-    panels: Sequence[Panels], x: Pointer, sums: Pointer, *, format: Format, tiling: _Tiling, rows: int
+def microkernel(
+    panels: Sequence[Panels], x: Pointer, sums: Pointer, *, format: Format, tiling: Tiling, rows: int
 ) -> None:
     """The totals stay in `sums`. They are touched once a group, and the dot products need the registers."""
     lanes, record = target().lanes(F32), tiling.record
 
     def total(panel: int, vector: int, row: int) -> Span:
-        return Span(row * _TASK_COLUMNS + panel * PANEL_ROWS + vector * lanes, lanes)
+        return Span(row * TASK_COLUMNS + panel * PANEL_ROWS + vector * lanes, lanes)
 
     for place in itertools.product(range(len(panels)), range(tiling.vectors), range(rows)):
         sums[total(*place)] = 0
@@ -163,31 +170,31 @@ def _microkernel(
 
 @kernel
 def _quantized_gemm(
-    x: Pointer, matrix: Panels, out: Destination, out_rows: Odometer, sizes: tuple[Value, ...], *, tiling: _Tiling
+    x: Pointer, matrix: Panels, out: Destination, out_rows: Odometer, sizes: tuple[Value, ...], *, tiling: Tiling
 ) -> None:
     """A task takes a band of rows of `x` and a few panels. A panel stays in the L1 cache while the band passes by."""
     rows, columns, band_rows, bands = sizes
     lanes, sums = target().lanes(F32), scratch(F32)
     for task in tasks():
         chunk, band = split_index(task, bands)
-        top, first = band * band_rows, chunk * _TASK_COLUMNS
-        height, width = minimum(rows - top, band_rows), minimum(columns - first, _TASK_COLUMNS)
+        top, first = band * band_rows, chunk * TASK_COLUMNS
+        height, width = minimum(rows - top, band_rows), minimum(columns - first, TASK_COLUMNS)
         for column in loop(0, width, tiling.vectors * lanes):
             # A subroutine's positional arguments are run-time values only, so the format goes by keyword.
             panel = matrix.at(*split_index(first + column, PANEL_ROWS))._replace(format=None)
             for row in loop(0, height, tiling.rows):
                 tile = x + (top + row) * matrix.groups * tiling.record.words
                 for count in cases((minimum(height - row, tiling.rows) + 1) & -2, range(2, tiling.rows + 1, 2)):
-                    place = sums + (row * _TASK_COLUMNS + column)
-                    _microkernel([panel], tile, place, format=matrix.format, tiling=tiling, rows=count)
+                    place = sums + (row * TASK_COLUMNS + column)
+                    microkernel([panel], tile, place, format=matrix.format, tiling=tiling, rows=count)
         for row in loop(height):
             destination = out.moved(out_rows.offsets(top + row, len(out.data))).at(first)
-            destination.store_run(sums + row * _TASK_COLUMNS, width)
+            destination.store_run(sums + row * TASK_COLUMNS, width)
 
 
 @kernel
 def _quantized_gemv(
-    x: Pointer, matrix: Panels, out: Destination, columns: Value, strip: Value, *, tiling: _Tiling
+    x: Pointer, matrix: Panels, out: Destination, columns: Value, strip: Value, *, tiling: Tiling
 ) -> None:
     """A core reads fastest from several long streams. So a task takes one panel from each of a few strips of them."""
     sums, last = scratch(F32), split_index(columns - 1, PANEL_ROWS)[0]
@@ -195,7 +202,7 @@ def _quantized_gemv(
         section, position = split_index(task, strip)
         first = section * (strip * tiling.panels) + position
         panels = [matrix.at(minimum(first + at * strip, last))._replace(format=None) for at in range(tiling.panels)]
-        _microkernel(panels, x, sums, format=matrix.format, tiling=tiling, rows=1)
+        microkernel(panels, x, sums, format=matrix.format, tiling=tiling, rows=1)
         for at in loop(tiling.panels):
             column = (first + at * strip) * PANEL_ROWS
             out.at(column).store_run(sums + at * PANEL_ROWS, minimum(columns - column, PANEL_ROWS))
@@ -205,11 +212,8 @@ def quantized_gemm(plan: Plan, x: Buffer, matrix: Packed, out: Buffer, epilogue:
     """Plan `out = epilogue(x @ matrix.T)`. `x` and `out` have the same leading dims, and any strides."""
     rows, columns = math.prod(out.shape[:-1]), out.shape[-1]
     groups, lanes = matrix.codes.shape[1], plan.target.lanes(F32)
-    record = _record_of(plan.target, matrix.format, matrix.zeros is not None)
-    if rows == 1:
-        tiling = _Tiling(1, PANEL_ROWS // lanes, _STREAMS, record)
-    else:
-        tiling = _Tiling(plan.target.registers // 4, min(PANEL_ROWS // lanes, 2), 1, record)
+    record = record_of(plan.target, matrix.format, matrix.zeros is not None)
+    tiling = tiling_of(plan.target, record, is_one_row=rows == 1)
     records, panels = quantize_activations(plan, x, rows, groups, record, tiling.rows), Panels.of(plan, matrix)
     outputs = epilogue.buffers(out)
     destination = Destination.of(out, epilogue, [Dim(columns, tuple(buffer.strides[-1] for buffer in outputs))])
@@ -221,16 +225,16 @@ def quantized_gemm(plan: Plan, x: Buffer, matrix: Packed, out: Buffer, epilogue:
             _quantized_gemv(records, panels, destination, columns, strip, tiling=tiling),
             tasks=-(-columns // (strip * tiling.panels * PANEL_ROWS)) * strip,
             cost=100 + 1.4 * panel_cost * tiling.panels,
-            scratch=_TASK_COLUMNS * F32.size,
+            scratch=TASK_COLUMNS * F32.size,
         )
         return
-    bands = -(-rows // _MOST_TASK_ROWS)
+    bands = -(-rows // MOST_TASK_ROWS)
     band_rows = -(-rows // (bands * tiling.rows)) * tiling.rows
     bands = -(-rows // band_rows)
     out_rows = Odometer.over(plan, merged_dims(outputs, range(out.ndim - 1)))
     plan.launch(
         _quantized_gemm(records, panels, destination, out_rows, (rows, columns, band_rows, bands), tiling=tiling),
-        tasks=bands * -(-columns // _TASK_COLUMNS),
-        cost=100 + panel_cost * _TASK_COLUMNS / PANEL_ROWS * (1 + 0.4 * min(rows, band_rows)),
-        scratch=band_rows * _TASK_COLUMNS * F32.size,
+        tasks=bands * -(-columns // TASK_COLUMNS),
+        cost=100 + panel_cost * TASK_COLUMNS / PANEL_ROWS * (1 + 0.4 * min(rows, band_rows)),
+        scratch=band_rows * TASK_COLUMNS * F32.size,
     )

@@ -16,7 +16,7 @@ from evenflame._kernels.gemm.grouped import group_edges, matmul_by_groups_of_row
 from evenflame._ops.products.matrices import bmm, check_tensors
 
 
-def _bad_end(group: int) -> Exception:
+def bad_end(group: int) -> Exception:
     return RuntimeError(f"grouped_mm: offs[{group}] is below the one before it, or past the end of the matrix.")
 
 
@@ -56,7 +56,7 @@ class GroupedRowsMatMul(_Grouped):
         return left.new((left.shape[0], right.shape[2]))
 
     def lower(self, plan: Plan, left: Buffer, right: Buffer, ends: Buffer, *, out: Buffer) -> None:
-        matmul_by_groups_of_rows(plan, left, right, group_edges(plan, ends, left.shape[0], _bad_end), out)
+        matmul_by_groups_of_rows(plan, left, right, group_edges(plan, ends, left.shape[0], bad_end), out)
 
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
         left, right, ends = call.operands
@@ -76,7 +76,7 @@ class GroupedTermsMatMul(_Grouped):
         return left.new((ends.shape[0], left.shape[0], right.shape[1]))
 
     def lower(self, plan: Plan, left: Buffer, right: Buffer, ends: Buffer, *, out: Buffer) -> None:
-        matmul_by_groups_of_terms(plan, left, right, group_edges(plan, ends, left.shape[1], _bad_end), out)
+        matmul_by_groups_of_terms(plan, left, right, group_edges(plan, ends, left.shape[1], bad_end), out)
 
     def vjp(self, call: Call, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
         left, right, ends = call.operands
