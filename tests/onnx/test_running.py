@@ -1,4 +1,6 @@
 import copy
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -217,6 +219,15 @@ def test_the_fallback_runs_what_we_lack():
 def test_a_resized_length_is_the_product_in_float32(scale):
     scale, sizes = np.float32(scale), np.arange(1, 3000)
     assert [_scaled(int(size), float(scale)) for size in sizes] == np.int64(np.float32(sizes) * scale).tolist()
+
+
+def test_dropping_a_large_model_frees_its_weights():
+    model = ef.onnx.load(parse("g (float[n, 2048] x) => (y) { y = MatMul (x, w) }", w=np.ones((2048, 1024), "f")))
+    model(floats(3, 2048))
+    weight = weakref.ref(model._graph.constants["w"]._storage)
+    gc.collect()  # What is left is old, so no collection of young objects can free it by chance.
+    del model
+    assert weight() is None
 
 
 DEPTHWISE_THEN_GATHER = """g (float[1, 32, h, w] x, int64[n] at) => (y) {

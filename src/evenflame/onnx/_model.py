@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import weakref
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -27,6 +29,7 @@ from evenflame.onnx._program import Engines, Program, RunSettings
 from evenflame.onnx._reader import read_model
 
 _MOST_PROGRAMS = 8
+_LEAST_BYTES_FREED_AT_ONCE = 1 << 23
 _SHARED_DTYPES = frozenset(map(np.dtype, ("float32", "float16", "int64", "int32", "uint8", "bool")))
 """The usual ones. NumPy takes longer to name a dtype than a small model takes to run."""
 
@@ -80,6 +83,8 @@ class Model(Module):
         self._graph, self._engines = graph, engines
         self._declared = {x.name: x for x in (*self.inputs, *self.defaults)}
         self._programs: dict[frozenset[str], Program] = {}
+        if _bytes_of_weights(graph) >= _LEAST_BYTES_FREED_AT_ONCE:
+            weakref.finalize(self, _free, self._programs).atexit = False
 
     def forward(self, /, *inputs: Any, **named: Any) -> Any:
         given = self._bind(inputs, named)
@@ -140,6 +145,18 @@ class Model(Module):
 
     def extra_repr(self) -> str:
         return "\n".join([*(f"input {x}" for x in self.inputs), *(f"output {x}" for x in self.outputs)])
+
+
+def _bytes_of_weights(graph: Graph) -> int:
+    own = sum(x._type.extent for x in graph.constants.values() if isinstance(x, Tensor))
+    return own + sum(_bytes_of_weights(inner) for node in graph.nodes for inner in node.subgraphs.values())
+
+
+def _free(programs: dict[Any, Program]) -> None:
+    """Plans are full of cycles, and Python's collector counts objects and not bytes. It would keep many dead models."""
+    if programs and gc.isenabled():
+        programs.clear()
+        gc.collect()
 
 
 def _weights_of(graph: Graph) -> Iterator[Any]:
