@@ -191,3 +191,29 @@ def test_rows_of_a_jacobian_have_the_bits_of_single_backward_passes():
     assert ef.equal(func.jacrev(model)(x)[0], rows)
     assert ef.equal(ef.autograd.functional.jacobian(model, x, vectorize=True)[0], rows)
     assert ef.equal(ef.autograd.grad(y, x, ef.eye(5)[:, None], is_grads_batched=True)[0], rows)
+
+
+def test_a_returned_view_whose_base_was_written_keeps_its_gradient():
+    def window(x):
+        base = x * x
+        view = base.T[1:3]
+        view.cos_()
+        return view
+
+    def pulled_back(x, cotangent):
+        return ef.func.vjp(window, x)[1](cotangent)[0]
+
+    xs, cotangents = ef.randn(3, 4, 4), ef.randn(3, 2, 4)
+    expected = ef.zeros(3, 4, 4)
+    expected[..., 1:3] = (-2 * xs * (xs * xs).sin())[..., 1:3] * cotangents.mT
+    ef.testing.assert_close(ef.vmap(pulled_back)(xs, cotangents), expected)
+
+
+@pytest.mark.parametrize("chunk_size", [None, 2])
+@pytest.mark.parametrize("randomness", ["same", "different"])
+def test_randomness_holds_for_a_generator_of_the_functions_own(randomness, chunk_size):
+    own, twin = ef.Generator().manual_seed(5), ef.Generator().manual_seed(5)
+    mapped = ef.vmap(lambda x: x + ef.rand(4, generator=own), randomness=randomness, chunk_size=chunk_size)
+    draws = [ef.rand(4, generator=twin) for _ in range(1 if randomness == "same" else 3)]
+    assert ef.equal(mapped(ef.zeros(3, 4)), ef.stack(draws).expand(3, 4))
+    assert ef.equal(own.get_state(), twin.get_state())

@@ -13,7 +13,7 @@ import numpy as np
 
 from evenflame._codegen.symbolic import sym_int
 from evenflame._core import devices, dtypes, overrides
-from evenflame._core.interpreters import Observer, Transform
+from evenflame._core.interpreters import Observer, Transform, recording_inside_transforms
 from evenflame._core.methods import Methods
 from evenflame._core.modes import bypassing, changed_modes, modes
 from evenflame._core.operator_object import Operator, OperatorProperty
@@ -306,7 +306,8 @@ class Tensor(Methods):
     def grad_fn(self) -> Node | None:
         base = self._base
         if base is not None and base._node is not self._base_node:
-            with changed_modes(grad=True):
+            # The base's history may be that of a slice under `vmap`, whose `grad` has already returned.
+            with changed_modes(grad=True), recording_inside_transforms(modes.stack):
                 replayed = base._window(self._type, self._offset)
             if replayed._node is not None:
                 self._move_retained_grad(replayed._node, 0)

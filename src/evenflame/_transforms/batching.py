@@ -236,6 +236,7 @@ class Batching(Transform):
 
     def drew(self, generator: Generator, draw: tuple[int, int]) -> None:
         if generator is not default_generator:
+            generator._seed, generator._draws = draw
             self.give_up("it draws from a generator of its own")
         if self.randomness == "error":
             raise RuntimeError("vmap: the function draws random numbers. Pass randomness='same' or 'different'.")

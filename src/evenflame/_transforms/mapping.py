@@ -7,7 +7,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from evenflame._core.generator import default_generator, next_draw
+from evenflame._core.generator import Generator, default_generator, next_draw
+from evenflame._core.interpreters import Observer
 from evenflame._core.modes import interpreting
 from evenflame._core.operators import ops
 from evenflame._core.overrides import has_override
@@ -81,6 +82,20 @@ def _identity_of(func: Function) -> Any:
     return getattr(inspect.unwrap(func), "__code__", type(func))
 
 
+class _FirstDraws(Observer):
+    """Where each generator stood when the first slice drew from it, so that the others can draw the same."""
+
+    def __init__(self) -> None:
+        self._draws = {default_generator: (default_generator._seed, default_generator._draws)}
+
+    def drew(self, generator: Generator, draw: tuple[int, int]) -> None:
+        self._draws.setdefault(generator, draw)
+
+    def rewind(self) -> None:
+        for generator, draw in self._draws.items():
+            generator._seed, generator._draws = draw
+
+
 class _Map:
     """One call of a mapped function."""
 
@@ -88,15 +103,16 @@ class _Map:
         self, func: Function, identity: Any, dims: Sequence[int | None], out_dims: Any, randomness: str
     ) -> None:
         self.func, self.identity, self.dims, self.out_dims, self.randomness = func, identity, dims, out_dims, randomness
+        self._first_draws = _FirstDraws()
 
     def run(self, leaves: Sequence[Any], size: int, chunk_size: int | None) -> Any:
         if chunk_size is None or size <= chunk_size:
             return self._run_chunk(leaves, size)
-        first_draw, chunks = default_generator._draws, []
+        chunks = []
         for start in range(0, size, chunk_size):
             count = min(chunk_size, size - start)
             if self.randomness == "same":
-                default_generator._draws = first_draw
+                self._first_draws.rewind()
             pieces = [x if dim is None else x.narrow(dim, start, count) for x, dim in zip(leaves, self.dims)]  # noqa: B905
             chunks.append(self._run_chunk(pieces, count))
         return self._joined(chunks, ops.cat)
@@ -147,8 +163,11 @@ class _Map:
         before, results = (default_generator._seed, default_generator._draws), []
         for values in zip(*columns, strict=True):
             if self.randomness == "same":
-                default_generator._seed, default_generator._draws = before
-            results.append(self.func(*values))
+                self._first_draws.rewind()
+                with interpreting(self._first_draws):
+                    results.append(self.func(*values))
+            else:
+                results.append(self.func(*values))
         if self.randomness == "error" and (default_generator._seed, default_generator._draws) != before:
             raise RuntimeError("vmap: the function draws random numbers. Pass randomness='same' or 'different'.")
         return self._joined(results, ops.stack)

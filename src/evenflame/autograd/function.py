@@ -148,6 +148,12 @@ class Function:
 
     generate_vmap_rule = False
     """A rule for `vmap` is derived whenever there is none, whatever this says."""
+    _backward_cls = FunctionCtx
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        # Tools that walk a graph, such as those that draw it, know a node by the name of its class.
+        cls._backward_cls = type(f"{cls.__name__}Backward", (FunctionCtx,), {"__module__": cls.__module__})
 
     @staticmethod
     def forward(*args: Any, **kwargs: Any) -> Any:
@@ -199,7 +205,7 @@ class Function:
 
     @classmethod
     def _run(cls, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, FunctionCtx]:
-        ctx = FunctionCtx(cls, args)
+        ctx = cls._backward_cls(cls, args)
         with changed_modes(grad=False):
             if cls._defines("setup_context"):
                 output = cls.forward(*args, **kwargs)
@@ -211,7 +217,7 @@ class Function:
     @classmethod
     def _context(cls, args: tuple[Any, ...], output: Any) -> FunctionCtx:
         """The context of a call whose output was computed elsewhere."""
-        ctx = FunctionCtx(cls, args)
+        ctx = cls._backward_cls(cls, args)
         with changed_modes(grad=False):
             cls.setup_context(ctx, args, output)
         return ctx
