@@ -58,6 +58,17 @@ def test_only_weights_of_7_bits_use_the_instruction_that_saturates(weight, is_sm
     assert ("has_small_weights=True" in str(ef.export.export(model, (ef.tensor(x),)).graph)) == is_small
 
 
+def test_unsigned_weights_of_7_bits_may_share_a_zero_point_with_others():
+    text = """g (uint8[n, 40] x) => (a, b) {
+        a = MatMulInteger (x, small, "", z)
+        b = MatMulInteger (x, large, "", z) }"""
+    x, large = draw("uint8", 3, 40), draw("uint8", 40, 24)
+    model = ef.onnx.load(parse(text, small=large // 2, large=large, z=np.uint8(50)))
+    for result, weight in zip(model(x), (large // 2, large), strict=True):
+        assert np.array_equal(result.numpy(), x @ (weight.astype(np.int64) - 50))
+    assert "has_small_weights=True" in str(ef.export.export(model, (ef.tensor(x),)).graph)
+
+
 @pytest.mark.parametrize("extra", [0.0, -np.inf, np.nan, 3e38, 1e-44])
 @pytest.mark.parametrize("gain", [0, 1e-42, 1])
 def test_dynamic_quantization_has_the_same_bits_with_a_gradient(gain, extra):

@@ -10,12 +10,13 @@ from dataclasses import replace
 from typing import Any
 
 import evenflame as ef
+from evenflame._codegen.dot_products import LARGEST_SMALL_WEIGHT
 from evenflame._core.mapped_files import release_pages
 from evenflame._core.tensor import Tensor
 from evenflame._ops.quantized import MOST_TERMS
 from evenflame.onnx._graph import Node
 from evenflame.onnx._known import frozen, known
-from evenflame.onnx._operators.quantized import as_bytes, note_if_small
+from evenflame.onnx._operators.quantized import note_if_small
 from evenflame.onnx._patterns import replacement
 
 _WEIGHT_AND_ZERO_POINT = {
@@ -43,6 +44,14 @@ def in_integers(nodes: Sequence[Node], constants: dict[str, Any]) -> list[Node]:
 
 def _inputs(node: Node, count: int) -> list[str]:
     return [*node.inputs, *[""] * (count - len(node.inputs))]
+
+
+def _as_signed(weight: Tensor, zero: Tensor | None) -> tuple[Tensor, Tensor]:
+    """A uint8 weight and its zero point as int8, with the same differences. One of 7 bits stays small."""
+    zero = weight.new_zeros(()) if zero is None else zero
+    is_small = max(x._array().max(initial=0) for x in (weight, zero)) <= 2 * LARGEST_SMALL_WEIGHT
+    middle = LARGEST_SMALL_WEIGHT if is_small else 128
+    return (weight - middle).view(ef.int8), (zero - middle).view(ef.int8)
 
 
 class _Rewrite:
@@ -142,9 +151,8 @@ class _Rewrite:
         if weight is None or (zero is None and inputs[zero_at]):
             return node
         if weight.dtype is ef.uint8 and (zero is None or zero.dtype is ef.uint8):
-            weight, zero = as_bytes(weight, zero, ef.int8)
-            inputs[at], inputs[zero_at] = f"{inputs[at]}#int8", f"{inputs[zero_at]}#int8"
-            assert zero is not None
+            weight, zero = _as_signed(weight, zero)
+            inputs[at], inputs[zero_at] = f"{inputs[at]}#int8 {inputs[zero_at]}", f"{inputs[zero_at]}#int8 {inputs[at]}"
             self.constants.update({inputs[at]: frozen(weight), inputs[zero_at]: frozen(zero)})
         if weight.dtype is ef.int8:
             note_if_small(weight)
