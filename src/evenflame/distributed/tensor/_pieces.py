@@ -5,32 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from evenflame._core.execution import Destination, Runner, runner_for, runners
-from evenflame._core.interpreters import EMPTY
-from evenflame._core.modes import modes
-from evenflame._core.primitive import Primitive, View
+from evenflame._core.execution import Destination, Runner
+from evenflame._core.primitive import Primitive
 from evenflame._core.tensor import Tensor, uninitialised
 from evenflame._core.types import TensorType
-from evenflame.distributed._unrecorded import unrecorded
+from evenflame.distributed._unrecorded import run_unrecorded, unrecorded
 from evenflame.distributed.device_mesh import DeviceMesh
 from evenflame.distributed.tensor._dtensor import DTensor, assemble, laid_out, local_of
 from evenflame.distributed.tensor._geometry import Placements, box_of, local_shape, piece_type, sizes_of, window
 from evenflame.distributed.tensor._layout import Layout, move_between
 from evenflame.distributed.tensor._moves import Transfer
-
-
-def run_unseen(primitive: Primitive, operands: Sequence[Any]) -> Any:
-    """Call a primitive on plain tensors, past autograd and observers."""
-    if modes.stack is EMPTY and not isinstance(primitive, View):
-        # Once a call has recurred, generated code makes it. This is `unrecorded`, at a third of the cost.
-        settings = modes.__dict__
-        grad, settings["grad"] = settings["grad"], False
-        try:
-            return primitive(*operands)
-        finally:
-            settings["grad"] = grad
-    key = primitive, *[x._type if isinstance(x, Tensor) else type(x) for x in operands]
-    return (runners.get(key) or runner_for(key)).run(operands)
 
 
 def own_part(primitive: Primitive, shape: Sequence[int], mesh: DeviceMesh, placements: Placements) -> Primitive:
@@ -103,7 +87,7 @@ class PieceRunner(WritingRunner):
         if self.is_idle:
             made = tuple(map(assemble, self.output_types, map(uninitialised, self.local_types)))
             return made[0] if self.single else made
-        local = run_unseen(self.primitive, pieces)
+        local = run_unrecorded(self.primitive, pieces)
         if self.single is None:
             return tuple(map(assemble, self.output_types, map(laid_out, local, self.local_types)))
         wanted = self.local_types[0]

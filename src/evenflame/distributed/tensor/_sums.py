@@ -21,7 +21,7 @@ from evenflame._ops.views import replaced
 from evenflame.distributed._exchange import Round, start
 from evenflame.distributed._groups import ProcessGroup
 from evenflame.distributed._point_to_point import Reception, isend
-from evenflame.distributed._unrecorded import unrecorded
+from evenflame.distributed._unrecorded import run_unrecorded, unrecorded
 from evenflame.distributed._work import Work
 from evenflame.distributed.tensor._arrivals import background, can_wait, once_done
 from evenflame.distributed.tensor._dtensor import assemble
@@ -36,7 +36,7 @@ from evenflame.distributed.tensor._geometry import (
 )
 from evenflame.distributed.tensor._layout import Layout
 from evenflame.distributed.tensor._partial_sums import ADD_IN_ORDER, PartialSums, as_summed
-from evenflame.distributed.tensor._pieces import PieceRunner, own_part, run_unseen
+from evenflame.distributed.tensor._pieces import PieceRunner, own_part
 from evenflame.distributed.tensor._series import Division, Series
 
 _MOST_BYTES_OF_BLOCKS = 1 << 24
@@ -130,7 +130,7 @@ class TreeRunner(PieceRunner):
         count = len(self.branch_types)
         if not (call.runs and self.branch_types[0].numel):
             return [[*map(uninitialised, self.branch_types)] for _ in call.runs]
-        made = run_unseen(call, pieces)
+        made = run_unrecorded(call, pieces)
         return [made[at : at + count] for at in range(0, len(made), count)]
 
     def _steps(

@@ -12,7 +12,7 @@ from evenflame._core.primitive import View
 from evenflame._core.tensor import Tensor, uninitialised
 from evenflame._core.types import TensorType
 from evenflame._ops.views import AsStrided, Reinterpret, Reshape
-from evenflame.distributed._unrecorded import unrecorded
+from evenflame.distributed._unrecorded import run_unrecorded, unrecorded
 from evenflame.distributed.tensor._dtensor import DTensor, assemble
 from evenflame.distributed.tensor._geometry import (
     REPLICATE,
@@ -25,7 +25,7 @@ from evenflame.distributed.tensor._geometry import (
     piece_type,
 )
 from evenflame.distributed.tensor._layout import Layout, layout_of, move_between
-from evenflame.distributed.tensor._pieces import own_part, run_unseen
+from evenflame.distributed.tensor._pieces import own_part
 from evenflame.distributed.tensor.placement_types import Placement, Shard, _shard_at
 
 
@@ -146,7 +146,7 @@ class ViewRunner(Runner):
         else:
             mirror = Mirror(_alias(x, x._type, x._local, x._offset, x._mirror), self.mirrored)
             local = mirror.local
-        viewed: Any = local if self.view is None else run_unseen(self.view, [local])
+        viewed: Any = local if self.view is None else run_unrecorded(self.view, [local])
         if self.single is not None:
             return _alias(x, self.single, viewed, x._offset + self.skips[0], mirror)
         pieces = [local] * len(self.skips) if self.view is None else viewed
