@@ -83,3 +83,12 @@ def test_fusing_a_batch_norm_keeps_the_function():
     norm(conv(x))
     assert_matches(nn.utils.fuse_conv_bn_eval(conv.eval(), norm.eval())(x), norm(conv(x)))
     assert nn.utils.parameters_to_vector(norm.parameters()).tolist() == list(range(6))
+
+
+@pytest.mark.parametrize("shape", [(4, 4), (5, 3), (3, 5)])
+@pytest.mark.parametrize("method", [None, "cayley"])
+def test_a_complex_weight_is_kept_unitary(shape, method):
+    layer = nn.utils.parametrizations.orthogonal(nn.Linear(*shape, dtype=ef.cdouble), orthogonal_map=method)
+    layer.parametrizations.weight.original.data.normal_()
+    tall = layer.weight if shape[0] <= shape[1] else layer.weight.mT
+    ef.testing.assert_close(tall.mH @ tall, ef.eye(min(shape), dtype=ef.cdouble))

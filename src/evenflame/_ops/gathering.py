@@ -16,7 +16,6 @@ from evenflame._codegen.scalars import UNSIGNED_OF_SIZE
 from evenflame._codegen.symbolic import typical
 from evenflame._core import devices, dtypes
 from evenflame._core.graph import Call
-from evenflame._core.modes import modes
 from evenflame._core.operators import ops
 from evenflame._core.primitive import Axis, Primitive
 from evenflame._core.tangents import linear_jvp, transposed_vjp
@@ -227,7 +226,7 @@ class Scatter(Primitive):
         zeros = self._read(self._with("sum")(ops.zeros_like(x), index, is_zero.to(x.dtype)), index)
         others = self._read(grad * self(x, index, nonzero), index) / nonzero
         for_source = others.masked_fill(zeros > is_zero, 0)
-        if modes.grad and source.requires_grad:
+        if source._may_be_differentiated():
             # Where just one of the other factors is zero, so is the gradient, but it moves with that factor.
             vanishing = source.masked_fill(~is_zero, 0)
             other_zero = self._read(self._with("sum")(ops.zeros_like(x), index, vanishing), index) - vanishing

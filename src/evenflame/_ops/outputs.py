@@ -29,4 +29,4 @@ def computed_into(
 
 def writable(result: Tensor) -> Tensor:
     """A result that our derivative reads and PyTorch's does not, so programs may change it before the backward pass."""
-    return result.clone() if result.requires_grad else result
+    return result.clone() if result._may_be_differentiated() else result

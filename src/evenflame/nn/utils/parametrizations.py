@@ -19,11 +19,13 @@ _FIRST_ITERATIONS = 15
 
 def _signed_basis(x: Tensor) -> Tensor:
     q, r = linalg.qr(x)
-    return q * ops.copysign(1.0, linalg.diagonal(r)).unsqueeze(-2)
+    return q * ops.copysign(1.0, linalg.diagonal(r).real).unsqueeze(-2)
 
 
 class _Orthogonal(Module):
-    """Wide matrices are transposed on the way in and out. The trained one counts only below its diagonal."""
+    """Wide matrices are transposed on the way in and out. The trained one counts only below its diagonal,
+    and in the imaginary parts on it.
+    """
 
     base: Tensor | None
 
@@ -42,8 +44,8 @@ class _Orthogonal(Module):
             taus = 2 / (1 + x.tril(-1).square().sum(-2))
             q = linalg.householder_product(x, taus) * linalg.diagonal(x).detach().sign().unsqueeze(-2)
         else:
-            lower = ops.constant_pad_nd(x.tril(-1), (0, rows - columns))
-            skew, identity = lower - lower.mT, ops.eye(rows, dtype=x.dtype, device=x.device)
+            lower = ops.constant_pad_nd(x.tril(0 if x.is_complex() else -1), (0, rows - columns))
+            skew, identity = lower - lower.mH, ops.eye(rows, dtype=x.dtype, device=x.device)
             if self.method == "cayley":
                 q = linalg.solve(identity - 0.5 * skew, identity + 0.5 * skew)[..., :columns]
             else:
@@ -73,7 +75,10 @@ def orthogonal(
     """Keep a weight's rows or columns orthonormal, by the map "matrix_exp", "cayley" or "householder"."""
     if not isinstance(weight := getattr(module, name, None), Tensor) or weight.ndim < 2:
         raise ValueError(f"{type(module).__name__} has no matrix named '{name}'.")
-    method = orthogonal_map or ("matrix_exp" if weight.shape[-2] == weight.shape[-1] else "householder")
+    is_square = weight.shape[-2] == weight.shape[-1]
+    method = orthogonal_map or ("matrix_exp" if is_square or weight.is_complex() else "householder")
+    if method == "householder" and weight.is_complex():
+        raise ValueError("the householder map does not support complex tensors. Use 'matrix_exp' or 'cayley'.")
     if method not in ("matrix_exp", "cayley", "householder"):
         raise ValueError(f"orthogonal_map must be 'matrix_exp', 'cayley' or 'householder', but got {method!r}.")
     return register_parametrization(module, name, _Orthogonal(weight, method, use_trivialization), unsafe=True)
