@@ -139,3 +139,10 @@ def test_limiting_an_embeddings_norm_leaves_its_tangent():
 
     value, tangent = ef.func.jvp(rows, (ef.tensor([[1.0, 0], [0, 4]]),), (ef.ones(2, 2),))
     assert ef.allclose(value, ef.tensor([0.0, 1])) and tangent.tolist() == [[1, 1]] * 2
+
+
+def test_a_sparse_result_is_refused():
+    x = ef.tensor([1.0, 2.0])
+    assert ef.func.jvp(lambda x: x.to_sparse().to_dense(), (x,), (x,))[1].tolist() == [1, 2]
+    with pytest.raises(NotImplementedError, match="sparse tensor's tangent"):
+        ef.func.jvp(lambda x: x.to_sparse(), (x,), (x,))

@@ -217,3 +217,10 @@ def test_randomness_holds_for_a_generator_of_the_functions_own(randomness, chunk
     draws = [ef.rand(4, generator=twin) for _ in range(1 if randomness == "same" else 3)]
     assert ef.equal(mapped(ef.zeros(3, 4)), ef.stack(draws).expand(3, 4))
     assert ef.equal(own.get_state(), twin.get_state())
+
+
+@pytest.mark.parametrize(("reduce", "slope"), [(ef.max, 1), (ef.amin, 1), (lambda x: x.var(correction=0), 0)])
+def test_reducing_a_scalar_slice_leaves_its_neighbours_out_of_the_gradient(reduce, slope):
+    x = ef.tensor([1.0, 2.0], requires_grad=True)
+    ef.vmap(reduce)(x).backward(ef.tensor([3.0, 5.0]))
+    assert x.grad.tolist() == [3 * slope, 5 * slope]

@@ -132,6 +132,8 @@ class Forward(Transform):
     def tangent_of(self, x: Any) -> Tensor | None:
         if not isinstance(x, Tensor) or (family := self._family_of(x)) is None:
             return None
+        if x._type.place.is_sparse:
+            raise NotImplementedError("forward mode cannot give a sparse tensor's tangent. Use to_dense() or values().")
         return family.tangent_of(x)
 
     def differentiates(self, x: Tensor) -> bool:

@@ -84,7 +84,8 @@ def scaled_dot_product_attention(
         attn_mask = attn_mask.reshape(1, -1)
     attend = Attend(bool(is_causal), default_scale(query) if scale is None else sym_float(scale))
     result = _attended(attend, query, key, value, attn_mask, dropout_p, enable_gqa)
-    if result._may_be_differentiated() and not _is_fused_in_pytorch(query, key, value, attn_mask, dropout_p, enable_gqa):
+    is_saved = result._may_be_differentiated()
+    if is_saved and not _is_fused_in_pytorch(query, key, value, attn_mask, dropout_p, enable_gqa):
         return writable(result)
     return result
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -87,6 +87,12 @@ class Reduction(Primitive):
         strides = iter(out.strides)
         steps = [0 if dim in self.dims else next(strides) for dim in range(len(shape))]
         return out.strided(self.result_shape(shape, True), steps)
+
+    def batching_rule(self, size: int, mapped: Sequence[bool], x: TensorType) -> Callable[..., Any] | None:
+        if self.dims:
+            return None
+        # The slices are 0-d. The derivatives would take a lifted form's empty `dims` to mean all, the batch too.
+        return lambda slices: replace(self, dims=(1,), keepdim=False)(slices.unsqueeze(1))
 
     def lifted(self, size: int) -> Primitive:
         return replace(self, dims=tuple(dim + 1 for dim in self.dims))
