@@ -289,3 +289,20 @@ def test_python_that_must_run_and_makes_many_small_operators_runs_eagerly(size, 
     with ef.no_grad():
         assert all(ef.equal(compiled(x), x) for _ in range(8))
     assert seen[0] and seen[-1] == stays_compiled
+
+
+@pytest.mark.parametrize("keeps_keys", [False, True])
+def test_the_step_of_a_decoder_whose_python_must_run_runs_eagerly(keeps_keys):
+    seen = []
+
+    def step(x, past):
+        seen.append(ef.compiler.is_compiling())
+        for _ in range(250):
+            x = x.flip(-1)
+        keys = ef.cat([past, x], 2)
+        return nn.functional.scaled_dot_product_attention(x, keys, keys), keys if keeps_keys else None
+
+    compiled, x, past = ef.compile(step), ef.randn(1, 2, 1, 8), ef.randn(1, 2, 5, 8)
+    with ef.no_grad():
+        results = [compiled(x, past)[0] for _ in range(8)]
+    assert ef.equal(results[0], results[-1]) and seen[0] and seen[-1] != keeps_keys

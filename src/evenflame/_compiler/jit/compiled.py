@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from evenflame._codegen.weak import WeakSet
@@ -15,6 +15,7 @@ from evenflame._compiler.jit.plan_cache import PlanCache
 from evenflame._compiler.jit.replay import DECLINED, FAILED
 from evenflame._compiler.jit.session import Run, Session
 from evenflame._compiler.jit.stance import set_stance
+from evenflame._compiler.passes.decoders import is_decoder
 from evenflame._compiler.runtime.backends import BackendFactory
 from evenflame._core.execution import KernelRunner
 from evenflame._core.interpreters import LazyTracer
@@ -25,6 +26,7 @@ from evenflame.nn.modules.module import Module
 
 _MISSES_BEFORE_A_REST = 32
 _FEWEST_STEPS_TO_WEIGH = 1000
+_FEWEST_STEPS_OF_A_DECODER = 200
 _BYTES_THAT_REPAY_A_STEP = 400_000
 """Recording an operator takes longer than dispatching it. With a few threads, a plan wins that back on this much."""
 _CALLS_BETWEEN_WEIGHINGS = 1024
@@ -52,7 +54,9 @@ class Compiled:
     def reset(self) -> None:
         self.cache = PlanCache(self.backend() if self.backend else None, self.dynamic)
         self.cases.clear()
-        self._misses = self._rest = self._unweighed = 0
+        self._misses = self._rest = 0
+        self._unweighed: dict[Hashable, int] = {}
+        """By the arguments' outline: how many calls go by before the next is weighed."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Compiled, (self.function, self.backend, self.fullgraph, self.static, self.dynamic)
@@ -107,7 +111,7 @@ class Compiled:
             result = session.call(self.function, args, kwargs)
         self._count(self.cache.misses != misses)
         if arguments.outline in self.cases.obstacles and not session.is_training:
-            self._weigh(session.last_run)
+            self._weigh(session.last_run, arguments.outline)
         if self.cache.misses != misses and set_stance.current == "fail_on_recompile":
             raise RuntimeError(
                 "Detected recompile when the stance is 'fail_on_recompile'. `compiler.explain` says why."
@@ -127,23 +131,30 @@ class Compiled:
     def _may_rest(self) -> bool:
         return self.cache.backend is None and not (self.fullgraph or self.static)
 
-    def _weigh(self, run: Run | None) -> None:
-        """Python that runs on every call, and makes a great many small operators, is faster when nothing records them.
-
-        Counts decide and not a clock, since a program can ask `is_compiling`, and must do the same on every machine.
-        """
-        if run is None or run.recording is None or len(run.recording.heads) < _FEWEST_STEPS_TO_WEIGH:
+    def _weigh(self, run: Run | None, outline: Hashable) -> None:
+        """Python that runs on every call is faster when nothing records it, unless the plan wins that time back."""
+        if run is None or not self._may_rest():
             return
-        self._unweighed -= 1
-        if self._unweighed >= 0 or not self._may_rest():
+        self._unweighed[outline] = wait = self._unweighed.get(outline, 0) - 1
+        if wait >= 0:
             return
-        heads = run.recording.heads
-        results = (type for head in heads if isinstance(head, KernelRunner) for type in head.output_types)
-        touched = sum(x.nbytes for x in run.sources) + sum(type.extent for type in results)
-        if touched < _BYTES_THAT_REPAY_A_STEP * len(heads):
+        if _costs_more_than_it_saves(run):
             self._rest = _CALLS_BETWEEN_WEIGHINGS
         else:
-            self._unweighed = _CALLS_BETWEEN_WEIGHINGS
+            self._unweighed[outline] = _CALLS_BETWEEN_WEIGHINGS
+
+
+def _costs_more_than_it_saves(run: Run) -> bool:
+    """Counts decide and not a clock, since a program can ask `is_compiling`, and must do the same on every machine."""
+    if run.recording is None or len(heads := run.recording.heads) < _FEWEST_STEPS_OF_A_DECODER:
+        return False
+    touched = sum(type.extent for head in heads if isinstance(head, KernelRunner) for type in head.output_types)
+    # A plan reads a decoder's weights just as eager mode does, so they win nothing back.
+    if not is_decoder(run.graph):
+        if len(heads) < _FEWEST_STEPS_TO_WEIGH:
+            return False
+        touched += sum(x.nbytes for x in run.sources)
+    return touched < _BYTES_THAT_REPAY_A_STEP * len(heads)
 
 
 class OptimizedModule(Module):

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from evenflame._compiler.ir.graph import Graph
 from evenflame._compiler.ir.primitives import stays_within
 from evenflame._compiler.jit.early_checks import check_early
 from evenflame._compiler.jit.log_entry import Logger, note_call
@@ -59,6 +60,8 @@ class Run(NamedTuple):
     results: list[Storage]
     recording: Recording | None
     """None if the sources are not its external tensors, since some of those overlap."""
+    graph: Graph
+    """What ran, after every pass."""
 
 
 class _Flush:
@@ -393,7 +396,7 @@ class Session(Logger):
         for storage in written:
             storage.finish_write()
         bare = None if layout else recording.without_tensors()
-        self.last_run = Run(plan, choices, sources, recording.numbers, results, bare)
+        self.last_run = Run(plan, choices, sources, recording.numbers, results, bare, bound.variant.executable.graph)
 
     def _run_stepwise(self, flush: _Flush) -> None:
         flush.can_restart, flush.is_done = False, True
