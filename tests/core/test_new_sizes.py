@@ -8,7 +8,6 @@ import pytest
 
 import evenflame as ef
 from evenflame._codegen.buffers import contiguous_strides
-from evenflame._codegen.heap import Space
 from evenflame._core import execution, types
 from evenflame._core.drafts import families
 from evenflame._core.interpreters import Observer
@@ -16,6 +15,7 @@ from evenflame._core.modes import interpreting
 from evenflame._core.shortcuts import shortcuts
 from evenflame._ops.views import Slice
 from evenflame.nn import functional as F
+from tests.processes import output_of
 
 LENGTHS = random.Random(0).sample(range(2, 300), 60)
 
@@ -144,17 +144,25 @@ def test_small_writes_give_what_their_copying_forms_do(dtype, layout):
     assert ef.equal(x.take(ef.tensor([5, -1])), x.flatten()[[5, -1]])
 
 
-def test_a_space_hands_out_no_byte_twice_and_gets_all_back():
-    space, held, draws = Space(64, 1 << 16), [], random.Random(0)
+def test_the_heap_hands_out_no_byte_twice_and_gets_all_back():
+    program = """
+    import random
+    from evenflame._codegen import heap
+    held, draws = [], random.Random(0)
     for _ in range(3000):
         if held and draws.random() < 0.45:
-            space.give_back(*held.pop(draws.randrange(len(held))))
-        elif (start := space.take(size := draws.randrange(1, 900))) is not None:
-            assert all(start + size <= low or high <= start for low, high in held)
-            held.append((start, start + size))
-    for block in held:
-        space.give_back(*block)
-    assert space.take(1 << 16) == 64
+            del held[draws.randrange(len(held))]
+        else:
+            size = draws.choice([1 << 15, 1 << 20, draws.randrange(1 << 15, 1 << 21)])
+            held.append((*heap.allocate(size), size))
+            start = held[-1][1]
+            assert start % 64 == 0 and all(start + size <= low or low + length <= start for _, low, length in held[:-1])
+    assert len(heap._chunks) > 1
+    held.clear()
+    heap.allocate(1 << 27)
+    assert len(heap._chunks) == 1
+    """
+    output_of(program)
 
 
 def drawn(rng, *shape, dtype=np.float32):
