@@ -61,3 +61,13 @@ def test_pooling_a_transposed_sequence():
     assert ef.equal(values, pairs.amax(3))
     assert ef.equal(indices, pairs.argmax(3) + 2 * ef.arange(150))
     assert ef.equal(ef.nn.functional.avg_pool1d(x, 2), pairs.mean(3))
+
+
+@pytest.mark.parametrize("shape", [(1, 8, 512), (3, 37, 1536)], ids=str)
+def test_sums_of_transposed_rows_that_are_whole_blocks(shape):
+    x = ef.randn(shape)
+
+    def sums(x):
+        return ef.digest([x.sum((1, 2)), x[0].mean(), x[0].norm(), x.var((1, 2)), (1 + x / 999)[0].prod(), x.sum()])
+
+    assert sums(x.mT.contiguous().mT) == sums(x)

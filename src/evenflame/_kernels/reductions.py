@@ -10,13 +10,14 @@ import math
 from collections.abc import Sequence
 
 from evenflame._codegen.builder import Buffer, Number, Plan, Scalar, Span, Value
-from evenflame._codegen.symbolic import typical
+from evenflame._codegen.symbolic import is_symbolic, typical
 from evenflame._kernels.elementwise import Formula
 from evenflame._kernels.iteration import merged_dims
 from evenflame._kernels.lines import BLOCK, GREATEST, LEAST, SUM, Fold, Line, Track, map_lines
 from evenflame._kernels.lines.launch import with_even_lines
 from evenflame._kernels.lines.walks import join_as_tree
 
+_FEWEST_ROWS_ACROSS = 8
 _PIECES_PER_LINE = 64
 _ELEMENTS_PER_PIECE = 1 << 14
 
@@ -119,6 +120,16 @@ def _reduce_run(
         fixed = {"fold": fold, "terms": terms, "count": len(results)}
         map_lines(plan, _fold_terms, results, sources, dims, element=element, in_order=False, cost=cost, **fixed)
 
+    def join(partials: Sequence[Buffer]) -> None:
+        for out, partial in zip(outputs, partials, strict=True):
+            map_lines(plan, _join_pieces, [_as_lines(out, out.shape, run)], [partial], [0], in_order=True, fold=fold)
+
+    if (blocks := _as_transposed_blocks(inputs, run)) is not None:
+        rows, per_row, _, *kept = _leader(blocks).shape
+        partials = [plan.temporary(element, (rows, per_row, 1, *kept)) for _ in outputs]
+        fold_into(partials, blocks, [2])
+        join([partial.reshape(rows * per_row, *kept) for partial in partials])
+        return
     length = math.prod(shape[dim] for dim in run)
     piece = _piece_length(_leader(inputs), run)
     if length <= piece:
@@ -134,8 +145,28 @@ def _reduce_run(
     for first, count, size in [(0, whole, piece), (whole, int(rest > 0), rest)]:
         sources = [_cut(x, first * piece, count, size) if isinstance(x, Buffer) else x for x in lines]
         fold_into([_cut(partial, first, count, 1) for partial in partials], sources, [1])
-    for out, partial in zip(outputs, partials, strict=True):
-        map_lines(plan, _join_pieces, [_as_lines(out, out.shape, run)], [partial], [0], in_order=True, fold=fold)
+    join(partials)
+
+
+def _as_transposed_blocks(inputs: Sequence[Input], run: Sequence[int]) -> list[Input] | None:
+    """If a line is a transposed matrix whose rows are whole blocks: views with those rows and blocks first.
+
+    Vectors can then run across the rows, as memory lies, and the line needs no copy in its own order.
+    """
+    shape = _leader(inputs).shape
+    buffers = [x.expand(shape) for x in inputs if isinstance(x, Buffer)]
+    if len(run) < 2 or any(map(is_symbolic, shape)) or 0 in shape or len(dims := merged_dims(buffers, run)) != 2:
+        return None
+    rows, columns = dims
+    if rows.strides[0] != 1 or rows.size < _FEWEST_ROWS_ACROSS or columns.size % BLOCK:
+        return None
+    kept = [dim for dim in range(len(shape)) if dim not in run]
+    sizes = rows.size, columns.size // BLOCK, BLOCK, *(shape[dim] for dim in kept)
+    views = (
+        x.strided(sizes, (down, BLOCK * along, along, *(x.strides[dim] for dim in kept)))
+        for x, down, along in zip(buffers, rows.strides, columns.strides, strict=True)
+    )
+    return [next(views) if isinstance(x, Buffer) else x for x in inputs]
 
 
 def _piece_length(x: Buffer, run: Sequence[int]) -> int:

@@ -87,10 +87,6 @@ def _are_close(input: Tensor, other: Tensor, rtol: float, atol: float, equal_nan
     return close | (x.isnan() & y.isnan()) if equal_nan else close
 
 
-def _all_hold(truths: Tensor) -> bool:
-    return bool(truths.all())
-
-
 @operator
 def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
     """Return whether every element `isclose`.
@@ -103,7 +99,7 @@ def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-
         >>> ef.allclose(ef.ones(2), ef.ones(2) + 1e-6)
         True
     """
-    return _all_hold(isclose(input, other, rtol, atol, equal_nan))
+    return bool(isclose(input, other, rtol, atol, equal_nan).all())
 
 
 @operator
@@ -114,4 +110,4 @@ def equal(input: Tensor, other: Tensor) -> bool:
         >>> ef.equal(ef.ones(2), ef.ones(2)), ef.equal(ef.ones(2), ef.ones(1))
         (True, False)
     """
-    return input.shape == other.shape and _all_hold(eq(input, other))
+    return input.shape == other.shape and bool(eq(input, other).all())
