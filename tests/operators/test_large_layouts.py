@@ -71,3 +71,18 @@ def test_sums_of_transposed_rows_that_are_whole_blocks(shape):
         return ef.digest([x.sum((1, 2)), x[0].mean(), x[0].norm(), x.var((1, 2)), (1 + x / 999)[0].prod(), x.sum()])
 
     assert sums(x.mT.contiguous().mT) == sums(x)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8", "int32", "uint32", "int64", "bool"])
+def test_sorting_lines_of_middling_length(dtype):
+    for length in (16, 17, 33, 100, 256):
+        values = (np.random.default_rng(length).integers(-9, 9, (3, length)) << 27).astype(dtype)
+        values += np.random.default_rng(0).integers(0, 2, length).astype(dtype)
+        if dtype.startswith("float"):
+            values[0, ::5], values[1, ::3] = np.nan, -0.0
+        x, wanted = ef.tensor(values), np.argsort(values, kind="stable")
+        assert np.array_equal(x.argsort(), wanted)
+        assert np.array_equal(x.topk(5, largest=False).indices, wanted[:, :5])
+        assert np.array_equal(
+            x.argsort(descending=True), (length - 1 - np.argsort(values[:, ::-1], kind="stable"))[:, ::-1]
+        )

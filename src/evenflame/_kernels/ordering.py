@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 from evenflame._codegen.builder import (
     BOOL,
+    I32,
     I64,
     U64,
     Buffer,
     Plan,
     Pointer,
+    Scalar,
     Span,
     Value,
     Variable,
@@ -28,6 +30,7 @@ from evenflame._codegen.builder import (
     spans,
     split_index,
     tasks,
+    vector,
     when,
 )
 from evenflame._codegen.scalars import SIGNED_OF_SIZE, UNSIGNED_OF_SIZE
@@ -39,8 +42,8 @@ _DIGITS = 1 << _DIGIT_BITS
 _ALWAYS_INSERTED = 48
 _MOST_INSERTED = 256
 _SEARCHES_PER_TASK = 512
-_MOST_COUNTED = 64
-_COUNTING_LANES = 8
+_MOST_COUNTED = 256
+_COUNTING_LANES, _COUNTING_BYTES = 8, 128
 _ROWS_PER_TASK = 32
 
 
@@ -53,6 +56,11 @@ def _key(x: Value) -> Value:
     if x.element.is_float:
         bits = select(is_nan(x), signed.highest, select(bits < 0, signed.lowest - bits, bits))
     return (bits ^ signed.lowest).bits_as(UNSIGNED_OF_SIZE[signed.size]).to(U64)
+
+
+def _signed_key(x: Value, element: Scalar) -> Value:
+    """The same in a signed type, which every CPU compares in vectors, and which may be as narrow as `x`."""
+    return _key(x).to(element) ^ element.lowest
 
 
 class _Line(NamedTuple):
@@ -137,32 +145,44 @@ def _distribute(source: _Entries, out: _Entries, length: Value, bit: Value, star
         out.put(slot, key, source.position(at))
 
 
+def _key_type(element: Scalar) -> Scalar:
+    return I32 if element.size <= 4 else I64
+
+
+def _ranks_of(keys: Pointer, first: Value, length: Value, lanes: int) -> Value:
+    """Those of one vector of keys. Of equal keys, the earlier goes first."""
+    element, own, stop = keys.element, keys[Span(first, lanes)], minimum(first + lanes, length)
+    before, numbers = Variable(first.to(element).splat(lanes)), vector(range(lanes), element)
+    for at in loop(first):
+        before.value -= (keys[at] > own).to(element)
+    for at in loop(first, stop):
+        is_earlier = numbers > (at - first).to(element)
+        before.value += ((keys[at] < own) | ((keys[at] == own) & is_earlier)).to(element)
+    for at in loop(stop, length):
+        before.value += (keys[at] < own).to(element)
+    return before.value
+
+
 @kernel
 def _order_by_counting(
-    x: _Line, out: _Line, lines: Odometer, length: Value, count: Value, flip: Value, rows: _Rows
+    x: _Line, out: _Line, lines: Odometer, length: Value, count: Value, flip: Value, rows: _Rows, *, lanes: int
 ) -> None:
     """An element's rank is the number that go before it. That takes no branch, which is what short lines cost."""
-    keys, ranks = local_array(U64, _MOST_COUNTED), local_array(I64, _MOST_COUNTED)
+    element = _key_type(x.data.element)
+    keys, ranks = local_array(element, _MOST_COUNTED), local_array(element, _MOST_COUNTED)
     for task in tasks():
         plane, band = split_index(task, rows.bands)
         origins = lines.offsets(plane, 2)
         for row in loop(band * _ROWS_PER_TASK, minimum((band + 1) * _ROWS_PER_TASK, rows.length)):
             source, result = (origin + row * step for origin, step in zip(origins, rows.steps, strict=True))
             for at in loop(length):
-                keys[at] = _key(x.data[source + at * x.step]) ^ flip.bits_as(U64)
-            for first in loop(0, length, _COUNTING_LANES):
-                span = Span(first, _COUNTING_LANES)
-                own, before = keys[span], Variable(constant(0, I64, span.lanes))
-                for at in loop(length):
-                    other = keys[at].splat(span.lanes)
-                    before.value += select(
-                        (other < own) | ((other == own) & (span.indices > at)), 1, before.value.like(0)
-                    )
-                ranks[span] = before.value
+                keys[at] = _signed_key(x.data[source + at * x.step], element) ^ flip.to(element)
+            for first in loop(0, length, lanes):
+                ranks[Span(first, lanes)] = _ranks_of(keys, first, length, lanes)
             for at in loop(length):
-                keys[ranks[at]] = at.bits_as(U64)
+                keys[ranks[at]] = at
             for rank in loop(count):
-                out.data[result + rank * out.step] = keys[rank].bits_as(I64)
+                out.data[result + rank * out.step] = keys[rank]
 
 
 @kernel
@@ -181,11 +201,15 @@ def order(plan: Plan, x: Buffer, out: Buffer, dim: int, *, descending: bool) -> 
     lines = merged_dims([x, out], [at for at in range(x.ndim) if at != dim])
     inserts = count <= max(_ALWAYS_INSERTED, min(_MOST_INSERTED, length // 16))
     ends = _Line(x, x.strides[dim]), _Line(out, out.strides[dim])
-    if length <= _MOST_COUNTED and 16 * count >= length:
+    key_size = _key_type(x.element).size
+    # Counting compares every pair, where the other ways take a few steps for each element and more for each result.
+    if length <= _MOST_COUNTED and length * length * key_size <= 256 * (length + 10 * count):
+        lanes = _COUNTING_LANES if length <= 2 * _COUNTING_LANES else _COUNTING_BYTES // key_size
         rows = lines.pop() if lines else Dim(1, (0, 0))
         bands = -(-rows.size // _ROWS_PER_TASK)
         sizes = length, count, -int(descending), _Rows(rows.size, bands, rows.strides)
-        call, cost = _order_by_counting(*ends, Odometer.over(plan, lines), *sizes), length * (6 + length / 4)
+        call = _order_by_counting(*ends, Odometer.over(plan, lines), *sizes, lanes=lanes)
+        cost = length * (6 + length * key_size / 40)
         return plan.launch(call, tasks=bands * math.prod(x.size for x in lines), cost=rows.size / bands * cost)
     call = _order(*ends, Odometer.over(plan, lines), length, count, -int(descending), inserts=inserts)
     cost, entries = (5 * length + count * count, count + 1) if inserts else (2000 + 40 * length, 2 * length)
