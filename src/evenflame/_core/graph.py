@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from evenflame._codegen.symbolic import known_equal
 from evenflame._core.modes import changed_modes, modes
 from evenflame._core.storage import VersionCounter
 from evenflame._core.tensor import Tensor, make_tensor
@@ -280,6 +281,9 @@ class CopySlices(Node):
     def backward(self, grads: Gradients, needs: Sequence[bool]) -> Gradients:
         (grad,), (base,) = grads, self.output_types
         assert grad is not None
+        is_alike = self.window.dtype is base.dtype and self.window.is_contiguous and base.is_contiguous
+        if is_alike and known_equal(self.window.numel, base.numel):  # The view covers all, so nothing need be copied.
+            return grad.new_zeros(()).expand(base.shape), grad.reshape(self.window.shape)
         old = grad.new_empty_strided(base.shape, base.strides).copy_(grad)
         window = old._window(self.window, self.offset)
         new = window.clone()

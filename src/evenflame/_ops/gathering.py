@@ -24,7 +24,9 @@ from evenflame._core.types import TensorType
 from evenflame._kernels import indexed
 from evenflame._kernels.copy import copy
 from evenflame._ops.arithmetic import plus
+from evenflame._ops.eager import is_eager
 from evenflame._ops.selection import larger, smaller
+from evenflame._ops.unplanned import are_unwatched
 from evenflame._ops.views import axes_beside, replaced
 
 _RAISE_INDEX_ERROR = (
@@ -207,8 +209,15 @@ class Scatter(Primitive):
                 index = index.narrow(dim, 0, 1)
         length = index.shape[self.dim]
         turns = ops.arange(length, device=index.device).view(replaced([1] * x.ndim, self.dim, length))
-        board = turns.new_zeros(()).expand(replaced(index.shape, self.dim, x.shape[self.dim]))
-        return self._read(self(board, index, turns.expand(index.shape)), index) == turns
+        shape = replaced(index.shape, self.dim, x.shape[self.dim])
+        if is_eager(index) and are_unwatched(
+            [index]
+        ):  # Only the places that are written are read, so the others need no value.
+            board = turns.new_empty(shape)
+            self(board, index, turns.expand(index.shape), out=board)
+        else:
+            board = self(turns.new_zeros(()).expand(shape), index, turns.expand(index.shape))
+        return self._read(board, index) == turns
 
     def _extreme_grads(
         self, grad: Tensor, x: Tensor, index: Tensor, source: Tensor, result: Tensor

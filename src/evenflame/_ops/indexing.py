@@ -159,9 +159,8 @@ class _Selection:
 
         # Indexed dimensions that are apart go to the front, as in NumPy.
         self.dim = dims[0] if dims[-1] - dims[0] == len(dims) - 1 else 0
-        self.arranged = (
-            x if self.dim == dims[0] and len(dims) == 1 else x.movedim(dims, range(self.dim, self.dim + len(dims)))
-        )
+        places = range(self.dim, self.dim + len(dims))
+        self.arranged = x if dims == list(places) else x.movedim(dims, places)
         self.merged, steps, self.is_view = _merged(self.arranged, self.dim, len(dims))
         self.shape = (*self.merged.shape[: self.dim], *index_shape, *self.merged.shape[self.dim + 1 :])
 

@@ -11,6 +11,7 @@ from evenflame._core.operators import ops
 from evenflame._core.tensor import Tensor
 from evenflame._ops.eager import is_eager
 from evenflame._ops.linalg.base import LinAlgError
+from evenflame._ops.unplanned import are_unwatched
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -22,7 +23,8 @@ def _slice_length(tensors: list[Tensor]) -> int | None:
     first = tensors[0]._type if tensors else None
     if first is None or first.ndim < 3 or not is_eager(*tensors) or first.numel <= 2 * _ELEMENTS_PER_THREAD:
         return None
-    if any(x._may_be_differentiated() or x.ndim != first.ndim or x.shape[:-2] != first.shape[:-2] for x in tensors):
+    # An observer, such as a recorded run, must see the same calls on any number of threads.
+    if not are_unwatched(tensors) or any(x.ndim != first.ndim or x.shape[:-2] != first.shape[:-2] for x in tensors):
         return None
     each = max(x._type.numel for x in tensors) // first.shape[0]
     length = get_num_threads() * max(2, _ELEMENTS_PER_THREAD // each)

@@ -83,7 +83,9 @@ def eigh(A: Tensor, UPLO: str = "L") -> tuple[Tensor, Tensor]:
 @few_at_a_time
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     """Return the eigenvalues of `eigh`."""
-    return Eigenvalues()(_with_upper_triangle(A, UPLO)).to(A.dtype.to_real())
+    a = _with_upper_triangle(A, UPLO)
+    # A derivative needs the vectors, and would otherwise find the values again with them.
+    return (Eigh()(a)[0] if a._may_be_differentiated() else Eigenvalues()(a)).to(A.dtype.to_real())
 
 
 def _check_no_driver(driver: None) -> None:
@@ -108,7 +110,8 @@ def svdvals(A: Tensor, *, driver: None = None) -> Tensor:
     """Return the singular values, in descending order."""
     _check_no_driver(driver)
     a = as_float64("svd", A)
-    return SingularValues()(a.mH if a.shape[-2] < a.shape[-1] else a).to(A.dtype.to_real())
+    a = a.mH if a.shape[-2] < a.shape[-1] else a
+    return (SVD(False)(a)[1] if a._may_be_differentiated() else SingularValues()(a)).to(A.dtype.to_real())
 
 
 def is_significant(sizes: Tensor, A: Tensor, atol: Tolerance, rtol: Tolerance) -> Tensor:
