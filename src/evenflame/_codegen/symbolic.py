@@ -255,6 +255,10 @@ class SymFloat(Symbol):
         return bool(math.floor(self) == self)
 
 
+_INTEGERS = frozenset({int, SymInt})
+_KEEPS_INTEGERS = frozenset(BINARY) - {"/", "**"}
+
+
 class Tape:
     """Records arithmetic and conditions just as they come. `SizeEnvironment` adds algebra."""
 
@@ -294,16 +298,25 @@ class Tape:
         return answer
 
     def _once(self, work: Callable[..., Any], name: str, operands: Sequence[Any]) -> Any:
-        key = name, *[x if type(x) is int else x.hex() if type(x) is float else x.key for x in operands]
+        """There are one or two operands. Planning spends much of its time here, so this builds no list."""
+        first, last = operands[0], operands[-1]
+        key = (
+            name,
+            first if type(first) is int else first.hex() if type(first) is float else first.key,
+            last if type(last) is int else last.hex() if type(last) is float else last.key,
+        )
         if (result := self._results.get(key)) is None:
-            own = [fixed(x) if isinstance(x, Symbol) and x.tape is not self else x for x in operands]
-            result = self._results[key] = work(name, *own)
+            if getattr(first, "tape", self) is not self or getattr(last, "tape", self) is not self:
+                operands = [fixed(x) if isinstance(x, Symbol) and x.tape is not self else x for x in operands]
+            result = self._results[key] = work(name, *operands)
         return result
 
     def _applied(self, name: str, *operands: Any) -> Any:
         first, last = operands[0], operands[-1]
         if name in ("//", "%", "/") and last == 0:
             raise ZeroDivisionError("division by zero")
+        if name in _KEEPS_INTEGERS and type(first) in _INTEGERS and type(last) in _INTEGERS:
+            return self._integer_applied(name, first, last, BINARY[name](typical(first), typical(last)))
         if name == "**" and (first < 0 if isinstance(last, float) else last < 0):
             # The result's type depends on these signs.
             return fixed(first) ** fixed(last) if isinstance(last, float) else sym_float(first) ** last
