@@ -1,5 +1,6 @@
 """With static=True the Python runs only when something is new, and tensors stay live."""
 
+import collections
 import gc
 import weakref
 
@@ -137,6 +138,22 @@ def test_python_is_not_skipped_if_it_changes_its_arguments():
     compiled, layer = ef.compile(grow, static=True), Layer()
     assert [compiled(ef.ones(1, 2), layer).item() for _ in range(CALLS)] == [2, 4, 6, 8, 10]
     assert "changes Python state in its arguments" in str(ef.compiler.explain(compiled, ef.ones(1, 2), layer))
+
+
+def test_a_default_dict_in_an_argument_is_seen_into():
+    runs = []
+
+    @ef.compile(static=True)
+    def total(x, table):
+        runs.append(1)
+        return x + table["a"], collections.defaultdict(list, b=[x * 2])
+
+    table = collections.defaultdict(lambda: 5, a=ef.ones(1))
+    results = [total(ef.ones(1), table) for _ in range(CALLS)]
+    assert len(runs) == 1 and results[-1][0].item() == 2 and results[-1][1]["missing"] == []
+    for _ in range(CALLS):
+        table.clear()
+        assert total(ef.ones(1), table)[0].item() == 6 and table == {"a": 5}
 
 
 class Window:

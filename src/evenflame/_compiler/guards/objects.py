@@ -108,6 +108,8 @@ def layout_of(kind: type) -> Layout | None:
 
 def _find_layout(kind: type) -> Layout | None:
     natives = [cls for cls in kind.__mro__[:-1] if is_native(cls)]
+    if collections.defaultdict in natives:
+        natives.remove(collections.defaultdict)  # It is a dict with one slot, its factory.
     if any(cls not in CONTAINERS for cls in natives):
         return None
     own: Iterable[type] = (cls for cls in kind.__mro__[:-1] if cls not in natives)
