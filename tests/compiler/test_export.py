@@ -85,6 +85,7 @@ SHAPE_ARITHMETIC = {
     "truncated": lambda x: x[: int(x.shape[0] * 0.3) + 1] * float(x.shape[0]),
     "every third": lambda x: x + 1 if len(x) % 3 == 0 else x * ef.tensor([len(x), 1, 2]),
     "squeezed": lambda x: x.squeeze().sum(0),
+    "best half": lambda x: x.topk(len(x) // 2 + 1, 0).values,
 }
 
 
@@ -115,6 +116,15 @@ def test_related_and_unnamed_dims():
     bounded = export(ef.exp, (x,), dynamic_shapes=[[Dim.DYNAMIC(min=2, max=9)]])
     assert list(bounded.range_constraints.values()) == [(2, 9)]
     assert export(mlp(), (ef.randn(2, 6),), dynamic_shapes=[[Dim.AUTO] * 2])(ef.randn(9, 6)).shape == (9, 4)
+
+
+@pytest.mark.parametrize("example", [1, 20, 40])
+def test_a_loop_is_traced_for_every_count_that_the_range_allows(example):
+    def by_chunks(x):
+        return sum(x[8 * at] for at in range((len(x) + 7) // 8))
+
+    program = export(by_chunks, (ef.ones(example),), dynamic_shapes=[[Dim("n", max=40)]])
+    assert [program(ef.ones(size)).item() for size in range(1, 41)] == [1 + at // 8 for at in range(40)]
 
 
 def test_an_automatic_batch_stays_dynamic_when_other_sizes_branch_too_much():

@@ -27,35 +27,49 @@ def other_sides(
     is_explored: Callable[[SizeEnvironment, Decision], bool],
 ) -> None:
     """Call `trace` with sizes for each side that `first`, and the traces after it, did not take."""
-    taken: dict[str, Any] = {}
-    """The conditions of all traces, as a tree of their texts."""
-    waiting = collections.deque([first])
-    _add_path(taken, first.conditions)
+    taken, waiting = _Fork(), collections.deque([first])
+    taken.add_path(first.decisions)
     while waiting:
         environment, node = waiting.popleft(), taken
         for position, decision in enumerate(environment.decisions):
             opposite = str(decision.condition.negated())
-            if opposite not in node and is_explored(environment, decision):
-                node[opposite] = {}
-                if (sizes := _witness(environment, position)) is not None:
+            if opposite not in node.ways and is_explored(environment, decision):
+                node.ways[opposite] = _Fork()
+                if (sizes := _witness(environment, position, node.fixed_values)) is not None:
                     waiting.append(trace(sizes))
-                    _add_path(taken, waiting[-1].conditions)
-            node = node[str(decision.condition)]
+                    taken.add_path(waiting[-1].decisions)
+            node = node.ways[str(decision.condition)]
 
 
-def _add_path(node: dict[str, Any], conditions: Sequence[Condition]) -> None:
-    for condition in conditions:
-        node = node.setdefault(str(condition), {})
+class _Fork:
+    """The conditions of all traces, as a tree of their texts."""
+
+    def __init__(self) -> None:
+        self.ways: dict[str, _Fork] = {}
+        self.fixed_values: list[Any] = []
+        """Where the model needs a plain number there is a way for each value. These have been taken."""
+
+    def add_path(self, decisions: Sequence[Decision]) -> None:
+        node = self
+        for decision in decisions:
+            if (text := str(decision.condition)) not in node.ways:
+                node.ways[text] = _Fork()
+                node.fixed_values += [decision.condition.right] if decision.is_fix else []
+            node = node.ways[text]
 
 
-def _witness(environment: SizeEnvironment, position: int) -> dict[str, Any] | None:
-    """Sizes that meet the conditions before `position`, and fail that one."""
+def _witness(environment: SizeEnvironment, position: int, fixed_values: Sequence[Any]) -> dict[str, Any] | None:
+    """Sizes that meet the conditions before `position`, and fail that one. A fixed size gets a new value."""
     decision = environment.decisions[position]
     wanted = decision.condition.negated()
-    ranges = environment.narrowed(decision.ranges, wanted)
+    values = sorted(fixed_values) if decision.is_fix else []
+    exclusions = [wanted, *(wanted._replace(right=value) for value in values)]
+    ranges: Any = decision.ranges
+    for condition in (*exclusions, *reversed(exclusions)):  # Each can only narrow a range from an end.
+        ranges = ranges if ranges is None else environment.narrowed(ranges, condition)
     if ranges is None or any(least > _LARGEST_SIZE_TRIED for least, _ in ranges.values()):
         return None
-    meets_it, meets_all = Evaluator([wanted], ()), Evaluator([*environment.conditions[:position], wanted], ())
+    meets_it, meets_all = Evaluator(exclusions, ()), Evaluator([*environment.conditions[:position], wanted], ())
     hints = {name: typical(x) for name, x in environment.dims.items()}
     # Dims that this trace later found to be tied, as a cache's are, move together. Else each would raise in its turn.
     named = set(names_in(wanted[1:]))

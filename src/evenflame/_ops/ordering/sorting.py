@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from evenflame._codegen.builder import Buffer, Plan
 from evenflame._codegen.records import record
+from evenflame._codegen.symbolic import as_index
 from evenflame._core import dtypes
 from evenflame._core.operators import operator
 from evenflame._core.primitive import Axis, Primitive
@@ -64,7 +65,7 @@ class Rank(Primitive):
 
 def first_positions(name: str, x: Tensor, dim: int, descending: bool, count: int | None = None) -> Tensor:
     dim, lines = wrap_dim(name, dim, x.ndim), x if x.ndim else x.view(1)
-    positions = Order(dim, bool(descending), lines.shape[dim] if count is None else count.__index__())(lines)
+    positions = Order(dim, bool(descending), lines.shape[dim] if count is None else as_index(count))(lines)
     return positions if x.ndim else positions.new_zeros(())
 
 
