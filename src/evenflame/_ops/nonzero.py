@@ -17,7 +17,7 @@ from evenflame._core.types import TensorType, tensor_type
 from evenflame._kernels import nonzero as kernels
 from evenflame._ops.construction import copied_from
 from evenflame._ops.direct_views import is_unwatched
-from evenflame._ops.unplanned import BYTES_WORTH_THREADS, Unplanned
+from evenflame._ops.unplanned import BYTES_WORTH_THREADS, Bypass, Unplanned
 
 _ONE_ZERO = bytes(8)
 
@@ -82,7 +82,7 @@ def chosen_rows(x: Tensor, mask: Tensor) -> Tensor | None:
     None if something follows the call, or if the rows are better gathered.
     """
     whole, rank = x._type, mask._type.ndim
-    if not (is_unwatched(x) and is_unwatched(mask) and whole.numel) or whole.dtype.is_complex:
+    if not (is_unwatched(x) and is_unwatched(mask) and Bypass.is_allowed and whole.numel) or whole.dtype.is_complex:
         return None
     width = whole.numel // mask._type.numel
     if not (whole.is_contiguous or whole.ndim == 1) or (width > 1 and whole.extent > BYTES_WORTH_THREADS):

@@ -9,6 +9,7 @@ from evenflame._cli.warming.resizing import PlannedCall, Weights, concrete, resi
 from evenflame._codegen import cpython, jit, relocation
 from evenflame._codegen.buffers import Buffer
 from evenflame._codegen.forking import cached_property
+from evenflame._codegen.free_lists import free_lists
 from evenflame._codegen.kernel import Specialization
 from evenflame._codegen.plan import Derived, Plan
 from evenflame._codegen.targets import WITH_BYTE_DOT, Target
@@ -21,6 +22,7 @@ from evenflame._core.operators import ops
 from evenflame._core.primitive import Primitive
 from evenflame._core.shortcuts import shortcuts
 from evenflame._core.tensor import Tensor
+from evenflame._ops.unplanned import Bypass, Unplanned
 from evenflame.nn.modules.module import register_module_parameter_registration_hook
 
 _THREAD_COUNTS = (1, 4, 64)
@@ -30,6 +32,7 @@ class Recorder:
     def __init__(self) -> None:
         self._calls: list[PlannedCall] = []
         self._weights = Weights()
+        Bypass.is_allowed = False
         execution.lowering_listeners.append(self._note)
         register_module_parameter_registration_hook(self._note_parameter)
 
@@ -62,7 +65,7 @@ class Recorder:
         threads, generated = get_num_threads(), set()
         try:
             for variant in (target, WITH_BYTE_DOT[target.name]):
-                kernels: set[Specialization] = set()
+                kernels = {launch.call.code for x in Unplanned.instances for launch in x.plan(variant).launches}
                 for count in {threads, *_THREAD_COUNTS}:
                     set_num_threads(count)
                     for call in self._distinct_calls:
@@ -87,6 +90,7 @@ def _load_builtins() -> None:
     """These are generated only when first needed, which a short program may not have got to."""
     shortcuts.start()
     relocation.builtins()
+    free_lists()
     numbering_builtin()
     Logger().native_entry()
     with no_grad():
