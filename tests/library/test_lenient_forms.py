@@ -118,3 +118,18 @@ def test_fake_quantization_has_pytorchs_values_and_straight_through_gradient(tor
         y = t.fake_quantize_per_tensor_affine(x, 0.03, 5, -32, 31)
         found.append([y.tolist(), t.autograd.grad(y.sum(), x)[0].tolist()])
     assert found[0] == found[1]
+
+
+def test_an_operator_in_a_class_body_is_a_method_only_of_a_tensor():
+    class Net(nn.Module):
+        activation = ef.tanh
+
+    class Own(ef.Tensor):
+        activation = ef.tanh
+
+    x = ef.ones(2)
+    assert Net().activation(x).tolist() == x.as_subclass(Own).activation().tolist() == x.tanh().tolist()
+
+
+def test_a_filter_that_is_one_expanded_number_does_not_choose_channels_last():
+    assert nn.functional.conv2d(ef.ones(1, 3, 7, 7), ef.ones(()).expand(3, 1, 3, 3), groups=3).is_contiguous()

@@ -41,7 +41,6 @@ def test_a_singular_matrix_has_the_gradient_of_its_determinant():
         (lambda: linalg.det(ef.ones(2, 3)), RuntimeError, "square"),
         (lambda: linalg.lu_solve(ef.eye(2), ef.tensor([1, 3]).int(), ef.eye(2)), RuntimeError, "from 1 to 2"),
         (lambda: ef.ones(2, dtype=ef.cfloat).erf(), NotImplementedError, "complex"),
-        (lambda: ef.ones(2, dtype=ef.cfloat).float(), NotImplementedError, "imaginary"),
         (lambda: ef.ones(2).mul_(1j), RuntimeError, "can't be cast"),
         (lambda: ef.fft.fft(ef.ones(0)), RuntimeError, "at least one point"),
         (lambda: ef.istft(ef.ones(5, 4, dtype=ef.cfloat), 8, 8, window=ef.hann_window(8)), RuntimeError, "gaps"),

@@ -133,6 +133,11 @@ class Operator(NativeCallable):
         result = self.definition(*arguments, **keywords)
         return result if out is None else _copy_out(self.__name__, result, out)
 
+    def __set_name__(self, owner: type, name: str) -> None:
+        """PyTorch's operators are builtins, so `class Net: act = torch.tanh` does not make `net.act` a method."""
+        if vars(owner).get(name) is self and not hasattr(owner, "__torch_function__"):
+            setattr(owner, name, staticmethod(self))
+
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return FunctionType

@@ -127,7 +127,9 @@ class TensorType:
     @cached_property
     def is_channels_last(self) -> bool:
         """Whether results should keep channels innermost, as this does."""
-        return self.ndim in (4, 5) and not self.is_contiguous and self.dim_order == channels_last_order(self.ndim)
+        if self.ndim not in (4, 5) or self.is_contiguous or not self.strides[1]:  # Expanded channels are nowhere.
+            return False
+        return self.dim_order == channels_last_order(self.ndim)
 
     def new(self, shape: Iterable[int] | None = None, dtype: DType | None = None) -> TensorType:
         """The type of a fresh contiguous result."""

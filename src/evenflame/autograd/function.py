@@ -148,7 +148,7 @@ class Function:
 
     generate_vmap_rule = False
     """A rule for `vmap` is derived whenever there is none, whatever this says."""
-    _backward_cls = FunctionCtx
+    _backward_cls: type[FunctionCtx] = FunctionCtx
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)

@@ -68,6 +68,7 @@ class GraphModule(Module):
         # `forward` belongs to the class, so each instance has a class of its own.
         base = cls.__bases__[0] if "_is_for_one_instance" in vars(cls) else cls
         own = type(base)(base.__name__, (base,), {"_is_for_one_instance": True, "__module__": base.__module__})
+        own.__qualname__ = f"{base.__qualname__}.GraphModuleImpl"  # accelerate looks for this word to keep it so.
         return super().__new__(own)
 
     def __init__(self, root: Module | Mapping[str, Any], graph: Graph, class_name: str = "GraphModule") -> None:

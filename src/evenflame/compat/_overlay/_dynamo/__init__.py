@@ -5,7 +5,15 @@ from types import SimpleNamespace
 from typing import Any
 
 from evenflame.compat._settings import patched
-from evenflame.compiler import OptimizedModule, allow_in_graph, assume_constant_result, disable, is_compiling, reset
+from evenflame.compiler import (
+    OptimizedModule,
+    allow_in_graph,
+    assume_constant_result,
+    disable,
+    is_compiling,
+    list_backends,
+    reset,
+)
 
 config = SimpleNamespace(cache_size_limit=8, recompile_limit=8, suppress_errors=False, capture_scalar_outputs=False)
 config.patch = functools.partial(patched, vars(config))
