@@ -1,5 +1,6 @@
 """Unusual calls that PyTorch accepts, and so programs make."""
 
+import itertools
 import warnings
 
 import numpy as np
@@ -133,3 +134,29 @@ def test_an_operator_in_a_class_body_is_a_method_only_of_a_tensor():
 
 def test_a_filter_that_is_one_expanded_number_does_not_choose_channels_last():
     assert nn.functional.conv2d(ef.ones(1, 3, 7, 7), ef.ones(()).expand(3, 1, 3, 3), groups=3).is_contiguous()
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_stream_may_be_its_own_iterator(workers):
+    class Countdown(ef.utils.data.IterableDataset):
+        def __iter__(self):
+            self.numbers = iter([3, 2, 1])
+            return self
+
+        def __next__(self):
+            return next(self.numbers)
+
+    context = "fork" if workers else None
+    loader = ef.utils.data.DataLoader(Countdown(), 2, num_workers=workers, multiprocessing_context=context)
+    assert [batch.tolist() for batch in itertools.islice(loader, 5)] == [[3, 2], [1]]
+
+
+def test_grid_samples_operands_may_be_overwritten_before_the_backward_pass():
+    leaves, found = (ef.randn(1, 2, 4, 4, requires_grad=True), ef.rand(1, 3, 3, 2, requires_grad=True)), []
+    for factor in (None, 2):
+        operands = [x.clone() for x in leaves]
+        total = nn.functional.grid_sample(*operands, align_corners=False).sum()
+        for x in operands if factor else ():
+            x.mul_(factor)
+        found.append(ef.digest(ef.autograd.grad(total, leaves)))
+    assert found[0] == found[1]

@@ -157,7 +157,8 @@ def grid_sample(
         if mode == "bilinear" and x.numel() and places.numel() and can_fold():
             result = GridSample(*method)(x, places)
             ways = functools.partial(_sampled, method), functools.partial(_gradients, method)
-            FoldedNode("GridSampleBackward0", *ways, (x, places), result)
+            # Copies, since the composite lets a program overwrite either before the backward pass.
+            FoldedNode("GridSampleBackward0", *ways, (x.clone(), places.clone()), result)
             return result.to(input.dtype)
     return _sampled(method, x, places).to(input.dtype)
 

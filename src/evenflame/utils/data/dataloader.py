@@ -230,6 +230,9 @@ class _BaseDataLoaderIter(Iterator[Any]):
     def __len__(self) -> int:
         return len(self._index_sampler)
 
+    def __getstate__(self) -> Any:
+        raise NotImplementedError("a DataLoader's iterator cannot be pickled. Pickle the loader.")
+
 
 class _SingleProcessDataLoaderIter(_BaseDataLoaderIter):
     def __init__(self, loader: Any) -> None:

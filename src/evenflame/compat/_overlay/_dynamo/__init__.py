@@ -4,6 +4,7 @@ import functools
 from types import SimpleNamespace
 from typing import Any
 
+from evenflame.compat._overlay._dynamo.eval_frame import is_dynamo_supported
 from evenflame.compat._settings import patched
 from evenflame.compiler import (
     OptimizedModule,

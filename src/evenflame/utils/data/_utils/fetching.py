@@ -51,7 +51,8 @@ class Fetcher:
             return self.collate(_samples_at(self.dataset, indices) if self.is_batched else self.dataset[indices])
         if not self.is_batched:
             return self.collate(next(self.dataset_iter))
-        samples = [] if self.ended else list(itertools.islice(self.dataset_iter, len(indices)))
+        # Not `islice`, which calls `iter` again. A dataset that is its own iterator would start afresh at each batch.
+        samples = [] if self.ended else list(map(next, itertools.repeat(self.dataset_iter, len(indices))))
         self.ended = len(samples) < len(indices)
         if not samples or (self.ended and self.drop_last):
             raise StopIteration

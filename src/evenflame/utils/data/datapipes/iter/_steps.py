@@ -104,7 +104,7 @@ class Batcher(IterDataPipe[Any]):
         self.wrapper_class = wrapper_class
 
     def __iter__(self) -> Iterator[Any]:
-        items = iter(self.datapipe)
+        items = (item for item in self.datapipe)  # `islice` calls `iter` again, which must not restart the source.
         while batch := list(itertools.islice(items, self.batch_size)):
             if len(batch) == self.batch_size or not self.drop_last:
                 yield self.wrapper_class(batch)
