@@ -42,7 +42,7 @@ def ranks_on(machines, program, *arguments, are_alike=True):
 
 def lines_of(jobs):
     outputs = [job.communicate(timeout=SECONDS) for job in jobs]
-    assert not any(job.returncode for job in jobs), outputs
+    assert not any(job.returncode for job in jobs), "\n".join(map("".join, outputs))
     return outputs[0][0].splitlines()
 
 

@@ -74,6 +74,7 @@ def test_samples_follow_their_law(name):
 
 
 def test_neighbours_calls_and_seeds_are_independent():
+    ef.manual_seed(0)
     first, second = ef.randint(8, (COUNT,)), ef.randint(8, (COUNT,))
     reseeded = ef.randint(8, (COUNT,), generator=ef.Generator().manual_seed(1))
     for x, y in ((first[::2], first[1::2]), (first, second), (first, reseeded)):
@@ -82,6 +83,7 @@ def test_neighbours_calls_and_seeds_are_independent():
 
 def test_words_are_philox():
     """The published answer of Philox4x32-10 for a key and a counter of zero."""
+    ef.manual_seed(0)
     words = np.array([0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8])
     assert ef.rand(4).tolist() == ((words >> 8) / 2**24).tolist()
 

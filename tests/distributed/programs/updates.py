@@ -4,8 +4,8 @@ import contextlib
 import os
 import sys
 import time
-import unittest.mock
 from pathlib import Path
+from unittest.mock import Mock, patch
 
 import evenflame as ef
 import evenflame.distributed as dist
@@ -15,6 +15,7 @@ from evenflame.distributed._job import post
 from evenflame.distributed.optim import ZeroRedundancyOptimizer
 from evenflame.distributed.tensor import _updates
 from evenflame.distributed.tensor.debug import CommDebugMode
+from evenflame.optim import _stepwise
 from tests.distributed.programs.checks import assert_same, raises, run_checks
 
 dist.init_process_group("gloo")
@@ -57,8 +58,10 @@ def clip(run):
 
 
 def elements_updated(action):
-    with unittest.mock.patch.object(_updates, "write_each", wraps=_updates.write_each) as spy:
+    spy = Mock(wraps=_updates.write_each)
+    with patch.object(_updates, "write_each", spy), patch.object(_stepwise, "write_each", spy):
         action()
+    # The optimizer also counts its steps with this function, in rows that are used up by then.
     return sum(row[0].numel() for call in spy.call_args_list for row in call.args[1])
 
 
